@@ -1,0 +1,9 @@
+"""The backend for local disks and mounted file systems."""
+
+from mefpub.backend import Backend, hookimpl
+from mefpub_local.backend import LocalBackend
+
+
+@hookimpl
+def mefpub_backends() -> list[type[Backend]]:
+    return [LocalBackend]

@@ -1,0 +1,215 @@
+"""Files on a local disk or a mount: copied in the kernel, synced in groups, renamed without overwriting."""
+
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+
+from mefpub.backend import (
+    Abilities,
+    Backend,
+    ConfigError,
+    FileInfo,
+    Location,
+    MtimeClock,
+    MtimeSemantics,
+    PermanentError,
+    Staged,
+    StampedAt,
+    StorageError,
+    TransientError,
+    Upload,
+    Visibility,
+)
+from mefpub_local import syscalls
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+# One sync of the file system also waits for other programs' writes, so it pays only for many files.
+_GROUP = 32
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class LocalOptions:
+    sync: Literal["auto", "each"] = "auto"
+
+
+class LocalBackend(Backend):
+    name = "local"
+    schemes = ("file",)
+    Options = LocalOptions
+    visibility = Visibility.RENAME
+    mtime_semantics = MtimeSemantics(
+        field="st_mtime",
+        clock=MtimeClock.HOST,
+        stamped_at=StampedAt.LAST_WRITE,
+        resolution=1e-9,
+        kept_by_rename=True,
+        redate="touch -d",
+    )
+    abilities = Abilities(exclusive_create=True, atomic_rename=True, rename_replaces=True)
+
+    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
+        if location.host not in ("", "localhost"):
+            raise ConfigError("a file:// URL needs an absolute path, as in file:///srv/mef")
+        super().__init__(location, options, filesystem)
+
+    def connect(self) -> "AbstractFileSystem":
+        from fsspec.implementations.local import LocalFileSystem
+
+        return LocalFileSystem(skip_instance_cache=True)
+
+    def start(self) -> None:
+        self._refresh()
+
+    def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
+        base = f"{folder}/" if folder else ""
+        with os.scandir(self.path(folder)) as entries:
+            for entry in entries:
+                if not entry.name.startswith(prefixes):
+                    continue
+                if entry.name.startswith(brief):
+                    yield FileInfo(base + entry.name, is_folder=entry.is_dir())
+                    continue
+                try:
+                    status = entry.stat()
+                except FileNotFoundError:
+                    continue
+                yield _describe(base + entry.name, status)
+
+    def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
+        self._refresh()
+        return self.each(names, lambda name: _describe(name, os.stat(self.path(name))))
+
+    def open(self, name: str) -> BinaryIO:
+        try:
+            return open(self.path(name), "rb")
+        except FileNotFoundError:
+            self._refresh()
+            return open(self.path(name), "rb")
+
+    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+        root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            answers = self.each(uploads, self._copy)
+            written = [answer.token or "" for answer in answers if isinstance(answer, Staged)]
+            grouped = len(written) >= _GROUP and self.options.sync == "auto"
+            if written and not (grouped and syscalls.sync_file_system(root)):
+                syscalls.sync_paths([self.path(name) for name in written])
+                # After a power cut, a staged name that had not reached the disk would pass for committed.
+                self._sync_folders(written)
+        finally:
+            os.close(root)
+        return answers
+
+    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
+        answers = self.each(staged, lambda file: self._rename(file.token or "", file.name))
+        self._sync_folders(name for file in staged for name in (file.name, file.token or ""))
+        return answers
+
+    def replace(self, staged: Staged, version: str | None) -> None:
+        os.replace(self.path(staged.token or ""), self.path(staged.name))
+        self._sync_folders([staged.name])
+
+    def move(self, source: str, destination: str) -> None:
+        self._rename(source, destination)
+        self._sync_folders([source, destination])
+
+    def remove(self, names: Sequence[str]) -> list[StorageError | None]:
+        return self.each(names, lambda name: os.unlink(self.path(name)))
+
+    def make_folder(self, name: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(self.path(name))
+        self._sync_folders([name])
+
+    def remove_folder(self, name: str) -> None:
+        try:
+            os.rmdir(self.path(name))
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
+                raise PermanentError("the folder is not empty") from None
+            raise
+
+    def _refresh(self) -> None:
+        """Opening a directory makes an NFS client ask again about names that it cached as absent."""
+        os.close(os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
+
+    def _copy(self, upload: Upload) -> Staged:
+        path = self.path(upload.staging_name)
+        sink = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            if isinstance(upload.source, bytes):
+                _write(sink, upload.source)
+            else:
+                _copy_file(os.fspath(upload.source), sink, upload.size)
+        finally:
+            os.close(sink)
+        # After the close, since that is when NFS reports a full disk and takes the server's mtime.
+        status = os.stat(path)
+        if status.st_size != upload.size:
+            raise TransientError(f"the copy has {status.st_size} of {upload.size} bytes")
+        return Staged(upload.name, upload.staging_name, upload, status.st_mtime_ns)
+
+    def _rename(self, source: str, destination: str) -> None:
+        old, new = self.path(source), self.path(destination)
+        try:
+            syscalls.rename_noreplace(old, new)
+            return
+        except OSError as error:
+            if error.errno not in syscalls.UNSUPPORTED:
+                raise
+        # A link refuses a taken name, but a crash before the unlink would leave a drained target in doubt.
+        if not self.location.drained:
+            try:
+                os.link(old, new)
+            except OSError as error:
+                if error.errno not in (errno.EPERM, *syscalls.UNSUPPORTED):
+                    raise
+            else:
+                os.unlink(old)
+                return
+        if os.path.lexists(new):
+            raise FileExistsError(new)
+        os.rename(old, new)
+
+    def _sync_folders(self, names: Iterable[str]) -> None:
+        for folder in {posixpath.dirname(name) for name in names}:
+            try:
+                syscalls.sync_path(self.path(folder))
+            except OSError as error:
+                # Some network and FUSE file systems cannot sync a directory at all.
+                if error.errno not in syscalls.UNSUPPORTED:
+                    raise TransientError(f"cannot sync the directory: {error.strerror}") from error
+
+
+def _describe(name: str, status: os.stat_result) -> FileInfo:
+    if stat.S_ISDIR(status.st_mode):
+        return FileInfo(name, is_folder=True)
+    return FileInfo(name, status.st_size, status.st_mtime_ns)
+
+
+def _write(sink: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(sink, view) :]
+
+
+def _copy_file(path: str, sink: int, size: int) -> None:
+    source = os.open(path, os.O_RDONLY)
+    try:
+        # Where the kernel cannot copy, the loop below goes on from the same offsets and meets any real error.
+        with suppress(OSError, AttributeError):
+            while size and (copied := os.copy_file_range(source, sink, size)):
+                size -= copied
+        while size and (data := os.read(source, min(size, _PIECE))):
+            _write(sink, data)
+            size -= len(data)
+    finally:
+        os.close(source)

@@ -1,0 +1,1 @@
+"""Deliver MEFs exactly once, and prove that no transaction is missing or doubled."""

@@ -1,0 +1,1 @@
+"""Proof and repair: gaps, overlaps, verify, trace and recover."""

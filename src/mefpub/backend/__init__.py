@@ -1,0 +1,53 @@
+"""The plugin API. A plugin imports from this module and from no other part of mefpub."""
+
+from mefpub.backend.base import API_VERSION, Backend, nanoseconds
+from mefpub.backend.declarations import Abilities, MtimeClock, MtimeSemantics, StampedAt, Visibility
+from mefpub.backend.errors import (
+    AlreadyExistsError,
+    ChangedError,
+    NotFoundError,
+    PermanentError,
+    StorageError,
+    TooLargeError,
+    TransientError,
+)
+from mefpub.backend.event_format import EventFormat
+from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
+from mefpub.backend.hooks import hookimpl
+from mefpub.backend.record_layout import RecordLayout
+from mefpub.config.schema import Duration, Size
+from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.formats.findings import Finding
+from mefpub.formats.lines import Entry
+
+__all__ = [
+    "API_VERSION",
+    "Abilities",
+    "AlreadyExistsError",
+    "Backend",
+    "ChangedError",
+    "ConfigError",
+    "Content",
+    "DamagedFileError",
+    "Duration",
+    "Entry",
+    "EventFormat",
+    "FileInfo",
+    "Finding",
+    "Location",
+    "MtimeClock",
+    "MtimeSemantics",
+    "NotFoundError",
+    "PermanentError",
+    "RecordLayout",
+    "Size",
+    "Staged",
+    "StampedAt",
+    "StorageError",
+    "TooLargeError",
+    "TransientError",
+    "Upload",
+    "Visibility",
+    "hookimpl",
+    "nanoseconds",
+]

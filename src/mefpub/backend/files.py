@@ -1,0 +1,81 @@
+"""The values that pass between the core and a backend. Names are relative to the target, with `/`."""
+
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+
+@dataclass(frozen=True, kw_only=True)
+class Location:
+    """A target's URL in parts, with the two settings that every backend needs."""
+
+    url: str
+    """The URL without its password or query, fit for messages."""
+    scheme: str
+    host: str = ""
+    port: int | None = None
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    path: str = ""
+    """Unquoted, with its leading slash and without a trailing one."""
+    timeout: float = 60.0
+    """Seconds without progress after which a request must fail."""
+    drained: bool = False
+    """A consumer takes each MEF away as it appears."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    """A file or folder. Size and mtime are 0 for a folder, and may be for a name listed briefly."""
+
+    name: str
+    size: int = 0
+    mtime_ns: int = 0
+    is_folder: bool = False
+
+    @property
+    def mtime(self) -> int:
+        """Whole seconds, truncated."""
+        return self.mtime_ns // 1_000_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """A small file, read whole. `version` is whatever `Backend.replace` needs to recognise it."""
+
+    data: bytes
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A file to put on the target, from a local path or from memory."""
+
+    name: str
+    source: Path | bytes
+    size: int
+    staging_name: str
+    """A hidden name, never used again, for a store that makes files visible by a rename."""
+    once: bool = False
+    """A repeated put could deliver the file twice, so stage it for real if the store can."""
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """A file that is ready to be made visible as `name`."""
+
+    name: str
+    token: str | None
+    """Names the staged copy: its hidden name, or an upload's id. None if the store holds nothing yet.
+
+    The ledger keeps `name` and `token`. With a token, they must be enough for another process to
+    find, commit or discard the copy.
+    """
+    upload: Upload | None = None
+    """Always there when `token` is None."""
+    mtime_ns: int | None = None
+    """The staged copy's mtime, if verifying it showed that. It saves the core a request."""

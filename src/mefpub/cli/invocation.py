@@ -1,0 +1,73 @@
+"""What every command shares: its options, its logs, and the way from an error to an exit code."""
+
+import functools
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import click
+
+from mefpub.cli.logs import start_logging
+from mefpub.cli.output import print_json
+from mefpub.config.load import load_config
+from mefpub.config.settings import Config
+from mefpub.errors import MefpubError
+from mefpub.formats.days import zone_named
+
+log = logging.getLogger(__name__)
+
+FINDINGS = 3
+_PRECEDENCE = (2, 4, 1, FINDINGS)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    config: Config
+    as_json: bool
+
+
+def worst(codes: Iterable[int]) -> int:
+    seen = set(codes)
+    return next((code for code in _PRECEDENCE if code in seen), 0)
+
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
+
+
+def shared_options(function: Callable[..., int]) -> Callable[..., None]:
+    """Add the options of every command. `function` takes an `Invocation` and returns the exit code."""
+
+    @functools.wraps(function)
+    def run(
+        config_file: str | None, tz: str | None, as_json: bool, verbose: bool, log_format: str, **given: Any
+    ) -> None:
+        start_logging(verbose=verbose, as_json=log_format == "json")
+        try:
+            config = load_config(config_file)
+            config = replace(config, timezone=zone_named(tz)) if tz else config
+            code = function(Invocation(config, as_json), **given)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = 1
+        except (MefpubError, OSError) as error:
+            log.error("%s", error)
+            code = error.exit_code if isinstance(error, MefpubError) else 1
+            if as_json:
+                print_json({"error": str(error)})
+        sys.exit(code)
+
+    for option in (
+        click.option(
+            "--log-format", type=click.Choice(["text", "json"]), default="text", help="The form of log lines."
+        ),
+        click.option("-v", "--verbose", is_flag=True, help="Log each step and retry."),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+        click.option("--tz", metavar="ZONE", help="The time zone of report days."),
+        click.option("-c", "--config", "config_file", metavar="FILE", help="The configuration file."),
+    ):
+        run = option(run)
+    return run

@@ -1,0 +1,157 @@
+"""Every setting, with its default."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from mefpub.config.schema import Duration, Size, parse_duration, positive, whole
+from mefpub.errors import ConfigError
+from mefpub.formats.days import zone_named
+from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES
+from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+
+_HOUR = 3600.0
+_DERIVED = {"setting": False}
+
+
+def _zone(value: object) -> ZoneInfo:
+    return value if isinstance(value, ZoneInfo) else zone_named(str(value))
+
+
+def _gtc(value: object) -> int:
+    if (gtc := whole(value)) > MAX_GTC:
+        raise ValueError("is above 2**64, the largest GTC")
+    return gtc
+
+
+def _offset(value: object) -> float | ZoneInfo:
+    text = str(value)
+    if not re.match("[-+]?[0-9]", text):
+        return _zone(value)
+    if isinstance(value, int | float):
+        return float(value)
+    return parse_duration(text.lstrip("+-")) * (-1 if text.startswith("-") else 1)
+
+
+def _own_prefix(value: object) -> str:
+    text = str(value)
+    parts = text.split("/")
+    if len(parts) > 2 or not all(re.fullmatch(r"\.?[\w-][\w.-]*", part, re.ASCII) for part in parts):
+        raise ValueError('must be a name or a folder and a name, such as "_mefpub" or "tmp/mefpub"')
+    if any(part.startswith((MEF_PREFIX, META_PREFIX, *REPORT_PREFIXES)) for part in parts):
+        raise ValueError("must not begin like a MEF, a meta file or a report")
+    return text
+
+
+Zone = Annotated[ZoneInfo, _zone]
+Gtc = Annotated[int, _gtc]
+Count = Annotated[int, whole, positive]
+Period = Annotated[Duration, positive]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accepted:
+    """GTCs in which a gap or an overlap is known and is no finding."""
+
+    min_gtc: Gtc
+    max_gtc: Gtc
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        if self.min_gtc > self.max_gtc:
+            raise ValueError("min_gtc is above max_gtc")
+
+    @property
+    def gtcs(self) -> GtcRange:
+        return GtcRange(self.min_gtc, self.max_gtc)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetSettings:
+    url: str = field(repr=False)
+    drained: bool = False
+    meta_retention: Duration = 14 * 24 * _HOUR
+    max_clock_skew: Duration = 120.0
+    reconcile_every: Duration = 900.0
+    timeout: Period = 60.0
+    retries: Annotated[int, whole] = 3
+    lease: Period = 60.0
+    staging_grace: Duration = _HOUR
+    staging_prefix: Annotated[str, _own_prefix] = ".mefpub"
+    mtime_offset: Annotated[float | ZoneInfo, _offset] = 0.0
+    batch_size: Count = 1000
+    duplicates: Literal["hold", "send"] = "hold"
+    start_gtc: Gtc | None = None
+    accepted: tuple[Accepted, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def excused(self) -> GtcSet:
+        """The GTCs that this target is not expected to have."""
+        before_start = [GtcRange(0, self.start_gtc - 1)] if self.start_gtc else []
+        return GtcSet([*before_start, *(accepted.gtcs for accepted in self.accepted)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpoolSettings:
+    path: Path | None = None
+    delay: Duration = 0.0
+    keep: Duration | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventSettings:
+    format: str = "auto"
+    element: str = "MtxEventRecordData"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamSettings:
+    path: Path | None = None
+    archive: str | None = field(default=None, repr=False)
+    archive_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    gtcs_per_file: Count = 1_000_000
+    files_per_dir: Count = 500
+    retention: Duration = 24 * _HOUR
+    fill_from: tuple[str, ...] = field(default=(), repr=False)
+    max_fill: Annotated[int, whole] = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateSettings:
+    max_events: Count = 500_000
+    max_size: Annotated[Size, positive] = 100_000_000
+    max_age: Duration = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceSettings:
+    listen: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of one engine, as `mefpub.toml` gives them."""
+
+    timezone: Zone | None = None
+    state: Path | None = None
+    spool: SpoolSettings = SpoolSettings()
+    events: EventSettings = EventSettings()
+    targets: Mapping[str, TargetSettings] = field(default_factory=dict)
+    stream: StreamSettings = field(default_factory=StreamSettings)
+    generate: GenerateSettings = GenerateSettings()
+    service: ServiceSettings = ServiceSettings()
+    folder: Path = field(default_factory=Path.cwd, metadata=_DERIVED)
+    """Where relative paths start."""
+
+    @property
+    def state_folder(self) -> Path | None:
+        return self.state or (self.spool.path / ".mefpub" if self.spool.path else None)
+
+    def require_spool(self) -> Path:
+        if self.spool.path is None:
+            raise ConfigError("no spool is set; give --spool DIR, or set path under [spool] in mefpub.toml")
+        return self.spool.path

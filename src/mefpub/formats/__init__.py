@@ -1,0 +1,1 @@
+"""Names, lines, GTC ranges and report days: pure values, with no I/O."""

@@ -1,0 +1,1 @@
+"""From the spool to the targets: event counts, the ledger and delivery."""

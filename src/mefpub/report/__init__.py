@@ -1,0 +1,1 @@
+"""Meta files and daily reports on one target."""

@@ -1,0 +1,1 @@
+"""The stream_events lifecycle, and MEFs made from SEFs."""

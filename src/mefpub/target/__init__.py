@@ -1,0 +1,1 @@
+"""One open target: its connection, retries, clock and lease."""

@@ -1,0 +1,35 @@
+"""This machine's time, as a parameter, so that no test waits for midnight."""
+
+import os
+import time
+from zoneinfo import ZoneInfo
+
+from mefpub.errors import ConfigError
+
+
+class Clock:
+    """The real clock. Tests and simulations pass a subclass."""
+
+    def time(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def machine_zone() -> ZoneInfo:
+    """The machine's zone by name, since the name is what a target records."""
+    named = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
+    try:
+        return ZoneInfo(named.rpartition("zoneinfo/")[2])
+    except (LookupError, ValueError, OSError):
+        pass
+    import tzlocal
+
+    try:
+        return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+    except (LookupError, ValueError, OSError):
+        raise ConfigError("this machine's time zone has no known name; set timezone, or give --tz") from None

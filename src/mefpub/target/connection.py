@@ -1,0 +1,362 @@
+"""A target's connection. It repeats what is safe to repeat, and reconnects in between."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from mefpub.backend import (
+    Backend,
+    Content,
+    FileInfo,
+    Location,
+    NotFoundError,
+    PermanentError,
+    Staged,
+    StorageError,
+    TooLargeError,
+    TransientError,
+    Upload,
+    Visibility,
+)
+from mefpub.backend.registry import Registry
+from mefpub.config.settings import TargetSettings
+from mefpub.errors import ConfigError, DamagedFileError, MefpubError, TargetError
+from mefpub.target.clock import Clock
+from mefpub.target.own_names import OwnNames
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 10.0
+
+
+class Target:
+    """One target, connected when first used. Make it with `open_target`, and close it after use.
+
+    Reads, staging and removals are retried here, and end in a `TargetError` that names the target.
+    `commit`, `replace` and `move` get one attempt and hand back the backend's own error kind, since
+    only the caller knows how to find out what happened.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: TargetSettings,
+        location: Location,
+        make_backend: Callable[[], Backend],
+        *,
+        timezone: ZoneInfo | None,
+        clock: Clock,
+        plugins: Registry,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.location = location
+        self.timezone = timezone
+        self.clock = clock
+        self.plugins = plugins
+        self.own = OwnNames(settings.staging_prefix)
+        self._make_backend = make_backend
+        self._backend = make_backend()
+        self._started = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+    @property
+    def url(self) -> str:
+        return self.location.url
+
+    def close(self) -> None:
+        """Drop the connection. Using the target again makes a new one."""
+        backend, self._backend, self._started = self._backend, self._make_backend(), False
+        with suppress(Exception):
+            backend.close()
+
+    def twin(self) -> "Target":
+        """The same target on a connection of its own, for another thread."""
+        return Target(
+            self.name,
+            self.settings,
+            self.location,
+            self._make_backend,
+            timezone=self.timezone,
+            clock=self.clock,
+            plugins=self.plugins,
+        )
+
+    @property
+    def backend(self) -> Backend:
+        """The connected backend, for its declarations."""
+        return self._backend if self._started else self._retry(lambda backend: backend, "connect")
+
+    def failure(self, doing: str, cause: Exception) -> TargetError:
+        return TargetError(f"{self.name}: cannot {doing}: {cause}")
+
+    def pause(self, attempt: int, cause: Exception) -> None:
+        """Wait before another attempt, and start it on a new connection."""
+        log.info("%s: trying again after: %s", self.name, cause)
+        self.close()
+        self.clock.sleep(min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE))
+
+    def scan(
+        self,
+        consume: Callable[[Iterator[FileInfo]], Answer],
+        folder: str = "",
+        *,
+        prefixes: tuple[str, ...] = ("",),
+        brief: tuple[str, ...] = (),
+    ) -> Answer:
+        """Give a listing to `consume`, from its start again after a failure.
+
+        A missing subfolder is empty. A missing target is an error.
+        """
+
+        def listing(backend: Backend) -> Iterator[FileInfo]:
+            try:
+                with self._classified(backend):
+                    yield from map(self._corrected, backend.scan(folder, prefixes, brief))
+            except NotFoundError:
+                if not folder:
+                    raise self.missing() from None
+
+        return self._retry(lambda backend: consume(listing(backend)), f"list {folder or self.url}", own=True)
+
+    def missing(self) -> TargetError:
+        place = "" if self.name == self.url else f" {self.url}"
+        return TargetError(f"{self.name}: the directory or bucket{place} does not exist; create or mount it")
+
+    def files(
+        self, folder: str = "", *, prefixes: tuple[str, ...] = ("",), brief: tuple[str, ...] = ()
+    ) -> list[FileInfo]:
+        return self.scan(list, folder, prefixes=prefixes, brief=brief)
+
+    def stat(self, names: Sequence[str]) -> list[FileInfo | None]:
+        """None means that the store said "absent". If it could not say, this raises."""
+        answers = self._batch(names, lambda backend, some: backend.stat(some))
+        infos = [self._unless_absent(f"look for {n}", a) for n, a in zip(names, answers, strict=True)]
+        return [info and self._corrected(info) for info in infos]
+
+    def read(self, names: Sequence[str], limit: int) -> list[Content | PermanentError | None]:
+        """Each small file, None if absent, or why the store will not give this one."""
+        answers = self._batch(names, lambda backend, some: backend.read(some, limit))
+        return [
+            answer
+            if isinstance(answer, PermanentError) and not isinstance(answer, NotFoundError)
+            else self._unless_absent(f"read {name}", answer)
+            for name, answer in zip(names, answers, strict=True)
+        ]
+
+    def read_one(self, name: str, limit: int) -> Content | None:
+        [answer] = self.read([name], limit)
+        if isinstance(answer, TooLargeError):
+            raise DamagedFileError(f"{self.name}: {name}: {answer}")
+        if isinstance(answer, PermanentError):
+            raise self.failure(f"read {name}", answer)
+        return answer
+
+    def stream(self, name: str, consume: Callable[[BinaryIO], Answer]) -> Answer | None:
+        """Give a file of any size to `consume`, from its start again after a failure. None if absent.
+
+        An error from `consume` that is no `MefpubError` is taken for the store's.
+        """
+
+        def attempt(backend: Backend) -> Answer | None:
+            try:
+                with self._classified(backend), backend.open(name) as stream:
+                    return consume(stream)
+            except NotFoundError:
+                return None
+
+        return self._retry(attempt, f"read {name}")
+
+    def upload(
+        self, name: str, source: Path | bytes, size: int | None = None, *, once: bool = False
+    ) -> Upload:
+        if size is None:
+            size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
+        return Upload(name, source, size, self.own.staging(name), once)
+
+    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+        """Stage each file. A failed attempt's remains are removed, and its hidden name is not reused."""
+        spoilt: dict[str, str] = {}
+        remains: list[str] = []
+
+        def attempt(backend: Backend, some: Sequence[Upload]) -> Sequence[Staged | StorageError]:
+            fresh = [
+                replace(u, staging_name=self.own.staging(u.name)) if u.name in spoilt else u for u in some
+            ]
+            remains.extend(spoilt[upload.name] for upload in some if upload.name in spoilt)
+            spoilt.update((upload.name, upload.staging_name) for upload in fresh)
+            return backend.stage(fresh)
+
+        answers = self._batch(uploads, attempt)
+        remains += [
+            spoilt[u.name] for u, a in zip(uploads, answers, strict=True) if not isinstance(a, Staged)
+        ]
+        if remains and self._backend.visibility is Visibility.RENAME:
+            # What stays behind here goes with the next full reconcile.
+            self._attempt(remains, lambda backend, some: backend.remove(some))
+        return answers
+
+    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
+        """One attempt to make each file visible."""
+        if not staged:
+            return []
+        backend = self.backend
+        try:
+            return backend.commit(staged)
+        except Exception as error:
+            # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
+            return [TransientError(str(backend.classify(error)))] * len(staged)
+
+    def replace(self, staged: Staged, version: str | None) -> None:
+        backend = self.backend
+        with self._classified(backend):
+            backend.replace(staged, version)
+
+    def move(self, source: str, destination: str) -> None:
+        backend = self.backend
+        with self._classified(backend):
+            backend.move(source, destination)
+
+    def find_staged(self, staged: Sequence[Staged]) -> list[bool]:
+        answers = self._batch(staged, lambda backend, some: backend.find_staged(some))
+        return [
+            bool(self._unless_absent(f"look for the staged copy of {file.name}", answer))
+            for file, answer in zip(staged, answers, strict=True)
+        ]
+
+    def discard(self, staged: Sequence[Staged]) -> None:
+        held = [file for file in staged if file.token is not None]
+        for file, answer in zip(held, self._batch(held, lambda b, some: b.discard(some)), strict=True):
+            self._unless_absent(f"remove the staged copy of {file.name}", answer)
+
+    def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
+        return self._retry(lambda backend: backend.staged_uploads(names), "list unfinished uploads")
+
+    def remove(self, names: Sequence[str]) -> None:
+        """A file that is already gone is success."""
+        for name, answer in zip(names, self._batch(names, lambda b, some: b.remove(some)), strict=True):
+            self._unless_absent(f"remove {name}", answer)
+
+    def make_folder(self, name: str) -> None:
+        self._retry(lambda backend: backend.make_folder(name), f"make the folder {name}")
+
+    def remove_folder(self, name: str) -> None:
+        def attempt(backend: Backend) -> None:
+            with suppress(NotFoundError), self._classified(backend):
+                backend.remove_folder(name)
+
+        self._retry(attempt, f"remove the folder {name}")
+
+    def true_mtime_ns(self, mtime_ns: int) -> int:
+        """Undo `mtime_offset`, for a server that passes its local time off as UTC."""
+        offset = self.settings.mtime_offset
+        if isinstance(offset, ZoneInfo):
+            wall = datetime.fromtimestamp(mtime_ns // 10**9, UTC).replace(tzinfo=offset)
+            offset = mtime_ns // 10**9 - wall.timestamp()
+        return mtime_ns - round(offset * 1000) * 10**6
+
+    def _corrected(self, info: FileInfo) -> FileInfo:
+        if not self.settings.mtime_offset or not info.mtime_ns:
+            return info
+        return replace(info, mtime_ns=self.true_mtime_ns(info.mtime_ns))
+
+    def _unless_absent(self, doing: str, answer: Answer | StorageError) -> Answer | None:
+        if isinstance(answer, NotFoundError):
+            return None
+        if isinstance(answer, StorageError):
+            raise self.failure(doing, answer)
+        return answer
+
+    @contextmanager
+    def _classified(self, backend: Backend) -> Iterator[None]:
+        try:
+            yield
+        except MefpubError:
+            raise
+        except Exception as error:
+            raise backend.classify(error) from error
+
+    def _connected(self) -> Backend:
+        if not self._started:
+            try:
+                with self._classified(self._backend):
+                    self._backend.start()
+            except ConfigError as error:
+                raise ConfigError(f"{self.name}: {error}") from None
+            except NotFoundError:
+                raise self.missing() from None
+            except PermanentError as error:
+                raise self.failure("connect", error) from error
+            self._started = True
+        return self._backend
+
+    def _retry(self, action: Callable[[Backend], Answer], doing: str, *, own: bool = False) -> Answer:
+        """With `own`, the action sorts the backend's errors itself, and its others pass through."""
+        attempt = 0
+        while True:
+            try:
+                backend = self._connected()
+                if own:
+                    return action(backend)
+                with self._classified(backend):
+                    return action(backend)
+            except StorageError as error:
+                if not isinstance(error, TransientError) or attempt == self.settings.retries:
+                    raise self.failure(doing if self._started else "connect", error) from error
+                self.pause(attempt, error)
+                attempt += 1
+
+    def _attempt(
+        self,
+        items: Sequence[Item],
+        call: Callable[[Backend, Sequence[Item]], Sequence[Answer | StorageError]],
+    ) -> list[Answer | StorageError]:
+        if not items:
+            return []
+        try:
+            backend = self._connected()
+            with self._classified(backend):
+                return list(call(backend, items))
+        except StorageError as error:
+            return [error] * len(items)
+
+    def _batch(
+        self,
+        items: Sequence[Item],
+        call: Callable[[Backend, Sequence[Item]], Sequence[Answer | StorageError]],
+    ) -> list[Answer | StorageError]:
+        answers = self._attempt(items, call)
+        attempt = 0
+        while failed := [at for at, answer in enumerate(answers) if isinstance(answer, TransientError)]:
+            cause = answers[failed[0]]
+            assert isinstance(cause, TransientError)
+            if attempt == self.settings.retries:
+                if not self._started:
+                    raise self.failure("connect", cause)
+                self.close()
+                break
+            self.pause(attempt, cause)
+            again = self._attempt([items[at] for at in failed], call)
+            for at, answer in zip(failed, again, strict=True):
+                answers[at] = answer
+            # Only attempts that get nowhere count, so a long batch survives a flaky link.
+            attempt += all(isinstance(answer, TransientError) for answer in again)
+        return answers

@@ -1,0 +1,40 @@
+"""The loopback servers that the tests and the benchmark start, and a view of each one's files."""
+
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+
+def require_program(name, hint):
+    """The path of a server's program. Without it the test is skipped, except in CI, where it fails."""
+    path = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
+    if path is None:
+        message = f"{name} is not on PATH; install {hint}"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.02)
+    return result
+
+
+def wait_for_port(port):
+    def answers():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(answers, f"a server on port {port}")
