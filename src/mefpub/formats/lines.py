@@ -1,9 +1,28 @@
 """The lines of meta files and reports: `minGtc,maxGtc,eventCount,mefName`."""
 
+import re
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mefpub.errors import DamagedFileError
+from mefpub.formats.clean_lines import CleanBlock, SortKey, blocks, is_clean_and_sorted, place_of, read_clean
+from mefpub.formats.headings import count_titles, is_note
+from mefpub.formats.limits import MAX_LINE_BYTES, MAX_LIST_BYTES, MAX_STRAY_LINES
 from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcRange
+from mefpub.formats.saved_lines import Reading, read_line
+from mefpub.formats.text import as_utf8, wide_encoding
+
+# From the first byte of a line that an empty row would not have, to the line's end.
+_FILLED = re.compile(rb"""[^\s,;|"'\x1a][^\n]*""")
+_INVISIBLE = " \t,;|\"'\u00a0\u200b\ufeff"
+_MOST_TITLE_LINES = 50
+_TOO_LONG = Reading(doubt=f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+_TOO_STRAY = f"more than {MAX_STRAY_LINES:,} lines name no MEF, so this is no report or meta file"
+
+# Fingerprints of the latest reports that we made. One that comes back needs no second check.
+_made: deque[tuple[int, int]] = deque(maxlen=64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +48,60 @@ class BadLine:
         return f"line {self.number}: {self.cause}"
 
 
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """A file's entries as parallel lists, in its own order."""
+
+    min_gtcs: list[int] = field(default_factory=list)
+    max_gtcs: list[int] = field(default_factory=list)
+    events: list[int | None] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    bad_lines: list[BadLine] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _Line:
+    """A line outside a clean block. A title, header or comment has an empty reading."""
+
+    number: int
+    raw: bytes
+    reading: Reading
+
+
 def read_lines(data: bytes) -> Iterator[Entry | BadLine]:
     """What a meta file or report says, in its own order.
 
     A line that names a MEF but is otherwise doubtful gives both an `Entry` and a `BadLine`.
     """
-    for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
-        fields = line.split(",")
-        mef = MefName.parse(fields[-1])
-        if mef and len(fields) == 4 and fields[2].isdecimal():
-            yield Entry(mef, int(fields[2]))
-        elif line.strip():
-            yield BadLine(number, "expected minGtc,maxGtc,eventCount,mefName")
+    for part in _parts(data):
+        if isinstance(part, CleanBlock):
+            for low, high, events, name in zip(*part, strict=True):
+                time = int(name[4 : name.index("_", 4)])
+                yield Entry(MefName(GtcRange(low, high), time, name), int(events))
+            continue
+        yield from (Entry(mef, part.reading.events) for mef in part.reading.mefs)
+        if part.reading.doubt:
+            yield BadLine(part.number, part.reading.doubt)
+
+
+def read_columns(data: bytes) -> Columns:
+    """The same as `read_lines`, without an object for each line."""
+    columns = Columns()
+    for part in _parts(data):
+        if isinstance(part, CleanBlock):
+            columns.min_gtcs.extend(part.min_gtcs)
+            columns.max_gtcs.extend(part.max_gtcs)
+            columns.events.extend(map(int, part.events))
+            columns.names.extend(part.names)
+            continue
+        for mef in part.reading.mefs:
+            columns.min_gtcs.append(mef.gtcs.min_gtc)
+            columns.max_gtcs.append(mef.gtcs.max_gtc)
+            columns.events.append(part.reading.events)
+            columns.names.append(mef.text)
+        if part.reading.doubt:
+            columns.bad_lines.append(BadLine(part.number, part.reading.doubt))
+    return columns
 
 
 def write_lines(entries: Iterable[Entry]) -> bytes:
@@ -50,10 +111,137 @@ def write_lines(entries: Iterable[Entry]) -> bytes:
 def merge_report(versions: Sequence[bytes], entries: Iterable[Entry]) -> bytes:
     """One report from a day's files and the entries that they do not list yet, by minimum GTC.
 
-    No line is lost. A single file that gains nothing comes back byte for byte.
+    No line is lost. A single file that gains nothing comes back byte for byte. Raises
+    `DamagedFileError` for a file that is past a limit, since its lines could not all be kept.
     """
-    listed = {line.mef: line for data in versions for line in read_lines(data) if isinstance(line, Entry)}
-    new = [entry for entry in entries if entry.mef not in listed]
+    new: dict[SortKey, Entry] = {}
+    for entry in entries:
+        new.setdefault(_key(entry.mef), entry)
     if len(versions) == 1 and not new:
         return versions[0]
-    return write_lines(sorted([*listed.values(), *new], key=lambda entry: entry.mef))
+    only = versions[0] if versions else b""
+    if len(versions) <= 1 and ((len(only), hash(only)) in _made or is_clean_and_sorted(only)):
+        return _insert(only, new)
+    return _rewrite(versions, new)
+
+
+def _key(mef: MefName) -> SortKey:
+    return mef.gtcs.min_gtc, mef.gtcs.max_gtc, mef.text
+
+
+def _insert(report: bytes, new: dict[SortKey, Entry]) -> bytes:
+    """Add lines to a clean sorted report, and only copy the rest of it."""
+    pieces: list[bytes | memoryview] = []
+    start = 0
+    for key in sorted(new):
+        if (place := place_of(report, key, start)) is not None:
+            pieces += memoryview(report)[start:place], write_lines([new[key]])
+            start = place
+    if not pieces:
+        return report
+    merged = b"".join([*pieces, memoryview(report)[start:]])
+    if is_clean_and_sorted(b"".join(pieces[1::2])):
+        _made.append((len(merged), hash(merged)))
+    return merged
+
+
+def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry]) -> bytes:
+    """Headings first, then every line that names a MEF, then the lines that cannot be read."""
+    headings: Counter[bytes] = Counter()
+    rows: Counter[tuple[int, int, str, bytes]] = Counter()
+    strays: Counter[bytes] = Counter()
+    for data in versions:
+        own_headings, own_rows, own_strays = _sort_out(data, new)
+        # A union keeps a line as often as the file that has it most often, and so doubles nothing.
+        headings |= own_headings
+        rows |= own_rows
+        strays |= own_strays
+    if len(versions) == 1 and not new:
+        return versions[0]
+    rows.update((*key, str(entry).encode()) for key, entry in new.items())
+    lines = [*headings.elements(), *(row[3] for row in sorted(rows.elements())), *strays.elements(), b""]
+    merged = b"\n".join(lines)
+    # Kept bytes that look like UTF-16 must not change how the whole file is read.
+    return b"\xef\xbb\xbf" + b"\n" * 256 + merged if wide_encoding(merged) else merged
+
+
+def _sort_out(
+    data: bytes, new: dict[SortKey, Entry]
+) -> tuple[Counter[bytes], Counter[tuple[int, int, str, bytes]], Counter[bytes]]:
+    """A file's headings, rows and unreadable lines. The MEFs that it lists are taken out of `new`."""
+    headings: Counter[bytes] = Counter()
+    rows: Counter[tuple[int, int, str, bytes]] = Counter()
+    strays: Counter[bytes] = Counter()
+    for part in _parts(data):
+        if isinstance(part, CleanBlock):
+            for low, high, events, name in zip(*part, strict=True):
+                new.pop((low, high, name), None)
+                rows[low, high, name, f"{low},{high},{events},{name}".encode()] += 1
+        elif (reading := part.reading).doubt == _TOO_STRAY:
+            raise DamagedFileError(f"{_TOO_STRAY}; move it out of the target")
+        elif reading.mefs:
+            for mef in reading.mefs:
+                new.pop(_key(mef), None)
+            raw = str(Entry(reading.mefs[0], reading.events)).encode() if reading.standard else part.raw
+            rows[*_key(reading.mefs[0]), raw] += 1
+        else:
+            (strays if reading.doubt else headings)[part.raw] += 1
+    return headings, rows, strays
+
+
+def _parts(data: bytes) -> Iterator[CleanBlock | _Line]:
+    # Most meta files are one small clean block.
+    if clean := read_clean(data):
+        yield clean
+        return
+    if len(data) > MAX_LIST_BYTES:
+        raise DamagedFileError(f"the file is larger than the limit of {MAX_LIST_BYTES:,} bytes")
+    data = as_utf8(data)
+    titles = _titles(data)
+    if any(title.strip() for title in titles):
+        yield from (_Line(number, raw, Reading()) for number, raw in enumerate(titles, 1))
+    number, strays = 1, 0
+    for block in blocks(data):
+        if clean := read_clean(block):
+            yield clean
+            number += len(clean.names)
+            continue
+        for line in _lines(block, number, skip=len(titles)):
+            strays += not line.reading.mefs
+            if strays > MAX_STRAY_LINES:
+                yield _Line(line.number, b"", Reading(doubt=_TOO_STRAY))
+                return
+            yield line
+        number += block.count(b"\n")
+
+
+def _titles(data: bytes) -> list[bytes]:
+    """The lines of the file's heading. Words with no table under them are not one."""
+    above: list[bytes] = []
+    for raw in data[:MAX_LINE_BYTES].split(b"\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]:
+        if b"mef_" in raw:
+            return above[: count_titles([_decoded(line) for line in above])]
+        above.append(raw)
+    # A table without rows still has its header.
+    while above and not is_note(_decoded(above[-1])):
+        above.pop()
+    return above[: count_titles([_decoded(line) for line in above])] if len(data) <= MAX_LINE_BYTES else []
+
+
+def _lines(block: bytes, number: int, skip: int) -> Iterator[_Line]:
+    """The filled lines of a block that begins with line `number`, after the file's first `skip`."""
+    counted = 0
+    for match in _FILLED.finditer(block):
+        start = block.rfind(b"\n", 0, match.start()) + 1
+        number += block.count(b"\n", counted, start)
+        counted = start
+        raw = block[start : match.end()]
+        if len(raw) > MAX_LINE_BYTES:
+            yield _Line(number, raw, _TOO_LONG)
+        elif number > skip and (text := _decoded(raw)).strip(_INVISIBLE):
+            reading = read_line(text)
+            yield _Line(number, raw, Reading() if not reading.mefs and is_note(text) else reading)
+
+
+def _decoded(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
