@@ -1,1 +1,150 @@
-"""Fixtures for the s3 stores."""
+"""S3 for the tests: moto for speed, MinIO for a real server, and a front that misbehaves."""
+
+import logging
+import os
+
+import pytest
+
+from servers import require_program
+from servers.store import Store
+
+
+def s3_client(endpoint, key="testing", secret="testing-secret"):
+    import botocore.config
+    import botocore.session
+
+    return botocore.session.Session().create_client(
+        "s3",
+        region_name="us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id=key,
+        aws_secret_access_key=secret,
+        config=botocore.config.Config(request_checksum_calculation="when_required", proxies={}),
+    )
+
+
+class S3Store(Store):
+    """A prefix in a new bucket, seen through botocore."""
+
+    def __init__(self, client, prefix="mef/", bucket=None):
+        self.client = client
+        self.prefix = prefix
+        self.bucket = bucket or f"bucket-{os.urandom(6).hex()}"
+        self.url = f"s3://{self.bucket}/{prefix}".rstrip("/")
+        self.endpoint = client.meta.endpoint_url
+        self.options = {"endpoint_url": self.endpoint}
+        if bucket is None:
+            client.create_bucket(Bucket=self.bucket)
+
+    def all_names(self):
+        listing = self.client.get_paginator("list_objects_v2")
+        names = []
+        for page in listing.paginate(Bucket=self.bucket, Prefix=self.prefix, Delimiter="/"):
+            names += [entry["Key"] for entry in page.get("Contents", [])]
+            names += [entry["Prefix"][:-1] for entry in page.get("CommonPrefixes", [])]
+        return sorted(name.removeprefix(self.prefix) for name in names if name != self.prefix)
+
+    def get(self, name):
+        try:
+            return self.client.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read()
+        except self.client.exceptions.NoSuchKey:
+            raise FileNotFoundError(name) from None
+
+    def put(self, name, data, mtime=None):
+        assert mtime is None, "this store cannot set an mtime"
+        self.client.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data)
+
+    def remove(self, name):
+        self.client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
+
+    def head(self, name):
+        return self.client.head_object(Bucket=self.bucket, Key=self.prefix + name)
+
+    def mtime(self, name):
+        return self.head(name)["LastModified"].timestamp()
+
+    def uploads(self, name=""):
+        """The ids of unfinished uploads. MinIO shows them only for a whole name."""
+        listing = self.client.list_multipart_uploads(Bucket=self.bucket, Prefix=self.prefix + name)
+        return [upload["UploadId"] for upload in listing.get("Uploads", [])]
+
+
+class MotoStore(S3Store):
+    """moto runs in this process, so a test can also fill it quickly and date its objects."""
+
+    can_set_mtime = True
+
+    def put(self, name, data, mtime=None):
+        from moto.core import DEFAULT_ACCOUNT_ID
+        from moto.s3.models import s3_backends
+
+        backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        stored = backend.put_object(self.bucket, self.prefix + name, data)
+        if mtime is not None:
+            from datetime import UTC, datetime
+
+            stored.last_modified = datetime.fromtimestamp(int(mtime), UTC).replace(tzinfo=None)
+
+
+@pytest.fixture(scope="session")
+def moto_client():
+    import threading
+
+    from moto.moto_server.werkzeug_app import create_backend_app
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    app, one_at_a_time = create_backend_app("s3"), threading.Lock()
+
+    def serve(environ, start_response):
+        # moto checks a write's condition and then writes, with no lock in between.
+        import io
+
+        environ["wsgi.input"] = io.BytesIO(
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        )
+        with one_at_a_time:
+            return list(app(environ, start_response))
+
+    server = make_server("127.0.0.1", 0, serve, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    yield s3_client(f"http://127.0.0.1:{server.server_port}")
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    from servers.minio import MinioServer
+
+    program = require_program("minio", "minio-server from conda-forge")
+    with MinioServer(tmp_path_factory.mktemp("minio"), program) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_store(moto_client):
+    return MotoStore(moto_client)
+
+
+@pytest.fixture
+def minio_store(minio_server):
+    return minio_server.store()
+
+
+@pytest.fixture
+def s3_front(s3_store):
+    """A server that can misbehave, before moto. From now on `s3_store.options` lead through it."""
+    from servers.s3_front import S3Front
+
+    with S3Front(s3_store) as front:
+        yield front
+
+
+@pytest.fixture
+def minio_front(minio_store):
+    """The same before MinIO, which checks signatures and checksums."""
+    from servers.s3_front import S3Front
+
+    with S3Front(minio_store) as front:
+        yield front

@@ -1,0 +1,87 @@
+"""A real MinIO on a loopback port. It needs no fixture: `with MinioServer(folder) as server:`."""
+
+import functools
+import http.client
+import os
+import subprocess
+
+from servers import free_port, wait_until
+from servers.s3 import S3Store, s3_client
+
+
+class MinioServer:
+    access_key = "testing"
+    secret_key = "testing-secret"
+
+    def __init__(self, folder, program="minio"):
+        self.folder = folder
+        self.program = program
+        self.port = free_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    @property
+    def environment(self):
+        """What another process needs to log in."""
+        return {
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    @functools.cached_property
+    def client(self):
+        return s3_client(self.endpoint, self.access_key, self.secret_key)
+
+    def store(self, prefix="mef/"):
+        """An empty target in a new bucket."""
+        return S3Store(self.client, prefix)
+
+    def start(self):
+        (self.folder / "data").mkdir(parents=True, exist_ok=True)
+        settings = {
+            "PATH": os.environ.get("PATH", ""),
+            "HOME": str(self.folder),
+            "MINIO_ROOT_USER": self.access_key,
+            "MINIO_ROOT_PASSWORD": self.secret_key,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+            # Without this MinIO sets gigabytes aside at its start, and refuses a folder on the root disk.
+            "MINIO_CI_CD": "on",
+            # It would otherwise size this by the free memory, and answer 503 on a small machine.
+            "MINIO_API_REQUESTS_MAX": "1024",
+        }
+        command = [self.program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
+        with open(self.folder / "minio.log", "ab") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=settings, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            wait_until(self._is_ready, "MinIO to start")
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _is_ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"MinIO ended: {(self.folder / 'minio.log').read_text()}")
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
+        try:
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+        finally:
+            connection.close()
