@@ -1,19 +1,35 @@
 """Reads a MEF once, to check its gzip and count its events."""
 
-import gzip
-import zlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from mefpub.backend.registry import Registry
+from mefpub.backend.event_format import EventFormat
+from mefpub.backend.registry import Registry, installed
+from mefpub.config.schema import suggestion
 from mefpub.config.settings import EventSettings
-from mefpub.errors import DamagedFileError
+from mefpub.errors import ConfigError, DamagedFileError, StateError
+from mefpub.formats.cmdc_events import count_containers, looks_like_cmdc
+from mefpub.formats.window import Window
+from mefpub.formats.xml_events import ELEMENT_PATTERN, XmlCounter, looks_like_xml
+from mefpub.publish.gunzip import Gunzip
+
+# A small MEF fits whole, and a piece of a large one is still in the processor's cache when it is scanned.
+_WINDOW_BYTES = 384 * 1024
+_HEAD_BYTES = 4096
+_BLANK = b"\xef\xbb\xbf \t\r\n"
+_thread = threading.local()
 
 
 @dataclass(frozen=True, slots=True)
 class Count:
     events: int
     format: str
+    """The format that counted them, or `empty` where `auto` found no content to judge."""
     size: int
     """Bytes as stored."""
     crc: int
@@ -25,12 +41,115 @@ class EventCounter:
 
     def __init__(self, rule: EventSettings, plugins: Registry | None = None) -> None:
         self.rule = rule
+        self._plugins: dict[str, EventFormat] = {}
+        if rule.format not in ("xml", "cmdc"):
+            self._plugins = {each.name: each for each in (plugins or installed()).event_formats}
+        known = ["auto", "xml", "cmdc", *self._plugins]
+        if rule.format not in known:
+            raise ConfigError(f"events.format: {rule.format!r} is unknown; {suggestion(rule.format, known)}")
+        if rule.format in ("auto", "xml") and not re.fullmatch(ELEMENT_PATTERN, rule.element):
+            raise ConfigError(
+                f"events.element: {rule.element!r} is not an XML name in ASCII letters and digits"
+            )
+        self._xml = XmlCounter(rule.element)
 
     def count(self, stream: BinaryIO) -> Count:
-        """Raises `DamagedFileError` with the cause. The caller adds the file's name."""
-        data = stream.read()
+        """Raises `DamagedFileError` with the cause. The caller adds the file's name.
+
+        An error of the stream itself passes through unchanged.
+        """
+        content = Gunzip(stream)
+        with opened_content(content) as window:
+            name, count = self._choose(window)
+            events = count(window)
+        return Count(events, name, content.stored.size, content.stored.crc)
+
+    def _choose(self, window: Window) -> tuple[str, Callable[[Window], int]]:
+        name = self.rule.format
+        if name == "auto":
+            head = window.peek(_HEAD_BYTES)
+            name = next((each for each in self._plugins if self._recognises(each, head)), name)
+        if name in self._plugins:
+            return name, lambda window: self._count_by_plugin(name, window)
+        head = _first_content(window)
+        if not head:
+            return "empty" if name == "auto" else name, lambda window: 0
+        found = "cmdc" if looks_like_cmdc(head) else "xml" if looks_like_xml(head) else None
+        if found is None or name not in ("auto", found):
+            what = "neither XML nor CMDC" if name == "auto" else f"not {name.upper()}"
+            raise DamagedFileError(
+                f"its content is {what}: it begins {head[:24]!r}; "
+                "if the file is sound, set format under [events] to the format that it has"
+            )
+        return found, count_containers if found == "cmdc" else self._xml.count
+
+    def _recognises(self, name: str, head: bytes) -> bool:
         try:
-            text = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise DamagedFileError(str(error)) from None
-        return Count(text.count(f"</{self.rule.element}>".encode()), "xml", len(data), zlib.crc32(data))
+            return self._plugins[name].recognises(head)
+        except (Exception, SystemExit) as error:
+            raise _plugin_failure(name, error) from error
+
+    def _count_by_plugin(self, name: str, window: Window) -> int:
+        try:
+            events = self._plugins[name].count(iter(window.take, b""), self.rule.element)
+        except DamagedFileError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise _plugin_failure(name, error) from error
+        if type(events) is not int or not 0 <= events < 2**63:
+            raise DamagedFileError(
+                f"the event format {name!r} gave {events!r:.40} for a count; mend its plugin"
+            )
+        return events
+
+
+@contextmanager
+def opened_content(content: Gunzip) -> Iterator[Window]:
+    """A window on the content, after which the rest is read so that the whole gzip is checked.
+
+    What the stream or its gzip has to say comes before any complaint about the content.
+    """
+    buffer = _thread.__dict__.pop("buffer", None) or bytearray(_WINDOW_BYTES)
+    complaint = None
+    try:
+        try:
+            yield Window(content.fill, buffer)
+        except DamagedFileError as error:
+            complaint = error
+        while content.fill(memoryview(buffer)):
+            pass
+    finally:
+        _thread.buffer = buffer
+    if complaint:
+        raise complaint
+
+
+def count_events(
+    path: str | os.PathLike[str], rule: EventSettings | None = None, plugins: Registry | None = None
+) -> Count:
+    """Check one MEF on this machine, and count its events by `rule`, or else by the default one."""
+    counter = EventCounter(rule or EventSettings(), plugins)
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            return counter.count(stream)
+    except DamagedFileError as error:
+        raise DamagedFileError(f"{os.fspath(path)}: {error}") from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        raise ConfigError(f"{os.fspath(path)}: {error.strerror}; give the path of a MEF") from None
+    except OSError as error:
+        raise StateError(f"{os.fspath(path)}: cannot be read: {error.strerror}") from None
+
+
+def _first_content(window: Window) -> bytes:
+    """The head of the content, from its first byte that is not blank."""
+    head = window.peek(256)
+    # Blanks before UTF-16's zeros stay, or its pairs would be cut in two.
+    while head[:1] and head[0] in _BLANK and b"\0" not in head:
+        piece = bytes(window.data[window.start : window.end])
+        window.start += len(piece) - len(piece.lstrip(_BLANK))
+        head = window.peek(256)
+    return head
+
+
+def _plugin_failure(name: str, error: BaseException) -> DamagedFileError:
+    return DamagedFileError(f"the event format {name!r} failed on it with {type(error).__name__}: {error}")

@@ -1,0 +1,100 @@
+"""Inflates a gzip stream in place, checking every member, and fingerprints the stored bytes."""
+
+import io
+from gzip import BadGzipFile
+from typing import Any, BinaryIO
+
+from isal import isal_zlib
+
+from mefpub.errors import DamagedFileError
+from mefpub.formats.limits import (
+    INFLATION_FREE_BYTES,
+    MAX_CONTENT_BYTES,
+    MAX_GZIP_HEADER_BYTES,
+    MAX_INFLATION,
+)
+
+_READ_BYTES = 128 * 1024
+# Past this size a checksum gives up the GIL, and getting it back takes far longer than the sum.
+_CRC_BYTES = 5 * 1024
+
+
+class _Stored(io.RawIOBase):
+    """The stream as isal reads it. It tells the stream's own failures from the gzip's."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.size = 0
+        self.crc = 0
+        self.failure: BaseException | None = None
+        self._stream = stream
+        self._ended = False
+
+    def readinto(self, view: Any) -> int:
+        # isal asks for ever more while a header's name or comment has no end.
+        if len(view) >= MAX_GZIP_HEADER_BYTES:
+            raise DamagedFileError(
+                f"a gzip header is longer than the limit of {MAX_GZIP_HEADER_BYTES:,} bytes"
+            )
+        if self._ended:
+            return 0
+        try:
+            data = self._stream.read(len(view))
+        except BaseException as error:
+            self.failure = error
+            raise
+        if not self.size and not b"\x1f\x8b".startswith(data[:2]):
+            raise DamagedFileError("it is not a gzip file; a MEF must be compressed with gzip")
+        self._ended = not data
+        self.size += len(data)
+        view[: len(data)] = data
+        for at in range(0, len(data), _CRC_BYTES):
+            self.crc = isal_zlib.crc32(data[at : at + _CRC_BYTES], self.crc)
+        return len(data)
+
+
+class Gunzip:
+    """The content of one gzip stream. Once it has failed, it fails in the same way again."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stored = _Stored(stream)
+        self.failure: BaseException | None = None
+        self._inflated = 0
+        self._ended = False
+        # The reader behind isal's `IGzipFile`. Only it inflates into a buffer of ours, without the GIL.
+        self._reader = isal_zlib._GzipReader(self.stored, _READ_BYTES)
+
+    def fill(self, view: memoryview) -> int:
+        if self.failure:
+            raise self.failure
+        try:
+            return self._inflate(view)
+        except BaseException as error:
+            self.failure = error
+            raise
+
+    def _inflate(self, view: memoryview) -> int:
+        if self._ended:
+            return 0
+        try:
+            size: int = self._reader.readinto(view)
+        except (BadGzipFile, EOFError, isal_zlib.error) as error:
+            if self.stored.failure:
+                raise
+            raise DamagedFileError(_cause(error)) from None
+        if not self.stored.size:
+            raise DamagedFileError("the file is empty; even a MEF without events has a gzip header")
+        self._ended = not size
+        self._inflated += size
+        if self._inflated > MAX_CONTENT_BYTES:
+            raise DamagedFileError(f"its content is larger than the limit of {MAX_CONTENT_BYTES:,} bytes")
+        if self._inflated > max(INFLATION_FREE_BYTES, self.stored.size * MAX_INFLATION):
+            raise DamagedFileError(f"it inflates past the limit of {MAX_INFLATION} times its size")
+        return size
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, EOFError):
+        return "the gzip data is cut short"
+    if str(error).startswith("Not a gzipped file"):
+        return "other bytes follow the end of the gzip data"
+    return f"the gzip data is corrupt: {error}"
