@@ -49,7 +49,8 @@ class LocalBackend(Backend):
         field="st_mtime",
         clock=MtimeClock.HOST,
         stamped_at=StampedAt.LAST_WRITE,
-        resolution=1e-9,
+        # The field counts nanoseconds, but the kernel fills it from a clock up to two 10 ms ticks behind.
+        resolution=0.02,
         kept_by_rename=True,
         redate="touch -d",
     )

@@ -25,12 +25,21 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 API_VERSION = 1
+"""A plugin states the version that it was written for as a number, in `mefpub_api_version`."""
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PERMANENT_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EFBIG, errno.EXDEV}
+_PERMANENT_ERRNOS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.ENAMETOOLONG,
+    errno.EFBIG,
+    errno.EXDEV,
+    errno.ENOTEMPTY,
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,6 @@ class Backend:
     a transient error the core closes it and makes a new one.
     """
 
-    api_version: ClassVar[int] = API_VERSION
-    """The version of this API that the backend was written for."""
     name: ClassVar[str]
     schemes: ClassVar[tuple[str, ...]]
     Options: ClassVar[type[Any]] = NoOptions
@@ -112,9 +119,20 @@ class Backend:
     def path(self, name: str) -> str:
         return posixpath.join(self.root, name) if name else self.root
 
+    def info(self, path: str) -> Mapping[str, Any]:
+        """The `name`, `type` and `size` of one path of the filesystem, and whatever `mtime` needs."""
+        self.fs.invalidate_cache()
+        return cast("Mapping[str, Any]", self.fs.info(path))
+
     def mtime(self, info: Mapping[str, Any]) -> datetime | float:
         """A file's mtime, from fsspec's `info` for it. A datetime without a zone is taken as UTC."""
-        return cast("datetime | float", info[self.mtime_semantics.field])
+        field = self.mtime_semantics.field
+        if not isinstance(info.get(field), datetime | int | float):
+            raise PermanentError(
+                f"the file's details hold no time under {field!r}, the MtimeSemantics.field of the "
+                f"{self.name} backend; their keys are {', '.join(sorted(info))}"
+            )
+        return cast("datetime | float", info[field])
 
     def classify(self, error: Exception) -> StorageError:
         """Sort a failure into its kind. What is not understood is transient, with an unknown effect."""
@@ -166,7 +184,12 @@ class Backend:
             if own.startswith(prefixes) and not is_marker and own not in (".", ".."):
                 name = posixpath.join(folder, own)
                 is_brief = own.startswith(brief) and info["type"] != "directory"
-                yield FileInfo(name) if is_brief else self._describe(name, info)
+                try:
+                    yield FileInfo(name) if is_brief else self._describe(name, info)
+                except Exception as error:
+                    # `mtime` may ask the store again, and a consumer may have taken the file by then.
+                    if not isinstance(self.classify(error), NotFoundError):
+                        raise
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
         """Each file's size and mtime, or `NotFoundError`."""
@@ -290,6 +313,14 @@ class Backend:
         if file.token is not None:
             self.rename(self.path(file.token), self.path(file.name))
         elif file.upload is not None:
+            # A put shows the file at once, so this is the last moment to see that the source is short.
+            source = file.upload.source
+            try:
+                size = len(source) if isinstance(source, bytes) else source.stat().st_size
+            except OSError as error:
+                raise PermanentError(f"cannot read the source: {error.strerror}") from error
+            if size != file.upload.size:
+                raise PermanentError(f"the source now has {size} bytes, not {file.upload.size}")
             self.write(file.upload, self.path(file.name))
 
     def _require_free(self, name: str) -> None:
@@ -305,8 +336,7 @@ class Backend:
         raise AlreadyExistsError("the name is taken")
 
     def _stat(self, name: str) -> FileInfo:
-        self.fs.invalidate_cache()
-        return self._describe(name, self.fs.info(self.path(name)))
+        return self._describe(name, self.info(self.path(name)))
 
     def _describe(self, name: str, info: Mapping[str, Any]) -> FileInfo:
         if info["type"] == "directory":

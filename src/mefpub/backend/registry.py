@@ -49,7 +49,7 @@ class Registry:
         for plugin in extra:
             self._plugins.register(plugin)
         for name, backend in self._collect("mefpub_backends"):
-            if backend.api_version == API_VERSION:
+            if getattr(backend, "api_version", 1) == API_VERSION:
                 self.backends.append(backend)
             else:
                 self.problems.append(PluginProblem(name, "was written for another API version"))

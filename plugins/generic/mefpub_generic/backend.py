@@ -1,0 +1,173 @@
+"""A store that is known only through fsspec. What fsspec cannot tell comes from the target's options."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from mefpub.backend import (
+    Abilities,
+    Backend,
+    ConfigError,
+    Duration,
+    Location,
+    MtimeClock,
+    MtimeSemantics,
+    PermanentError,
+    StampedAt,
+    StorageError,
+    Visibility,
+)
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+# As seconds this is the year 5138 and as milliseconds 1973, so a larger number is in a finer unit.
+_LARGEST_SECONDS = 1e11
+# A shorter value protects nothing, and hiding it would garble ordinary words.
+_SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True)
+class GenericOptions:
+    visibility: Visibility | None = None
+    rename_replaces: bool = False
+    mtime_field: str | None = None
+    mtime_resolution: Duration = 2.0
+    storage: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+class GenericBackend(Backend):
+    name = "generic"
+    schemes = ()
+    Options = GenericOptions
+    mtime_semantics = MtimeSemantics(
+        field="modified()",
+        clock=MtimeClock.SERVER,
+        stamped_at=StampedAt.UPLOAD_START,
+        resolution=GenericOptions.mtime_resolution,
+        kept_by_rename=False,
+        redate="depends on the store",
+    )
+
+    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
+        super().__init__(location, options, filesystem)
+        if options.visibility is None:
+            raise ConfigError(
+                f"options.visibility: this setting is required, since {location.scheme}:// has no backend of "
+                'its own. Set "rename" if the store renames a file in one step, or "put" if it shows nothing '
+                "of an upload until that is complete. A wrong choice lets a consumer see partial files"
+            )
+        if filesystem is not None and options.storage:
+            raise ConfigError("options.storage has no effect on a filesystem that is already made; remove it")
+        self._kind = _filesystem_class(location.scheme) if filesystem is None else type(filesystem)
+        self.abilities = Abilities(rename_replaces=options.rename_replaces)
+        self.mtime_semantics = replace(
+            self.mtime_semantics,
+            field=options.mtime_field or self.mtime_semantics.field,
+            resolution=options.mtime_resolution,
+        )
+
+    @cached_property
+    def visibility(self) -> Visibility:  # type: ignore[override]
+        return Visibility(self.options.visibility)
+
+    @classmethod
+    def claims(cls, scheme: str) -> bool:
+        import fsspec
+
+        return scheme in fsspec.available_protocols() or scheme in fsspec.registry
+
+    @cached_property
+    def root(self) -> str:
+        # Only the filesystem knows whether a URL's host is a server or the first part of the path.
+        place = self.location
+        source = self.fs if self.borrowed else self._kind
+        return str(source._strip_protocol(f"{place.scheme}://{unquote(place.host)}{place.path}"))
+
+    def connect(self) -> "AbstractFileSystem":
+        arguments = dict(self._kind._get_kwargs_from_urls(self.location.url))
+        if self.location.user and "username" in arguments:
+            arguments["username"] = self.location.user
+        if self.location.password:
+            arguments["password"] = self.location.password
+        if "timeout" in inspect.signature(self._kind.__init__).parameters:
+            arguments["timeout"] = self.location.timeout
+        arguments |= {**self.options.storage, "skip_instance_cache": True}
+        try:
+            return self._kind(**arguments)
+        except (TypeError, ValueError) as error:
+            cause = self._without_secrets(str(error))
+            raise ConfigError(f"options.storage: {self._kind.__name__} refuses them: {cause}") from None
+
+    def start(self) -> None:
+        super().start()
+        if self.visibility is Visibility.RENAME:
+            # Some filesystems would make a missing directory with the first write.
+            self.info(self.root)
+
+    def mtime(self, info: Mapping[str, Any]) -> datetime | float:
+        key = self.options.mtime_field
+        with suppress(NotImplementedError):
+            if (time := _as_time(info.get(key) if key else self.fs.modified(info["name"]))) is not None:
+                return time
+        lack = f"no time under {key!r}" if key else "no modified()"
+        raise PermanentError(
+            f"{self._kind.__name__} gives {lack}; set options.mtime_field to the one of these that holds a "
+            f"file's mtime: {', '.join(sorted(info))}"
+        )
+
+    def classify(self, error: Exception) -> StorageError:
+        if isinstance(error, NotImplementedError):
+            return PermanentError(f"{self._kind.__name__} lacks an operation that a target needs")
+        failure = super().classify(error)
+        if failure is not error:
+            failure.args = (self._without_secrets(str(failure)),)
+        return failure
+
+    def _without_secrets(self, text: str) -> str:
+        """Any storage option may be a secret, and an unknown library may quote it."""
+        for secret in sorted(_texts([self.location.password, self.options.storage]), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return re.sub(r"(://[^\s?]*\?)\S+", r"\1***", text)
+
+
+def _filesystem_class(scheme: str) -> "type[AbstractFileSystem]":
+    import fsspec
+
+    try:
+        kind: type[AbstractFileSystem] = fsspec.get_filesystem_class(scheme)
+    except ImportError as error:
+        raise ConfigError(f"fsspec's {scheme}:// is not installed: {error.msg or error.__cause__}") from None
+    if kind.__module__ == "fsspec.implementations.sftp":
+        raise ConfigError(f"fsspec's {scheme}:// trusts any host key; use the sftp backend, with sftp://")
+    return kind
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+def _as_time(value: object) -> datetime | float | None:
+    if isinstance(value, int | float):
+        while value > _LARGEST_SECONDS:
+            value /= 1000
+        return value
+    if isinstance(value, str):
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError):
+            return datetime.fromisoformat(re.sub("^([0-9]{8})(?=[0-9]{6})", r"\1T", value))
+        # A zone is required, or the "Apr 14 22:59" of a listing would pass for a time.
+        with suppress(ValueError):
+            return time if (time := parsedate_to_datetime(value)).tzinfo else None
+    return value if isinstance(value, datetime) else None

@@ -1,0 +1,242 @@
+"""Checks of listing, reading and removing, which hold for every backend."""
+
+import pytest
+
+from mefpub.backend import (
+    AlreadyExistsError,
+    Content,
+    FileInfo,
+    NotFoundError,
+    StorageError,
+    TooLargeError,
+    TransientError,
+    Visibility,
+)
+from mefpub.errors import TargetError
+from mefpub.testing.interference import cut_after
+from mefpub.testing.trial import LARGE, MEF, META, REPORT, Trial, fail, mefs, noise, require
+
+_ODD_NAMES = (
+    "mef_1_1_2+a.b-c.gz",
+    "two words",
+    "100%25 sure",
+    "a#b?c&d=e",
+    "star*[ab]",
+    "stara",
+    "it's;a,b",
+    "Zürich-日本",
+    "-dash",
+    "x" * 200,
+)
+
+
+class FileChecks:
+    def test_an_empty_target_lists_as_empty(self, trial: Trial) -> None:
+        names = trial.ours.names()
+        require(not names, f"scan() lists {names[:5]}. Give each test an empty target; skip folder markers.")
+
+    def test_content_comes_back_unchanged(self, trial: Trial) -> None:
+        ours = trial.ours
+        contents = (b"", b"a\r\nb\n\x00\x1a\xff", noise(70_000))
+        sources = [*contents, *map(trial.file, contents)]
+        for name, source, data in zip(mefs(6), sources, contents * 2, strict=True):
+            ours.put(name, source)
+            require(
+                ours.content(name).data == data and ours.info(name).size == len(data),
+                f"A file of {len(data)} bytes came back changed. Transfer in binary, and set no encoding.",
+            )
+
+    def test_a_large_file_can_be_streamed(self, trial: Trial) -> None:
+        data = noise(LARGE)
+        trial.ours.put(MEF, trial.file(data))
+
+        def pieces() -> list[bytes]:
+            with trial.ours.backend.open(MEF) as stream:
+                return list(iter(lambda: stream.read(300_000), b""))
+
+        read = trial.ours.attempt(pieces)
+        if isinstance(read, StorageError):
+            fail(f"open() must give a binary stream for a with block, but reading gave {read!r}")
+        require(b"".join(read) == data, "A file of 3 MB came back changed; mend open(), or write()")
+        require(max(map(len, read)) <= 300_000, "read(n) on the stream of open() must give at most n bytes")
+
+    def test_read_keeps_to_its_limit(self, trial: Trial) -> None:
+        trial.ours.put_all({META: b"x" * 100, REPORT: b"x" * 101})
+        fits, too_large = trial.ours.batch("read", [META, REPORT], 100)
+        require(isinstance(fits, Content), f"read() must give a file of exactly the limit, not {fits!r}")
+        require(isinstance(too_large, TooLargeError), "read() must answer TooLargeError past its limit")
+        require(trial.ours.content(META).data == b"x" * 100, "read() must work again after a TooLargeError")
+
+    def test_a_batch_is_answered_in_order(self, trial: Trial) -> None:
+        ours, names = trial.ours, mefs(12)[::-1]
+        files = {name: noise(20_000 // (at + 1)) for at, name in enumerate(names) if at % 3}
+        staged = ours.all("stage", [ours.upload(name, data) for name, data in files.items()])
+        advice = "() must answer for each item in the order given, and a failure for that item alone"
+        require([file.name for file in staged] == list(files), "stage" + advice)
+        ours.all("commit", staged)
+        infos = [(a.name, a.size) if isinstance(a, FileInfo) else None for a in ours.batch("stat", names)]
+        require(infos == [(n, len(files[n])) if n in files else None for n in names], "stat" + advice)
+        read = [a.data if isinstance(a, Content) else None for a in ours.batch("read", names, LARGE)]
+        require(read == [files.get(name) for name in names], "read" + advice)
+        again = ours.batch("commit", ours.all("stage", [ours.upload(name, b"other") for name in names]))
+        require([answer is None for answer in again] == [n not in files for n in names], "commit" + advice)
+
+    def test_an_absent_file_is_not_found(self, trial: Trial) -> None:
+        ours = trial.ours
+        # A longer name, since an object store's prefix search would take it for the absent one.
+        ours.put(MEF + ".old")
+
+        def stream() -> bytes:
+            with ours.backend.open(MEF) as file:
+                return file.read(1)
+
+        answers = {
+            "stat": ours.batch("stat", [MEF])[0],
+            "read": ours.batch("read", [MEF], 100)[0],
+            "open": ours.attempt(stream),
+            "remove": ours.batch("remove", [MEF])[0] or NotFoundError("success is as good"),
+        }
+        for method, answer in answers.items():
+            require(
+                isinstance(answer, NotFoundError),
+                f"{method}() gave {answer!r} for an absent file; make classify() return NotFoundError for it",
+            )
+
+    @pytest.mark.parametrize("method", ["stat", "read", "scan", "remove"])
+    def test_unreachable_is_not_absent(self, trial: Trial, method: str) -> None:
+        ours, wire = trial.ours, cut_after(0)
+        ours.put(MEF)
+        answer: object
+        with (trial.place.outage or wire.tapped)():
+            if method == "scan":
+                answer = ours.attempt(lambda: list(ours.backend.scan("", ("",), ())))
+            else:
+                [answer] = ours.batch(method, [MEF], *([100] if method == "read" else []), may_raise=True)
+        if not (trial.place.outage or wire.reached):
+            pytest.skip("the backend used no Python socket; give the Place an outage")
+        require(
+            isinstance(answer, TransientError),
+            f"{method}() gave {answer!r} while the store was unreachable. It must be a TransientError, or "
+            "a delivered MEF is sent again. Beware that fsspec's exists() turns any error into False.",
+        )
+        require(trial.connect().find(MEF), "After an outage a new instance must connect afresh")
+
+    def test_a_missing_target_is_noticed_and_not_made(self, trial: Trial) -> None:
+        url = trial.place.missing_url
+        if url is None and trial.visibility is not Visibility.RENAME:
+            pytest.skip("any prefix of an object store exists; give the Place a missing_url")
+        target = trial.target(url or trial.place.url.rstrip("/") + "/missing")
+        for write in (lambda: target.make_folder("inner"), lambda: target.stage([target.upload(MEF, b"x")])):
+            trial.ours.attempt(write)
+        try:
+            outcome = f"listed {target.files()}"
+        except TargetError as error:
+            outcome = str(error)
+        require(
+            outcome == str(target.missing()),
+            f"A target that does not exist gave: {outcome}. scan() must raise NotFoundError, and no method "
+            "may create the target, since a vanished mount would then swallow MEFs.",
+        )
+
+    def test_changes_by_others_are_seen_at_once(self, trial: Trial) -> None:
+        ours, theirs = trial.ours, trial.connect()
+        advice = "Turn the filesystem's caches off (skip_instance_cache=True, use_listings_cache=False)."
+        ours.put(META)
+        for data in (None, b"short", None, b"a longer one"):
+            if data:
+                theirs.put(MEF, data)
+            else:
+                theirs.batch("remove", [MEF])
+            info = ours.find(MEF)
+            require((info and info.size) == (data and len(data)), f"stat() gave a stale answer. {advice}")
+            require((MEF in ours.names()) == bool(data), f"scan() gave a stale listing. {advice}")
+            require(not data or ours.content(MEF).data == data, f"read() gave stale content. {advice}")
+
+    def test_scan_selects_by_prefix(self, trial: Trial) -> None:
+        ours = trial.ours
+        ours.put_all({MEF: b"1", META: b"22", REPORT: b"333", "notes_lst_": b"4444"})
+        listed = ours.scan("", ("lst_", "mef_", "rep_"), ("mef_",))
+        require(
+            [info.name for info in listed] == [META, MEF, REPORT],
+            f"scan() must yield just the names with one of its prefixes, once each, but gave {listed}",
+        )
+        require(
+            [(info.size, info.mtime) for info in listed[::2]]
+            == [(2, ours.info(META).mtime), (3, ours.info(REPORT).mtime)],
+            "scan() and stat() disagree on a size or mtime; only names in `brief` may go without them",
+        )
+        staged = ours.stage(mefs(1)[0], b"x")
+        if trial.visibility is Visibility.RENAME:
+            own = ours.target.own
+            require(
+                ours.names(own.folder, (own.stem,)) == [staged.token],
+                "scan() must list hidden files, by which stale staged copies are found. If the server "
+                "hides dot files, set staging_prefix in the Place's settings.",
+            )
+
+    def test_odd_names_are_taken_literally(self, trial: Trial) -> None:
+        ours, advice = trial.ours, "Quote names for the store, and call nothing that expands * or [ ]."
+        ours.put_all({name: name.encode() for name in _ODD_NAMES})
+        wrong = set(ours.names()) ^ set(_ODD_NAMES)
+        require(not wrong, f"These names were lost or changed: {sorted(wrong)}. {advice}")
+        for name in _ODD_NAMES:
+            require(ours.content(name).data == name.encode(), f"{name!r} reads as another file. {advice}")
+        ours.all("remove", ["star*[ab]"])
+        require(set(_ODD_NAMES) - set(ours.names()) == {"star*[ab]"}, f"remove() hit other files. {advice}")
+
+    def test_more_than_a_thousand_files(self, trial: Trial) -> None:
+        names = mefs(1003)
+        trial.ours.put_all(dict.fromkeys(names, b"x"))
+        listed = trial.ours.names("", ("mef_",))
+        require(listed == sorted(names), f"scan() gave {len(listed)} of 1003 names; read every page")
+        trial.ours.all("remove", names)
+        require(not trial.ours.names(), "remove() left files behind; split a batch to suit the store")
+
+    def test_folders(self, trial: Trial) -> None:
+        ours = trial.ours
+        for folder in ("sef_1", "sef_1", "sef_1/deep", "sef_10"):
+            ours.do("make_folder", folder)
+        ours.put_all({"sef_1/a": b"1", "sef_1/deep/b": b"22", "sef_10/c": b"333"})
+        for folder, expected in (
+            ("", [("sef_1", True), ("sef_10", True)]),
+            ("sef_1", [("sef_1/a", False), ("sef_1/deep", True)]),
+        ):
+            for brief in ((), ("",)):
+                listed = [(info.name, info.is_folder) for info in ours.scan(folder, ("",), brief)]
+                require(
+                    listed == expected,
+                    f"scan({folder!r}) gave {listed}, not {expected}. Yield what is directly in the "
+                    "folder, named from the target's top, with is_folder set for folders.",
+                )
+        require(ours.names("sef_1", ("a",)) == ["sef_1/a"], "scan() must match prefixes on the own name")
+        absent = ours.attempt(lambda: list(ours.backend.scan("absent", ("",), ())))
+        require(
+            absent == [] or isinstance(absent, NotFoundError),
+            f"scan() of an absent folder must be empty or raise NotFoundError, but gave {absent!r}",
+        )
+        ours.call("remove_folder", "sef_10")
+        require(ours.find("sef_10/c"), "remove_folder() must leave a folder that has files alone")
+        ours.all("remove", ["sef_10/c"])
+        ours.do("remove_folder", "sef_10")
+        require(ours.names() == ["sef_1"], "remove_folder() must remove an empty folder")
+
+    def test_move_renames_and_never_overwrites(self, trial: Trial) -> None:
+        trial.needs(trial.visibility is Visibility.RENAME, "Visibility.RENAME")
+        ours = trial.ours
+        ours.do("make_folder", "rdy_1")
+        ours.put_all({"a": b"first", "b": b"second", "rdy_1/c": b"third"})
+        answer = ours.call("move", "a", "b")
+        require(
+            isinstance(answer, AlreadyExistsError) and ours.content("b").data == b"second",
+            f"move() onto a taken name must raise AlreadyExistsError and change nothing, but gave {answer!r}",
+        )
+        answer = ours.call("move", "absent", "d")
+        require(
+            isinstance(answer, NotFoundError), f"move() of an absent file gave {answer!r}, not NotFoundError"
+        )
+        ours.do("move", "a", "d")
+        ours.do("move", "rdy_1", "sef_1")
+        require(
+            ours.names() + ours.names("sef_1") == ["b", "d", "sef_1", "sef_1/c"],
+            "move() must rename a file or a whole folder, and leave nothing under the old name",
+        )
