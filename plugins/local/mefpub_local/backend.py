@@ -6,7 +6,7 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 from mefpub.backend import (
@@ -67,7 +67,7 @@ class LocalBackend(Backend):
         return LocalFileSystem(skip_instance_cache=True)
 
     def start(self) -> None:
-        self._refresh()
+        _revalidate(self.root)
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""
@@ -85,14 +85,14 @@ class LocalBackend(Backend):
                 yield _describe(base + entry.name, status)
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
-        self._refresh()
+        self._refresh(names)
         return self.each(names, lambda name: _describe(name, os.stat(self.path(name))))
 
     def open(self, name: str) -> BinaryIO:
         try:
             return open(self.path(name), "rb")
         except FileNotFoundError:
-            self._refresh()
+            self._refresh([name])
             return open(self.path(name), "rb")
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
@@ -138,9 +138,15 @@ class LocalBackend(Backend):
                 raise PermanentError("the folder is not empty") from None
             raise
 
-    def _refresh(self) -> None:
-        """Opening a directory makes an NFS client ask again about names that it cached as absent."""
-        os.close(os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
+    def _refresh(self, names: Iterable[str]) -> None:
+        """Make sure that "absent" will be true of these names."""
+        try:
+            _revalidate(self.root)
+        except FileNotFoundError:
+            raise PermanentError("the target's directory is gone; create or mount it") from None
+        for folder in {posixpath.dirname(name) for name in names} - {""}:
+            with suppress(FileNotFoundError):
+                _revalidate(self.path(folder))
 
     def _copy(self, upload: Upload) -> Staged:
         path = self.path(upload.staging_name)
@@ -174,8 +180,12 @@ class LocalBackend(Backend):
                 if error.errno not in (errno.EPERM, *syscalls.UNSUPPORTED):
                     raise
             else:
-                os.unlink(old)
+                self.abilities = replace(self.abilities, atomic_rename=False)
+                # The file is visible now, so the commit must not fail. A stale staged name is swept later.
+                with suppress(OSError):
+                    os.unlink(old)
                 return
+        self.abilities = replace(self.abilities, exclusive_create=False)
         if os.path.lexists(new):
             raise FileExistsError(new)
         os.rename(old, new)
@@ -188,6 +198,11 @@ class LocalBackend(Backend):
                 # Some network and FUSE file systems cannot sync a directory at all.
                 if error.errno not in syscalls.UNSUPPORTED:
                     raise TransientError(f"cannot sync the directory: {error.strerror}") from error
+
+
+def _revalidate(folder: str) -> None:
+    """Opening a directory makes an NFS client ask again about names that it cached as absent."""
+    os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
 def _describe(name: str, status: os.stat_result) -> FileInfo:

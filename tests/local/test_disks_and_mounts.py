@@ -1,0 +1,211 @@
+"""The local backend on disks and mounts that misbehave. Their errors are injected at the system calls."""
+
+import builtins
+import errno
+import os
+import shutil
+import threading
+
+import pytest
+
+from mefpub.backend import AlreadyExistsError, PermanentError, Staged, Upload
+from mefpub.errors import ConfigError, TargetError
+from mefpub.target.clock import Clock
+from mefpub.target.opening import open_target
+from mefpub_local import syscalls
+from samples import mef_name
+
+MEF = mef_name(1, 10)
+
+
+class NoWaiting(Clock):
+    def sleep(self, seconds):
+        pass
+
+
+@pytest.fixture
+def connect(local_store):
+    return lambda **settings: open_target(local_store.url, clock=NoWaiting(), **settings)
+
+
+@pytest.fixture
+def fail(monkeypatch):
+    """Makes a call fail with an errno, the first `times` times. Gives the list of the failed calls."""
+
+    def inject(owner, name, code, times=10**6, when=lambda *arguments: True):
+        real, failed = getattr(owner, name), []
+
+        def call(*arguments, **options):
+            if len(failed) < times and when(*arguments):
+                failed.append(arguments)
+                raise OSError(code, os.strerror(code))
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, call)
+        return failed
+
+    return inject
+
+
+def inside(store):
+    return lambda path, *rest: str(path).startswith(str(store.folder))
+
+
+def deliver(target, name=MEF, data=b"content"):
+    return target.commit(target.stage([target.upload(name, data)]))[0]
+
+
+@pytest.mark.parametrize("name", [MEF, "sef_1/sef_2.gz"])
+@pytest.mark.parametrize("look", ["stat", "read"])
+def test_a_cached_not_found_is_asked_again(connect, local_store, monkeypatch, fail, name, look):
+    (local_store.folder / "sef_1").mkdir()
+    local_store.put(name, b"from another host")
+    target, path = connect(), local_store.folder / name
+    target.files()
+    cached, real_open = {str(path)}, os.open
+
+    def opening(opened, *arguments, **options):
+        if opened == str(path.parent):
+            cached.clear()
+        return real_open(opened, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", opening)
+    for owner, call in ((os, "stat"), (builtins, "open")):
+        fail(owner, call, errno.ENOENT, when=lambda asked, *rest: asked in cached)
+    assert (target.stat([name]) if look == "stat" else target.read([name], 100)) != [None]
+
+
+@pytest.mark.parametrize(
+    ("owner", "call", "use"),
+    [
+        (os, "stat", lambda target: target.stat([MEF])[0].size == 3),
+        (os, "scandir", lambda target: [info.name for info in target.files()] == [MEF]),
+        (builtins, "open", lambda target: target.read_one(MEF, 100).data == b"old"),
+        (os, "open", lambda target: deliver(target, mef_name(11, 20)) is None),
+    ],
+)
+def test_a_stale_handle_is_retried(connect, local_store, fail, owner, call, use):
+    local_store.put(MEF, b"old")
+    failed = fail(owner, call, errno.ESTALE, times=2, when=inside(local_store))
+    assert use(connect())
+    assert len(failed) == 2
+
+
+def test_a_handle_that_stays_stale_is_not_absent(connect, local_store, fail):
+    fail(os, "stat", errno.ESTALE, when=inside(local_store))
+    with pytest.raises(TargetError, match=f"cannot look for {MEF}: {os.strerror(errno.ESTALE)}"):
+        connect().stat([MEF])
+
+
+def test_a_vanished_directory_does_not_make_its_files_absent(connect, local_store):
+    target = connect()
+    staged = target.stage([target.upload(MEF, b"content")])
+    shutil.rmtree(local_store.folder)
+    with pytest.raises(TargetError, match="directory is gone; create or mount it"):
+        target.find_staged(staged)
+    with pytest.raises(TargetError, match="directory is gone"):
+        target.read_one(MEF, 100)
+    assert not local_store.folder.exists()
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.ENOSYS])
+@pytest.mark.parametrize(
+    ("drained", "has_links", "lost"),
+    [(False, True, "atomic_rename"), (False, False, "exclusive_create"), (True, True, "exclusive_create")],
+)
+def test_without_renameat2_nothing_is_overwritten(connect, local_store, fail, code, drained, has_links, lost):
+    fail(syscalls, "rename_noreplace", code)
+    links = fail(os, "link", errno.EPERM, when=lambda *paths: drained or not has_links)
+    target = connect(drained=drained)
+    assert deliver(target, data=b"first") is None
+    assert local_store.all_names() == [MEF]
+    assert isinstance(deliver(target, data=b"second"), AlreadyExistsError)
+    assert local_store.get(MEF) == b"first"
+    assert not getattr(target.backend.abilities, lost)
+    assert not (drained and links), "a link would leave a drained target in doubt after a crash"
+
+
+def test_without_renameat2_a_folder_can_be_moved(connect, local_store, fail):
+    fail(syscalls, "rename_noreplace", errno.EINVAL)
+    (local_store.folder / "rdy_1").mkdir()
+    connect().move("rdy_1", "sef_1")
+    assert local_store.all_names() == ["sef_1"]
+
+
+def test_a_linked_file_is_delivered_though_its_unlink_fails(connect, local_store, fail):
+    fail(syscalls, "rename_noreplace", errno.EINVAL)
+    fail(os, "unlink", errno.EACCES, when=inside(local_store))
+    assert deliver(connect()) is None
+    assert local_store.get(MEF) == b"content"
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize("moment", ["write", "close", "sync", "group sync"])
+def test_a_full_disk_fails_the_staging_and_leaves_nothing(
+    connect, local_store, fail, monkeypatch, code, moment
+):
+    target = connect()
+    uploads = [target.upload(mef_name(n, n), b"content") for n in range(40 if moment == "group sync" else 1)]
+    real_close = os.close
+
+    def close(descriptor):
+        was_staged = "-stage-" in os.readlink(f"/proc/self/fd/{descriptor}")
+        real_close(descriptor)
+        if was_staged:
+            raise OSError(code, os.strerror(code))
+
+    if moment == "close":
+        monkeypatch.setattr(os, "close", close)
+    elif moment == "write":
+        fail(os, "write", code, when=lambda descriptor, data: data == b"content")
+    else:
+        fail(*((os, "fsync") if moment == "sync" else (syscalls, "sync_file_system")), code)
+    answers = target.stage(uploads)
+    assert {(type(answer), str(answer)) for answer in answers} == {(PermanentError, os.strerror(code))}
+    assert local_store.all_names() == []
+
+
+def test_a_file_whose_sync_failed_is_written_anew(connect, local_store, fail):
+    # After a failed sync the kernel may drop the pages and report the next one as a success.
+    fail(os, "fsync", errno.EIO, times=1)
+    target = connect()
+    upload = target.upload(MEF, b"content")
+    [staged] = target.stage([upload])
+    assert local_store.all_names() == [staged.token] != [upload.staging_name]
+
+
+@pytest.mark.parametrize(("sync", "each_synced"), [("auto", False), ("each", True)])
+def test_the_sync_option(connect, monkeypatch, sync, each_synced):
+    synced = []
+    monkeypatch.setattr(syscalls, "sync_file_system", lambda descriptor: True)
+    monkeypatch.setattr(syscalls, "sync_path", synced.append)
+    target = connect(options={"sync": sync})
+    staged = target.stage([target.upload(mef_name(n, n), b"content") for n in range(32)])
+    assert [target.backend.path(file.token) in synced for file in staged] == [each_synced] * 32
+
+
+def test_a_copy_between_file_systems(connect, local_store, fail, tmp_path):
+    failed = fail(os, "copy_file_range", errno.EXDEV)
+    (tmp_path / "source").write_bytes(data := os.urandom(2**20 + 5))
+    assert deliver(connect(), data=tmp_path / "source") is None
+    assert failed and local_store.get(MEF) == data
+
+
+def test_a_paused_copy_is_unseen(connect, local_store, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    target, answers = connect(), []
+    upload = Upload(MEF, pipe, 2**21, ".mefpub-paused")
+    copying = threading.Thread(target=lambda: answers.extend(target.stage([upload])))
+    copying.start()
+    with pipe.open("wb", buffering=0) as source:
+        source.write(bytes(2**20))
+        midway = local_store.all_names()
+        source.write(bytes(2**20))
+    copying.join()
+    assert midway == [".mefpub-paused"]
+    assert isinstance(answers[0], Staged)
+
+
+def test_a_file_url_with_a_host_is_refused():
+    with pytest.raises(ConfigError, match="needs an absolute path"):
+        open_target("file://srv/mef")
