@@ -1,1 +1,38 @@
-"""Fixtures for the sftp stores."""
+"""Fixtures for the SFTP stores. Each store has its server as `store.server`."""
+
+import pytest
+
+from servers.store import FolderStore
+
+
+def _store(server, tmp_path, name):
+    store = FolderStore(tmp_path / name, server.url(tmp_path / name), dict(server.options))
+    store.server = server
+    return store
+
+
+@pytest.fixture
+def sftp_server(tmp_path_factory):
+    """A server in this process. Its `quirks` make it misbehave, and `requests` counts what it was asked."""
+    from servers.sftp_server import SftpServer
+
+    with SftpServer(tmp_path_factory.mktemp("sftp")) as server:
+        yield server
+
+
+@pytest.fixture
+def sftp_store(sftp_server, tmp_path):
+    return _store(sftp_server, tmp_path, "sftp-target")
+
+
+@pytest.fixture(scope="session")
+def openssh_server(tmp_path_factory):
+    from servers.openssh import OpenSsh
+
+    with OpenSsh(tmp_path_factory.mktemp("openssh")) as server:
+        yield server
+
+
+@pytest.fixture
+def openssh_store(openssh_server, tmp_path):
+    return _store(openssh_server, tmp_path, "openssh-target")

@@ -1,1 +1,9 @@
-"""A built-in backend."""
+"""The backend for SFTP servers."""
+
+from mefpub.backend import Backend, hookimpl
+from mefpub_sftp.backend import SftpBackend
+
+
+@hookimpl
+def mefpub_backends() -> list[type[Backend]]:
+    return [SftpBackend]

@@ -1,0 +1,119 @@
+"""One SFTP channel, with any number of requests in flight."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from mefpub.backend import PermanentError
+from mefpub_sftp import protocol
+from mefpub_sftp.protocol import HEADER, Reply
+
+if TYPE_CHECKING:
+    import paramiko
+
+# Sixteen times the largest packet that OpenSSH sends.
+_LARGEST_PACKET = 4 << 20
+
+
+class Channel:
+    """After `greet`, no method waits for the server."""
+
+    def __init__(self, stream: "paramiko.Channel") -> None:
+        self.load = 0
+        """The weight of the jobs that are running here."""
+        self._stream = stream
+        self._serial = 0
+        self._pending: dict[int, Reply] = {}
+        self._outbox: list[bytes | memoryview] = []
+        self._unsent = memoryview(b"")
+        self._inbox = b""
+        self._end: bytes | None = None
+
+    def greet(self, *, eager: bool) -> frozenset[bytes]:
+        """Agree on the version and learn the extensions. If `eager`, queued requests go along."""
+        hello = HEADER.pack(5, protocol.INIT, 3)
+        if eager:
+            hello += b"".join(self._outbox)
+            self._outbox.clear()
+        self._stream.sendall(hello)
+        head = self._receive(HEADER.size)
+        length, kind, version = HEADER.unpack(head)
+        if kind != protocol.VERSION or not 5 <= length <= _LARGEST_PACKET:
+            text = protocol.printable((head + self._available()).decode(errors="replace"))
+            raise PermanentError(
+                f"the server sent {text!r} in place of SFTP; the account's login scripts must print nothing"
+            )
+        if version != 3:
+            raise PermanentError(f"the server speaks SFTP version {version}, and mefpub needs version 3")
+        return protocol.read_extensions(self._receive(length - 5))
+
+    def ask(self, kind: int, payload: bytes, data: bytes | memoryview = b"") -> Reply:
+        reply = Reply()
+        if self._end is not None:
+            reply.kind, reply.body = protocol.UNSENT, self._end
+            return reply
+        self._serial = serial = (self._serial + 1) & 0xFFFFFFFF
+        self._pending[serial] = reply
+        self._outbox.append(HEADER.pack(5 + len(payload) + len(data), kind, serial) + payload)
+        if data:
+            self._outbox.append(data)
+        return reply
+
+    def flush(self) -> bool:
+        """Send what the server's window takes, many requests to an SSH packet. Whether anything went."""
+        moved = False
+        while (self._unsent or self._outbox) and self._stream.send_ready():
+            if not self._unsent:
+                self._unsent = memoryview(b"".join(self._outbox))
+                self._outbox.clear()
+            sent = self._stream.send(self._unsent)  # type: ignore[arg-type]
+            if not sent:
+                raise EOFError
+            self._unsent = self._unsent[sent:]
+            moved = True
+        return moved
+
+    def collect(self, woken: deque[Any]) -> bool:
+        """Fill in the replies that have come, and add their waiters to `woken`. Whether anything came."""
+        ended = self._stream.closed or self._stream.eof_received
+        fresh = self._available()
+        if not fresh:
+            if ended:
+                raise EOFError
+            return False
+        data = self._inbox + fresh
+        at, size = 0, len(data)
+        while size - at >= HEADER.size:
+            length, kind, serial = HEADER.unpack_from(data, at)
+            if not (kind and 5 <= length <= _LARGEST_PACKET and serial in self._pending):
+                raise ConnectionError("the server sent a malformed SFTP packet")
+            end = at + 4 + length
+            if end > size:
+                break
+            reply = self._pending.pop(serial)
+            reply.kind, reply.body = kind, data[at + HEADER.size : end]
+            if reply.waiter is not None:
+                woken.append(reply.waiter)
+            at = end
+        self._inbox = data[at:]
+        return True
+
+    def abandon(self, cause: str, woken: deque[Any]) -> None:
+        """Answer every request, past and future, with the loss of the connection."""
+        self._end = cause.encode(errors="replace")
+        for reply in self._pending.values():
+            reply.kind, reply.body = protocol.LOST, self._end
+            if reply.waiter is not None:
+                woken.append(reply.waiter)
+        self._pending.clear()
+        self._outbox.clear()
+
+    def _available(self) -> bytes:
+        return self._stream.recv(1 << 30) if self._stream.recv_ready() else b""
+
+    def _receive(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (piece := self._stream.recv(size - len(data))):
+                raise EOFError
+            data += piece
+        return data

@@ -1,0 +1,141 @@
+"""The jobs that rename a file, and the sync of its folder that makes a new name durable."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+
+from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, StorageError, TransientError
+from mefpub_sftp import protocol
+from mefpub_sftp.channel import Channel
+from mefpub_sftp.protocol import Job, Reply
+from mefpub_sftp.server import Server
+from mefpub_sftp.session import Session
+from mefpub_sftp.transfers import SYNC
+
+_POSIX_RENAME = protocol.string(protocol.POSIX_RENAME)
+
+
+def rename(
+    channel: Channel,
+    server: Server,
+    source: str,
+    destination: str,
+    drained: bool,
+    sent: Callable[[str], None],
+) -> Job[None]:
+    """Give a file or folder a free name, with one attempt."""
+    old, new = protocol.path(source), protocol.path(destination)
+    atomic = drained and server.posix_rename
+    # posix-rename overwrites, and so does the plain rename of some servers, against the protocol.
+    if atomic or not server.is_openssh:
+        yield from _require_free(channel, new)
+    if atomic:
+        reply = channel.ask(protocol.EXTENDED, _POSIX_RENAME + old + new)
+    else:
+        reply = channel.ask(protocol.RENAME, old + new)
+    sent(destination)
+    yield reply
+    if atomic:
+        _require_support(server, reply)
+    if not reply.ok:
+        raise (yield from _diagnose(channel, reply, old, new, trust_source=atomic or not drained))
+
+
+def replace(
+    channel: Channel, server: Server, source: str, destination: str, sent: Callable[[str], None]
+) -> Job[None]:
+    if not server.posix_rename:
+        raise PermanentError("the server cannot replace a file in one step")
+    paths = protocol.path(source) + protocol.path(destination)
+    reply = channel.ask(protocol.EXTENDED, _POSIX_RENAME + paths)
+    sent(destination)
+    yield reply
+    _require_support(server, reply)
+    reply.check()
+
+
+def _require_free(channel: Channel, name: bytes) -> Job[None]:
+    yield (seen := channel.ask(protocol.LSTAT, name))
+    if seen.kind == protocol.ATTRS:
+        raise AlreadyExistsError("the name is taken")
+    if not seen.absent:
+        error = seen.error()
+        raise TransientError(str(error), refused=True) if isinstance(error, TransientError) else error
+
+
+def _require_support(server: Server, reply: Reply) -> None:
+    if reply.code == protocol.UNSUPPORTED:
+        if server.posix_rename:
+            server.step_down("it refuses the posix-rename that it offers", posix_rename=False)
+        # Transient, so that the core connects again and reads the abilities anew.
+        raise TransientError("the server refuses the posix-rename that it offers", refused=True)
+
+
+def _diagnose(
+    channel: Channel, reply: Reply, old: bytes, new: bytes, trust_source: bool
+) -> Job[StorageError]:
+    """Version 3 says only "failure" for a taken name, so see which of the two names exist.
+
+    With `trust_source`, an old name without a new one proves that nothing happened.
+    """
+    error = reply.error()
+    if reply.code is None or isinstance(error, AlreadyExistsError):
+        return error
+    source, destination = channel.ask(protocol.LSTAT, old), channel.ask(protocol.LSTAT, new)
+    yield source
+    yield destination
+    if source.kind != protocol.ATTRS:
+        return error
+    if destination.kind == protocol.ATTRS:
+        return AlreadyExistsError("the name is taken")
+    if isinstance(error, NotFoundError):
+        # To the core, "not found" would mean that the staged copy is gone.
+        return PermanentError("the folder of the new name does not exist")
+    if isinstance(error, TransientError):
+        return TransientError(str(error), refused=trust_source and destination.absent)
+    return error
+
+
+class FolderSync:
+    """Syncs the folders in which a batch changes names, as far as the server lets it.
+
+    On OpenSSH the target's own folder is held open, and its sync follows the batch's last request
+    without a round trip of its own.
+    """
+
+    def __init__(
+        self, session: Session, server: Server, held: dict[str, Reply], paths: Iterable[str], *also: str
+    ) -> None:
+        self._session = session
+        self._held = held
+        self._waiting = set(paths)
+        changed = (*self._waiting, *also) if server.fsync else ()
+        self._folders = {posixpath.dirname(path) or "." for path in changed}
+        self._replies: list[Reply] = []
+
+    def sent(self, path: str) -> None:
+        self._waiting.discard(path)
+        if not self._waiting:
+            self._sync_held()
+
+    def finish(self) -> TransientError | None:
+        """The error for every change, if the connection ended before they were known to be durable."""
+        session = self._session
+        self._sync_held()
+        for folder in self._folders:
+            request = protocol.path(folder) + protocol.FOR_READING
+            opened = session.wait(self._held.get(folder) or session.main.ask(protocol.OPEN, request))
+            self._replies.append(opened)
+            if opened.kind == protocol.HANDLE:
+                self._replies.append(session.main.ask(protocol.EXTENDED, SYNC + opened.body))
+                if folder not in self._held:
+                    self._replies.append(session.main.ask(protocol.CLOSE, opened.body))
+        for reply in self._replies:
+            if session.wait(reply).lost:
+                return TransientError(str(reply.error()))
+        return None
+
+    def _sync_held(self) -> None:
+        for folder, opened in self._held.items():
+            if folder in self._folders and opened.kind == protocol.HANDLE:
+                self._folders.remove(folder)
+                self._replies.append(self._session.main.ask(protocol.EXTENDED, SYNC + opened.body))

@@ -1,0 +1,84 @@
+"""What a server offers, narrowed by the options and by what it has turned out not to take."""
+
+import logging
+import re
+import struct
+import time
+from dataclasses import replace
+from typing import Any
+
+from mefpub_sftp import protocol
+from mefpub_sftp.options import SftpOptions
+
+log = logging.getLogger(__name__)
+
+# The protocol obliges every server to take this much data in one request.
+_SAFE_SIZE = 32 * 1024
+_LARGEST_SIZE = 255 * 1024
+_MODEST_OPEN_FILES = 64
+# A lesson outlives the connection, since the core reconnects after a failure. It expires because its
+# cause may have been a passing one.
+_LESSON_SECONDS = 3600
+_lessons: dict[str, tuple[float, dict[str, Any]]] = {}
+
+
+def is_openssh_banner(banner: str) -> bool:
+    """The Windows port, "OpenSSH_for_Windows", renames differently and does not count."""
+    return re.match(r"SSH-[0-9.]+-OpenSSH_[0-9]", banner) is not None
+
+
+class Server:
+    def __init__(self, url: str, banner: str, extensions: frozenset[bytes], options: SftpOptions) -> None:
+        # sshd can run any program as its SFTP subsystem, and the imitators lack this extension.
+        self.is_openssh = is_openssh_banner(banner) and b"fstatvfs@openssh.com" in extensions
+        """It works through a channel's requests in order, and its plain rename never overwrites."""
+        self._url = url
+        self._extensions = extensions
+        self._read_size = self._write_size = _SAFE_SIZE
+        self.handles: int | None = None
+        """How many files one channel may hold open, if the server says."""
+        self.options = replace(options, **self._learned())
+
+    def take_limits(self, reply: protocol.Reply) -> None:
+        """Adopt the answer to `limits@openssh.com`, in which 0 means "not stated"."""
+        if reply.kind == protocol.EXTENDED_REPLY and len(reply.body) >= 32:
+            packet, read, write, handles = struct.unpack_from(">4Q", reply.body)
+            room = min(max(packet - 1024, 512), _LARGEST_SIZE) if packet else _LARGEST_SIZE
+            self._read_size = min(read or _SAFE_SIZE, room)
+            self._write_size = min(write or _SAFE_SIZE, room)
+            self.handles = handles or None
+
+    def step_down(self, reason: str, **options: Any) -> None:
+        """Go on as if these options were set."""
+        settings = ", ".join(f"{name} = {str(value).lower()}" for name, value in options.items())
+        log.info("%s: going on with %s, since %s", self._url, settings, reason)
+        _lessons[self._url] = time.monotonic() + _LESSON_SECONDS, self._learned() | options
+        self.options = replace(self.options, **options)
+
+    def _learned(self) -> dict[str, Any]:
+        until, options = _lessons.get(self._url, (0.0, {}))
+        return options if time.monotonic() < until else {}
+
+    @property
+    def channels(self) -> int:
+        return min(self.options.channels, self.open_files or self.options.channels)
+
+    @property
+    def open_files(self) -> int | None:
+        return self.options.open_files or (None if self.is_openssh else _MODEST_OPEN_FILES)
+
+    @property
+    def write_size(self) -> int:
+        return min(self.options.write_size or _LARGEST_SIZE, self._write_size)
+
+    @property
+    def read_size(self) -> int:
+        return min(self.options.write_size or _LARGEST_SIZE, self._read_size)
+
+    @property
+    def fsync(self) -> bool:
+        return self.options.fsync and protocol.FSYNC in self._extensions
+
+    @property
+    def posix_rename(self) -> bool:
+        return self.options.posix_rename and protocol.POSIX_RENAME in self._extensions

@@ -1,0 +1,150 @@
+"""Each operation, on OpenSSH and on the plain test server."""
+
+import os
+import random
+
+import pytest
+
+from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, TooLargeError
+from mefpub.errors import TargetError
+from mefpub.target.opening import open_target
+
+
+@pytest.fixture(params=["sftp", "openssh"])
+def store(request):
+    return request.getfixturevalue(f"{request.param}_store")
+
+
+@pytest.fixture
+def target(store):
+    with open_target(**store.settings(retries=0)) as target:
+        yield target
+
+
+def test_files_of_every_size_arrive_and_come_back(store, target, tmp_path):
+    sizes = [0, 1, 32767, 32768, 32769, 261120, 261121, 2 << 20, (5 << 20) + 7]
+    files = {f"mef_{size}": random.Random(size).randbytes(size) for size in sizes}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    staged = target.stage([target.upload(name, tmp_path / name) for name in files])
+    assert store.names() == []
+    assert target.commit(staged) == [None] * len(files)
+    assert {name: store.get(name) for name in store.all_names()} == files
+    assert [file.mtime_ns for file in staged] == [int(store.mtime(name)) * 10**9 for name in files]
+    assert [content.data for content in target.read(list(files), 6 << 20)] == list(files.values())
+    assert [target.stream(name, lambda file: file.read()) for name in files] == list(files.values())
+
+
+def test_a_large_batch_keeps_its_order(store, target):
+    files = {f"mef_{number}": b"%d" % number for number in range(600)}
+    assert not any(target.commit(target.stage([target.upload(*file) for file in files.items()])))
+    assert sorted(info.name for info in target.files()) == sorted(files)
+    assert [content.data for content in target.read(list(files), 10)] == list(files.values())
+    target.remove(list(files))
+    assert store.all_names() == []
+
+
+@pytest.mark.parametrize("limit", [0, 10, 32768, 300_000])
+def test_the_limit_of_a_read_is_exact(store, target, limit):
+    store.put("fits", bytes(limit))
+    store.put("over", bytes(limit + 1))
+    fits, over, absent = target.read(["fits", "over", "absent"], limit)
+    assert (len(fits.data), type(over), absent) == (limit, TooLargeError, None)
+
+
+@pytest.mark.parametrize("drained", [False, True])
+def test_a_commit_never_overwrites(store, drained):
+    store.put("mef_a", b"theirs")
+    with open_target(**store.settings(drained=drained)) as target:
+        staged = [target.stage([target.upload(name, b"ours")])[0] for name in ("mef_a", "mef_b", "mef_b")]
+        answers = target.commit([*staged, Staged("mef_c", ".gone")])
+        assert list(map(type, answers)) == [AlreadyExistsError, type(None), AlreadyExistsError, NotFoundError]
+        assert target.find_staged(staged) == [True, False, True]
+        assert target.backend.abilities.atomic_rename == drained
+    assert store.get("mef_a") == b"theirs"
+
+
+def test_a_missing_folder_is_not_taken_for_a_missing_staged_copy(target):
+    [answer] = target.commit(target.stage([target.upload("nowhere/mef_a", b"a")]))
+    assert type(answer) is PermanentError
+
+
+def test_folders(store, target):
+    target.make_folder("a/b")
+    target.make_folder("a/b")
+    assert target.commit(target.stage([target.upload("a/b/file", b"x")])) == [None]
+    target.move("a/b", "a/c")
+    assert [(info.name, info.is_folder) for info in target.files("a")] == [("a/c", True)]
+    assert [(info.name, info.size) for info in target.files("a/c")] == [("a/c/file", 1)]
+    assert "folder" in str(target.read(["a"], 10)[0])
+    target.make_folder("empty")
+    with pytest.raises(AlreadyExistsError):
+        target.move("a", "empty")
+    with pytest.raises(TargetError, match="not empty"):
+        target.remove_folder("a/c")
+    target.remove(["a/c/file"])
+    for name in ("a/c", "a", "empty", "never"):
+        target.remove_folder(name)
+    assert store.all_names() == []
+
+
+def test_a_listing_follows_links_and_keeps_odd_names(store, target):
+    odd = os.fsdecode(b"caf\xe9 \n*")
+    store.put(odd, b"12345")
+    (store.folder / "link").symlink_to(odd)
+    (store.folder / "dangling").symlink_to("nothing")
+    assert {info.name: info.size for info in target.files()} == {odd: 5, "link": 5}
+    assert target.read_one(odd, 10).data == b"12345"
+
+
+def test_a_missing_directory_is_named_and_not_made(store, target):
+    store.folder.rmdir()
+    with pytest.raises(TargetError, match="does not exist"):
+        target.stat(["x"])
+    store.folder.touch()
+    with pytest.raises(TargetError, match="is not a directory"):
+        target.stat(["x"])
+
+
+def test_a_local_file_that_is_gone_or_changed_spoils_no_other(store, target, tmp_path):
+    (tmp_path / "short").write_bytes(b"abc")
+    gone, short, good = target.stage(
+        [
+            target.upload("a", tmp_path / "gone", 3),
+            target.upload("b", tmp_path / "short", 4),
+            target.upload("c", b""),
+        ]
+    )
+    assert "cannot read" in str(gone)
+    assert "no longer has 4 bytes" in str(short)
+    assert store.all_names() == [good.token]
+
+
+def test_a_path_may_start_at_the_login_directory(sftp_server):
+    (sftp_server.home / "in").mkdir()
+    with open_target(sftp_server.url("/~/in"), options=sftp_server.options) as target:
+        assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]
+    assert os.listdir(sftp_server.home / "in") == ["mef_a"]
+
+
+def test_the_fsspec_filesystem(store, target):
+    fs, root = target.backend.fs, str(store.folder)
+    fs.makedirs(f"{root}/a/b")
+    fs.pipe_file(f"{root}/a/one", b"one")
+    with fs.open(f"{root}/a/b/two", "w") as file:
+        file.write("two")
+    with pytest.raises(FileExistsError):
+        fs.mv(f"{root}/a/one", f"{root}/a/b/two")
+    fs.mv(f"{root}/a/one", f"{root}/one")
+    assert fs.find(root) == [f"{root}/a/b/two", f"{root}/one"]
+    assert fs.cat_file(f"{root}/one", 1) == b"ne"
+    assert fs.read_text(f"{root}/a/b/two") == "two"
+    assert fs.modified(f"{root}/one").timestamp() == int(store.mtime("one"))
+    with open_target(root, filesystem=fs) as borrower:
+        assert borrower.backend.name == "sftp"
+        assert borrower.read_one("one", 10).data == b"one"
+    fs.rm_file(f"{root}/one")
+    assert not fs.exists(f"{root}/one")
+    target.close()
+    with pytest.raises(OSError, match="closed"):
+        fs.exists(f"{root}/one")
