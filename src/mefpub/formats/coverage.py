@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import le
 
 from mefpub.formats.ranges import GtcRange, GtcSet
 
@@ -63,7 +65,10 @@ def sweep(
     """
     if not names:
         return Coverage()
-    order = sorted(range(len(names)), key=min_gtcs.__getitem__)
+    order: Sequence[int] = range(len(names))
+    # Reports are nearly always in order already, and finding that out is far cheaper than sorting.
+    if not all(map(le, min_gtcs, islice(min_gtcs, 1, None))):
+        order = sorted(order, key=min_gtcs.__getitem__)
     lowest = min_gtcs[order[0]]
     floor = lowest if start is None else start
     gaps = [Gap(floor, lowest - 1, None, names[order[0]])] if floor < lowest else []

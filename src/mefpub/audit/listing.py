@@ -1,0 +1,131 @@
+"""The lines of many reports, side by side in columns, and what they add up to on each day."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import groupby, pairwise
+
+from mefpub.audit.reports import ReportFile, unreadable_file, unreadable_lines
+from mefpub.audit.results import DayTotal
+from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.formats.findings import Finding
+from mefpub.formats.lines import Columns, read_columns
+
+
+@dataclass(frozen=True, slots=True)
+class Days:
+    """The days that were asked for. An end that is None is open."""
+
+    first: date | None = None
+    last: date | None = None
+
+    def __post_init__(self) -> None:
+        if self.first and self.last and self.first > self.last:
+            raise ConfigError(f"the first day, {self.first}, is after the last, {self.last}; swap them")
+
+    def __contains__(self, day: date | None) -> bool:
+        if day is None:
+            return not (self.first or self.last)
+        return (self.first or day) <= day <= (self.last or day)
+
+    def without(self, reported: Iterable[date]) -> list[tuple[date, date]]:
+        """The runs of these days that have no report. An open end stops at the outermost report."""
+        ends = [day for day in (self.first, self.last) if day]
+        if not ends:
+            return []
+        present = {day for day in reported if day in self}
+        low, high = min([*ends, *present]), max([*ends, *present])
+        marks = [low.toordinal() - 1, *sorted(day.toordinal() for day in present), high.toordinal() + 1]
+        return [
+            (date.fromordinal(before + 1), date.fromordinal(after - 1))
+            for before, after in pairwise(marks)
+            if after - before > 1
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """The positions of one day's lines."""
+
+    day: date | None
+    start: int
+    stop: int
+    shown: bool
+
+
+@dataclass
+class Listing:
+    """Every line. The days that are shown come first, so a file listed twice counts on one of them."""
+
+    min_gtcs: list[int] = field(default_factory=list)
+    max_gtcs: list[int] = field(default_factory=list)
+    events: list[int | None] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    reported: set[date] = field(default_factory=set)
+    _parts: list[_Part] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, reports: Iterable[ReportFile], days: Days, target: str | None) -> "Listing":
+        listing = cls()
+        read: list[tuple[date | None, Columns]] = []
+        for report in reports:
+            if report.day:
+                listing.reported.add(report.day)
+            try:
+                if report.failure is not None:
+                    raise DamagedFileError(report.failure)
+                columns = read_columns(report.data)
+            except DamagedFileError as error:
+                # On any day, since the coverage of the days that are shown depends on it.
+                listing.findings.append(unreadable_file(report.name, error, target))
+                continue
+            read.append((report.day, columns))
+            if report.day in days:
+                listing.findings += unreadable_lines(report.name, list(columns.bad_lines), target)
+        read.sort(key=lambda pair: (pair[0] not in days, pair[0] is None, pair[0]))
+        for day, pairs in groupby(read, key=lambda pair: pair[0]):
+            listing._extend(day, (columns for _, columns in pairs), shown=day in days)
+        return listing
+
+    def _extend(self, day: date | None, files: Iterable[Columns], *, shown: bool) -> None:
+        start = len(self.names)
+        for columns in files:
+            self.min_gtcs += columns.min_gtcs
+            self.max_gtcs += columns.max_gtcs
+            self.events += columns.events
+            self.names += columns.names
+        self._parts.append(_Part(day, start, len(self.names), shown))
+
+    def shown_days(self, names: set[str]) -> dict[str, date | None]:
+        """The day of each of `names` that is listed on a day that is shown."""
+        found: dict[str, date | None] = {}
+        for part in reversed(self._parts if names else []):
+            if part.shown:
+                found |= dict.fromkeys(names.intersection(self.names[part.start : part.stop]), part.day)
+        return found
+
+    def totals(self, repeats: Iterable[int]) -> tuple[list[DayTotal], int]:
+        """Each day that is shown, and how many of their files have no count. `repeats` are left out."""
+        skipped = sorted(repeats)
+        totals, uncounted = [], 0
+        for part in (part for part in self._parts if part.shown):
+            again = skipped[bisect_left(skipped, part.start) : bisect_left(skipped, part.stop)]
+            events, unknown = _add_up(self.events[part.start : part.stop])
+            events_again, unknown_again = _add_up([self.events[at] for at in again])
+            uncounted += unknown - unknown_again
+            totals.append(
+                DayTotal(
+                    part.day,
+                    part.stop - part.start - len(again),
+                    events - events_again,
+                    min(self.min_gtcs[part.start : part.stop], default=None),
+                    max(self.max_gtcs[part.start : part.stop], default=None),
+                )
+            )
+        return totals, uncounted
+
+
+def _add_up(counts: Sequence[int | None]) -> tuple[int, int]:
+    return sum(filter(None, counts)), counts.count(None)

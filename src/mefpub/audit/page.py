@@ -1,0 +1,43 @@
+"""An audit as one HTML page that needs no other file."""
+
+import base64
+import hashlib
+import shlex
+from collections.abc import Iterable, Mapping
+from importlib import resources
+
+from mefpub.audit import charts, wording
+from mefpub.audit.results import Audit
+
+# A browser lays out only the first fold of each list. The rest of a longer list is in the CSV and JSON.
+_FOLD = 100
+_MOST_ROWS = 5000
+_MOST_FILES = 20
+
+
+def audit_html(audits: Iterable[Audit], failures: Mapping[str, str] | None = None) -> str:
+    """One page for all the audits. `failures` gives the error of each target that has none."""
+    import jinja2
+
+    def part(name: str) -> str:
+        return (resources.files("mefpub.audit") / "templates" / name).read_text(encoding="utf-8")
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        number="{:,}".format, run=wording.run_text, loss=wording.loss_text, shell=shlex.quote
+    )
+    script = part("zoom.js")
+    return environment.from_string(part("audit.html")).render(
+        audits=list(audits),
+        failures=failures or {},
+        style=part("audit.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        charts=charts,
+        period=wording.period_text,
+        fold=_FOLD,
+        most_rows=_MOST_ROWS,
+        most_files=_MOST_FILES,
+    )
