@@ -82,6 +82,10 @@ class Target:
     def url(self) -> str:
         return self.location.url
 
+    @property
+    def is_connected(self) -> bool:
+        return self._started
+
     def close(self) -> None:
         """Drop the connection. Using the target again makes a new one."""
         backend, self._backend, self._started = self._backend, self._make_backend(), False
@@ -320,7 +324,10 @@ class Target:
                     return action(backend)
             except StorageError as error:
                 if not isinstance(error, TransientError) or attempt == self.settings.retries:
-                    raise self.failure(doing if self._started else "connect", error) from error
+                    failure = self.failure(doing if self._started else "connect", error)
+                    if isinstance(error, TransientError):
+                        self.close()
+                    raise failure from error
                 self.pause(attempt, error)
                 attempt += 1
 

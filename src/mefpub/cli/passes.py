@@ -1,0 +1,83 @@
+"""Shows what `publish`, `report` and `purge` did."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+
+from mefpub.cli.invocation import FINDINGS, Invocation, worst
+from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.report.tally import TargetResult
+
+log = logging.getLogger(__name__)
+
+
+def show_passes(
+    invocation: Invocation, results: Sequence[TargetResult], *, dry_run: bool, **more: int
+) -> int:
+    """Print the results, with `more` fields in the JSON, and return the exit code."""
+    for result in results:
+        if result.error:
+            log.error("%s", result.error)
+    if invocation.as_json:
+        one = {field.name: getattr(results[0], field.name) for field in fields(TargetResult)}
+        print_json({**(one if len(results) == 1 else {"targets": results}), **more, "dry_run": dry_run})
+    elif sys.stdout.isatty() and len(results) > 1 and not dry_run:
+        _print_table(results)
+    else:
+        for result in results:
+            for line in _plan(result) if dry_run else _summary(result):
+                say(f"{result.target}: {line}")
+    if not invocation.as_json:
+        print_findings(finding for result in results for finding in result.findings)
+    return worst(
+        result.error.exit_code if result.error else FINDINGS * bool(result.findings) for result in results
+    )
+
+
+def _print_table(results: Sequence[TargetResult]) -> None:
+    print_table(
+        ("Target", "MEFs", "Events", "Lines", "Closed", "Purged", "Outcome"),
+        [
+            (
+                each.target,
+                *(
+                    f"{n:,}"
+                    for n in (each.published, each.events, each.reported, len(each.closed), len(each.purged))
+                ),
+                "not finished"
+                if each.error
+                else counted(len(each.findings), "finding")
+                if each.findings
+                else "done",
+            )
+            for each in results
+        ],
+    )
+
+
+def _summary(result: TargetResult) -> Iterator[str]:
+    if result.published:
+        yield f"published {counted(result.published, 'MEF')} with {counted(result.events, 'event')}"
+    if result.reports:
+        where = (
+            ", ".join(result.reports) if len(result.reports) <= 3 else counted(len(result.reports), "report")
+        )
+        yield f"added {counted(result.reported, 'line')} to {where}"
+    if result.closed:
+        yield f"closed {', '.join(result.closed) if len(result.closed) <= 3 else counted(len(result.closed), 'day')}"
+    if result.purged:
+        yield f"purged {counted(len(result.purged), 'meta file')}"
+    if not (result.published or result.reports or result.closed or result.purged or result.error):
+        yield "nothing new"
+
+
+def _plan(result: TargetResult) -> Iterator[str]:
+    steps = [
+        *(f"would write {name}" for name in result.meta_files),
+        *(f"would publish {name}" for name in result.planned),
+        *(f"would update {name}" for name in result.reports),
+        *(f"would close {name}" for name in result.closed),
+        *(f"would purge {name}" for name in result.purged),
+    ]
+    yield from steps or ([] if result.error else ["nothing to do"])

@@ -1,0 +1,66 @@
+"""`mefpub report` and `mefpub purge`."""
+
+from collections.abc import Callable
+
+import click
+
+from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
+from mefpub.cli.passes import show_passes
+from mefpub.errors import ConfigError, MefpubError
+from mefpub.publish.publishing import side_by_side
+from mefpub.publish.upkeep import purge_target, reconcile_target
+from mefpub.report.tally import TargetResult
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--rezone", is_flag=True, help="Make the zone of --tz or `timezone` the target's zone.")
+@click.option("--adopt", is_flag=True, help="Accept a target that was emptied or replaced on purpose.")
+@dry_run_option
+@shared_options
+def report(invocation: Invocation, target: str | None, rezone: bool, adopt: bool, dry_run: bool) -> int:
+    """Bring the daily reports up to date.
+
+    Lists TARGET, adds every published MEF to the report of its meta file's day, and closes past days.
+    It needs no spool or ledger, and purges nothing.
+    """
+    if rezone and invocation.config.timezone is None:
+        raise ConfigError("--rezone needs the new zone; give --tz, or set timezone")
+    state = invocation.config.state_folder
+    return _on_each(
+        invocation,
+        target,
+        lambda each: reconcile_target(each, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run),
+        dry_run,
+    )
+
+
+@click.command()
+@click.argument("target", required=False)
+@dry_run_option
+@shared_options
+def purge(invocation: Invocation, target: str | None, dry_run: bool) -> int:
+    """Update the reports, then remove expired meta files.
+
+    A meta file stays while any of its MEFs is not accounted for. Reports are never removed.
+    """
+    state = invocation.config.state_folder
+    return _on_each(
+        invocation, target, lambda each: purge_target(each, state=state, dry_run=dry_run), dry_run
+    )
+
+
+def _on_each(
+    invocation: Invocation, wanted: str | None, work: Callable[[Target], TargetResult], dry_run: bool
+) -> int:
+    def run(target: Target) -> TargetResult:
+        try:
+            with target:
+                return work(target)
+        except MefpubError as error:
+            return TargetResult(target=target.name, error=error)
+
+    targets = configured_targets(invocation.config, [wanted] if wanted else [])
+    return show_passes(invocation, side_by_side(run, targets), dry_run=dry_run)

@@ -1,0 +1,70 @@
+"""Removes spool files that every target has had for `spool.keep`."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from mefpub.config.settings import Config
+from mefpub.errors import StateError
+from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.rebuilding import in_groups
+from mefpub.publish.records import Record, State
+from mefpub.publish.spool import SpoolFile, list_spool
+from mefpub.publish.state import StateFolder
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+log = logging.getLogger(__name__)
+
+
+def remove_delivered(config: Config, used: Sequence[Target], *, dry_run: bool = False) -> int:
+    """Every configured target counts, and not only those `used` this time. Returns how many went."""
+    if config.spool.keep is None or config.state_folder is None:
+        return 0
+    state = StateFolder(config.state_folder)
+    targets = {
+        target.url: target for target in (*(configured_targets(config) if config.targets else ()), *used)
+    }
+    if not all(state.ledger(target).exists() for target in targets.values()):
+        return 0
+    latest = used[0].clock.time() - config.spool.keep
+    removed = 0
+    try:
+        with ledger_errors(state.path), ExitStack() as stack:
+            ledgers = [(t, stack.enter_context(closing(Ledger(state.ledger(t))))) for t in targets.values()]
+            for files in in_groups(list_spool(config.require_spool())):
+                for file in _had_by_all(files, ledgers, latest):
+                    removed += dry_run or _remove(file)
+    except StateError as error:
+        log.warning("spool files were kept: %s", error)
+    return removed
+
+
+def _had_by_all(
+    files: list[SpoolFile], ledgers: Sequence[tuple[Target, Ledger]], latest: float
+) -> list[SpoolFile]:
+    delivered = set()
+    for target, ledger in ledgers:
+        records = ledger.records([file.name for file in files])
+        had = {file.name for file in files if _has(records.get(file.name), file, latest)}
+        delivered |= had
+        start = target.settings.start_gtc or 0
+        files = [file for file in files if file.name in had or file.mef.gtcs.max_gtc < start]
+    return [file for file in files if file.name in delivered]
+
+
+def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
+    if record is None or (record.size, record.mtime_ns) != (file.size, file.mtime_ns):
+        return False
+    proven = record.state is State.DELIVERED and record.reported and record.digest is not None
+    return (proven or record.state is State.WAIVED) and record.time is not None and record.time <= latest
+
+
+def _remove(file: SpoolFile) -> bool:
+    if not file.is_unchanged():
+        return False
+    try:
+        file.path.unlink()
+    except OSError as error:
+        raise StateError(f"{file.path}: cannot be removed: {error.strerror}") from None
+    return True

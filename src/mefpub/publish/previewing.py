@@ -1,0 +1,102 @@
+"""A dry run: the decisions of a pass, made on a copy of the ledger, with nothing written to the target."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+
+from mefpub.errors import MefpubError
+from mefpub.formats.lines import Entry
+from mefpub.publish import rebuilding
+from mefpub.publish.delivery import batches
+from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.records import State
+from mefpub.publish.scanning import Scanner
+from mefpub.publish.spool import SpoolFile
+from mefpub.publish.state import StateFolder
+from mefpub.publish.triage import Triage
+from mefpub.report.meta_files import meta_name
+from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
+from mefpub.report.survey import Survey
+from mefpub.report.tally import Tally, TargetResult
+from mefpub.target.attempts import with_attempts
+from mefpub.target.connection import Target
+from mefpub.target.lease import choose_zone
+from mefpub.target.lease_record import FormerZone, read_lease
+from mefpub.target.target_time import Calendar
+
+Spool = tuple[Path, Callable[[Tally], Iterable[SpoolFile]], Scanner]
+
+
+def preview(
+    target: Target,
+    state: StateFolder | None,
+    *,
+    spool: Spool | None = None,
+    purge: bool = True,
+    rezone: bool = False,
+) -> TargetResult:
+    """Reading the target's clock takes a write, so this goes by the machine's."""
+    file = state.ledger(target) if state else None
+
+    def attempt() -> TargetResult:
+        tally = Tally(target)
+        with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
+            calendar = _look(ledger, tally, purge=purge, rezone=rezone)
+            if spool:
+                _plan(ledger, tally, calendar, *spool)
+            tally.add_findings(orphan_findings(target.name, (r.name for r in ledger.unreported(State.FOUND))))
+        return tally.result()
+
+    try:
+        return with_attempts(target, attempt)
+    except MefpubError as error:
+        return TargetResult(target=target.name, error=error)
+
+
+def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Calendar:
+    target, standing = tally.target, ledger.standing
+    found = read_lease(target)
+    record = found.record if found else None
+    zone, now = choose_zone(target, record, rezone=rezone), target.clock.time()
+    former = record.former_zones if record else ()
+    if record and record.zone != zone.key:
+        former = (*former, FormerZone(record.zone, int(now) + 1))
+    calendar = Calendar(zone, now, True, former)
+    is_rebuild = standing.needs_rebuild or not standing.continues(record.ledger if record else None)
+    if is_rebuild:
+        rebuilding.distrust(ledger, drained=target.settings.drained)
+    with Survey(target) as survey:
+        survey.list_target()
+        survey.read_files()
+        survey.hear(rebuilding.testimony(ledger, drained=target.settings.drained))
+        if reconcile(survey, calendar, None, tally) is not None and purge:
+            purge_meta_files(survey, calendar, None, tally)
+        rebuilding.learn(ledger, survey, calendar, rebuilding=is_rebuild)
+    return calendar
+
+
+def _plan(
+    ledger: Ledger,
+    tally: Tally,
+    calendar: Calendar,
+    folder: Path,
+    files: Callable[[Tally], Iterable[SpoolFile]],
+    scanner: Scanner,
+) -> None:
+    tally.planned += (record.name for record in ledger.unreported(State.COMMITTING))
+    ledger.enqueue(files(tally))
+    triage = Triage(ledger, scanner, tally)
+    for group in batches(ledger.queued(folder), tally.target):
+        batch = triage.sort(group, calendar)
+        sound = triage.check(batch.to_send)
+        tally.planned += (each.file.name for each in sound)
+        tally.events += sum(each.record.events or 0 for each in sound)
+        tally.bytes += sum(each.file.size for each in sound)
+        both = sorted((*batch.present, *sound), key=lambda each: each.file.mef)
+        if unnamed := [each for each in both if each.record.meta is None]:
+            entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
+            tally.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
+        for each in both:
+            each.record.state = State.DELIVERED
+        ledger.save([each.record for each in both])
+        ledger.cover(each.file.mef.gtcs for each in both)

@@ -1,0 +1,147 @@
+"""Publishes a spool to its targets, side by side."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError
+from mefpub.formats.findings import Finding
+from mefpub.publish.books import Books
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.delivery import batches, deliver
+from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.previewing import preview
+from mefpub.publish.publisher import Publisher
+from mefpub.publish.scanning import Scanner
+from mefpub.publish.spool import SpoolFile, list_spool, require_folder
+from mefpub.publish.state import StateFolder
+from mefpub.publish.triage import Triage
+from mefpub.report.tally import Tally, TargetResult
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+Answer = TypeVar("Answer")
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class PublishResult:
+    targets: tuple[TargetResult, ...]
+    removed: int = 0
+    """Spool files that `spool.keep` let go."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for result in self.targets for finding in result.findings)
+
+    @property
+    def finished(self) -> bool:
+        return not any(result.error for result in self.targets)
+
+
+def publish_spool(
+    config: Config,
+    targets: Sequence[Target] | None = None,
+    *,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> PublishResult:
+    """Deliver every pending MEF to each target, by default the configured ones, and report it there.
+
+    A target that fails has its `error` in the result, and stops no other. `progress` is called, from
+    any thread, with a target's name, the files dealt with and their total.
+    """
+    spool = require_folder(config.require_spool())
+    state = StateFolder(config.state_folder or spool)
+    with ExitStack() as stack:
+        if targets is None:
+            targets = [stack.enter_context(target) for target in configured_targets(config)]
+        if not targets:
+            raise ConfigError("no target is given")
+        scanner = stack.enter_context(closing(Scanner(EventCounter(config.events, targets[0].plugins))))
+        if not dry_run:
+            stack.enter_context(state.as_publisher())
+
+        def run(target: Target) -> TargetResult:
+            def files(tally: Tally) -> Iterator[SpoolFile]:
+                return due_files(config, tally)
+
+            if dry_run:
+                return preview(target, state, spool=(spool, files, scanner))
+            return Publisher(target, state).run(
+                lambda books: send_files(books, scanner, spool, files(books.tally), progress=progress)
+            )
+
+        results = side_by_side(run, targets)
+        return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
+
+
+def due_files(config: Config, tally: Tally, only: Iterable[str] | None = None) -> Iterator[SpoolFile]:
+    """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
+    target, delay = tally.target, config.spool.delay
+    newest = (target.clock.time() - delay) * 1e9
+    start = target.settings.start_gtc or 0
+    for file in list_spool(
+        config.require_spool(),
+        only=only,
+        unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
+    ):
+        if file.mef.gtcs.max_gtc >= start and (not delay or file.mtime_ns <= newest):
+            yield file
+
+
+def send_files(
+    books: Books,
+    scanner: Scanner,
+    folder: Path,
+    files: Iterable[SpoolFile],
+    *,
+    progress: Progress | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
+    target = books.target
+    total, done = books.ledger.enqueue(files), 0
+    triage = Triage(books.ledger, scanner, books.tally)
+    queue = batches(books.ledger.queued(folder), target)
+    batch = next(queue, [])
+    triage.read_ahead(batch)
+    while batch and not (stop and stop.is_set()):
+        if progress:
+            progress(target.name, done, total)
+        following = next(queue, [])
+        triage.read_ahead(following)
+        deliver(books, triage, batch)
+        books.lease.keep()
+        done += len(batch)
+        batch = following
+    if progress and total:
+        progress(target.name, done, total)
+
+
+def side_by_side(work: Callable[[Target], Answer], targets: Sequence[Target]) -> list[Answer]:
+    """Run `work` for each target in a thread of its own, so that a slow target delays no other."""
+    if len(targets) == 1:
+        return [work(targets[0])]
+    answers: dict[int, Answer] = {}
+    errors: list[BaseException] = []
+
+    def run(at: int) -> None:
+        try:
+            answers[at] = work(targets[at])
+        except BaseException as error:
+            errors.append(error)
+
+    # Daemons, so that an interrupt ends the process at once: the protocol is safe at any point.
+    threads = [threading.Thread(target=run, args=(at,), daemon=True) for at in range(len(targets))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return [answers[at] for at in range(len(targets))]

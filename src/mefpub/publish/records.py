@@ -1,0 +1,94 @@
+"""What the ledger knows of a MEF, and of its target."""
+
+import enum
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Self
+
+from mefpub.formats.lines import Entry
+from mefpub.formats.names import MefName
+from mefpub.target.lease_record import LedgerMark
+from mefpub.target.own_names import unique
+
+
+class State(enum.StrEnum):
+    PENDING = "pending"
+    """Known not to have been delivered. A meta file may name it."""
+    RESEND = "resend"
+    """Pending on an operator's word, so that no rule holds it back."""
+    COMMITTING = "committing"
+    """It may have become visible."""
+    DELIVERED = "delivered"
+    IN_DOUBT = "in-doubt"
+    HELD = "held"
+    """Its whole range was published under other names."""
+    WAIVED = "waived"
+    """It was held, and an operator said that its events are delivered."""
+    CONFLICT = "conflict"
+    DAMAGED = "damaged"
+    FOUND = "found"
+    """It was seen on the target with no meta file and no report line."""
+
+
+@dataclass(slots=True)
+class Record:
+    """One row of the ledger."""
+
+    name: str
+    state: State
+    events: int | None = None
+    meta: str | None = None
+    day: date | None = None
+    reported: bool = False
+    size: int | None = None
+    mtime_ns: int | None = None
+    """With `size`, the spool file that this row is about."""
+    digest: bytes | None = None
+    """SHA-256 of that file, once it is known to be what the target got or is getting."""
+    token: str | None = None
+    time: float | None = None
+    """On this machine's clock: when staging began while it is committing, and then when it was settled."""
+    target_time: float | None = None
+    """When staging began, on the target's clock."""
+    note: str | None = None
+
+    @property
+    def mef(self) -> MefName:
+        name = MefName.parse(self.name)
+        assert name is not None
+        return name
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.mef, self.events)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """Where a ledger stands with its target."""
+
+    id: str = field(default_factory=unique)
+    counter: int = 0
+    token: str = field(default_factory=unique)
+    previous_token: str | None = None
+    """The lease still has this one if a pass ended between the two writes."""
+    needs_rebuild: bool = True
+    target_id: str | None = None
+    last_meta: str | None = None
+    reconciled_at: float = 0.0
+    reconciled_for: str = ""
+    """The day, zone and trust in the clock at the last full reconcile. A change calls for another."""
+    last_success: float | None = None
+    last_error: str | None = None
+    skew: float | None = None
+
+    @property
+    def mark(self) -> LedgerMark:
+        return LedgerMark(self.id, self.counter, self.token)
+
+    def continues(self, mark: LedgerMark | None) -> bool:
+        """Whether this ledger has seen everything that was sent up to the lease's `mark`."""
+        return mark is not None and mark.id == self.id and mark.token in (self.token, self.previous_token)
+
+    def advanced(self) -> Self:
+        return replace(self, counter=self.counter + 1, token=unique(), previous_token=self.token)

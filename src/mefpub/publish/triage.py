@@ -1,0 +1,237 @@
+"""Sorts a batch of spool files into those to send, those already there, and those to hold back."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from mefpub.backend import FileInfo
+from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.publish.books import finding_for
+from mefpub.publish.comparing import Copy, compare, digest_of
+from mefpub.publish.ledger import Ledger
+from mefpub.publish.records import Record, State
+from mefpub.publish.scanning import Scan, Scanner
+from mefpub.publish.spool import SpoolFile
+from mefpub.report.meta_files import MetaFile
+from mefpub.report.tally import Tally
+from mefpub.target.target_time import Calendar
+
+log = logging.getLogger(__name__)
+
+_DIFFERENT = "the target has a different file under this name"
+_UNREADABLE = "the target has a file under this name that we may not read"
+_DUPLICATE = "all of its GTCs are published, or may be, under other names"
+
+
+@dataclass(slots=True)
+class Candidate:
+    file: SpoolFile
+    record: Record
+
+
+@dataclass
+class Batch:
+    to_send: list[Candidate] = field(default_factory=list)
+    present: list[Candidate] = field(default_factory=list)
+    """On the target with the same content. They only need a meta file and a report line."""
+
+
+class Triage:
+    def __init__(self, ledger: Ledger, scanner: Scanner, tally: Tally) -> None:
+        self._ledger = ledger
+        self._scanner = scanner
+        self._tally = tally
+        self._target = tally.target
+        self._rule = f"{scanner.counter.rule.format} {scanner.counter.rule.element}\n"
+        self._held: list[Record] = []
+
+    def read_ahead(self, files: Sequence[SpoolFile]) -> None:
+        known = self._ledger.states([file.name for file in files])
+        self._scanner.start(file for file in files if known.get(file.name, State.PENDING) == State.PENDING)
+
+    def sort(self, files: Sequence[SpoolFile], calendar: Calendar) -> Batch:
+        """What can be decided before the new files are read. `check` decides the rest."""
+        known = self._ledger.records([file.name for file in files])
+        candidates, settled = [], []
+        for file in files:
+            candidate = Candidate(file, known.get(file.name) or Record(file.name, State.PENDING))
+            record = candidate.record
+            if record.state is State.DELIVERED:
+                settled.append(candidate)
+            elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):
+                self._tally.add_findings([finding_for(record, self._target.name)])
+            elif record.state is not State.COMMITTING:
+                candidates.append(candidate)
+        self._recognise(settled)
+        batch = self._look_at_target(candidates, calendar)
+        if self._target.settings.duplicates == "hold":
+            batch.to_send = self._without_duplicates(batch.to_send)
+        self._save_held()
+        return batch
+
+    def check(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Wait for the files to be read, and return those that are sound and still as they were."""
+        sound = self._scanned(candidates)
+        if self._target.settings.duplicates == "hold":
+            ranges: set[GtcRange] = set()
+            firsts = []
+            for candidate in sound:
+                if candidate.file.mef.gtcs in ranges and candidate.record.state is not State.RESEND:
+                    self._hold(candidate, State.HELD, _DUPLICATE)
+                else:
+                    ranges.add(candidate.file.mef.gtcs)
+                    firsts.append(candidate)
+            sound = firsts
+        self._save_held()
+        return sound
+
+    def _is_known_damage(self, candidate: Candidate) -> bool:
+        file, record = candidate.file, candidate.record
+        same = (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+        return record.state is State.DAMAGED and same and (record.note or "").startswith(self._rule)
+
+    def _scanned(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        sound = []
+        scans = self._scanner.results([candidate.file for candidate in candidates])
+        for candidate, scan in zip(candidates, scans, strict=True):
+            file, record = candidate.file, candidate.record
+            if not file.is_unchanged():
+                log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
+            elif isinstance(scan, Scan):
+                if scan.events != record.events:
+                    record.meta = record.day = None
+                record.events, record.digest = scan.events, scan.digest
+                record.size, record.mtime_ns = file.size, file.mtime_ns
+                sound.append(candidate)
+            elif scan.is_damage:
+                self._hold(candidate, State.DAMAGED, self._rule + scan.cause)
+            else:
+                self._tally.find("unreadable-file", file.name, scan.cause)
+        return sound
+
+    def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Batch:
+        metas = sorted({each.record.meta for each in candidates if each.record.meta})
+        names = [*(each.file.name for each in candidates), *metas]
+        infos = dict(zip(names, self._target.stat(names), strict=True))
+        batch = Batch()
+        taken = []
+        for candidate in candidates:
+            record = candidate.record
+            meta = _meta_file(infos.get(record.meta or ""), calendar)
+            # An interrupted batch keeps its meta file for the rest of that day.
+            if meta is None or (meta.day < calendar.today and not infos[record.name]):
+                record.meta = record.day = None
+            else:
+                record.day = meta.day
+            if infos[record.name]:
+                taken.append(candidate)
+            else:
+                self._absent(candidate, batch, was_there=record.state in (State.FOUND, State.CONFLICT))
+        for candidate in taken:
+            # Recorded at once, since the name may be gone by the next look, and the file with a consumer.
+            if candidate.record.state in (State.PENDING, State.HELD):
+                candidate.record.state = State.FOUND
+        self._ledger.save([candidate.record for candidate in taken])
+        taken = self._scanned(taken)
+        copies = compare(
+            self._target, [each.record for each in taken], [infos[each.file.name] for each in taken]
+        )
+        for candidate, copy in zip(taken, copies, strict=True):
+            if copy is Copy.SAME:
+                batch.present.append(candidate)
+            elif copy is Copy.ABSENT:
+                self._absent(candidate, batch, was_there=True)
+            else:
+                self._hold(candidate, State.CONFLICT, _DIFFERENT if copy is Copy.DIFFERENT else _UNREADABLE)
+        return batch
+
+    def _absent(self, candidate: Candidate, batch: Batch, *, was_there: bool) -> None:
+        if was_there and self._target.settings.drained:
+            self._hold(
+                candidate, State.IN_DOUBT, "the target had a file of this name, and a consumer may have it"
+            )
+        else:
+            batch.to_send.append(candidate)
+
+    def _without_duplicates(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        if not candidates:
+            return []
+        ranges = [each.file.mef.gtcs for each in candidates]
+        span = GtcRange(min(each.min_gtc for each in ranges), max(each.max_gtc for each in ranges))
+        names = {each.file.name for each in candidates}
+        unsure = self._ledger.unreported(State.IN_DOUBT, State.COMMITTING, State.FOUND)
+        published = GtcSet(self._ledger.coverage(span))
+        for record in unsure:
+            if record.name not in names:
+                published.add(record.mef.gtcs)
+        fresh = []
+        for candidate in candidates:
+            if candidate.record.state is not State.RESEND and published.covers(candidate.file.mef.gtcs):
+                self._hold(candidate, State.HELD, _DUPLICATE)
+            else:
+                fresh.append(candidate)
+        return fresh
+
+    def _recognise(self, settled: Sequence[Candidate]) -> None:
+        """Find out whether spool files are the ones that were delivered under their names."""
+        unproven = [each for each in settled if each.record.digest is None]
+        infos = self._target.stat([each.file.name for each in unproven])
+        proven, present, present_infos = [], [], []
+        for candidate, info in zip(unproven, infos, strict=True):
+            file = candidate.file
+            record = replace(candidate.record, size=file.size, mtime_ns=file.mtime_ns)
+            if info is None:
+                # Nothing is left to compare with, so `spool.keep` never removes this file.
+                proven.append(record)
+            elif digest := self._digest(file):
+                present.append(Candidate(file, replace(record, digest=digest)))
+                present_infos.append(info)
+        copies = compare(self._target, [each.record for each in present], present_infos)
+        for candidate, copy in zip(present, copies, strict=True):
+            if copy is Copy.DIFFERENT:
+                self._hold(candidate, State.CONFLICT, _DIFFERENT)
+            else:
+                proven.append(
+                    candidate.record if copy is Copy.SAME else replace(candidate.record, digest=None)
+                )
+        for candidate in settled:
+            file, record = candidate.file, candidate.record
+            if record.digest is None:
+                continue
+            digest = self._digest(file) if file.size == record.size else b""
+            if digest == record.digest:
+                proven.append(replace(record, mtime_ns=file.mtime_ns))
+            elif digest is not None:
+                changed = replace(
+                    record, state=State.CONFLICT, note="a different file was delivered under this name"
+                )
+                self._tally.add_findings([finding_for(changed, self._target.name)])
+        self._ledger.save(proven)
+
+    def _digest(self, file: SpoolFile) -> bytes | None:
+        try:
+            with file.path.open("rb") as stream:
+                digest = digest_of(stream)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._tally.find("unreadable-file", file.name, f"cannot be read: {error.strerror}")
+            return None
+        return digest if file.is_unchanged() else None
+
+    def _hold(self, candidate: Candidate, state: State, note: str) -> None:
+        file = candidate.file
+        record = replace(
+            candidate.record, state=state, note=note, reported=False, size=file.size, mtime_ns=file.mtime_ns
+        )
+        self._tally.add_findings([finding_for(record, self._target.name)])
+        self._held.append(record)
+
+    def _save_held(self) -> None:
+        known = self._ledger.records([record.name for record in self._held]) if self._held else {}
+        self._ledger.save([record for record in self._held if record != known.get(record.name)])
+        self._held = []
+
+
+def _meta_file(info: FileInfo | None, calendar: Calendar) -> MetaFile | None:
+    return MetaFile(info.name, calendar.day_of(info.mtime)) if info else None

@@ -1,0 +1,185 @@
+"""The full reconcile: from a listing of the whole target to complete, closed reports."""
+
+import functools
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import date
+from zoneinfo import ZoneInfo
+
+from mefpub.errors import DamagedFileError
+from mefpub.formats.days import day_of
+from mefpub.formats.findings import Finding
+from mefpub.formats.lines import Entry
+from mefpub.formats.names import MefName, ReportName
+from mefpub.report.daily import ReportUpdate, final_name, update_report
+from mefpub.report.purging import plan_purge
+from mefpub.report.survey import Listing, Sighting, Survey
+from mefpub.report.tally import Tally
+from mefpub.target.lease import Lease
+from mefpub.target.target_time import Calendar
+
+log = logging.getLogger(__name__)
+
+_LONGEST_DAY = 25 * 3600
+_PURGE_GROUP = 2000
+_ORPHANS_SHOWN = 100
+
+
+def survey_and_sweep(lease: Lease, survey: Survey, *, spared: Collection[str] | None) -> None:
+    """Fill the survey, and remove the staged files of whoever came before, so that they cannot commit.
+
+    Of staged MEFs, the `spared` ones stay. With None they all do, since only a ledger can judge them.
+    """
+    target, own = lease.target, lease.target.own
+    survey.list_target()
+    kinds = {name: own.staged_kind(name) for name in survey.own_files}
+    # Checked after the listing, so that nothing listed can be a successor's.
+    lease.fence([name for name, kind in kinds.items() if kind == "lease"])
+    stale = [
+        name
+        for name, kind in kinds.items()
+        if kind == "file" or (kind == "mef" and spared is not None and name not in spared)
+    ]
+    target.remove(stale)
+    if stale:
+        # Their owner may have committed others between the listing and the removal.
+        survey.list_target()
+    if old_leases := [name for name in kinds if own.moved_from(name) == own.lease]:
+        lease.renew()
+        target.remove(old_leases)
+    survey.read_files()
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_foreign(report: ReportName, zone: ZoneInfo) -> bool:
+    return ReportName.of(report.day, zone).epoch != report.epoch
+
+
+def needs_line(sighting: Sighting, day: date, calendar: Calendar) -> bool:
+    """Whether the report of `day`, the day of the MEF's meta file, has yet to list it.
+
+    A line on another day's report counts if that was the meta file's day in another zone. Otherwise
+    the meta file was re-dated, and the MEF is listed again.
+    """
+    for report in sighting.reports:
+        if report.day == day or report.day in calendar.former_days(sighting.mtime):
+            return False
+        if _is_foreign(report, calendar.zone) and 0 <= sighting.mtime - report.epoch < _LONGEST_DAY:
+            return False
+    return sighting.published
+
+
+@dataclass(frozen=True)
+class DayPlan:
+    day: date
+    files: tuple[str, ...]
+    name: ReportName
+    has_new_lines: bool
+
+    @property
+    def is_needed(self) -> bool:
+        return self.has_new_lines or self.files != (str(self.name),)
+
+
+def plan_reports(survey: Survey, calendar: Calendar) -> list[DayPlan]:
+    """What each day's report should become. The lines that it lacks are left in the survey."""
+
+    def missing_lines() -> Iterator[Listing]:
+        for sighting in survey.sightings():
+            day = day_of(sighting.mtime, calendar.zone)
+            if needs_line(sighting, day, calendar):
+                yield Listing(sighting.mef, sighting.events, day)
+
+    survey.add_due(missing_lines())
+    survey.add_due(survey.unnamed_deliveries())
+    files: dict[date, list[str]] = defaultdict(list)
+    for file, name in sorted(survey.reports.items()):
+        files[name.day].append(file)
+    due = survey.due_days()
+    return [
+        DayPlan(
+            day,
+            tuple(files[day]),
+            final_name(day, map(survey.reports.__getitem__, files[day]), calendar),
+            day in due,
+        )
+        for day in sorted(due | files.keys())
+    ]
+
+
+def reconcile(
+    survey: Survey, calendar: Calendar, lease: Lease | None, tally: Tally
+) -> list[ReportName] | None:
+    """Update and close the reports. Without a lease, only tally what that would do.
+
+    Returns the reports' names, or None if one of them could not be brought up to date.
+    """
+    target = survey.target
+    findings = survey.findings()
+    tally.add_findings(findings)
+    unreadable = {each.file for each in findings if each.kind == "unreadable-file"} & survey.reports.keys()
+    complete = not unreadable
+    plans = plan_reports(survey, calendar)
+    _warn_of_foreign_zone(survey, calendar)
+    names = {plan.day: plan.name for plan in plans}
+    for plan in plans:
+        if not plan.is_needed or unreadable.intersection(plan.files):
+            continue
+        entries = [
+            Entry(mef, each.events) for each in survey.due(plan.day) if (mef := MefName.parse(each.mef))
+        ]
+        if lease is None:
+            closes = plan.name.closed and not any(survey.reports[file].closed for file in plan.files)
+            tally.add_report(ReportUpdate(plan.name, bool(entries), closes), len(entries))
+            continue
+        try:
+            update = update_report(lease, plan.day, entries, plan.files)
+        except DamagedFileError as error:
+            tally.add_findings([Finding("unreadable-file", str(error), None, target.name)])
+            complete = False
+            continue
+        names[plan.day] = update.name
+        tally.add_report(update, len(entries))
+        lease.keep()
+    return list(names.values()) if complete else None
+
+
+def purge_meta_files(survey: Survey, calendar: Calendar, lease: Lease | None, tally: Tally) -> None:
+    """Only after a `reconcile` that brought every report up to date."""
+    for names in plan_purge(survey, calendar.now) if calendar.trusted else ():
+        for start in range(0, len(names), _PURGE_GROUP):
+            group = names[start : start + _PURGE_GROUP]
+            if lease:
+                lease.check()
+                survey.target.remove(group)
+            tally.purged += group
+
+
+def _warn_of_foreign_zone(survey: Survey, calendar: Calendar) -> None:
+    newest = max(survey.reports.values(), default=None)
+    if newest and not calendar.former_zones and _is_foreign(newest, calendar.zone):
+        log.warning(
+            "%s: %s does not begin at midnight in %s; if the target's days are in another zone, "
+            "adopt it with `mefpub report --rezone --tz ZONE`",
+            survey.target.name,
+            newest,
+            calendar.zone.key,
+        )
+
+
+def orphan_findings(target: str, names: Iterator[str]) -> list[Finding]:
+    findings: list[Finding] = []
+    more = 0
+    for name in filter(MefName.parse, names):
+        if len(findings) == _ORPHANS_SHOWN:
+            more += 1
+            continue
+        advice = (
+            "no meta file and no report names this MEF; put a copy in the spool to have it counted and listed"
+        )
+        findings.append(Finding("orphan", advice, name, target))
+    if more:
+        findings.append(Finding("orphan", f"no meta file and no report names {more} more MEFs", None, target))
+    return findings

@@ -1,0 +1,295 @@
+"""An index of what a target holds: its MEFs, and what its meta files and reports say of them.
+
+It is SQLite, so that memory does not grow with the target. Kept in a file, it also spares the next
+reconcile from reading unchanged files again. Nothing is lost with that file.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+from mefpub.backend import Content, FileInfo, PermanentError, TransientError
+from mefpub.formats.findings import Finding
+from mefpub.formats.lines import read_columns
+from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MetaName, ReportName
+from mefpub.report.reading import read_lists, report_name
+from mefpub.target.connection import Target
+
+_VERSION = 1
+_BAD_LINES_SHOWN = 20
+# Counts are text, since one from a file may not fit SQLite's integers.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, mtime INTEGER, nanos INTEGER);
+CREATE TABLE named (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
+CREATE TABLE listed (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
+CREATE TABLE problems (file INTEGER, kind TEXT, message TEXT);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+_LISTING = """
+CREATE TEMP TABLE present (mef TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, size INTEGER, mtime INTEGER, nanos INTEGER) WITHOUT ROWID;
+CREATE TEMP TABLE due (day TEXT, mef TEXT, events TEXT, PRIMARY KEY (day, mef)) WITHOUT ROWID;
+CREATE TEMP TABLE told (mef TEXT PRIMARY KEY, events TEXT, day TEXT, certain INTEGER) WITHOUT ROWID;
+"""
+
+
+@dataclass(slots=True)
+class Sighting:
+    """A MEF as its newest meta file names it."""
+
+    mef: str
+    events: int | None
+    meta: str
+    mtime: int
+    present: bool
+    reports: list[ReportName]
+    delivered: bool
+    """The ledger says so."""
+
+    @property
+    def published(self) -> bool:
+        return self.present or self.delivered or bool(self.reports)
+
+
+@dataclass(slots=True)
+class Listing:
+    """A MEF on a day's report, or one that belongs there."""
+
+    mef: str
+    events: int | None
+    day: date
+
+
+@dataclass(slots=True)
+class Testimony(Listing):
+    """A delivery that the ledger knows of."""
+
+    certain: bool
+    """It counts even if the MEF is no longer on the target."""
+
+
+def _number(text: str | None) -> int | None:
+    return None if text is None else int(text)
+
+
+def _text(number: int | None) -> str | None:
+    return None if number is None else str(number)
+
+
+class Survey:
+    def __init__(self, target: Target, file: Path | None = None, *, afresh: bool = False) -> None:
+        self.target = target
+        self.own_files: list[str] = []
+        self.reports: dict[str, ReportName] = {}
+        self._report_ids: dict[str, ReportName] = {}
+        self._file = file
+        self._db = _open(file, afresh)
+        self._db.executescript(_LISTING)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._db.close()
+        if self._file and isinstance(error, sqlite3.Error):
+            self._file.unlink(missing_ok=True)
+
+    def list_target(self) -> None:
+        own = self.target.own
+        prefixes = (MEF_PREFIX, META_PREFIX, *REPORT_PREFIXES, *(() if own.folder else (own.stem,)))
+        self.target.scan(self._take_listing, prefixes=prefixes, brief=(MEF_PREFIX,))
+        if own.folder:
+            self._note(self.target.files(own.folder, prefixes=(own.stem,)))
+
+    def read_files(self) -> None:
+        """Read the meta files and reports that are new or changed since the last survey."""
+        with self._db as db:
+            db.execute(
+                "DELETE FROM files WHERE id IN (SELECT file FROM problems WHERE kind = 'unreadable-file') "
+                "OR NOT EXISTS (SELECT 1 FROM seen s WHERE s.name = files.name AND s.size = files.size "
+                "AND s.mtime = files.mtime AND s.nanos = files.nanos)"
+            )
+            if db.execute("SELECT changes()").fetchone()[0]:
+                for table in ("named", "listed", "problems"):
+                    db.execute(f"DELETE FROM {table} WHERE file NOT IN (SELECT id FROM files)")
+            db.execute("DELETE FROM seen WHERE name IN (SELECT name FROM files)")
+            rows = db.execute("SELECT name, size, mtime, nanos FROM seen")
+            unread = (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
+            for file, content in read_lists(self.target, unread):
+                self._index(file, content)
+        rows = db.execute("SELECT id, name FROM files WHERE name NOT GLOB 'lst_*'")
+        self._report_ids = {str(number): self.reports[name] for number, name in rows}
+
+    def hear(self, deliveries: Iterable[Testimony]) -> None:
+        """Take in what the ledger knows of MEFs that no report lists."""
+        with self._db as db:
+            db.executemany(
+                "INSERT INTO told SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = ?1) "
+                "AND (?4 OR EXISTS (SELECT 1 FROM present WHERE mef = ?1))",
+                ((each.mef, _text(each.events), each.day.isoformat(), each.certain) for each in deliveries),
+            )
+
+    def sightings(self, *, unpublished_only: bool = False) -> Iterator[Sighting]:
+        unpublished = (
+            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) AND n.mef NOT IN present "
+        )
+        # SQLite takes the other columns from the row that has the maximum.
+        rows = self._db.execute(
+            "SELECT n.mef, coalesce(t.events, n.events), f.name, f.mtime, n.mef IN present, "
+            "(SELECT group_concat(file) FROM listed l WHERE l.mef = n.mef), t.mef IS NOT NULL, "
+            "max(f.mtime + f.nanos / 1e9) "
+            "FROM named n CROSS JOIN files f ON f.id = n.file LEFT JOIN told t ON t.mef = n.mef "
+            f"{unpublished + 'AND t.mef IS NULL' if unpublished_only else ''} GROUP BY n.mef"
+        )
+        for mef, events, meta, mtime, present, files, delivered, _ in rows:
+            reports = [self._report_ids[number] for number in files.split(",")] if files else []
+            yield Sighting(mef, _number(events), meta, mtime, bool(present), reports, bool(delivered))
+
+    def unnamed_deliveries(self) -> Iterator[Listing]:
+        """What the ledger alone can place, since the meta file has gone."""
+        rows = self._db.execute("SELECT mef, events, day FROM told WHERE mef NOT IN (SELECT mef FROM named)")
+        return (Listing(mef, _number(events), date.fromisoformat(day)) for mef, events, day in rows)
+
+    def add_due(self, listings: Iterable[Listing]) -> None:
+        """Remember lines that reports lack."""
+        with self._db as db:
+            rows = ((each.day.isoformat(), each.mef, _text(each.events)) for each in listings)
+            db.executemany("INSERT OR IGNORE INTO due VALUES (?, ?, ?)", rows)
+
+    def due_days(self) -> set[date]:
+        return {date.fromisoformat(day) for (day,) in self._db.execute("SELECT DISTINCT day FROM due")}
+
+    def due(self, day: date) -> list[Listing]:
+        rows = self._db.execute("SELECT mef, events FROM due WHERE day = ?", (day.isoformat(),))
+        return [Listing(mef, _number(events), day) for mef, events in rows]
+
+    def listings(self) -> Iterator[Listing]:
+        """Every line that the reports have or are due to get."""
+        for mef, events, file in self._db.execute("SELECT mef, events, file FROM listed"):
+            yield Listing(mef, _number(events), self._report_ids[str(file)].day)
+        for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
+            yield Listing(mef, _number(events), date.fromisoformat(day))
+
+    def is_listed(self, mef: str) -> bool:
+        return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
+
+    def orphans(self) -> Iterator[str]:
+        """Names like a MEF's that are present, and that no meta file, report or ledger knows."""
+        rows = self._db.execute(
+            "SELECT mef FROM present p WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = p.mef) "
+            "AND NOT EXISTS (SELECT 1 FROM named n WHERE n.mef = p.mef) AND mef NOT IN (SELECT mef FROM told)"
+        )
+        return (mef for (mef,) in rows)
+
+    def meta_files(self) -> Iterator[FileInfo]:
+        """Those that could be read to the last line."""
+        rows = self._db.execute(
+            "SELECT name, size, mtime, nanos FROM files "
+            "WHERE name GLOB 'lst_*' AND id NOT IN (SELECT file FROM problems)"
+        )
+        return (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
+
+    def unlisted(self) -> Iterator[tuple[str, str]]:
+        """Each meta file and MEF of it that no report lists or is due to."""
+        return self._db.execute(
+            "SELECT f.name, n.mef FROM named n CROSS JOIN files f ON f.id = n.file "
+            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) AND n.mef NOT IN (SELECT mef FROM due)"
+        )
+
+    def siblings(self) -> set[frozenset[str]]:
+        """The sets of meta files that name one MEF."""
+        rows = self._db.execute(
+            "SELECT group_concat(f.name) FROM named n CROSS JOIN files f ON f.id = n.file "
+            "GROUP BY n.mef HAVING count(*) > 1"
+        )
+        return {frozenset(names.split(",")) for (names,) in rows}
+
+    def findings(self) -> list[Finding]:
+        rows = self._db.execute(
+            "SELECT kind, message, name FROM problems JOIN files ON id = file ORDER BY name, problems.rowid"
+        )
+        return [Finding(kind, message, name, self.target.name) for kind, message, name in rows]
+
+    def _take_listing(self, files: Iterator[FileInfo]) -> None:
+        self.own_files, self.reports = [], {}
+        others: list[FileInfo] = []
+
+        def mefs() -> Iterator[tuple[str]]:
+            for file in files:
+                if file.is_folder or not file.name.isascii():
+                    continue
+                if file.name.startswith(MEF_PREFIX):
+                    yield (file.name,)
+                    continue
+                others.append(file)
+                if len(others) == 10_000:
+                    self._note(others)
+                    others.clear()
+
+        with self._db as db:
+            db.execute("DELETE FROM present")
+            db.execute("DELETE FROM seen")
+            db.executemany("INSERT OR IGNORE INTO present VALUES (?)", mefs())
+            self._note(others)
+
+    def _note(self, files: Iterable[FileInfo]) -> None:
+        rows = []
+        for file in files:
+            if file.name.startswith(META_PREFIX):
+                if not MetaName.parse(file.name):
+                    continue
+            elif report := report_name(self.target, file.name):
+                self.reports[file.name] = report
+            else:
+                self.own_files.append(file.name)
+                continue
+            rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
+        self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
+
+    def _index(self, file: FileInfo, content: Content | PermanentError | None) -> None:
+        is_meta = file.name.startswith(META_PREFIX)
+        if content is None and not is_meta:
+            raise TransientError(f"{file.name} was listed, and is no longer there")
+        if content is None:
+            return
+        db = self._db
+        row = (file.name, file.size, *divmod(file.mtime_ns, 10**9))
+        number = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+        if isinstance(content, PermanentError):
+            message = f"cannot be read: {content}; mend or move the file"
+            db.execute("INSERT INTO problems VALUES (?, 'unreadable-file', ?)", (number, message))
+            return
+        lines = read_columns(content.data)
+        db.executemany(
+            f"INSERT OR IGNORE INTO {'named' if is_meta else 'listed'} VALUES (?1, {number}, ?2)",
+            zip(lines.names, map(_text, lines.events), strict=True),
+        )
+        if lines.bad_lines:
+            messages = [str(line) for line in lines.bad_lines[:_BAD_LINES_SHOWN]]
+            if more := len(lines.bad_lines) - len(messages):
+                messages.append(f"{more} more lines cannot be read")
+            db.executemany(
+                "INSERT INTO problems VALUES (?, 'unreadable-line', ?)", ((number, each) for each in messages)
+            )
+
+
+def _open(file: Path | None, afresh: bool) -> sqlite3.Connection:
+    if file and not afresh:
+        db = sqlite3.connect(file)
+        try:
+            if db.execute("PRAGMA user_version").fetchone()[0] == _VERSION:
+                return db
+        except sqlite3.DatabaseError:
+            pass
+        db.close()
+    if file:
+        file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
+    db = sqlite3.connect(file or "")
+    db.executescript(_SCHEMA)
+    return db

@@ -1,0 +1,95 @@
+"""What a pass did on one target."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mefpub.errors import MefpubError, TargetError
+from mefpub.formats.findings import Finding
+from mefpub.report.daily import ReportUpdate
+from mefpub.target.connection import Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetResult:
+    """The outcome of a publish, a reconcile or a purge on one target. In a dry run, what it would be."""
+
+    target: str
+    published: int = 0
+    events: int = 0
+    bytes: int = 0
+    meta_files: tuple[str, ...] = ()
+    reported: int = 0
+    """Lines added to reports."""
+    reports: tuple[str, ...] = ()
+    """The reports that were written."""
+    closed: tuple[str, ...] = ()
+    purged: tuple[str, ...] = ()
+    planned: tuple[str, ...] = ()
+    """In a dry run, the MEFs that would be sent."""
+    skew: float | None = None
+    """Seconds by which the target's clock is ahead of this machine's."""
+    findings: tuple[Finding, ...] = ()
+    error: MefpubError | None = None
+    """Why the pass did not finish. What is counted above was done all the same."""
+
+
+@dataclass
+class Tally:
+    target: Target
+    published: int = 0
+    events: int = 0
+    bytes: int = 0
+    reported: int = 0
+    meta_files: list[str] = field(default_factory=list)
+    purged: list[str] = field(default_factory=list)
+    planned: list[str] = field(default_factory=list)
+    skew: float | None = None
+    failures: dict[str, str] = field(default_factory=dict)
+    """MEFs that the target did not take this time, with the cause."""
+    _updates: list[ReportUpdate] = field(default_factory=list)
+    _findings: dict[Finding, None] = field(default_factory=dict)
+
+    def add_report(self, update: ReportUpdate, lines: int) -> None:
+        self._updates.append(update)
+        self.reported += lines if update.written else 0
+
+    def add_findings(self, findings: Iterable[Finding]) -> None:
+        self._findings.update(dict.fromkeys(findings))
+
+    def find(self, kind: str, file: str, message: str) -> None:
+        self.add_findings([Finding(kind, message, file, self.target.name)])
+
+    def result(self, error: MefpubError | None = None) -> TargetResult:
+        if error is None and self.failures:
+            name, cause = next(iter(self.failures.items()))
+            others = f" and {len(self.failures) - 1} more" if len(self.failures) > 1 else ""
+            error = TargetError(f"{self.target.name}: cannot deliver {name}{others}: {cause}")
+        final = {update.name.day: str(update.name) for update in self._updates}
+        return TargetResult(
+            target=self.target.name,
+            published=self.published,
+            events=self.events,
+            bytes=self.bytes,
+            meta_files=tuple(self.meta_files),
+            reported=self.reported,
+            reports=tuple(dict.fromkeys(final[each.name.day] for each in self._updates if each.written)),
+            closed=tuple(str(each.name) for each in self._updates if each.closed),
+            purged=tuple(self.purged),
+            planned=tuple(self.planned),
+            skew=self.skew,
+            findings=tuple(self._findings),
+            error=error,
+        )
+
+    def warn_of_skew(self) -> None:
+        if self.skew is not None and abs(self.skew) > self.target.settings.max_clock_skew:
+            log.warning(
+                "%s: CLOCK SKEW: its clock is %.0f s %s this machine's, past max_clock_skew. MEFs are delivered "
+                "and reported, but no day is closed and nothing is purged until the clocks agree",
+                self.target.name,
+                abs(self.skew),
+                "ahead of" if self.skew > 0 else "behind",
+            )

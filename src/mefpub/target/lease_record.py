@@ -1,0 +1,108 @@
+"""What the lease file says, and how to find it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from mefpub.backend import Content, FileInfo, TooLargeError, Visibility
+from mefpub.config.schema import build
+from mefpub.errors import ConfigError, TargetError
+from mefpub.formats.days import zone_named
+from mefpub.formats.limits import MAX_LEASE_BYTES
+from mefpub.target.clock import machine_zone
+from mefpub.target.connection import Target
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class FormerZone:
+    zone: str
+    until: int
+
+
+@dataclass(frozen=True)
+class LedgerMark:
+    """Which ledger last published here, and how far it had got."""
+
+    id: str
+    counter: int
+    token: str
+    """New with each step of the counter, so that a restored ledger cannot reach the same mark again."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    session: str
+    host: str
+    seconds: int
+    has_ledger: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseRecord:
+    format: Literal[1] = 1
+    target_id: str
+    serial: int
+    """Rises with each write."""
+    zone: str
+    former_zones: tuple[FormerZone, ...] = ()
+    ledger: LedgerMark | None = None
+    holder: Holder | None = None
+    unfinished: bool = False
+    """A pass ended early, and the ledger's next one must look for what it left."""
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class FoundLease:
+    name: str
+    """The lease's own name, or the one that it has while moved aside."""
+    content: Content
+    record: LeaseRecord | None
+    """None if the file is damaged."""
+
+
+def read_lease(target: Target, *, search: bool = True) -> FoundLease | None:
+    """The lease. With `search`, also one whose replacement is under way or was interrupted."""
+    own = target.own
+    found = _read(target, own.lease)
+    backend = target.backend
+    if found or not search or backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
+        return found
+
+    def moved_aside(files: Iterator[FileInfo]) -> list[str]:
+        return [file.name for file in files if own.moved_from(file.name) == own.lease]
+
+    aside = [_read(target, name) for name in target.scan(moved_aside, own.folder, prefixes=(own.stem,))]
+    newest = max(filter(None, aside), key=lambda each: each.record.serial if each.record else 0, default=None)
+    return _read(target, own.lease) or newest
+
+
+def target_zone(target: Target) -> ZoneInfo:
+    """The zone that was asked for, else the one that the target records, else the machine's."""
+    if target.timezone:
+        return target.timezone
+    found = read_lease(target)
+    return zone_named(found.record.zone) if found and found.record else machine_zone()
+
+
+def _read(target: Target, name: str) -> FoundLease | None:
+    [content] = target.read([name], MAX_LEASE_BYTES)
+    if isinstance(content, TooLargeError):
+        content = Content(b"")
+    if isinstance(content, Exception):
+        raise target.failure(f"read {name}", content)
+    if content is None:
+        return None
+    try:
+        table = json.loads(content.data)
+        if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
+            raise TargetError(f"{target.name}: {name} was written by a newer mefpub; upgrade this one")
+        return FoundLease(name, content, build(LeaseRecord, table))
+    except (ValueError, RecursionError, ConfigError):
+        return FoundLease(name, content, None)
