@@ -41,7 +41,7 @@ def audit_files(
     A file whose name has no date adds to the coverage, and is shown only if no days are asked for.
     """
     days = Days(first_day, last_day)
-    reports = map(_read_file, dict.fromkeys(map(os.fspath, paths)))
+    reports = map(_read_file, dict.fromkeys(os.fspath(path) for path in paths))
     audit = _audit(Listing.read(reports, days, None), days, None, None, ())
     installed().announce(audit.findings)
     return audit

@@ -1,0 +1,175 @@
+"""`mefpub audit`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from zoneinfo import ZoneInfo
+
+import click
+
+from mefpub.audit.auditing import audit_files, audit_target
+from mefpub.audit.listing import Days
+from mefpub.audit.results import Audit
+from mefpub.audit.wording import loss_text, period_text, run_text
+from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.output import counted, print_findings, print_table, say
+from mefpub.cli.per_target import Failure, conclude, on_each
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError, StateError
+from mefpub.formats.days import day_of, parse_day
+from mefpub.formats.names import MefName, MetaName, ReportName
+from mefpub.target.clock import Clock, machine_zone
+from mefpub.target.connection import Target
+from mefpub.target.lease_record import target_zone
+from mefpub.target.opening import configured_targets
+
+_DAYS_SHOWN = 14
+
+
+@click.command()
+@click.argument("places", nargs=-1, metavar="[TARGET | REPORT_FILE]...")
+@click.option("--date", "day", metavar="DAY", help="Show one day: 2023-04-14, 14Apr2023, today or yesterday.")
+@click.option("--from", "first", metavar="DAY", help="Show this day and later ones.")
+@click.option("--to", "last", metavar="DAY", help="Show this day and earlier ones.")
+@click.option("--html", metavar="FILE", help="Also write a self-contained page.")
+@click.option("--csv", metavar="FILE", help="Also write a table for spreadsheets.")
+@shared_options
+def audit(
+    invocation: Invocation,
+    places: tuple[str, ...],
+    day: str | None,
+    first: str | None,
+    last: str | None,
+    html: str | None,
+    csv: str | None,
+) -> int:
+    """Find the GTCs that are missing or doubled.
+
+    Reads all of a target's reports, and writes nothing there. Dates only select what is shown.
+    Without a TARGET, audits every configured one.
+    """
+    if day is not None and (first, last) != (None, None):
+        raise ConfigError("give either --date, or --from and --to")
+    asked = _Asked(first, last) if day is None else _Asked(day, day)
+    config = invocation.config
+    files = _report_files(config, places)
+    _check_outputs([path for path in (html, csv) if path is not None], files)
+
+    def of_target(target: Target) -> Audit:
+        days = asked.days(lambda: target_zone(target), target.clock)
+        return audit_target(target, first_day=days.first, last_day=days.last)
+
+    outcomes: Sequence[Audit | Failure]
+    if files:
+        days = asked.days(lambda: config.timezone or machine_zone(), Clock())
+        outcomes = [audit_files(files, first_day=days.first, last_day=days.last)]
+    else:
+        outcomes = on_each(configured_targets(config, places), of_target)
+    _export(outcomes, html, csv)
+    return conclude(invocation, outcomes, print_audit)
+
+
+@dataclass(frozen=True)
+class _Asked:
+    """The dates as typed. What `today` means depends on the target."""
+
+    first: str | None
+    last: str | None
+
+    def __post_init__(self) -> None:
+        # A mistake is told once, and before any target is reached.
+        if self._relative:
+            self._parse(date.max)
+        else:
+            Days(*self._parse(date.max))
+
+    @property
+    def _relative(self) -> bool:
+        return any(text and text.strip().isalpha() for text in (self.first, self.last))
+
+    def _parse(self, today: date) -> list[date | None]:
+        return [None if text is None else parse_day(text, today) for text in (self.first, self.last)]
+
+    def days(self, zone: Callable[[], ZoneInfo], clock: Clock) -> Days:
+        return Days(*self._parse(day_of(clock.time(), zone()) if self._relative else date.max))
+
+
+def _report_files(config: Config, places: Sequence[str]) -> list[str]:
+    """The arguments, if they are files and not targets."""
+
+    def is_file(word: str) -> bool:
+        return word not in config.targets and os.path.exists(word) and not os.path.isdir(word)
+
+    files = [word for word in places if is_file(word)]
+    for word in places:
+        if not is_file(word) and (files or ReportName.parse(os.path.basename(word))):
+            raise ConfigError(f"{word}: no such report file; give either files on this machine, or targets")
+    return files
+
+
+def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
+    """`--csv cmr_*` must not overwrite the first report."""
+    taken = set(map(os.path.realpath, inputs))
+    for path in outputs:
+        real = os.path.realpath(path)
+        if real in taken or any(
+            kind.parse(os.path.basename(real)) for kind in (ReportName, MetaName, MefName)
+        ):
+            raise ConfigError(f"{path}: will not write over this file; give --html and --csv a name each")
+        taken.add(real)
+
+
+def _export(outcomes: Sequence[Audit | Failure], html: str | None, csv: str | None) -> None:
+    audits = [each for each in outcomes if isinstance(each, Audit)]
+    failures = {each.target: str(each.error) for each in outcomes if isinstance(each, Failure)}
+    if html is not None:
+        from mefpub.audit.page import audit_html
+
+        _write(html, audit_html(audits, failures))
+    if csv is not None:
+        from mefpub.audit.sheet import audit_csv
+
+        _write(csv, audit_csv(audits, failures))
+
+
+def _write(path: str, text: str) -> None:
+    try:
+        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise StateError(f"{path}: cannot write the audit there: {error.strerror}") from None
+
+
+def print_audit(audit: Audit) -> None:
+    span = "" if audit.min_gtc is None else f", GTCs {audit.min_gtc}-{audit.max_gtc}"
+    uncounted = f" (and {counted(audit.uncounted_files, 'file')} uncounted)" if audit.uncounted_files else ""
+    say(
+        f"{audit.target or 'report files'}, {period_text(audit)}: {counted(audit.files, 'file')}, "
+        f"{counted(audit.events, 'event')}{uncounted}{span}; "
+        f"{counted(len(audit.gaps), 'gap')}, {counted(len(audit.overlaps), 'overlap')}"
+    )
+    if len(audit.days) > 1:
+        say()
+        _print_days(audit)
+    if audit.findings or audit.accepted:
+        say()
+    print_findings(audit.findings)
+    for run in audit.accepted:
+        say(f"accepted {run.kind}: {run_text(run.gtcs)}" + (f": {run.reason}" if run.reason else ""))
+    if audit.lost_if_deleted:
+        say()
+        print_table(
+            ("Overlapping file", "GTCs lost if it alone is deleted"),
+            ((name, loss_text(runs)) for name, runs in audit.lost_if_deleted.items()),
+        )
+
+
+def _print_days(audit: Audit) -> None:
+    rows = (
+        (each.day or "no date", f"{each.files:,}", f"{each.events:,}", each.min_gtc, each.max_gtc)
+        for each in audit.days[-_DAYS_SHOWN:]
+    )
+    print_table(("Day", "Files", "Events", "Lowest GTC", "Highest GTC"), rows)
+    if earlier := len(audit.days[:-_DAYS_SHOWN]):
+        say(f"and {counted(earlier, 'earlier day')}, which --csv, --html and --json list")

@@ -1,0 +1,81 @@
+"""`mefpub verify`."""
+
+import functools
+from pathlib import Path
+
+import click
+
+from mefpub.audit.checkpoint import default_checkpoint
+from mefpub.audit.verifying import MOST_FINDINGS, Verification, verify_target
+from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.output import counted, print_findings, say
+from mefpub.cli.per_target import conclude, on_each
+from mefpub.cli.progress import progress_bars
+from mefpub.errors import ConfigError
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+
+@click.command()
+@click.argument("places", nargs=-1, metavar="[TARGET]...")
+@click.option("--deep", is_flag=True, help="Also read every MEF, check its gzip and count its events.")
+@click.option(
+    "--checkpoint",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where --deep keeps its progress. Default: in the state directory, if there is one.",
+)
+@click.option("--workers", type=click.IntRange(1, 1024), metavar="N", help="Processes. Default: one a core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster, such as tcp://host:8786.")
+@shared_options
+def verify(
+    invocation: Invocation,
+    places: tuple[str, ...],
+    deep: bool,
+    checkpoint: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> int:
+    """Hold reports, meta files and MEFs against each other.
+
+    Writes nothing to the target. Without a TARGET, verifies every configured one.
+    """
+    if not deep and (checkpoint, workers, scheduler) != (None, None, None):
+        raise ConfigError("--checkpoint, --workers and --scheduler go with --deep; add it")
+    if workers and scheduler is not None:
+        raise ConfigError("give either --workers or --scheduler")
+    config = invocation.config
+    state = config.state_folder if deep else None
+
+    with progress_bars() as show:
+
+        def of_target(target: Target) -> Verification:
+            return verify_target(
+                target,
+                deep=deep,
+                events=config.events,
+                checkpoint=checkpoint or (default_checkpoint(state, target.url) if state else None),
+                workers=workers,
+                scheduler=scheduler,
+                progress=functools.partial(show, target.name) if show else None,
+            )
+
+        outcomes = on_each(configured_targets(config, places), of_target)
+    return conclude(invocation, outcomes, _print)
+
+
+def _print(result: Verification) -> None:
+    held = [
+        counted(result.reports, "report"),
+        counted(result.meta_files, "meta file"),
+        counted(result.mefs, "MEF"),
+    ]
+    if result.in_flight:
+        held.append(f"{result.in_flight:,} in flight")
+    say(f"{result.target}: {', '.join(held)}; {counted(sum(result.finding_counts.values()), 'finding')}")
+    if result.events is not None:
+        resumed = f", {result.resumed:,} of them in an earlier run" if result.resumed else ""
+        say(f"counted {counted(result.events, 'event')} in {counted(result.recounted, 'MEF')}{resumed}")
+    print_findings(result.findings)
+    for kind, number in result.finding_counts.items():
+        if number > MOST_FINDINGS:
+            say(f"{kind}: {number - MOST_FINDINGS:,} more are not shown")
