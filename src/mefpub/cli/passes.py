@@ -60,16 +60,17 @@ def _summary(result: TargetResult) -> Iterator[str]:
     if result.published:
         yield f"published {counted(result.published, 'MEF')} with {counted(result.events, 'event')}"
     if result.reports:
-        where = (
-            ", ".join(result.reports) if len(result.reports) <= 3 else counted(len(result.reports), "report")
-        )
-        yield f"added {counted(result.reported, 'line')} to {where}"
+        yield f"added {counted(result.reported, 'line')} to {_some(result.reports)}"
     if result.closed:
-        yield f"closed {', '.join(result.closed) if len(result.closed) <= 3 else counted(len(result.closed), 'day')}"
+        yield f"closed {_some(result.closed)}"
     if result.purged:
         yield f"purged {counted(len(result.purged), 'meta file')}"
     if not (result.published or result.reports or result.closed or result.purged or result.error):
         yield "nothing new"
+
+
+def _some(reports: Sequence[str]) -> str:
+    return ", ".join(reports) if len(reports) <= 3 else counted(len(reports), "report")
 
 
 def _plan(result: TargetResult) -> Iterator[str]:

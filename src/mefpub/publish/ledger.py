@@ -189,9 +189,7 @@ class Ledger:
     def queued(self, folder: Path, page: int = 1000) -> Iterator[SpoolFile]:
         """The queue in GTC order. Files that are delivered, and only need comparing, come last."""
         last: Sequence[Any] = (-1, "", "")
-        query = (
-            "SELECT * FROM queue WHERE (known, place, name) > (?, ?, ?) ORDER BY known, place, name LIMIT ?"
-        )
+        query = "SELECT * FROM queue WHERE (known, place, name) > (?, ?, ?) ORDER BY 1, 2, 3 LIMIT ?"
         while rows := self._db.execute(query, (*last, page)).fetchall():
             last = rows[-1][:3]
             for _, _, name, size, mtime_ns in rows:

@@ -23,7 +23,7 @@ class StateFolder:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise StateError(
-                f"{self.path}: cannot make the state directory: {error.strerror}; set `state` to a writable one"
+                f"{self.path}: cannot make the state directory: {error.strerror}; set `state` to another"
             ) from None
 
     def ledger(self, target: Target) -> Path:

@@ -48,7 +48,7 @@ def update_report(lease: Lease, day: date, entries: Sequence[Entry], known: Sequ
         if name not in files and f"cmr{name[3:]}" not in files:
             raise TransientError(f"{name} is no longer there")
 
-    existing = [name for file in files if (name := report_name(target, file))]
+    existing = [report for name in files if (report := report_name(target, name))]
     final = final_name(day, existing, calendar)
     current = files.get(str(final))
     others = [name for name in files if name != str(final)]

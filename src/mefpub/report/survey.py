@@ -34,7 +34,7 @@ _LISTING = """
 CREATE TEMP TABLE present (mef TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, size INTEGER, mtime INTEGER, nanos INTEGER) WITHOUT ROWID;
 CREATE TEMP TABLE due (day TEXT, mef TEXT, events TEXT, PRIMARY KEY (day, mef)) WITHOUT ROWID;
-CREATE TEMP TABLE told (mef TEXT PRIMARY KEY, events TEXT, day TEXT, certain INTEGER) WITHOUT ROWID;
+CREATE TEMP TABLE told (mef TEXT PRIMARY KEY, events TEXT, day TEXT) WITHOUT ROWID;
 """
 
 
@@ -129,7 +129,7 @@ class Survey:
         """Take in what the ledger knows of MEFs that no report lists."""
         with self._db as db:
             db.executemany(
-                "INSERT INTO told SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = ?1) "
+                "INSERT INTO told SELECT ?1, ?2, ?3 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = ?1) "
                 "AND (?4 OR EXISTS (SELECT 1 FROM present WHERE mef = ?1))",
                 ((each.mef, _text(each.events), each.day.isoformat(), each.certain) for each in deliveries),
             )
@@ -198,7 +198,8 @@ class Survey:
         """Each meta file and MEF of it that no report lists or is due to."""
         return self._db.execute(
             "SELECT f.name, n.mef FROM named n CROSS JOIN files f ON f.id = n.file "
-            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) AND n.mef NOT IN (SELECT mef FROM due)"
+            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) "
+            "AND n.mef NOT IN (SELECT mef FROM due)"
         )
 
     def siblings(self) -> set[frozenset[str]]:

@@ -87,8 +87,8 @@ class Tally:
     def warn_of_skew(self) -> None:
         if self.skew is not None and abs(self.skew) > self.target.settings.max_clock_skew:
             log.warning(
-                "%s: CLOCK SKEW: its clock is %.0f s %s this machine's, past max_clock_skew. MEFs are delivered "
-                "and reported, but no day is closed and nothing is purged until the clocks agree",
+                "%s: CLOCK SKEW: its clock is %.0f s %s this machine's, past max_clock_skew. MEFs are "
+                "delivered and reported, but no day is closed and nothing is purged until the clocks agree",
                 self.target.name,
                 abs(self.skew),
                 "ahead of" if self.skew > 0 else "behind",
