@@ -14,7 +14,7 @@ from mefpub.backend.errors import (
 from mefpub.backend.event_format import EventFormat
 from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
 from mefpub.backend.hooks import hookimpl
-from mefpub.backend.record_layout import RecordLayout
+from mefpub.backend.record_layout import RecordLayout, Transaction
 from mefpub.config.schema import Duration, Size
 from mefpub.errors import ConfigError, DamagedFileError
 from mefpub.formats.findings import Finding
@@ -45,6 +45,7 @@ __all__ = [
     "StampedAt",
     "StorageError",
     "TooLargeError",
+    "Transaction",
     "TransientError",
     "Upload",
     "Visibility",

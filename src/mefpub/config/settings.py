@@ -117,11 +117,17 @@ class StreamSettings:
     files_per_dir: Count = 500
     retention: Duration = 24 * _HOUR
     fill_from: tuple[str, ...] = field(default=(), repr=False)
+    fill_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     max_fill: Annotated[int, whole] = 100_000
+    layout: str = "jsonl"
+    compress: bool = True
+    reorder_window: Annotated[int, whole] = 10_000
+    reorder_wait: Duration = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateSettings:
+    enabled: bool = True
     max_events: Count = 500_000
     max_size: Annotated[Size, positive] = 100_000_000
     max_age: Duration = 30.0

@@ -20,3 +20,5 @@ MAX_GZIP_HEADER_BYTES = 1024 * 1024
 # One XML tag, one DOCTYPE or one CMDC string. A whole real event has a few KB.
 MAX_TOKEN_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 1000
+# One line of `stream write`. A real transaction has a few KB.
+MAX_TRANSACTION_BYTES = 8 * 1024 * 1024

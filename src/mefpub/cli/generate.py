@@ -1,0 +1,39 @@
+"""`mefpub generate`."""
+
+import click
+
+from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
+from mefpub.cli.output import counted, print_json, say
+from mefpub.cli.stream import conclude
+from mefpub.stream.generating import generate_mefs
+
+
+@click.command()
+@click.option("--flush", is_flag=True, help="Close the last MEF now, however small and young it is.")
+@dry_run_option
+@shared_options
+def generate(invocation: Invocation, flush: bool, dry_run: bool) -> int:
+    """Make MEFs from the closed event files, into the spool."""
+    result = generate_mefs(invocation.config, flush=flush, dry_run=dry_run)
+    events = sum(entry.events or 0 for entry in result.mefs)
+    if invocation.as_json:
+        mefs = [
+            {
+                "name": entry.mef,
+                "min_gtc": entry.mef.gtcs.min_gtc,
+                "max_gtc": entry.mef.gtcs.max_gtc,
+                "events": entry.events,
+            }
+            for entry in result.mefs
+        ]
+        print_json({**vars(result), "mefs": mefs, "events": events})
+    else:
+        for entry in result.mefs:
+            say(f"{entry.mef}  {counted(entry.events or 0, 'event')}")
+        verb = "would make" if dry_run else "made"
+        say(f"{verb} {counted(len(result.mefs), 'MEF')} with {counted(events, 'event')}")
+        if result.waiting:
+            say(
+                f"the GTCs {result.waiting} wait for more events or for max_age; --flush closes their MEF now"
+            )
+    return conclude(invocation, result.findings, result.unreachable)

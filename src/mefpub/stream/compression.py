@@ -1,0 +1,55 @@
+"""An event file is a row of gzip members, so that each is checked by its own CRC before it is used."""
+
+from collections.abc import Generator, Iterator
+from typing import BinaryIO
+
+from isal import igzip_lib
+
+from mefpub.errors import DamagedFileError
+
+GZIP_MAGIC = b"\x1f\x8b"
+LEVEL = 1
+_READ = 64 * 1024
+_PIECE = 1024 * 1024
+# Above any member that we write. Another program's may be the whole file, and is checked at its end.
+_HELD = 32 * 1024 * 1024
+
+
+def member(data: bytes) -> bytes:
+    return igzip_lib.compress(data, LEVEL, igzip_lib.COMP_GZIP)
+
+
+def content(stream: BinaryIO) -> Iterator[bytes]:
+    """A file's content in chunks, whether it is compressed or not. It reads no further than it must."""
+    data = stream.read(_READ)
+    is_compressed = data.startswith(GZIP_MAGIC)
+    while data:
+        if is_compressed:
+            data = yield from _member_content(data, stream)
+        else:
+            yield data
+            data = b""
+        data = data or stream.read(_READ)
+
+
+def _member_content(data: bytes, stream: BinaryIO) -> Generator[bytes, None, bytes]:
+    """Yields one member's content, and returns what was read beyond it."""
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+    held: list[bytes] = []
+    size = 0
+    # The inflater misreads a header that reaches it in parts.
+    data += stream.read(_READ) if len(data) < 1024 else b""
+    while True:
+        try:
+            held.append(inflater.decompress(data, _PIECE))
+        except igzip_lib.IsalError as error:  # type: ignore[misc]
+            raise DamagedFileError(f"its gzip data is damaged ({error})") from None
+        size += len(held[-1])
+        if inflater.eof or size > _HELD:
+            yield from filter(None, held)
+            held.clear()
+        if inflater.eof:
+            return inflater.unused_data
+        data = stream.read(_READ) if inflater.needs_input else b""
+        if inflater.needs_input and not data:
+            raise DamagedFileError("its gzip data is cut off")
