@@ -178,7 +178,8 @@ class Ledger:
             self._db.executemany(
                 "INSERT OR IGNORE INTO queue SELECT m.state IS 'delivered', ?1, ?2, ?3, ?4 "
                 "FROM (SELECT 1) LEFT JOIN mefs m ON m.name = ?2 "
-                "WHERE NOT coalesce(m.state IN ('delivered', 'waived') AND m.size = ?3 AND m.mtime_ns = ?4, 0)",
+                "WHERE NOT coalesce(m.state IN ('delivered', 'waived') "
+                "AND m.size = ?3 AND m.mtime_ns = ?4, 0)",
                 rows,
             )
         finally:

@@ -1,11 +1,14 @@
 """A dry run: the decisions of a pass, made on a copy of the ledger, with nothing written to the target."""
 
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from mefpub.errors import MefpubError
 from mefpub.formats.lines import Entry
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcSet
 from mefpub.publish import rebuilding
 from mefpub.publish.delivery import batches
 from mefpub.publish.ledger import Ledger, ledger_errors
@@ -35,16 +38,13 @@ def preview(
     purge: bool = True,
     rezone: bool = False,
 ) -> TargetResult:
-    """Reading the target's clock takes a write, so this goes by the machine's."""
-    file = state.ledger(target) if state else None
-
     def attempt() -> TargetResult:
         tally = Tally(target)
-        with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
-            calendar = _look(ledger, tally, purge=purge, rezone=rezone)
+        with foresee(tally, state, purge=purge, rezone=rezone) as (ledger, outlook):
             if spool:
-                _plan(ledger, tally, calendar, *spool)
-            tally.add_findings(orphan_findings(target.name, (r.name for r in ledger.unreported(State.FOUND))))
+                _plan(ledger, tally, outlook.calendar, *spool)
+            orphans = (record.name for record in ledger.unreported(State.FOUND))
+            tally.add_findings(orphan_findings(target.name, orphans))
         return tally.result()
 
     try:
@@ -53,7 +53,25 @@ def preview(
         return TargetResult(target=target.name, error=error)
 
 
-def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Calendar:
+@dataclass(frozen=True)
+class Outlook:
+    calendar: Calendar
+    """By this machine's clock, since reading the target's takes a write."""
+    due: GtcSet
+    """The GTCs of published MEFs that reports have yet to list."""
+
+
+@contextmanager
+def foresee(
+    tally: Tally, state: StateFolder | None, *, purge: bool = False, rezone: bool = False
+) -> Iterator[tuple[Ledger, Outlook]]:
+    """A temporary ledger, as a full reconcile would leave the real one. The tally gets what that would do."""
+    file = state.ledger(tally.target) if state else None
+    with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
+        yield ledger, _look(ledger, tally, purge=purge, rezone=rezone)
+
+
+def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Outlook:
     target, standing = tally.target, ledger.standing
     found = read_lease(target)
     record = found.record if found else None
@@ -72,7 +90,8 @@ def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Calenda
         if reconcile(survey, calendar, None, tally) is not None and purge:
             purge_meta_files(survey, calendar, None, tally)
         rebuilding.learn(ledger, survey, calendar, rebuilding=is_rebuild)
-    return calendar
+        names = (MefName.parse(each.mef) for day in survey.due_days() for each in survey.due(day))
+        return Outlook(calendar, GtcSet(name.gtcs for name in names if name))
 
 
 def _plan(

@@ -56,7 +56,7 @@ def publish_spool(
     any thread, with a target's name, the files dealt with and their total.
     """
     spool = require_folder(config.require_spool())
-    state = StateFolder(config.state_folder or spool)
+    state = StateFolder.of(config)
     with ExitStack() as stack:
         if targets is None:
             targets = [stack.enter_context(target) for target in configured_targets(config)]

@@ -5,8 +5,10 @@ import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from mefpub.errors import StateError
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError, StateError
 from mefpub.target.connection import Target
 from mefpub.target.local_lock import local_lock
 
@@ -17,6 +19,14 @@ _WAIT_FOR_TURN = 300.0
 @dataclass(frozen=True)
 class StateFolder:
     path: Path
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        if config.state_folder is None:
+            raise ConfigError(
+                "there is no state directory; set `state`, or path under [spool], in mefpub.toml"
+            )
+        return cls(config.state_folder)
 
     def create(self) -> None:
         try:

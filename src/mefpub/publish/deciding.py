@@ -1,0 +1,103 @@
+"""An operator's word on a file that is held or in doubt."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError
+from mefpub.formats.names import MefName
+from mefpub.publish.books import Books
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.previewing import foresee
+from mefpub.publish.publisher import Publisher
+from mefpub.publish.publishing import send_files
+from mefpub.publish.records import Record, State
+from mefpub.publish.scanning import Scan, Scanner
+from mefpub.publish.spool import SpoolFile, list_spool
+from mefpub.publish.state import StateFolder
+from mefpub.report.tally import Tally, TargetResult
+from mefpub.target.connection import Target
+
+_UNSETTLED = (State.IN_DOUBT, State.HELD, State.FOUND)
+
+
+def settle_file(
+    config: Config, target: Target, name: str, *, resend: bool, dry_run: bool = False
+) -> TargetResult:
+    """Settle a MEF that is held or in doubt: send it from the spool, or take it as delivered.
+
+    A file in doubt that is taken as delivered is reported. A held one is not, since its GTCs already are.
+    `resend` also sends a MEF again that has gone from a target that is not `drained`.
+    """
+    if not MefName.parse(name):
+        raise ConfigError(f"{name!r} is not the name of a MEF")
+    state = StateFolder.of(config)
+    spool = config.spool.path
+    files = list(list_spool(spool, only=[name])) if spool else []
+    if dry_run:
+        with foresee(Tally(target), state) as (ledger, _):
+            _unsettled(ledger, target, name, resend=resend)
+        return TargetResult(target=target.name, planned=(name,) if resend and files else ())
+    decided = False
+
+    def work(books: Books) -> None:
+        nonlocal decided
+        # The word is for one delivery, so a repeated attempt must not give it again.
+        if not decided:
+            record = _unsettled(books.ledger, target, name, resend=resend)
+            if resend:
+                record.state, record.reported, record.note = State.RESEND, False, None
+                books.ledger.save([record])
+            else:
+                _take_as_delivered(books, record, files, scanner)
+            decided = True
+        if resend and spool:
+            send_files(books, scanner, spool, files)
+        books.report()
+
+    with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
+        result = Publisher(target, state).run(work, purge=False)
+    if result.error:
+        raise result.error
+    return result
+
+
+def targets_awaiting(config: Config, targets: Sequence[Target], name: str) -> list[Target]:
+    """Those of the targets whose ledger has the file as held or in doubt."""
+
+    def awaits(target: Target) -> bool:
+        file = StateFolder.of(config).ledger(target)
+        if not file.exists():
+            return False
+        with ledger_errors(file), closing(Ledger(file)) as ledger:
+            return ledger.states([name]).get(name) in _UNSETTLED
+
+    return list(filter(awaits, targets))
+
+
+def _unsettled(ledger: Ledger, target: Target, name: str, *, resend: bool) -> Record:
+    record = ledger.records([name]).get(name)
+    if record is None:
+        raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; `mefpub status` lists those")
+    if record.state in _UNSETTLED or (resend and record.state in (State.WAIVED, State.RESEND)):
+        return record
+    if (
+        resend
+        and record.state is State.DELIVERED
+        and not target.settings.drained
+        and target.stat([name]) == [None]
+    ):
+        return record
+    raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
+
+
+def _take_as_delivered(books: Books, record: Record, files: Sequence[SpoolFile], scanner: Scanner) -> None:
+    if record.state is State.HELD:
+        record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
+        books.ledger.save([record])
+        return
+    if record.events is None:
+        record.events = next((scan.events for scan in scanner.results(files) if isinstance(scan, Scan)), None)
+    record.day = record.day or books.lease.calendar.today
+    books.record_delivered([record], sent=False)
