@@ -3,6 +3,8 @@
 from mefpub.backend import Backend, hookimpl
 from mefpub_sftp.backend import SftpBackend
 
+mefpub_api_version = 1
+
 
 @hookimpl
 def mefpub_backends() -> list[type[Backend]]:

@@ -1,14 +1,12 @@
 """One SFTP channel, with any number of requests in flight."""
 
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mefpub.backend import PermanentError
 from mefpub_sftp import protocol
 from mefpub_sftp.protocol import HEADER, Reply
-
-if TYPE_CHECKING:
-    import paramiko
+from mefpub_sftp.transport import paramiko, room_on, send_on
 
 # Sixteen times the largest packet that OpenSSH sends.
 _LARGEST_PACKET = 4 << 20
@@ -17,14 +15,13 @@ _LARGEST_PACKET = 4 << 20
 class Channel:
     """After `greet`, no method waits for the server."""
 
-    def __init__(self, stream: "paramiko.Channel") -> None:
+    def __init__(self, stream: paramiko.Channel) -> None:
         self.load = 0
         """The weight of the jobs that are running here."""
         self._stream = stream
         self._serial = 0
         self._pending: dict[int, Reply] = {}
-        self._outbox: list[bytes | memoryview] = []
-        self._unsent = memoryview(b"")
+        self._outbox: deque[bytes | memoryview] = deque()
         self._inbox = b""
         self._end: bytes | None = None
 
@@ -60,15 +57,19 @@ class Channel:
 
     def flush(self) -> bool:
         """Send what the server's window takes, many requests to an SSH packet. Whether anything went."""
+        outbox = self._outbox
         moved = False
-        while (self._unsent or self._outbox) and self._stream.send_ready():
-            if not self._unsent:
-                self._unsent = memoryview(b"".join(self._outbox))
-                self._outbox.clear()
-            sent = self._stream.send(self._unsent)  # type: ignore[arg-type]
-            if not sent:
-                raise EOFError
-            self._unsent = self._unsent[sent:]
+        while outbox and (room := room_on(self._stream)):
+            parts, left = [], room
+            while outbox and left:
+                part = outbox.popleft()
+                if len(part) > left:
+                    view = memoryview(part)
+                    outbox.appendleft(view[left:])
+                    part = view[:left]
+                parts.append(part)
+                left -= len(part)
+            send_on(self._stream, parts, room - left)
             moved = True
         return moved
 

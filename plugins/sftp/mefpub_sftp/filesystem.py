@@ -130,7 +130,7 @@ def _os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except StorageError as error:
-        codes = {NotFoundError: errno.ENOENT, AlreadyExistsError: errno.EEXIST}
+        codes: dict[type, int] = {NotFoundError: errno.ENOENT, AlreadyExistsError: errno.EEXIST}
         raise OSError(codes.get(type(error), errno.EIO), str(error), path) from error
 
 

@@ -121,7 +121,8 @@ class Login:
             self._skipped.append(f"skipped the agent at {self._route.agent}: {error}")
         keys = list(agent.get_keys())
         for key in keys:
-            key.public_blob = key.inner_key.public_blob if key.inner_key else None
+            # Without this, a certificate in the agent would be offered as its bare key.
+            key.public_blob = getattr(getattr(key, "inner_key", None), "public_blob", None)
         return keys
 
     def _load(self, path: Path) -> paramiko.PKey:

@@ -1,6 +1,5 @@
 """The jobs that rename a file, and the sync of its folder that makes a new name durable."""
 
-import posixpath
 from collections.abc import Callable, Iterable
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, StorageError, TransientError
@@ -109,7 +108,7 @@ class FolderSync:
         self._held = held
         self._waiting = set(paths)
         changed = (*self._waiting, *also) if server.fsync else ()
-        self._folders = {posixpath.dirname(path) or "." for path in changed}
+        self._folders = {path.rpartition("/")[0] or ("/" if path[:1] == "/" else ".") for path in changed}
         self._replies: list[Reply] = []
 
     def sent(self, path: str) -> None:

@@ -7,15 +7,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from mefpub.backend import StorageError, TransientError
 from mefpub_sftp.channel import Channel
+from mefpub_sftp.link import Link
 from mefpub_sftp.protocol import Answer, Job, Reply
 from mefpub_sftp.server import Server
-
-if TYPE_CHECKING:
-    from mefpub_sftp.link import Link
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +23,7 @@ Item = TypeVar("Item")
 BUDGET = 4 << 20
 """The weight, in bytes, that a channel carries at once: twice OpenSSH's window, so that it never idles."""
 MALFORMED = "the server sent a malformed reply"
+_LOAD = attrgetter("load")
 
 
 class _Task(NamedTuple):
@@ -34,7 +34,7 @@ class _Task(NamedTuple):
 
 
 class Session:
-    def __init__(self, link: "Link", main: Channel, server: Server) -> None:
+    def __init__(self, link: Link, main: Channel, server: Server) -> None:
         self.main = main
         self._link = link
         self._server = server
@@ -77,7 +77,7 @@ class Session:
         with self._working():
             while True:
                 while started < len(items) and running < at_once and self._end is None:
-                    channel = min(channels, key=_load)
+                    channel = min(channels, key=_LOAD)
                     if channel.load >= BUDGET:
                         break
                     item = items[started]
@@ -175,10 +175,6 @@ class Session:
             self._opened.append(channel)
             self._link.activity.set()
         self._opening.discard(threading.current_thread())
-
-
-def _load(channel: Channel) -> int:
-    return channel.load
 
 
 def _advance(task: _Task, answers: list[Any]) -> bool:

@@ -128,7 +128,7 @@ class _Reader:
             user=self._user_name(),
             bind_address=self._word("bindaddress"),
             jumps=self._jumps(),
-            proxy_command=command and self._expand(command, command.text, shlex.quote),
+            proxy_command=self._expand(command, command.text, shlex.quote) if command else None,
             identity_files=self._paths("identityfile"),
             certificate_files=self._paths("certificatefile"),
             identities_only=(self._word("identitiesonly") or "").lower() in ("yes", "true"),

@@ -1,6 +1,7 @@
 """The jobs that move one file's content, in either direction."""
 
 import io
+import os
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -73,14 +74,16 @@ def upload(
     yield seen
     yield closed
     for write in writes:
-        yield from _stored(write, "write")
-    if synced is not None:
+        if not write.ok:
+            yield from _stored(write, "write")
+    if synced is not None and not synced.ok:
         yield synced
         if synced.code not in _CANNOT_SYNC:
             yield from _stored(synced, "sync")
         elif server.fsync:
             server.step_down("it refuses to sync", fsync=False)
-    yield from _stored(closed, "close")
+    if not closed.ok:
+        yield from _stored(closed, "close")
     if seen.kind == protocol.ATTRS:
         attributes, _ = protocol.read_attributes(seen.body)
         if attributes.size == file.size and attributes.is_complete:
@@ -140,11 +143,14 @@ def _pieces(file: Upload, size: int) -> Generator[bytes | memoryview, None, None
 def _whole(file: Upload) -> bytes:
     if isinstance(file.source, bytes):
         return file.source
-    with open(file.source, "rb", buffering=0) as source:
-        content = source.read(file.size + 1)
-        while len(content) < file.size and (more := source.read(file.size + 1 - len(content))):
+    source = os.open(file.source, os.O_RDONLY)
+    try:
+        content = os.read(source, file.size + 1)
+        while len(content) < file.size and (more := os.read(source, file.size + 1 - len(content))):
             content += more
         return content
+    finally:
+        os.close(source)
 
 
 def _stored(reply: Reply, step: str) -> Job[None]:

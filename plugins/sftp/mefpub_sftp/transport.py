@@ -2,7 +2,9 @@
 
 import importlib
 import logging
+import struct
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from mefpub_sftp.protocol import printable
@@ -37,11 +39,52 @@ logging.getLogger(_SILENT).setLevel(logging.CRITICAL + 1)
 _WINDOW = 1 << 30
 _PACKET = 128 * 1024
 _CERTIFICATE = "-cert-v01@openssh.com"
+_DATA = struct.Struct(">BII")
+_CHANNEL_DATA = 94
+
+
+class _Packetizer(paramiko.Packetizer):
+    def set_outbound_cipher(self, *arguments: Any, **settings: Any) -> None:
+        # paramiko pads with zeros in counter mode, and pays a system call for random padding in any
+        # other. GCM is a counter mode.
+        if settings.get("aead"):
+            settings["sdctr"] = True
+        super().set_outbound_cipher(*arguments, **settings)
+
+
+class _Message:
+    __slots__ = ("_data",)
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def asbytes(self) -> bytes:
+        return self._data
+
+
+def room_on(stream: paramiko.Channel) -> int:
+    """How many bytes the channel's next packet can carry without waiting."""
+    if stream.closed or stream.eof_sent:
+        raise EOFError
+    return min(stream.out_window_size, min(stream.out_max_packet_size, _PACKET) - 64)
+
+
+def send_on(stream: Any, parts: Sequence[bytes | memoryview], size: int) -> None:
+    """Send one packet that fits `room_on`. `Channel.send` would copy it three times more."""
+    with stream.lock:
+        stream.out_window_size -= size
+    message = _Message(b"".join([_DATA.pack(_CHANNEL_DATA, stream.remote_chanid, size), *parts]))
+    stream.transport._send_user_message(message)
 
 
 class Transport(paramiko.Transport):
     def __init__(self, wire: Wire, timeout: float, known_types: frozenset[str], certified: bool) -> None:
-        super().__init__(wire, default_window_size=_WINDOW, default_max_packet_size=_PACKET)  # type: ignore[arg-type]
+        super().__init__(
+            wire,  # type: ignore[arg-type]
+            default_window_size=_WINDOW,
+            default_max_packet_size=_PACKET,
+            packetizer_class=_Packetizer,
+        )
         self.set_log_channel(_SILENT)
         self.offer: dict[str, Any] = {}
         self.farewell = ""

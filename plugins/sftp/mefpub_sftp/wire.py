@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _BURST = 256 * 1024
+_MOST_BUFFERS = 1024
 
 
 class Wire:
@@ -87,9 +88,16 @@ class Wire:
             return b""
 
     def _flush(self) -> None:
-        data = memoryview(b"".join(self._held))
-        self._held.clear()
-        self._held_size = 0
+        held, self._held = self._held, []
+        size, self._held_size = self._held_size, 0
+        if len(held) <= _MOST_BUFFERS and isinstance(self._inner, socket.socket):
+            # The usual case needs no copy. Whatever goes wrong here goes wrong again below.
+            with suppress(OSError):
+                size -= self._inner.sendmsg(held)
+        if size:
+            self._send_slowly(memoryview(b"".join(held))[-size:])
+
+    def _send_slowly(self, data: memoryview) -> None:
         deadline = time.monotonic() + self._timeout
         while data:
             try:

@@ -1,0 +1,65 @@
+"""What each operation costs on OpenSSH, counted by a relay."""
+
+import subprocess
+import sys
+
+import pytest
+
+from servers.relay import Relay, relay_process
+
+
+@pytest.fixture
+def relay(openssh_server):
+    with Relay(openssh_server.port, 0.04) as relay:
+        yield relay
+
+
+def test_round_trips(openssh_store, relay, connect):
+    def measure(tag):
+        target = connect(openssh_store, url=openssh_store.server.url(openssh_store.folder, relay.port))
+        names = [f"mef_{tag}_{number}" for number in range(3)]
+        counts = {}
+
+        def count(what, action):
+            before = relay.round_trips
+            answer = action()
+            counts[what] = relay.round_trips - before
+            return answer
+
+        count("connect", lambda: target.backend)
+        staged = count("stage", lambda: target.stage([target.upload(name, bytes(99_000)) for name in names]))
+        count("commit", lambda: target.commit(staged[1:]))
+        count("replace", lambda: target.replace(staged[0], None))
+        count("stat", lambda: target.stat(names))
+        count("read", lambda: target.read(names, 1 << 20))
+        count("list", target.files)
+        count("remove", lambda: target.remove(names))
+        target.close()
+        return counts
+
+    most = {"connect": 8, "stage": 2, "commit": 1, "replace": 1, "stat": 1, "read": 2, "list": 2, "remove": 1}
+    # On a busy machine, a request may happen to follow a reply that it did not wait for.
+    for tag in range(8):
+        counts = measure(tag)
+        most = {what: limit for what, limit in most.items() if not 0 < counts[what] <= limit}
+        if not most:
+            break
+    assert not most, counts
+
+
+def test_a_pass_imports_no_more_than_it_needs(openssh_store):
+    with relay_process(openssh_store.server.port, 0) as port:
+        settings = openssh_store.settings(url=openssh_store.server.url(openssh_store.folder, port))
+        script = f"""
+import sys
+from mefpub.target.opening import open_target
+with open_target(**{settings!r}) as target:
+    assert "paramiko" not in sys.modules
+    assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]
+assert not {{"fsspec", "invoke"}} & set(sys.modules)
+import paramiko
+config = paramiko.SSHConfig.from_text("Match exec true\\n  Port 7")
+assert config.lookup("host")["port"] == "7"
+"""
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, input="")
+    assert (done.returncode, done.stderr) == (0, "")
