@@ -5,9 +5,10 @@ import io
 import os
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import pytest
@@ -21,7 +22,7 @@ _NETWORK = (socket.AF_INET, socket.AF_INET6)
 class Wire:
     """Lets `allowed` bytes out of this process's network sockets, and calls `then` before any more."""
 
-    def __init__(self, allowed: int, then: Callable[[], None]) -> None:
+    def __init__(self, allowed: int, then: Callable[[socket.socket], None]) -> None:
         self.allowed = allowed
         self.then = then
         self.reached = False
@@ -35,15 +36,15 @@ class Wire:
             patch.setattr(socket.socket, "connect", self._guarded(socket.socket.connect))
             yield
 
-    def _check(self) -> None:
+    def _check(self, sock: socket.socket) -> None:
         if self.allowed <= 0:
             self.reached = True
-            self.then()
+            self.then(sock)
 
     def _guarded(self, connect: Callable[..., None]) -> Callable[..., None]:
         def guarded(sock: socket.socket, address: Any) -> None:
             if sock.family in _NETWORK:
-                self._check()
+                self._check(sock)
             connect(sock, address)
 
         return guarded
@@ -52,7 +53,7 @@ class Wire:
         def metered(sock: socket.socket, data: Any, *flags: int) -> int | None:
             if sock.family not in _NETWORK:
                 return send(sock, data, *flags)
-            self._check()
+            self._check(sock)
             view = memoryview(data).cast("B")
             part = view[: self.allowed] if self.allowed > 0 else view
             sent = send(sock, part, *flags)
@@ -72,7 +73,9 @@ def _send_first_buffer(sock: socket.socket, buffers: Any, *more: Any) -> int:
 
 
 def cut_after(allowed: int) -> Wire:
-    def reset() -> None:
+    def reset(sock: socket.socket) -> None:
+        with suppress(OSError):
+            socket.socket.shutdown(sock, socket.SHUT_RDWR)
         raise ConnectionResetError(errno.ECONNRESET, os.strerror(errno.ECONNRESET))
 
     return Wire(allowed, reset)
@@ -85,7 +88,7 @@ class Stall:
         self.seconds = seconds
         self.ended: float | None = None
 
-    def __call__(self) -> None:
+    def __call__(self, *sock: socket.socket) -> None:
         if self.ended is None:
             time.sleep(self.seconds)
             self.ended = time.time()
@@ -122,8 +125,13 @@ def host_zone(name: str) -> Iterator[None]:
 
 @contextmanager
 def host_clock_behind(seconds: int) -> Iterator[None]:
-    real = time.time_ns
+    """For this thread only, since the store may be a server in the same process."""
+    real, thread = time.time_ns, threading.get_ident()
+
+    def time_ns() -> int:
+        return real() - (seconds * 10**9 if threading.get_ident() == thread else 0)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(time, "time", lambda: real() / 1e9 - seconds)
-        patch.setattr(time, "time_ns", lambda: real() - seconds * 10**9)
+        patch.setattr(time, "time", lambda: time_ns() / 1e9)
+        patch.setattr(time, "time_ns", time_ns)
         yield

@@ -7,12 +7,13 @@ import pytest
 
 from mefpub.testing.commits import CommitChecks
 from mefpub.testing.files import FileChecks
+from mefpub.testing.job import JobChecks
 from mefpub.testing.mtimes import MtimeChecks
 from mefpub.testing.place import Place
 from mefpub.testing.trial import Trial, fail
 
 
-class BackendConformance(FileChecks, CommitChecks, MtimeChecks):
+class BackendConformance(FileChecks, CommitChecks, MtimeChecks, JobChecks):
     """Every promise that the core needs from a backend, as pytest tests.
 
     Extend it under a name that begins with `Test`, and override the fixture `place`. The backend's
