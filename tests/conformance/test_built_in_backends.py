@@ -39,8 +39,15 @@ def mount_outage(folder):
 
 
 def on_bucket(store):
-    scheme = store.url.partition("://")[0]
-    return Place(store.url, store.options, missing_url=f"{scheme}://no-such-bucket/mef")
+    def set_mtime(name, time):
+        store.put(name, store.get(name), mtime=time)
+
+    return Place(
+        store.url,
+        store.options,
+        missing_url=f"{store.url.partition('://')[0]}://no-such-bucket/mef",
+        set_mtime=set_mtime if store.can_set_mtime else None,
+    )
 
 
 class TestLocal(BackendConformance):
