@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import queue
 from collections.abc import Generator, Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -22,20 +23,20 @@ class Cluster:
     """A connection to a scheduler. The target's `timeout` bounds each wait for it, or for a first worker."""
 
     def __init__(self, address: str, target: Target, rule: EventSettings) -> None:
-        import distributed
+        from distributed import Client
 
-        self._job = Job.of(target, rule)
-        if self._job is None:
+        job = Job.of(target, rule)
+        if job is None:
             raise ConfigError(
                 f"{target.name}: a cluster cannot use this program's own filesystem or plugins; "
                 "open the target by its URL"
             )
-        self._target = target
+        self._job = job
         self._timeout = target.settings.timeout
         self._address = address.rpartition("@")[2]
-        self._dask: Any = distributed
+        connect: Any = Client
         try:
-            self._client = self._dask.Client(address, timeout=self._timeout, set_as_default=False)
+            self._client = connect(address, timeout=self._timeout, set_as_default=False)
         except (ValueError, TypeError):
             raise ConfigError(f"{self._address!r} is no scheduler's address; write tcp://HOST:PORT") from None
         except Exception:
@@ -58,27 +59,27 @@ class Cluster:
         """Each batch's counts, as they come. The scheduler gives a dead worker's batches to another."""
         waiting = iter(batches)
         running: set[Any] = set()
-        while running := running | set(map(self._submit, islice(waiting, self._room(running)))):
-            done = self._some_of(running)
-            running -= done
-            yield from map(self._result, done)
-
-    def _room(self, running: set[Any]) -> int:
-        return max(0, 2 * self.threads() - len(running))
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        while True:
+            # Asked each time round, to follow a cluster that grows and to notice one that has emptied.
+            for batch in islice(waiting, max(0, 2 * self.threads() - len(running))):
+                future = self._submit(batch)
+                running.add(future)
+                future.add_done_callback(finished.put)
+            if not running:
+                return
+            try:
+                future = finished.get(timeout=self._timeout)
+            except queue.Empty:
+                continue
+            running.remove(future)
+            yield self._result(future)
 
     def _submit(self, batch: Sequence[FileInfo]) -> Any:
         # A key of our own, since Dask would derive one from the arguments.
         key = f"mefpub-verify-{os.urandom(16).hex()}"
         try:
             return self._client.submit(_Task(self._job, batch), key=key)
-        except Exception:
-            raise self._failure("was lost; run again to go on") from None
-
-    def _some_of(self, running: set[Any]) -> set[Any]:
-        try:
-            return set(self._dask.wait(running, self._timeout, "FIRST_COMPLETED").done)
-        except TimeoutError:
-            return set()
         except Exception:
             raise self._failure("was lost; run again to go on") from None
 
@@ -95,14 +96,13 @@ class Cluster:
         return answer
 
     def _failure(self, what: str) -> TargetError:
-        return TargetError(f"{self._target.name}: the Dask scheduler at {self._address} {what}")
+        return TargetError(f"{self._job.name}: the Dask scheduler at {self._address} {what}")
 
 
 class _Task:
     """A callable and not a function with arguments, which Dask would search through and log."""
 
-    def __init__(self, job: Job | None, batch: Sequence[FileInfo]) -> None:
-        assert job
+    def __init__(self, job: Job, batch: Sequence[FileInfo]) -> None:
         self._job, self._batch = job, batch
 
     def __call__(self) -> list[Recount] | MefpubError:
@@ -111,3 +111,6 @@ class _Task:
                 return recount(target, self._job.rule, self._batch)
         except MefpubError as error:
             return error.with_traceback(None)
+        except Exception as error:
+            # Dask would log its text, and a library's may hold a credential.
+            return TargetError(f"{self._job.name}: {type(error).__name__} at or after {self._batch[0].name}")

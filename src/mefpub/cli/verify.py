@@ -1,11 +1,14 @@
 """`mefpub verify`."""
 
 import functools
+import importlib
+import logging
 from pathlib import Path
 
 import click
 
 from mefpub.audit.checkpoint import default_checkpoint
+from mefpub.audit.cluster import require_dask
 from mefpub.audit.verifying import MOST_FINDINGS, Verification, verify_target
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import counted, print_findings, say
@@ -43,6 +46,8 @@ def verify(
         raise ConfigError("--checkpoint, --workers and --scheduler go with --deep; add it")
     if workers and scheduler is not None:
         raise ConfigError("give either --workers or --scheduler")
+    if scheduler is not None:
+        _quieten_dask()
     config = invocation.config
     state = config.state_folder if deep else None
 
@@ -61,6 +66,15 @@ def verify(
 
         outcomes = on_each(configured_targets(config, places), of_target)
     return conclude(invocation, outcomes, _print)
+
+
+def _quieten_dask() -> None:
+    """Importing Dask gives its loggers handlers, and standard error is for our own lines."""
+    require_dask()
+    importlib.import_module("distributed")
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in ("distributed", "tornado"):
+            logging.getLogger(name).handlers.clear()
 
 
 def _print(result: Verification) -> None:
