@@ -26,11 +26,16 @@ def audit_target(target: Target, *, first_day: date | None = None, last_day: dat
 
     Coverage comes from every report. The days, both included, only select what the result shows.
     """
-    days = Days(first_day, last_day)
-    listing = scan_reports(target, lambda reports: Listing.read(reports, days, target.name))
-    audit = _audit(listing, days, target.name, target.settings.start_gtc, target.settings.accepted)
+    audit = audit_quietly(target, Days(first_day, last_day))
     target.plugins.announce(audit.findings)
     return audit
+
+
+def audit_quietly(target: Target, days: Days | None = None) -> Audit:
+    """The same, with no listener told."""
+    shown = days or Days(None, None)
+    listing = scan_reports(target, lambda reports: Listing.read(reports, shown, target.name))
+    return _audit(listing, shown, target.name, target.settings.start_gtc, target.settings.accepted)
 
 
 def audit_files(

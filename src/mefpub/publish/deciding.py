@@ -22,40 +22,52 @@ from mefpub.target.connection import Target
 _UNSETTLED = (State.IN_DOUBT, State.HELD, State.FOUND)
 
 
-def settle_file(
-    config: Config, target: Target, name: str, *, resend: bool, dry_run: bool = False
+def settle_files(
+    config: Config,
+    target: Target,
+    *,
+    resend: Sequence[str] = (),
+    delivered: Sequence[str] = (),
+    dry_run: bool = False,
 ) -> TargetResult:
-    """Settle a MEF that is held or in doubt: send it from the spool, or take it as delivered.
+    """Settle MEFs that are held or in doubt: send them from the spool, or take them as delivered.
 
     A file in doubt that is taken as delivered is reported. A held one is not, since its GTCs already are.
     `resend` also sends a MEF again that has gone from a target that is not `drained`.
     """
-    if not MefName.parse(name):
-        raise ConfigError(f"{name!r} is not the name of a MEF")
-    state = StateFolder.of(config)
-    spool = config.spool.path
-    files = list(list_spool(spool, only=[name])) if spool else []
-    if dry_run:
-        with foresee(Tally(target), state) as (ledger, _):
-            _unsettled(ledger, target, name, resend=resend)
-        return TargetResult(target=target.name, planned=(name,) if resend and files else ())
+    for name in (*resend, *delivered):
+        if not MefName.parse(name):
+            raise ConfigError(f"{name!r} is not the name of a MEF")
+        if name in resend and name in delivered:
+            raise ConfigError(f"{name} cannot be both resent and taken as delivered")
+    state, spool = StateFolder.of(config), config.spool.path
+    files = {file.name: file for file in list_spool(spool, only=[*resend, *delivered])} if spool else {}
+    to_send = [files[name] for name in resend if name in files]
     decided = False
+
+    def unsettled(ledger: Ledger) -> list[Record]:
+        return [_unsettled(ledger, target, name, resend=name in resend) for name in (*resend, *delivered)]
 
     def work(books: Books) -> None:
         nonlocal decided
         # The word is for one delivery, so a repeated attempt must not give it again.
         if not decided:
-            record = _unsettled(books.ledger, target, name, resend=resend)
-            if resend:
-                record.state, record.reported, record.note = State.RESEND, False, None
-                books.ledger.save([record])
-            else:
-                _take_as_delivered(books, record, files, scanner)
+            with books.ledger.transaction():
+                for record in unsettled(books.ledger):
+                    if record.name in resend:
+                        record.state, record.reported, record.note = State.RESEND, False, None
+                        books.ledger.save([record])
+                    else:
+                        _take_as_delivered(books, record, files.get(record.name), scanner)
             decided = True
-        if resend and spool:
-            send_files(books, scanner, spool, files)
+        if spool and to_send:
+            send_files(books, scanner, spool, to_send)
         books.report()
 
+    if dry_run:
+        with foresee(Tally(target), state) as (ledger, _):
+            unsettled(ledger)
+        return TargetResult(target=target.name, planned=tuple(file.name for file in to_send))
     with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
         result = Publisher(target, state).run(work, purge=False)
     if result.error:
@@ -92,12 +104,12 @@ def _unsettled(ledger: Ledger, target: Target, name: str, *, resend: bool) -> Re
     raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
 
 
-def _take_as_delivered(books: Books, record: Record, files: Sequence[SpoolFile], scanner: Scanner) -> None:
+def _take_as_delivered(books: Books, record: Record, file: SpoolFile | None, scanner: Scanner) -> None:
     if record.state is State.HELD:
         record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
         books.ledger.save([record])
         return
-    if record.events is None:
-        record.events = next((scan.events for scan in scanner.results(files) if isinstance(scan, Scan)), None)
+    if record.events is None and file and isinstance(scan := scanner.results([file])[0], Scan):
+        record.events = scan.events
     record.day = record.day or books.lease.calendar.today
     books.record_delivered([record], sent=False)

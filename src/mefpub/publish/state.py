@@ -42,6 +42,10 @@ class StateFolder:
     def survey(self, target: Target) -> Path:
         return self._file(target, ".cache")
 
+    def scratch(self, target: Target) -> Path:
+        """A folder for MEFs that `recover` fetches or rebuilds."""
+        return self._file(target, ".recovering")
+
     def as_publisher(self) -> AbstractContextManager[None]:
         """Held by `publish` and `run` from start to end."""
         self.create()

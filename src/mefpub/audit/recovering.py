@@ -1,0 +1,141 @@
+"""Plans the repair of a target's gaps, and carries it out."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from mefpub.audit.auditing import audit_quietly
+from mefpub.audit.repair_plan import RepairStep, plan_repair
+from mefpub.audit.repair_sources import Sources
+from mefpub.audit.results import Audit
+from mefpub.config.settings import Config
+from mefpub.formats.findings import Finding
+from mefpub.formats.ranges import GtcSet
+from mefpub.publish.books import Books
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.ledger import Ledger
+from mefpub.publish.previewing import foresee
+from mefpub.publish.publisher import Publisher
+from mefpub.publish.publishing import send_files
+from mefpub.publish.records import Record, State
+from mefpub.publish.scanning import Scanner
+from mefpub.publish.spool import list_spool
+from mefpub.publish.state import StateFolder
+from mefpub.report.tally import Tally
+from mefpub.stream.disk import disk_errors
+from mefpub.target.attempts import with_attempts
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+# Steps fetched before any is sent. It bounds the disk space that a large repair needs.
+_STEPS_AT_ONCE = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery:
+    target: str
+    done: tuple[RepairStep, ...]
+    """The steps that were carried out, and whose GTCs the reports now list."""
+    plan: tuple[RepairStep, ...]
+    """The steps for the gaps that are left."""
+    findings: tuple[Finding, ...]
+
+
+def recover_target(config: Config, target: Target, *, apply: bool = False) -> Recovery:
+    """Plan the repair of each gap, from the spool, the other configured targets and the event files.
+
+    With `apply`, carry out what needs no operator. Nothing is sent that would make an overlap.
+    """
+    with ExitStack() as stack:
+        others = configured_targets(config) if config.targets else []
+        sources = Sources(config, target, [stack.enter_context(t) for t in others if t.url != target.url])
+        repair = _Repair(config, target, sources)
+        earlier = repair.apply() if apply else repair.foresee()
+    gaps = GtcSet(step.gtcs for step in repair.plan)
+    findings = (*(each for each in repair.audit.findings if each not in earlier), *sources.findings)
+    target.plugins.announce(findings)
+    return Recovery(
+        target=target.name,
+        done=tuple(step for step in repair.tried.values() if gaps.missing(step.gtcs) == [step.gtcs]),
+        plan=tuple(repair.plan),
+        findings=(*earlier, *findings),
+    )
+
+
+class _Repair:
+    audit: Audit
+    plan: list[RepairStep]
+
+    def __init__(self, config: Config, target: Target, sources: Sources) -> None:
+        self._config = config
+        self._target = target
+        self._sources = sources
+        self.tried: dict[int, RepairStep] = {}
+
+    def foresee(self) -> Sequence[Finding]:
+        state = StateFolder.of(self._config) if self._config.state_folder else None
+
+        def attempt() -> None:
+            with foresee(Tally(self._target), state) as (ledger, outlook):
+                self._replan(ledger, outlook.due)
+
+        with_attempts(self._target, attempt)
+        return ()
+
+    def apply(self) -> Sequence[Finding]:
+        """Returns the findings of the pass, which listeners have already heard of."""
+        state = StateFolder.of(self._config)
+        folder = state.scratch(self._target)
+
+        def work(books: Books) -> None:
+            while steps := self._next_steps(books.ledger):
+                with disk_errors(folder):
+                    shutil.rmtree(folder, ignore_errors=True)
+                    folder.mkdir()
+                self._carry_out(books, scanner, steps, folder)
+            shutil.rmtree(folder, ignore_errors=True)
+
+        with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
+            result = Publisher(self._target, state).run(work, full=True, purge=False)
+        if result.error:
+            raise result.error
+        return result.findings
+
+    def _replan(self, ledger: Ledger, unreported: GtcSet) -> None:
+        self.audit = audit_quietly(self._target)
+        gaps = [gap.gtcs for gap in self.audit.gaps]
+        for record in ledger.unreported(State.DELIVERED):
+            unreported.add(record.mef.gtcs)
+        self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported)) if gaps else []
+
+    def _next_steps(self, ledger: Ledger) -> list[RepairStep]:
+        self._replan(ledger, GtcSet())
+        steps = [step for step in self.plan if self._sources.is_untried(step)]
+        # `generate` fills the spool, which changes what the other steps may do.
+        return [step for step in steps if step.action == "generate"][:1] or steps
+
+    def _carry_out(self, books: Books, scanner: Scanner, steps: Sequence[RepairStep], folder: Path) -> None:
+        for start in range(0, len(steps), _STEPS_AT_ONCE):
+            group = steps[start : start + _STEPS_AT_ONCE]
+            paths = [path for step in group for path in self._sources.fetch(step, folder)]
+            self.tried.update((step.min_gtc, step) for step in group)
+            for place in dict.fromkeys(path.parent for path in paths):
+                files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
+                _allow(books.ledger, [file.name for file in files])
+                send_files(books, scanner, place, files)
+            for path in paths:
+                if path.parent == folder:
+                    with disk_errors(folder):
+                        path.unlink()
+
+
+def _allow(ledger: Ledger, names: Sequence[str]) -> None:
+    """The ledger may still count these GTCs as published, which the target has just disproved."""
+    known = ledger.records(names)
+    records = [known.get(name) or Record(name, State.PENDING) for name in names]
+    for record in records:
+        if record.state is not State.FOUND:
+            record.state, record.reported, record.note = State.RESEND, False, None
+    ledger.save(records)

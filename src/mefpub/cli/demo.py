@@ -1,0 +1,125 @@
+"""`mefpub demo`: the whole job on made-up transactions, with one MEF lost and repaired."""
+
+import io
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from mefpub.audit.auditing import audit_target
+from mefpub.audit.recovering import recover_target
+from mefpub.audit.results import Audit
+from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.output import counted, print_json, say
+from mefpub.config.load import load_config
+from mefpub.errors import ConfigError, MefpubError
+from mefpub.publish.publishing import publish_spool
+from mefpub.stream.archiving import archive_stream
+from mefpub.stream.generating import generate_mefs
+from mefpub.stream.writing import write_stream
+from mefpub.target.opening import configured_targets
+
+_TRANSACTIONS = 6000
+_CONFIG = """\
+[spool]
+path = "spool"
+
+[targets.billing]
+url = "billing"
+
+[stream]
+path = "stream_events"
+archive = "archive"
+gtcs_per_file = 1000
+files_per_dir = 3
+
+[generate]
+max_events = 1000
+"""
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
+@shared_options
+def demo(invocation: Invocation, folder: Path | None) -> int:
+    """Run the whole job on made-up data.
+
+    It stores transactions, makes MEFs, loses one, publishes the rest, finds the gap and repairs it. DIR
+    must be new or empty, and keeps the files. Without it, a temporary directory is used.
+    """
+    tell: Callable[[str], None] = (lambda line: None) if invocation.as_json else say
+    with ExitStack() as stack:
+        place = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mefpub-demo-")))
+        if place.exists() and (not place.is_dir() or any(place.iterdir())):
+            raise ConfigError(f"{place}: the demo needs a new or empty directory")
+        for name in ("spool", "billing", "archive"):
+            (place / name).mkdir(parents=True)
+        zone = invocation.config.timezone
+        (place / "mefpub.toml").write_text((f'timezone = "{zone.key}"\n\n' if zone else "") + _CONFIG)
+        document = _run(place, tell)
+    if invocation.as_json:
+        print_json({"folder": folder, **document})
+    elif folder:
+        say()
+        say(f"The files are in {folder}. Go there and try `mefpub status` or `mefpub trace 2500`.")
+    return 0
+
+
+def _run(folder: Path, tell: Callable[[str], None]) -> dict[str, object]:
+    def step(command: str, outcome: str) -> None:
+        tell(f"{command:<16}{outcome}")
+
+    config = load_config(folder / "mefpub.toml")
+    write_stream(config, io.BytesIO(b"".join(map(_transaction, range(1, _TRANSACTIONS + 1)))))
+    events = sum(len(_events(gtc)) for gtc in range(1, _TRANSACTIONS + 1))
+    step("stream write", f"stored {_TRANSACTIONS:,} transactions with {events:,} events")
+    archive_stream(config)
+    step(
+        "stream archive", f"copied {counted(len(list(folder.glob('archive/*/sef_*'))), 'SEF')} to the archive"
+    )
+    mefs = generate_mefs(config, flush=True).mefs
+    step("generate", f"made {counted(len(mefs), 'MEF')}")
+    lost = mefs[2].mef
+    (config.require_spool() / lost.text).unlink()
+    step("(a mishap)", f"{lost} is deleted before it is sent")
+
+    [target] = configured_targets(config)
+    with target:
+        [result] = publish_spool(config, [target]).targets
+        if result.error:
+            raise result.error
+        step("publish", f"delivered {counted(result.published, 'MEF')}, listed in {result.reports[0]}")
+        before = audit_target(target)
+        step("audit", _verdict(before))
+        recovery = recover_target(config, target, apply=True)
+        step(
+            "recover --apply",
+            "rebuilt GTCs " + ", ".join(f"{done.gtcs} from the SEFs" for done in recovery.done),
+        )
+        after = audit_target(target)
+        step("audit", _verdict(after))
+    if [gap.gtcs for gap in before.gaps] != [lost.gtcs] or after.findings or after.events != events:
+        raise MefpubError("the demo did not end with every event on the target once")
+    return {"lost": lost, "before": before, "recovery": recovery, "after": after}
+
+
+def _verdict(audit: Audit) -> str:
+    gaps = ", ".join(f"gap at GTCs {gap.gtcs}" for gap in audit.gaps) or "no gap"
+    overlaps = counted(len(audit.overlaps), "overlap") if audit.overlaps else "no overlap"
+    return f"{counted(audit.files, 'MEF')}, {counted(audit.events, 'event')}: {gaps}, {overlaps}"
+
+
+def _events(gtc: int) -> list[str]:
+    """None, one or two, as in a real engine."""
+    return [
+        f"<MtxEventRecordData><EventId>{gtc}.{n}</EventId><Amount>{gtc * 37 % 500}</Amount></MtxEventRecordData>"
+        for n in range(gtc % 3)
+    ]
+
+
+def _transaction(gtc: int) -> bytes:
+    return json.dumps({"gtc": gtc, "time": int(time.time()), "events": _events(gtc)}).encode() + b"\n"

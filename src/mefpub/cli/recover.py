@@ -1,0 +1,95 @@
+"""`mefpub recover`."""
+
+from collections.abc import Sequence
+
+import click
+
+from mefpub.audit.recovering import Recovery, recover_target
+from mefpub.audit.repair_plan import RepairStep
+from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options
+from mefpub.cli.output import counted, print_findings, print_table, say
+from mefpub.cli.passes import show_passes
+from mefpub.cli.per_target import conclude, on_each
+from mefpub.errors import ConfigError
+from mefpub.publish.deciding import settle_files, targets_awaiting
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+_TO_DO = {
+    "report": "add the delivered MEFs to the report",
+    "decide": "first settle {file}; see `mefpub status`",
+    "publish": "run `mefpub publish`: {file} is waiting, and reaches past the gap",
+    "send": "send {file} from {source}",
+    "generate": "generate a MEF from the event files, and send it",
+    "rebuild": "rebuild a MEF from the event files, and send it",
+    "logs": "feed these GTCs from the transaction logs to `mefpub stream write`, then recover again",
+}
+_DONE = {
+    "send": "sent {file} from {source}",
+    "generate": "generated from the event files, and sent",
+    "rebuild": "rebuilt from the event files, and sent",
+}
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--apply", is_flag=True, help="Carry the plan out.")
+@click.option("--resend", metavar="NAME", multiple=True, help="Send this held or doubtful MEF. Repeatable.")
+@click.option("--delivered", metavar="NAME", multiple=True, help="Take this one as delivered. Repeatable.")
+@dry_run_option
+@shared_options
+def recover(
+    invocation: Invocation,
+    target: str | None,
+    apply: bool,
+    resend: tuple[str, ...],
+    delivered: tuple[str, ...],
+    dry_run: bool,
+) -> int:
+    """Repair gaps, or settle a file in doubt.
+
+    For each gap it sends a MEF that the spool or another target still has, else rebuilds the missing
+    GTCs from the event files, else names the range that must come from the transaction logs. Without
+    --apply it only shows the plan. --resend and --delivered act at once, and repair nothing else.
+    """
+    config = invocation.config
+    targets = configured_targets(config, [target] if target else [])
+    if resend or delivered:
+        with _the_one(invocation, targets, [*resend, *delivered]) as chosen:
+            result = settle_files(config, chosen, resend=resend, delivered=delivered, dry_run=dry_run)
+        if invocation.as_json or result.published or result.planned:
+            return show_passes(invocation, [result], dry_run=dry_run)
+        settled = counted(len(resend) + len(delivered), "MEF")
+        say(f"{chosen.name}: {'would settle' if dry_run else 'settled'} {settled}, with nothing sent")
+        print_findings(result.findings)
+        return FINDINGS if result.findings else 0
+    outcomes = on_each(targets, lambda each: recover_target(config, each, apply=apply and not dry_run))
+    return conclude(invocation, outcomes, print_recovery)
+
+
+def _the_one(invocation: Invocation, targets: Sequence[Target], names: Sequence[str]) -> Target:
+    """What one consumer says of a file tells nothing of another's."""
+    if len(targets) == 1:
+        return targets[0]
+    awaiting = {each for name in names for each in targets_awaiting(invocation.config, targets, name)}
+    if len(awaiting) != 1:
+        choices = ", ".join(sorted(each.name for each in awaiting or targets))
+        raise ConfigError(f"name the target that this is about: one of {choices}")
+    return awaiting.pop()
+
+
+def print_recovery(recovery: Recovery) -> None:
+    for step in recovery.done:
+        say(f"{recovery.target}: {step.gtcs}: {_words(_DONE, step)}")
+    if recovery.plan:
+        print_table(
+            ("Target", "Missing GTCs", "Repair"),
+            ((recovery.target, step.gtcs, _words(_TO_DO, step)) for step in recovery.plan),
+        )
+    else:
+        say(f"{recovery.target}: no gaps")
+    print_findings(finding for finding in recovery.findings if finding.kind != "gap")
+
+
+def _words(phrases: dict[str, str], step: RepairStep) -> str:
+    return phrases[step.action].format(file=step.file, source=step.source)

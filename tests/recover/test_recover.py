@@ -1,0 +1,244 @@
+"""Gaps repaired by one command, and files settled by an operator."""
+
+import gzip
+import json
+import random
+import re
+import shutil
+import time
+from collections import Counter
+
+import pytest
+
+from samples import line, mef_bytes, mef_name, write_config, write_mef
+from servers.store import FolderStore
+
+
+def transactions(gtcs, seed=0):
+    """JSON Lines, and the ids of their events."""
+    lines, ids = [], []
+    for gtc in gtcs:
+        own = [f"{gtc}.{n}" for n in range(random.Random(f"{seed} {gtc}").choice([0, 0, 1, 1, 2, 5]))]
+        events = [f"<MtxEventRecordData><id>{each}</id></MtxEventRecordData>" for each in own]
+        lines.append(json.dumps({"gtc": gtc, "time": 1537400637, "events": events}) + "\n")
+        ids += own
+    return "".join(lines), ids
+
+
+def events_on(store):
+    texts = (gzip.decompress(store.get(name)).decode() for name in store.names("mef_"))
+    return Counter(each for text in texts for each in re.findall("<id>(.*?)</id>", text))
+
+
+def steps(outcome, key):
+    return [(step["action"], step["min_gtc"], step["max_gtc"], step["source"]) for step in outcome.json[key]]
+
+
+@pytest.fixture
+def configure(tmp_path, spool):
+    def write(stream=False, **targets):
+        settings = {"spool": {"path": spool}, "targets": targets}
+        if stream:
+            (tmp_path / "archive").mkdir(exist_ok=True)
+            settings["stream"] = {
+                "path": "tree",
+                "archive": "archive",
+                "gtcs_per_file": 70,
+                "files_per_dir": 2,
+            }
+            settings["generate"] = {"max_events": 60}
+        write_config(tmp_path / "mefpub.toml", settings)
+
+    return write
+
+
+def follow_transactions(cli, configure, spool, store, seed):
+    chance = random.Random(seed)
+    configure(stream=True, billing=store.settings(drained=chance.random() < 0.5))
+    first = chance.choice([1, 5_000_000, 2**64 - 600])
+    gtcs = sorted(range(first, first + 600), key=lambda gtc: (gtc - first) + chance.uniform(0, 8))
+    text, ids = transactions(gtcs, seed)
+    assert cli("stream", "write", input=text).code == 0
+    assert cli("stream", "archive").code == cli("generate", "--flush").code == 0
+    mefs = sorted(spool.glob("mef_*"), key=lambda path: int(path.name.split("_")[2]))
+    for lost in chance.sample(mefs[1:-1], 3):
+        lost.unlink()
+    assert cli("publish").code == 0
+    assert cli("audit").code == 3
+    before = store.all_names()
+
+    plan = cli("recover", "--json")
+    assert (plan.code, store.all_names()) == (3, before)
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.code, repair.json["plan"]) == (0, [])
+    assert steps(repair, "done") == steps(plan, "plan") != []
+    assert events_on(store) == Counter(ids)
+    audit = cli("audit", "--json")
+    assert (audit.code, audit.json["events"], audit.json["min_gtc"]) == (0, len(ids), first)
+    assert cli("generate", "--flush").code == cli("publish").code == cli("verify", "--deep").code == 0
+    assert events_on(store) == Counter(ids)
+
+
+def test_every_event_arrives_once_on_each_backend(cli, configure, spool, store):
+    follow_transactions(cli, configure, spool, store, seed=0)
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_every_event_arrives_once_whatever_the_transactions(cli, configure, spool, local_store, seed):
+    follow_transactions(cli, configure, spool, local_store, seed)
+
+
+def lose(store, low, high):
+    """As if the MEF had never arrived."""
+    store.remove(mef_name(low, high))
+    for name in (*store.names("rep_"), *store.names("cmr_")):
+        store.put(name, store.get(name).replace(line(low, high), b""))
+
+
+def test_a_mef_that_the_spool_still_has_is_sent_again(cli, configure, spool, local_store):
+    configure(billing=local_store.settings())
+    for low in (1, 11, 21):
+        write_mef(spool, low, low + 9)
+    cli("publish")
+    lose(local_store, 11, 20)
+
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.code, steps(repair, "done")) == (0, [("send", 11, 20, "spool")])
+    assert local_store.get(mef_name(11, 20)) == (spool / mef_name(11, 20)).read_bytes()
+    assert cli("audit").code == 0
+
+
+def test_another_targets_copy_is_used_and_a_damaged_one_gives_way(
+    cli, configure, spool, local_store, tmp_path
+):
+    bad, good = FolderStore(tmp_path / "bad"), FolderStore(tmp_path / "good")
+    configure(billing=local_store.settings(), bad=bad.settings(), good=good.settings(), gone={"url": "gone"})
+    write_mef(spool, 1, 10)
+    write_mef(spool, 41, 50)
+    cli("publish", "--to", "billing")
+    bad.put(mef_name(11, 20), b"torn")
+    for low, high in [(11, 20), (15, 22), (21, 30), (31, 45)]:
+        good.put(mef_name(low, high), mef_bytes(3))
+
+    repair = cli("recover", "billing", "--apply", "--json")
+
+    assert repair.code == 3
+    assert steps(repair, "done") == [("send", 11, 20, "good"), ("send", 21, 30, "good")]
+    assert steps(repair, "plan") == [("logs", 31, 40, None)]
+    audit = cli("audit", "billing", "--json").json
+    assert ([(gap["min_gtc"], gap["max_gtc"]) for gap in audit["gaps"]], audit["overlaps"]) == (
+        [(31, 40)],
+        [],
+    )
+
+
+def test_gtcs_from_the_logs_are_generated_once(cli, configure, local_store):
+    configure(stream=True, billing=local_store.settings())
+    cli("stream", "write", input=transactions([*range(1, 100), *range(120, 200)])[0])
+    cli("generate", "--flush")
+    cli("publish")
+    repair = cli("recover", "--apply")
+    assert repair.code == 3
+    assert re.search("100-119 +feed these GTCs from the transaction logs", repair.out)
+
+    cli("stream", "write", input=transactions(range(100, 120))[0])
+    assert steps(cli("recover", "--json"), "plan") == [("generate", 100, 119, None)]
+
+    assert cli("recover", "--apply").code == 0
+    assert cli("generate", "--flush").code == cli("publish").code == cli("audit").code == 0
+    assert events_on(local_store) == Counter(transactions(range(1, 200))[1])
+
+
+def test_what_is_on_the_target_is_listed_and_not_rebuilt(cli, configure, spool, local_store):
+    configure(stream=True, billing=local_store.settings())
+    cli("stream", "write", input=transactions(range(1, 41))[0])
+    write_mef(spool, 1, 10)
+    write_mef(spool, 31, 40)
+    cli("publish")
+    local_store.put(f"lst_11_20_{int(time.time())}.txt", line(11, 20))
+    local_store.put(mef_name(11, 20), mef_bytes(3))
+    local_store.put(mef_name(21, 30), mef_bytes(7))
+    names = local_store.names("mef_")
+
+    assert steps(cli("recover", "--json"), "plan") == [("report", 11, 20, None), ("send", 21, 30, "billing")]
+    assert cli("recover", "--apply").code == 0
+
+    assert local_store.names("mef_") == names
+    assert cli("audit", "--json").json["events"] == 16
+
+
+def test_a_waiting_mef_that_reaches_past_the_gap_is_left_to_publish(cli, configure, spool, local_store):
+    configure(stream=True, billing=local_store.settings())
+    cli("stream", "write", input=transactions(range(1, 41))[0])
+    write_mef(spool, 1, 10)
+    write_mef(spool, 31, 40)
+    cli("publish")
+    write_mef(spool, 21, 35)
+
+    repair = cli("recover", "--apply", "--json")
+
+    assert steps(repair, "done") == [("rebuild", 11, 20, None)]
+    assert steps(repair, "plan") == [("publish", 21, 30, None)]
+
+
+@pytest.fixture
+def doubtful(cli, configure, spool, local_store):
+    """A MEF that a publisher with a lost ledger may have delivered."""
+    configure(stream=True, billing=local_store.settings(drained=True))
+    cli("stream", "write", input=transactions(range(1, 31))[0])
+    for low in (1, 11, 21):
+        write_mef(spool, low, low + 9)
+    cli("publish")
+    lose(local_store, 11, 20)
+    shutil.rmtree(spool / ".mefpub")
+    assert "in-doubt" in cli("publish").out
+    return mef_name(11, 20)
+
+
+def test_a_gap_that_a_doubtful_file_may_fill_waits_for_the_operator(cli, doubtful, local_store):
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.code, steps(repair, "plan")) == (3, [("decide", 11, 20, None)])
+    assert len(local_store.names("mef_")) == 2
+
+
+@pytest.mark.parametrize(("word", "sent"), [("--resend", True), ("--delivered", False)])
+def test_the_operator_settles_a_doubt_once(cli, doubtful, local_store, word, sent):
+    assert cli("recover", word, doubtful, "--dry-run").code == 0
+    assert cli("publish").code == 3
+
+    assert cli("recover", word, doubtful).code == 0
+
+    assert (doubtful in local_store.names()) == sent
+    assert cli("publish").code == cli("audit").code == 0
+    again = cli("recover", "--resend", doubtful)
+    assert (again.code, "neither held nor in doubt" in again.err) == (2, True)
+
+
+@pytest.mark.parametrize(("word", "overlaps"), [("--resend", 1), ("--delivered", 0)])
+def test_the_operator_settles_a_held_duplicate(cli, configure, spool, local_store, tmp_path, word, overlaps):
+    other = FolderStore(tmp_path / "other")
+    configure(billing=local_store.settings(), other=other.settings())
+    write_mef(spool, 1, 10)
+    double = write_mef(spool, 1, 10, time=1681538287).name
+    assert cli("publish").code == 3
+    assert "name the target" in cli("recover", word, double).err
+
+    assert cli("recover", "billing", word, double).code == 0
+
+    assert cli("publish", "--to", "billing").code == 0
+    assert cli("publish", "--to", "other").code == 3
+    assert len(cli("audit", "billing", "--json").json["overlaps"]) == overlaps
+
+
+def test_the_demo_finds_and_repairs_its_gap(cli, tmp_path):
+    outcome = cli("demo", "play", "--json")
+
+    assert outcome.code == 0
+    assert (len(outcome.json["before"]["gaps"]), outcome.json["after"]["gaps"]) == (1, [])
+    assert cli("verify", "--deep", "-c", "play/mefpub.toml").code == 0
+    assert cli("demo", "play").code == 2
+    assert cli("demo").code == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["play"]
