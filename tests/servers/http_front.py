@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -140,8 +141,6 @@ class _Server(ThreadingHTTPServer):
     block_on_close = False
 
     def handle_error(self, request, address):
-        import sys
-
         if not isinstance(sys.exception(), OSError):
             super().handle_error(request, address)
 

@@ -1,12 +1,18 @@
 """S3 for the tests: moto for speed, MinIO for a real server, and a front that misbehaves."""
 
+import io
 import logging
 import os
+import threading
+from datetime import UTC, datetime
+from urllib.parse import parse_qs
 
 import pytest
 
 from servers import require_program
 from servers.store import Store
+
+_MOTO_LOCK = threading.Lock()
 
 
 def s3_client(endpoint, key="testing", secret="testing-secret"):
@@ -75,38 +81,51 @@ class MotoStore(S3Store):
     can_set_mtime = True
 
     def put(self, name, data, mtime=None):
-        from moto.core import DEFAULT_ACCOUNT_ID
-        from moto.s3.models import s3_backends
+        with _MOTO_LOCK:
+            stored = moto_state().put_object(self.bucket, self.prefix + name, data)
+            if mtime is not None:
+                stored.last_modified = datetime.fromtimestamp(int(mtime), UTC).replace(tzinfo=None)
 
-        backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
-        stored = backend.put_object(self.bucket, self.prefix + name, data)
-        if mtime is not None:
-            from datetime import UTC, datetime
 
-            stored.last_modified = datetime.fromtimestamp(int(mtime), UTC).replace(tzinfo=None)
+def moto_state():
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.s3.models import s3_backends
+
+    return s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+
+
+def moto_application():
+    """moto's S3, mended where it differs from AWS in a way that matters here."""
+    from moto.moto_server.werkzeug_app import create_backend_app
+
+    app = create_backend_app("s3")
+
+    def serve(environ, start_response):
+        length = int(environ.get("CONTENT_LENGTH") or 0)
+        body = environ["wsgi.input"].read(length)
+        environ["wsgi.input"] = io.BytesIO(body)
+        upload = parse_qs(environ["QUERY_STRING"]).get("uploadId", [None])[0]
+        # moto checks a write's condition and then writes, with no lock in between.
+        with _MOTO_LOCK:
+            bucket = moto_state().buckets.get(environ["PATH_INFO"].split("/")[1])
+            if len(body) < length:
+                status, code = "400 Bad Request", "IncompleteBody"
+            elif upload and bucket and upload not in bucket.multiparts:
+                status, code = "404 Not Found", "NoSuchUpload"
+            else:
+                return list(app(environ, start_response))
+        start_response(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{code}</Code></Error>".encode()]
+
+    return serve
 
 
 @pytest.fixture(scope="session")
 def moto_client():
-    import threading
-
-    from moto.moto_server.werkzeug_app import create_backend_app
     from werkzeug.serving import make_server
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    app, one_at_a_time = create_backend_app("s3"), threading.Lock()
-
-    def serve(environ, start_response):
-        # moto checks a write's condition and then writes, with no lock in between.
-        import io
-
-        environ["wsgi.input"] = io.BytesIO(
-            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-        )
-        with one_at_a_time:
-            return list(app(environ, start_response))
-
-    server = make_server("127.0.0.1", 0, serve, threaded=True)
+    server = make_server("127.0.0.1", 0, moto_application(), threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     yield s3_client(f"http://127.0.0.1:{server.server_port}")
     server.shutdown()

@@ -106,7 +106,7 @@ def _first_page(bucket: Bucket, keys: list[str]) -> Page:
         prefix, more = keys[0], {"max-keys": "1"}
     else:
         # MinIO takes a prefix that ends in "/." for a path, and refuses it.
-        prefix = os.path.commonprefix([keys[0], keys[-1]]).rstrip(".")
+        prefix = os.path.commonprefix([keys[0], keys[-1]]).rstrip(".")  # noqa: RUF071 (keys are no paths)
         more = {"max-keys": str(min(_PAGE, 2 * len(keys) + _WORTHWHILE))}
         if len(keys[0]) > len(prefix) + 1:
             more["start-after"] = keys[0][:-1]

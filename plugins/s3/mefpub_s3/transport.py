@@ -157,6 +157,8 @@ def _send(link: socket.socket, head: bytes, body: bytes | Iterable[bytes]) -> bo
             for piece in body:
                 link.sendall(piece)
     except (ConnectionError, ssl.SSLEOFError):
+        if not _has_hung_up(link):
+            raise
         return False
     return True
 
