@@ -64,7 +64,9 @@ def plan_repair(gaps: Sequence[GtcRange], means: Means) -> list[RepairStep]:
     def claim(action: Action, gtcs: GtcRange, file: MefName | None = None, source: str | None = None) -> None:
         for inside in GtcSet(missing.missing(gtcs)).missing(gtcs):
             for part in taken.missing(inside):
-                steps.append(RepairStep(action, part.min_gtc, part.max_gtc, file and file.text, source))
+                steps.append(
+                    RepairStep(action, part.min_gtc, part.max_gtc, file.text if file else None, source)
+                )
                 taken.add(part)
 
     for gtcs in means.unreported:

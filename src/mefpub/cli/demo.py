@@ -116,7 +116,7 @@ def _verdict(audit: Audit) -> str:
 def _events(gtc: int) -> list[str]:
     """None, one or two, as in a real engine."""
     return [
-        f"<MtxEventRecordData><EventId>{gtc}.{n}</EventId><Amount>{gtc * 37 % 500}</Amount></MtxEventRecordData>"
+        f"<MtxEventRecordData><Id>{gtc}.{n}</Id><Amount>{gtc * 37 % 500}</Amount></MtxEventRecordData>"
         for n in range(gtc % 3)
     ]
 
