@@ -68,6 +68,8 @@ class SftpServer(Account):
         self.quirks = Quirks()
         self.requests = Counter()
         """By name: "open", "write", "rename", "posix-rename", "fsync" and so on."""
+        self.history = []
+        """Each request's name and last path."""
         self.connections = self.channels = self.largest_write = 0
         self.passwords_seen = []
         self.transports = []
@@ -105,9 +107,13 @@ class SftpServer(Account):
         """
         self._faults.append(Fault(request, effect, path, skip, times))
 
+    def mend(self):
+        self._faults.clear()
+
     def effect_on(self, request, path):
         with self.lock:
             self.requests[request] += 1
+            self.history.append((request, path))
             for fault in self._faults:
                 if fault.request == request and fault.path in path and fault.times:
                     if fault.skip:

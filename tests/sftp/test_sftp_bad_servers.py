@@ -308,3 +308,13 @@ def test_openssh_with_one_session_few_requests_and_frequent_new_keys(tmp_path, c
 def test_openssh_without_sftp(tmp_path, connect):
     with OpenSsh(tmp_path / "sshd", sftp=None) as server, pytest.raises(TargetError, match="not offer SFTP"):
         connect(server, url=server.url(tmp_path)).files()
+
+
+def test_new_keys_at_our_own_request(openssh_store, connect, monkeypatch):
+    from mefpub_sftp.transport import paramiko
+
+    monkeypatch.setattr(paramiko.packet.Packetizer, "REKEY_BYTES", 1 << 20)
+    target = connect(openssh_store)
+    transport = target.backend.client._session._link._transport
+    deliver(target, openssh_store, sample(3, 3 << 20))
+    assert transport.session_id != transport.H

@@ -13,6 +13,7 @@ from mefpub.backend import (
     Location,
     MtimeClock,
     MtimeSemantics,
+    PermanentError,
     Staged,
     StampedAt,
     StorageError,
@@ -20,12 +21,12 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub_sftp.options import SftpOptions
+from mefpub_sftp.protocol import Attributes, RefusedError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from mefpub_sftp.client import Client
-    from mefpub_sftp.protocol import Attributes
 
 
 class SftpBackend(Backend):
@@ -112,7 +113,10 @@ class SftpBackend(Backend):
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
         answers = self.client.read([self.path(name) for name in names], limit)
-        return [answer if isinstance(answer, StorageError) else Content(answer) for answer in answers]
+        return [
+            _advised(name, answer) if isinstance(answer, StorageError) else Content(answer)
+            for name, answer in zip(names, answers, strict=True)
+        ]
 
     def open(self, name: str) -> BinaryIO:
         return self.client.open(self.path(name))
@@ -120,7 +124,7 @@ class SftpBackend(Backend):
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
         answers = self.client.write([(self.path(upload.staging_name), upload) for upload in uploads])
         return [
-            answer
+            _advised(upload.staging_name, answer)
             if isinstance(answer, StorageError)
             else Staged(upload.name, upload.staging_name, upload, answer.mtime * 10**9)
             for upload, answer in zip(uploads, answers, strict=True)
@@ -147,7 +151,14 @@ class SftpBackend(Backend):
         self.client.remove_folder(self.path(name))
 
 
-def _describe(name: str, attributes: "Attributes") -> FileInfo:
+def _advised(name: str, error: StorageError) -> StorageError:
+    if name.startswith(".") and isinstance(error, RefusedError):
+        advice = 'if it forbids names that begin with a dot, set staging_prefix = "_mefpub"'
+        return PermanentError(f"{error}; check the account's rights, and {advice}")
+    return error
+
+
+def _describe(name: str, attributes: Attributes) -> FileInfo:
     if attributes.is_folder:
         return FileInfo(name, is_folder=True)
     return FileInfo(name, attributes.size, attributes.mtime * 10**9)

@@ -55,7 +55,7 @@ class Link:
             with link.phase("the SSH handshake"):
                 link._shake_hands(trust)
             with link.phase("the login"):
-                login.perform(link._transport)
+                login.perform(link._transport, is_jump=depth > 0)
         except BaseException:
             link.close()
             raise
@@ -153,6 +153,9 @@ def _dial(route: Route, timeout: float) -> socket.socket:
         raise TransientError(f"{route.host} port {route.port}: {cause}", refused=True) from error
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        # A firewall forgets an idle connection long before the usual two hours.
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     return stream
 
 

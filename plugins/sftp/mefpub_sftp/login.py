@@ -39,11 +39,11 @@ class Login:
         self._key = self._load(options.key_file) if options.key_file else None
         self._skipped: list[str] = []
 
-    def perform(self, transport: Transport) -> None:
+    def perform(self, transport: Transport, *, is_jump: bool) -> None:
         tried: list[str] = []
         wanted: list[str] = []
         with ExitStack() as cleanup:
-            for name, attempt in self._attempts(transport, cleanup):
+            for name, attempt in self._attempts(transport, is_jump, cleanup):
                 tried.append(name)
                 try:
                     wanted = attempt()
@@ -73,15 +73,15 @@ class Login:
             notes.append("it takes RSA keys only with SHA-1, which is not supported")
         return "; ".join([*notes, "check the user, and key_file or password in the options"])
 
-    def _attempts(self, transport: Transport, cleanup: ExitStack) -> Iterator[Attempt]:
+    def _attempts(self, transport: Transport, is_jump: bool, cleanup: ExitStack) -> Iterator[Attempt]:
         """What the options name comes first, since servers allow only a few tries."""
         user = self._route.user
         if self._key:
             yield f"the key {self._options.key_file}", partial(transport.auth_publickey, user, self._key)
         if self._password:
             yield _PASSWORD, partial(transport.auth_password, user, self._password)
-        # On a jump host the target's key may be the wrong one, so those of ssh_config still count.
-        if self._key and not self._route.identity_files:
+        # On a jump host the target's key may be the wrong one.
+        if self._key and not is_jump:
             return
         seen = {self._key.asbytes()} if self._key and not self._key.public_blob else set()
         for name, key in self._other_keys(cleanup):

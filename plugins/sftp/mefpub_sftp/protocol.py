@@ -19,6 +19,7 @@ OK, EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE, BAD_MESSAGE = range(6)
 UNSUPPORTED = 8
 # From later versions of the protocol. Some servers send them in version 3 as well.
 NO_SUCH_PATH, ALREADY_EXISTS = 10, 11
+# The numbers: read-only, disk full, quota, folder not empty, not a folder, bad name, is a folder.
 _REFUSALS = {PERMISSION_DENIED, BAD_MESSAGE, UNSUPPORTED, 12, 14, 15, 18, 19, 20, 24}
 
 FSYNC = b"fsync@openssh.com"
@@ -35,6 +36,10 @@ SPAN = struct.Struct(">QI")
 _USUAL_FLAGS = b"\0\0\0\x0f"
 _USUAL_ATTRIBUTES = struct.Struct(">4xQ8xI4xI")
 _SUCCESS = bytes(4)
+
+
+class RefusedError(PermanentError):
+    """The server does not allow the request."""
 
 
 class Reply:
@@ -80,7 +85,7 @@ class Reply:
         if self.code == ALREADY_EXISTS:
             return AlreadyExistsError("the name is taken")
         if self.code in _REFUSALS:
-            return PermanentError(f"the server refused: {self.text}")
+            return RefusedError(f"the server refused: {self.text}")
         return TransientError(f"the server failed: {self.text}")
 
     def expect(self, kind: int) -> bytes:

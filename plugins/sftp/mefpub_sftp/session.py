@@ -42,6 +42,8 @@ class Session:
         self._requested = 1
         self._opening: set[threading.Thread] = set()
         self._opened: deque[Channel] = deque()
+        self._turned_away = False
+        """A further channel was refused during this batch. Some servers hang up next."""
         self._woken: deque[_Task] = deque()
         self._end: str | None = None
 
@@ -90,6 +92,7 @@ class Session:
                 self._exchange()
                 while self._woken:
                     running -= not _advance(self._woken.popleft(), answers)
+        self._turned_away = False
         if started < len(items):
             answers[started:] = [TransientError(str(self._end), refused=True)] * (len(items) - started)
         return answers
@@ -159,7 +162,7 @@ class Session:
         for channel in self._channels:
             with suppress(*self._link.FAILURES):
                 channel.collect(self._woken)
-        if self._opening:
+        if self._opening or self._turned_away:
             self._server.step_down("it hung up on a second channel", channels=1)
         self.close(self._link.explain(error))
 
@@ -169,8 +172,7 @@ class Session:
             channel.greet(eager=False)
         except Exception as error:
             log.debug("no further channel: %s", error)
-            if not self._link.is_alive:
-                return
+            self._turned_away = True
         else:
             self._opened.append(channel)
             self._link.activity.set()

@@ -43,7 +43,7 @@ _DATA = struct.Struct(">BII")
 _CHANNEL_DATA = 94
 
 
-class _Packetizer(paramiko.Packetizer):
+class _Packetizer(paramiko.packet.Packetizer):
     def set_outbound_cipher(self, *arguments: Any, **settings: Any) -> None:
         # paramiko pads with zeros in counter mode, and pays a system call for random padding in any
         # other. GCM is a counter mode.
