@@ -13,7 +13,9 @@ from mefpub.formats.names import MefName, MetaName, ReportName
 
 def printable(text: object) -> str:
     """Text from a file or a server, with no control character left for a terminal to act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+    if (plain := str(text)).isprintable():
+        return plain
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
 
 
 def say(text: object = "") -> None:
