@@ -10,6 +10,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
+from mefpub.backend import NotFoundError
 from mefpub.errors import ConfigError, TargetError
 from mefpub.target.opening import open_target
 from samples import mef_name
@@ -150,3 +151,25 @@ def test_secrets_stay_out_of_messages(vault, storage, kind):
         target.files()
     shown = f"{raised.value} {target!r} {target.settings!r}"
     assert not [secret for secret in ("-token", "pass/word", "pass%2Fword", "derived") if secret in shown]
+
+
+def test_a_missing_bucket_is_told_from_an_empty_prefix(s3_store):
+    options = {**PUT, "storage": s3_store.options}
+    assert open_target(s3_store.url.replace("s3:", "s3a:"), options=options).files() == []
+    with pytest.raises(TargetError, match="does not exist"):
+        open_target("s3a://no-such-bucket/mef", options=options).files()
+
+
+class OwnErrors(Unregistered):
+    def mv(self, source, destination):
+        raise RuntimeError("550")
+
+    def rm_file(self, path):
+        raise RuntimeError("550")
+
+
+def test_absent_is_known_without_knowing_the_errors_of_the_library(tmp_path):
+    target = open_target(tmp_path, filesystem=OwnErrors(), options={"visibility": "rename"}, retries=0)
+    assert isinstance(target.backend.remove([MEF])[0], NotFoundError)
+    with pytest.raises(NotFoundError):
+        target.move(MEF, "other")

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -15,6 +15,7 @@ from mefpub.backend import (
     Backend,
     ConfigError,
     Duration,
+    FileInfo,
     Location,
     MtimeClock,
     MtimeSemantics,
@@ -110,6 +111,28 @@ class GenericBackend(Backend):
         if self.visibility is Visibility.RENAME:
             # Some filesystems would make a missing directory with the first write.
             self.info(self.root)
+
+    def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
+        found = False
+        for info in super().scan(folder, prefixes, brief):
+            found = True
+            yield info
+        # fsspec answers alike for an empty prefix and for a missing bucket.
+        if not found and self.visibility is Visibility.PUT and (bucket := self.root.partition("/")[0]):
+            with suppress(PermissionError):
+                self.info(bucket)
+
+    # Only `info` can be relied on to raise FileNotFoundError, so these two look first.
+    def rename(self, source: str, destination: str) -> None:
+        self.info(source)
+        super().rename(source, destination)
+
+    def remove(self, names: Sequence[str]) -> list[StorageError | None]:
+        def remove_one(name: str) -> None:
+            self.info(self.path(name))
+            self.fs.rm_file(self.path(name))
+
+        return self.each(names, remove_one)
 
     def mtime(self, info: Mapping[str, Any]) -> datetime | float:
         key = self.options.mtime_field

@@ -217,7 +217,7 @@ class CommitChecks:
         answer = ours.call("replace", ours.stage(REPORT, b"stale"), version)
         require(
             isinstance(answer, ChangedError) and ours.content(REPORT).data == b"other",
-            f"replace() of an outdated version gave {answer!r}. Raise ChangedError and keep the file, {advice}",
+            f"replace() of an old version gave {answer!r}. Raise ChangedError and keep the file, {advice}",
         )
 
     def test_staged_uploads(self, trial: Trial) -> None:

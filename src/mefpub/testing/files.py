@@ -1,5 +1,7 @@
 """Checks of listing, reading and removing, which hold for every backend."""
 
+from pathlib import Path
+
 import pytest
 
 from mefpub.backend import (
@@ -38,7 +40,7 @@ class FileChecks:
     def test_content_comes_back_unchanged(self, trial: Trial) -> None:
         ours = trial.ours
         contents = (b"", b"a\r\nb\n\x00\x1a\xff", noise(70_000))
-        sources = [*contents, *map(trial.file, contents)]
+        sources: list[Path | bytes] = [*contents, *map(trial.file, contents)]
         for name, source, data in zip(mefs(6), sources, contents * 2, strict=True):
             ours.put(name, source)
             require(
@@ -238,5 +240,6 @@ class FileChecks:
         ours.do("move", "rdy_1", "sef_1")
         require(
             ours.names() + ours.names("sef_1") == ["b", "d", "sef_1", "sef_1/c"],
-            "move() must rename a file or a whole folder, and leave nothing under the old name",
+            "move() must rename a file or a whole folder, and leave nothing under the old name. If the "
+            "filesystem's mv() does not, override rename().",
         )

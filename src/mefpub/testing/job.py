@@ -34,7 +34,8 @@ class JobChecks:
             found = (audit.files, audit.events, [(gap.min_gtc, gap.max_gtc) for gap in audit.gaps])
             require(
                 found == (3, 6, [(21, 30)]),
-                f"After {after} the audit has the files, events and gaps {found}, not 3, 6 and 21 to 30. {_ADVICE}",
+                f"After {after} the audit's files, events and gaps are {found}, "
+                f"not 3, 6 and 21 to 30. {_ADVICE}",
             )
 
         for ranges in (["1_10", "11_20"], ["31_40"], []):

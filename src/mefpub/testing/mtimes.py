@@ -28,8 +28,8 @@ class MtimeChecks:
         error = _error_of_a_write(trial, META)
         require(
             abs(error) < _CLEARLY,
-            f"A new file's mtime is {error:+.0f} s off. Check MtimeSemantics.field ({trial.semantics.field!r}), "
-            "its unit and its zone. If the store's clock really differs, give the Place a skew.",
+            f"A new file's mtime is {error:+.0f} s off. Check MtimeSemantics.field, its unit and its zone. "
+            "If the store's clock really differs, give the Place a skew.",
         )
 
     def test_mtime_follows_an_operator(self, trial: Trial) -> None:
@@ -78,8 +78,8 @@ class MtimeChecks:
         errors.sort()
         require(
             errors[1] >= 0,
-            f"Mtimes are up to {-errors[0]:.6f} s earlier than a resolution of {trial.semantics.resolution} s "
-            "allows. Declare a coarser MtimeSemantics.resolution.",
+            f"Mtimes are up to {-errors[0]:.6f} s earlier than the declared resolution allows. "
+            "Declare a coarser MtimeSemantics.resolution.",
         )
         require(
             errors[-2] <= 0, f"Mtimes are up to {errors[-1]:.6f} s after the write. Truncate, never round."

@@ -1,7 +1,6 @@
 """The class that a backend's tests extend."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
