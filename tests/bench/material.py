@@ -1,0 +1,90 @@
+"""The benchmark's files: MEFs, a target with a history, reports and transactions."""
+
+import gzip
+import json
+import os
+import random
+import time
+from datetime import UTC, datetime
+
+DAY = 86400
+SMALL, LARGE = 200, 100_000
+_FIELDS = (
+    *("AggregationStatus", "ApplicationId", "BalanceTemplateId", "CatalogItemId", "CurrencyCode"),
+    *("DeviceType", "GlCenter", "OfferVersion", "RatingGroup", "RoamingFlag", "ServiceTypeId"),
+    *("TaxJurisdiction", "TimeZone", "UsageUnits", "WalletOwnerType", "ChargeImpactSource"),
+)
+
+
+def event(chance, number):
+    """About 1 KB of XML, which gzip takes to about a tenth."""
+    fields = "".join(f"<{name}>value-{chance.randrange(3)}</{name}>" for name in _FIELDS)
+    return (
+        f"<MtxEventRecordData><EventId>{number}</EventId><EventTime>{1681538286 + number // 50}</EventTime>"
+        f"<SessionId>{chance.getrandbits(192):048x}</SessionId><WalletId>{chance.getrandbits(64):016x}</WalletId>"
+        f"<Msisdn>{chance.randrange(10**11)}</Msisdn><Amount>{chance.randrange(10**6) / 100}</Amount>"
+        f"<Imsi>{chance.randrange(10**15)}</Imsi>{fields}</MtxEventRecordData>"
+    )
+
+
+def mef_content(events, seed):
+    chance = random.Random(seed)
+    body = "\n".join(event(chance, number) for number in range(events))
+    return gzip.compress(f'<?xml version="1.0" encoding="UTF-8"?>\n<events>\n{body}\n</events>\n'.encode(), 6)
+
+
+def mef_name(index, events):
+    return f"mef_{1681538286 + index}_{index * events + 1}_{(index + 1) * events}.xml.gz"
+
+
+def report_line(index, events):
+    return f"{index * events + 1},{(index + 1) * events},{events},{mef_name(index, events)}\n"
+
+
+def fill_spool(folder, count, events, first=0):
+    """Real copies of a few different contents, since making each anew would take minutes."""
+    contents = [mef_content(events, seed) for seed in range(min(count, 50 if events <= SMALL else 2))]
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(first, first + count):
+        (folder / mef_name(index, events)).write_bytes(contents[index % len(contents)])
+    return folder
+
+
+def report_name(instant, prefix="cmr"):
+    midnight = instant // DAY * DAY
+    return f"{prefix}_{midnight}_{datetime.fromtimestamp(midnight, UTC):%d%b%Y}"
+
+
+def fill_history(folder, mefs, metas, *, with_mefs=True):
+    """A target that gained a MEF every 30 seconds until a minute ago, and has the last `metas` meta files.
+
+    The MEFs are empty, since nothing that is measured reads them.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    now = int(time.time())
+    reports = {}
+    for index in range(mefs):
+        made = now - 60 - (mefs - index) * 30
+        line = report_line(index, SMALL)
+        reports.setdefault(report_name(made, "rep" if made // DAY == now // DAY else "cmr"), []).append(line)
+        if with_mefs:
+            os.close(os.open(f"{folder}/{mef_name(index, SMALL)}", os.O_CREAT | os.O_WRONLY))
+        if index >= mefs - metas:
+            meta = folder / f"lst_{index * SMALL + 1}_{(index + 1) * SMALL}_{made}.txt"
+            meta.write_text(line)
+            os.utime(meta, (made, made))
+    for name, lines in reports.items():
+        (folder / name).write_text("".join(lines))
+    return folder
+
+
+def write_transactions(path, count):
+    chance = random.Random(0)
+    # Far more than any compressor's window, so repeating them compresses no better.
+    events = [json.dumps([event(chance, number)]) for number in range(min(count, 20_000))]
+    with path.open("w") as file:
+        for gtc in range(1, count + 1):
+            file.write(
+                f'{{"gtc": {gtc}, "time": {1537400637 + gtc // 50}, "events": {events[gtc % len(events)]}}}\n'
+            )
+    return path

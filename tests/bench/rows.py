@@ -1,0 +1,357 @@
+"""The benchmark's rows. Each is a generator that sets up, and then yields two functions: ours, and the peer."""
+
+import filecmp
+import itertools
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import material
+from bench.material import LARGE, SMALL
+from bench.measuring import Run, measure, require
+from samples import write_config
+from servers import require_program, wait_until
+from servers.minio import MinioServer
+from servers.openssh import OpenSsh
+from servers.relay import relay_process
+
+MEFPUB = Path(sysconfig.get_path("scripts"), "mefpub")
+ROUND_TRIP = 0.020
+ROWS = {}
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    peer: str
+    must: float | None
+    aim: float | None
+    set_up: object
+
+
+def row(key, title, peer, must, aim=None):
+    def register(function):
+        ROWS[key] = Row(title, peer, must, aim, contextmanager(function))
+
+    return register
+
+
+class Bench:
+    """One row's scratch folder, and the factor on its sizes."""
+
+    def __init__(self, folder, scale):
+        self.folder = folder
+        self.scale = scale
+        self._numbers = itertools.count()
+
+    def sized(self, count):
+        return max(round(count * self.scale), 1)
+
+    def fresh(self):
+        """Nothing is deleted between runs: a file system is slow to reuse what was just freed."""
+        folder = self.folder / f"run-{next(self._numbers)}"
+        folder.mkdir()
+        return folder
+
+    def config(self, **settings):
+        home = self.fresh()
+        return write_config(home / "mefpub.toml", {"timezone": "UTC", "state": home / "state", **settings})
+
+    @contextmanager
+    def sftp(self):
+        with OpenSsh(self.folder / "ssh") as server, relay_process(server.port, ROUND_TRIP) as port:
+            yield Remote(server, port)
+
+
+@dataclass(frozen=True)
+class Remote:
+    server: OpenSsh
+    port: int
+
+    def target(self, folder):
+        return {"url": self.server.url(folder, self.port), "options": self.server.options}
+
+    def rsync(self, *arguments):
+        return measure([rsync(), "-a", "-e", shlex.join(self.server.ssh_command(self.port)), *arguments])
+
+
+def rsync():
+    return require_program("rsync", "Debian's rsync")
+
+
+def mefpub(*arguments, **how):
+    run = measure([MEFPUB, *arguments, "--json"], **how)
+    return run, json.loads(run.output)
+
+
+def publish(config, files, events):
+    run, result = mefpub("publish", "-c", config)
+    require(
+        (result["published"], result["events"], result["reported"]) == (files, files * events, files), result
+    )
+    return run
+
+
+def require_copies(spool, folder):
+    names = os.listdir(spool)
+    require(
+        filecmp.cmpfiles(spool, folder, names, shallow=False)[0] == names, f"{folder} differs from the spool"
+    )
+
+
+def copying(bench, count, events, target_of, peer_command):
+    spool = material.fill_spool(bench.folder / "spool", count, events)
+
+    def ours():
+        folder = bench.fresh()
+        run = publish(bench.config(spool={"path": spool}, targets={"t": target_of(folder)}), count, events)
+        require_copies(spool, folder)
+        return run
+
+    def peer():
+        folder = bench.fresh()
+        run = peer_command(spool, folder)
+        require_copies(spool, folder)
+        return run
+
+    return ours, peer
+
+
+def over_sftp(bench, count, events):
+    with bench.sftp() as remote:
+        yield copying(
+            bench,
+            count,
+            events,
+            remote.target,
+            lambda spool, folder: remote.rsync("--fsync", f"{spool}/", f"127.0.0.1:{folder}/"),
+        )
+
+
+@row("local", "5,000 small MEFs to local disk", "rsync -a --fsync", 0.8, 0.3)
+def local(bench):
+    yield copying(
+        bench,
+        bench.sized(5000),
+        SMALL,
+        lambda folder: {"url": folder},
+        lambda spool, folder: measure([rsync(), "-a", "--fsync", f"{spool}/", folder]),
+    )
+
+
+@row("sftp-small", "5,000 small MEFs over SFTP", "rsync -a --fsync over ssh", 1.0, 0.5)
+def sftp_small(bench):
+    yield from over_sftp(bench, bench.sized(5000), SMALL)
+
+
+@row("sftp-large", "24 large MEFs over SFTP", "rsync -a --fsync over ssh", 1.25, 0.7)
+def sftp_large(bench):
+    yield from over_sftp(bench, bench.sized(24), LARGE if bench.scale >= 0.1 else LARGE // 20)
+
+
+@row("s3", "3,000 small MEFs to S3", "rclone copy", 1.25, 0.5)
+def s3(bench):
+    count = bench.sized(3000)
+    spool = material.fill_spool(bench.folder / "spool", count, SMALL)
+    names = sorted(os.listdir(spool))
+    rclone = require_program("rclone", "conda-forge's rclone")
+    minio = MinioServer(bench.folder / "minio", require_program("minio", "conda-forge's minio-server"))
+    with minio, relay_process(minio.port, ROUND_TRIP) as port:
+        os.environ.update(minio.environment)
+        endpoint = f"http://127.0.0.1:{port}"
+
+        def checked(store, run):
+            require(store.names("mef_") == names, "the bucket lacks MEFs")
+            require(
+                all(store.get(name) == (spool / name).read_bytes() for name in names[::50]), "a MEF differs"
+            )
+            return run
+
+        def ours():
+            store = minio.store()
+            target = {"url": store.url, "options": {"endpoint_url": endpoint}}
+            return checked(
+                store, publish(bench.config(spool={"path": spool}, targets={"t": target}), count, SMALL)
+            )
+
+        def peer():
+            store = minio.store()
+            tuning = ("--transfers", 64, "--no-check-dest", "--s3-no-head", "--config", os.devnull)
+            remote = ("--s3-provider", "Minio", "--s3-endpoint", endpoint, "--s3-env-auth")
+            return checked(
+                store, measure([rclone, "copy", *tuning, *remote, spool, f":s3:{store.bucket}/mef"])
+            )
+
+        yield ours, peer
+
+
+class Routine:
+    """A publisher that has run before, and gets five new MEFs for each pass."""
+
+    def __init__(self, bench, target, first, kept=0):
+        self.spool = material.fill_spool(bench.fresh(), kept, 1)
+        # The passes that are measured must not meet the full reconcile, however long the set-up takes.
+        self.config = bench.config(
+            spool={"path": self.spool}, targets={"t": {**target, "reconcile_every": "1d"}}
+        )
+        self.next = first
+        mefpub("publish", "-c", self.config)
+
+    def __call__(self):
+        material.fill_spool(self.spool, 5, SMALL, self.next)
+        self.next += 5
+        return publish(self.config, 5, SMALL)
+
+
+@row("routine", "5 new MEFs over SFTP, beside 100,000", "mefpub, on an empty target", 1.2, 1.0)
+def routine(bench):
+    mefs = bench.sized(100_000)
+    full = material.fill_history(bench.fresh(), mefs, min(bench.sized(40_000), 40_000))
+    with bench.sftp() as remote:
+        yield Routine(bench, remote.target(full), mefs), Routine(bench, remote.target(bench.fresh()), mefs)
+
+
+@row("kept", "5 new MEFs, in a spool that keeps 100,000", "mefpub, with an empty spool", None)
+def kept(bench):
+    mefs = bench.sized(100_000)
+    yield (
+        Routine(bench, {"url": bench.fresh()}, mefs, kept=mefs),
+        Routine(bench, {"url": bench.fresh()}, mefs),
+    )
+
+
+@row("reconcile", "A full reconcile of that target, with no ledger", "rsync of its meta files", 2.5, 1.0)
+def reconcile(bench):
+    metas = bench.sized(40_000)
+    full = material.fill_history(bench.fresh(), bench.sized(100_000), metas)
+    newest = max(full.glob("[cr][me][rp]_*"), key=lambda path: path.name[4:])
+    whole = newest.read_bytes()
+    with bench.sftp() as remote:
+        config = bench.config(targets={"t": remote.target(full)})
+
+        def ours():
+            newest.write_bytes(whole[: whole.rindex(b"\n", 0, -1) + 1] if whole.count(b"\n") > 1 else b"")
+            run, result = mefpub("report", "-c", config)
+            require(
+                result["reported"] == 1 and newest.read_bytes() == whole, "the missing line was not added"
+            )
+            return run
+
+        def peer():
+            folder = bench.fresh()
+            run = remote.rsync("--include=lst_*", "--exclude=*", f"127.0.0.1:{full}/", folder)
+            require(len(os.listdir(folder)) == metas, "meta files are missing")
+            return run
+
+        yield ours, peer
+
+
+@row("audit", "An audit of a million report lines", "sort -t, -n", 8, 2)
+def audit(bench):
+    lines = bench.sized(1_000_000)
+    folder = material.fill_history(bench.fresh(), lines, 0, with_mefs=False)
+
+    def ours():
+        run, result = mefpub("audit", folder)
+        require(
+            (result["files"], result["events"], result["gaps"]) == (lines, lines * SMALL, []), "wrong audit"
+        )
+        return run
+
+    def peer():
+        run = measure(["sort", "-t,", "-n", *sorted(folder.iterdir())])
+        require(run.output.count("\n") == lines, "lines are missing")
+        return Run(run.seconds, run.cpu, run.megabytes)
+
+    yield ours, peer
+
+
+def streaming(bench):
+    count = bench.sized(1_000_000)
+    source = material.write_transactions(bench.folder / "transactions.jsonl", count)
+
+    def write():
+        config = bench.config(spool={"path": bench.fresh()}, stream={"path": bench.fresh()})
+        run, _ = mefpub("stream", "write", "-c", config, stdin=source)
+        _, check = mefpub("stream", "check", "-c", config)
+        require((check["min_gtc"], check["max_gtc"], check["gaps"]) == (1, count, []), check)
+        return run, config
+
+    def generate():
+        run, result = mefpub("generate", "--flush", "-c", write()[1])
+        require(sum(mef["events"] for mef in result["mefs"]) == count, "events are missing")
+        return run
+
+    def peer():
+        with (bench.fresh() / "out.gz").open("wb") as sink:
+            return measure(["gzip", "-6"], stdin=source, stdout=sink)
+
+    return write, generate, peer
+
+
+@row("stream-write", "stream write of a million transactions", "gzip -6", 1.0)
+def stream_write(bench):
+    write, _, peer = streaming(bench)
+    yield (lambda: write()[0]), peer
+
+
+@row("generate", "generate from them", "gzip -6", 1.0)
+def generate(bench):
+    yield streaming(bench)[1:]
+
+
+@row("verify", "verify --deep of 24 large and 5,000 small MEFs", "zcat | grep -c", 1 / 3)
+def verify(bench):
+    large, small, events = bench.sized(24), bench.sized(5000), LARGE if bench.scale >= 0.1 else LARGE // 20
+    spool = material.fill_spool(bench.folder / "spool", large, events)
+    material.fill_spool(spool, small, SMALL, first=large * events // SMALL)
+    total, folder = large * events + small * SMALL, bench.fresh()
+    mefpub("publish", "--spool", spool, "--to", folder)
+
+    def ours():
+        run, result = mefpub("verify", "--deep", folder)
+        require(result["deep"]["events"] == total, result)
+        return run
+
+    def peer():
+        script = "find . -name 'mef_*' | xargs zcat | grep -c '<MtxEventRecordData>'"
+        run = measure(["sh", "-c", script], cwd=folder)
+        require(int(run.output) == total, "wrong count")
+        return run
+
+    yield ours, peer
+
+
+@row("latency", "From the spool to the report, by `run` over SFTP", "one second", 1.0, 10 * ROUND_TRIP)
+def latency(bench):
+    spool, folder, waiting = bench.fresh(), bench.fresh(), bench.fresh()
+    indexes = itertools.count()
+
+    def ours():
+        index = next(indexes)
+        name = material.mef_name(index, SMALL)
+        material.fill_spool(waiting, 1, SMALL, index)
+        time.sleep(0.5)
+        started = time.perf_counter()
+        shutil.move(waiting / name, spool)
+        while not any(name in path.read_text() for path in folder.glob("rep_*")):
+            require(time.perf_counter() < started + 60, f"{name} was not reported")
+            time.sleep(0.002)
+        return Run(time.perf_counter() - started)
+
+    with bench.sftp() as remote:
+        config = bench.config(spool={"path": spool}, targets={"t": remote.target(folder)})
+        with subprocess.Popen([MEFPUB, "run", "-c", config], stderr=subprocess.DEVNULL) as service:
+            try:
+                wait_until((folder / ".mefpub-lease").exists, "the service")
+                ours()
+                yield ours, lambda: Run(1.0)
+            finally:
+                service.terminate()
