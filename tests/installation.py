@@ -1,4 +1,4 @@
-"""Installs the project outside the checkout, as a user would. `tox -e install` runs this; it needs an index."""
+"""The project as a user installs it, outside the checkout. `tox -e install` runs this."""
 
 import json
 import subprocess

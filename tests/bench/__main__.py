@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.rows import ROWS, Bench
 
@@ -70,9 +70,7 @@ def main():
         AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, LC_ALL="C", TZ="UTC"
     )
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    print(
-        f"{os.cpu_count()} cores, {memory:.0f} GiB; sizes x{arguments.scale:g}; medians of {arguments.repeats}\n"
-    )
+    print(f"{os.cpu_count()} cores, {memory:.0f} GiB, scale {arguments.scale:g}, {arguments.repeats} runs\n")
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|", flush=True)
     for key in arguments.rows or ROWS:
         cells = run_row(ROWS[key], arguments.scale, arguments.repeats, arguments.scratch)

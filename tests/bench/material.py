@@ -13,6 +13,7 @@ _FIELDS = (
     *("AggregationStatus", "ApplicationId", "BalanceTemplateId", "CatalogItemId", "CurrencyCode"),
     *("DeviceType", "GlCenter", "OfferVersion", "RatingGroup", "RoamingFlag", "ServiceTypeId"),
     *("TaxJurisdiction", "TimeZone", "UsageUnits", "WalletOwnerType", "ChargeImpactSource"),
+    *("BillingCycleId", "NetworkElement", "ProductOfferId"),
 )
 
 

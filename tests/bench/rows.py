@@ -1,4 +1,4 @@
-"""The benchmark's rows. Each is a generator that sets up, and then yields two functions: ours, and the peer."""
+"""The benchmark's rows. Each is a generator that sets up, and yields two functions: ours and the peer."""
 
 import filecmp
 import itertools
@@ -317,7 +317,7 @@ def verify(bench):
 
     def ours():
         run, result = mefpub("verify", "--deep", folder)
-        require(result["deep"]["events"] == total, result)
+        require(result["events"] == total, result)
         return run
 
     def peer():
