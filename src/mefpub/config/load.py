@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Any
 
 from mefpub.config.schema import build
 from mefpub.config.settings import Config
+from mefpub.config.toml import parse_toml
 from mefpub.errors import ConfigError
 from mefpub.formats.limits import MAX_CONFIG_BYTES
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 
 
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
@@ -26,8 +26,8 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         with file.open("rb") as stream:
             data = stream.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
-            raise ConfigError(f"is larger than the limit of {MAX_CONFIG_BYTES} bytes")
-        return make_config(_expand(tomllib.loads(data.decode()), ""), folder=file.absolute().parent)
+            raise ConfigError(f"is larger than the limit of {MAX_CONFIG_BYTES:,} bytes")
+        return make_config(_expand(parse_toml(data), ""), folder=file.absolute().parent)
     except OSError as error:
         raise ConfigError(f"{file}: cannot read the configuration: {error.strerror}") from None
     except (ConfigError, ValueError) as error:
@@ -42,8 +42,12 @@ def make_config(settings: Mapping[str, Any], *, folder: str | os.PathLike[str] =
 
 def _expand(value: Any, where: str) -> Any:
     def look_up(match: re.Match[str]) -> str:
-        if not match[1]:
+        if match[0] == "$${":
             return "${"
+        if not match[1]:
+            raise ConfigError(
+                f"{where}: write ${{NAME}} for an environment variable, or $${{ for a plain ${{"
+            )
         if match[1] not in os.environ:
             raise ConfigError(f"{where}: the environment variable {match[1]} is not set")
         return os.environ[match[1]]

@@ -143,6 +143,9 @@ def _convert_plain(hint: type, value: Any, where: str, folder: Path | None) -> A
         return build(hint, value, where=where, folder=folder)
     if hint in (int, float) and re.fullmatch("-?[0-9]{1,20}", str(value)):
         return hint(value)
+    # `${VAR}` gives text.
+    if hint is bool and value in ("true", "false"):
+        return value == "true"
     raise ConfigError(f"{where}: must be {_KINDS.get(hint, hint.__name__)}")
 
 

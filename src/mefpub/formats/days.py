@@ -8,6 +8,8 @@ from mefpub.errors import ConfigError
 
 # Spelt out because `%b` follows the locale.
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# A stray mtime can lie outside what `datetime` holds. These leave room for any zone and the next day.
+_EARLIEST, _LATEST = -62_000_000_000, 253_000_000_000
 _LABEL = re.compile(r"([0-9]{1,2})([A-Za-z]{3})([0-9]{4})")
 
 
@@ -20,7 +22,7 @@ def zone_named(name: str) -> ZoneInfo:
 
 def day_of(instant: float, zone: tzinfo) -> date:
     """The local date of an instant. Fractions are cut off, since rounding could cross midnight."""
-    return datetime.fromtimestamp(instant // 1, zone).date()
+    return datetime.fromtimestamp(min(max(instant, _EARLIEST), _LATEST) // 1, zone).date()
 
 
 def first_instant(day: date, zone: tzinfo) -> int:
@@ -56,8 +58,9 @@ def parse_day(text: str, today: date) -> date:
     if word in ("today", "yesterday"):
         return today - timedelta(days=word == "yesterday")
     try:
-        return parse_day_label(word) or date.fromisoformat(word)
+        day = parse_day_label(word) or date.fromisoformat(word)
     except ValueError:
-        raise ConfigError(
-            f"{text!r} is not a date; write 2023-04-14, 14Apr2023, today or yesterday"
-        ) from None
+        day = None
+    if day is None or not date.min.year < day.year < date.max.year:
+        raise ConfigError(f"{text!r} is not a date; write 2023-04-14, 14Apr2023, today or yesterday")
+    return day

@@ -16,7 +16,8 @@ MAX_CONTENT_BYTES = 16 * 1024**3
 # Real content shrinks about tenfold. The ratio is judged only past the first GiB, to stop a bomb early.
 MAX_INFLATION = 500
 INFLATION_FREE_BYTES = 1024**3
-MAX_GZIP_HEADER_BYTES = 1024 * 1024
+# Also the size of one read, since a header must fit in the reader's buffer.
+MAX_GZIP_HEADER_BYTES = 128 * 1024
 # One XML tag, one DOCTYPE or one CMDC string. A whole real event has a few KB.
 MAX_TOKEN_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 1000

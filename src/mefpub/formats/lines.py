@@ -1,9 +1,11 @@
 """The lines of meta files and reports: `minGtc,maxGtc,eventCount,mefName`."""
 
+import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.clean_lines import CleanBlock, SortKey, blocks, is_clean_and_sorted, place_of, read_clean
@@ -145,48 +147,97 @@ def _insert(report: bytes, new: dict[SortKey, Entry]) -> bytes:
     return merged
 
 
+@dataclass
+class _Sorted:
+    """A file's lines by kind. A row has its sort key in front, as bytes, to keep a million rows small."""
+
+    headings: list[bytes] = field(default_factory=list)
+    rows: list[bytes] = field(default_factory=list)
+    strays: list[bytes] = field(default_factory=list)
+    restated: set[bytes] = field(default_factory=set)
+    """The clean rows that lines in another layout stand for."""
+
+
 def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry]) -> bytes:
     """Headings first, then every line that names a MEF, then the lines that cannot be read."""
-    headings: Counter[bytes] = Counter()
-    rows: Counter[tuple[int, int, str, bytes]] = Counter()
-    strays: Counter[bytes] = Counter()
-    for data in versions:
-        own_headings, own_rows, own_strays = _sort_out(data, new)
-        # A union keeps a line as often as the file that has it most often, and so doubles nothing.
-        headings |= own_headings
-        rows |= own_rows
-        strays |= own_strays
+    files = [_sort_out(data, new) for data in versions]
     if len(versions) == 1 and not new:
         return versions[0]
-    rows.update((*key, str(entry).encode()) for key, entry in new.items())
-    lines = [*headings.elements(), *(row[3] for row in sorted(rows.elements())), *strays.elements(), b""]
-    merged = b"\n".join(lines)
+    restated = set().union(*(file.restated for file in files))
+    whole = _Sorted(rows=sorted(_row(key, str(entry).encode()) for key, entry in new.items()))
+    while files:
+        file = files.pop(0)
+        said_elsewhere = restated - file.restated
+        # A blank row goes with the title that it sets off.
+        filled = [line for line in whole.headings if line.strip()]
+        if any(line.strip() for line in _lacking(filled, file.headings)):
+            whole.headings += _lacking(filled, file.headings)
+        whole.rows = list(_union(whole.rows, [row for row in file.rows if row not in said_elsewhere]))
+        whole.strays += _lacking(whole.strays, file.strays)
+    rows = (row.split(b"\n")[1] for row in whole.rows)
+    output = io.BytesIO()
+    output.writelines(
+        line + b"\n"
+        for line in chain(
+            whole.headings,
+            rows,
+            _lacking(whole.headings, whole.strays) if len(versions) > 1 else whole.strays,
+        )
+    )
+    merged = output.getvalue()
     # Kept bytes that look like UTF-16 must not change how the whole file is read.
-    return b"\xef\xbb\xbf" + b"\n" * 256 + merged if wide_encoding(merged) else merged
+    return b"\n" * 256 + merged if wide_encoding(merged) else merged
 
 
-def _sort_out(
-    data: bytes, new: dict[SortKey, Entry]
-) -> tuple[Counter[bytes], Counter[tuple[int, int, str, bytes]], Counter[bytes]]:
-    """A file's headings, rows and unreadable lines. The MEFs that it lists are taken out of `new`."""
-    headings: Counter[bytes] = Counter()
-    rows: Counter[tuple[int, int, str, bytes]] = Counter()
-    strays: Counter[bytes] = Counter()
+def _row(key: SortKey, line: bytes) -> bytes:
+    return b"%020d%020d%b\n%b" % (key[0], key[1], key[2].encode(), line)
+
+
+def _lacking(have: list[bytes], lines: list[bytes]) -> list[bytes]:
+    """What is left of `lines`, in order, after one copy is taken out for each of `have`."""
+    copies = Counter(have)
+    left = []
+    for line in lines:
+        copies[line] -= 1
+        if copies[line] < 0:
+            left.append(line)
+    return left
+
+
+def _union(left: list[bytes], right: list[bytes]) -> Iterator[bytes]:
+    """Each row of two sorted lists as often as the list that has it most often, so none is doubled."""
+    at = 0
+    for row in left:
+        while at < len(right) and right[at] < row:
+            yield right[at]
+            at += 1
+        at += at < len(right) and right[at] == row
+        yield row
+    yield from right[at:]
+
+
+def _sort_out(data: bytes, new: dict[SortKey, Entry]) -> _Sorted:
+    """The MEFs that the file lists are taken out of `new`."""
+    file = _Sorted()
     for part in _parts(data):
         if isinstance(part, CleanBlock):
             for low, high, events, name in zip(*part, strict=True):
                 new.pop((low, high, name), None)
-                rows[low, high, name, f"{low},{high},{events},{name}".encode()] += 1
+                file.rows.append(_row((low, high, name), f"{low},{high},{events},{name}".encode()))
         elif (reading := part.reading).doubt == _TOO_STRAY:
             raise DamagedFileError(f"{_TOO_STRAY}; move it out of the target")
         elif reading.mefs:
             for mef in reading.mefs:
                 new.pop(_key(mef), None)
-            raw = str(Entry(reading.mefs[0], reading.events)).encode() if reading.standard else part.raw
-            rows[*_key(reading.mefs[0]), raw] += 1
+            key = _key(reading.mefs[0])
+            clean = _row(key, str(Entry(reading.mefs[0], reading.events)).encode())
+            file.rows.append(clean if reading.standard else _row(key, part.raw))
+            if not reading.standard and not reading.doubt:
+                file.restated.add(clean)
         else:
-            (strays if reading.doubt else headings)[part.raw] += 1
-    return headings, rows, strays
+            (file.strays if reading.doubt else file.headings).append(part.raw)
+    file.rows.sort()
+    return file
 
 
 def _parts(data: bytes) -> Iterator[CleanBlock | _Line]:

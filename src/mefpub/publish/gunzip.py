@@ -2,9 +2,9 @@
 
 import io
 from gzip import BadGzipFile
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.limits import (
@@ -14,7 +14,7 @@ from mefpub.formats.limits import (
     MAX_INFLATION,
 )
 
-_READ_BYTES = 128 * 1024
+_GZIP_ERRORS = (BadGzipFile, EOFError, OverflowError, cast(type[Exception], igzip_lib.IsalError))
 # Past this size a checksum gives up the GIL, and getting it back takes far longer than the sum.
 _CRC_BYTES = 5 * 1024
 
@@ -30,11 +30,6 @@ class _Stored(io.RawIOBase):
         self._ended = False
 
     def readinto(self, view: Any) -> int:
-        # isal asks for ever more while a header's name or comment has no end.
-        if len(view) >= MAX_GZIP_HEADER_BYTES:
-            raise DamagedFileError(
-                f"a gzip header is longer than the limit of {MAX_GZIP_HEADER_BYTES:,} bytes"
-            )
         if self._ended:
             return 0
         try:
@@ -61,7 +56,7 @@ class Gunzip:
         self._inflated = 0
         self._ended = False
         # The reader behind isal's `IGzipFile`. Only it inflates into a buffer of ours, without the GIL.
-        self._reader = isal_zlib._GzipReader(self.stored, _READ_BYTES)
+        self._reader = isal_zlib._GzipReader(cast(BinaryIO, self.stored), MAX_GZIP_HEADER_BYTES)
 
     def fill(self, view: memoryview) -> int:
         if self.failure:
@@ -77,7 +72,7 @@ class Gunzip:
             return 0
         try:
             size: int = self._reader.readinto(view)
-        except (BadGzipFile, EOFError, isal_zlib.error) as error:
+        except _GZIP_ERRORS as error:
             if self.stored.failure:
                 raise
             raise DamagedFileError(_cause(error)) from None
@@ -95,6 +90,8 @@ class Gunzip:
 def _cause(error: Exception) -> str:
     if isinstance(error, EOFError):
         return "the gzip data is cut short"
+    if isinstance(error, OverflowError):
+        return f"a gzip header is longer than the limit of {MAX_GZIP_HEADER_BYTES:,} bytes"
     if str(error).startswith("Not a gzipped file"):
         return "other bytes follow the end of the gzip data"
     return f"the gzip data is corrupt: {error}"

@@ -1,0 +1,110 @@
+"""`mefpub count`."""
+
+import json
+import logging
+from collections.abc import Sequence
+
+import click
+
+from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
+from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.cli.progress import progress_bars
+from mefpub.config.settings import EventSettings
+from mefpub.errors import MefpubError
+from mefpub.publish.counting import Count, EventCounter, count_events
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="FILE... | --learn [TARGET]")
+@click.option("--learn", is_flag=True, help="Find the rule that gives the counts in a target's meta files.")
+@click.option(
+    "--sample", type=click.IntRange(min=1), default=20, show_default=True, help="MEFs that --learn compares."
+)
+@shared_options
+def count(invocation: Invocation, names: tuple[str, ...], learn: bool, sample: int) -> int:
+    """Check MEFs and count their events, or learn how a target counts them."""
+    if learn:
+        return _learn(invocation, names, sample)
+    if not names:
+        raise click.UsageError("name the MEFs to count, or give --learn and a target")
+    return _count(invocation, names)
+
+
+def _count(invocation: Invocation, names: Sequence[str]) -> int:
+    rule = invocation.config.events
+    # A wrong rule is one error, not one for each file.
+    EventCounter(rule)
+    answers: list[tuple[str, Count | MefpubError]] = []
+    with progress_bars() as show:
+        for done, name in enumerate(names, 1):
+            try:
+                answers.append((name, count_events(name, rule)))
+            except MefpubError as error:
+                answers.append((name, error))
+            if show:
+                show("counting", done, len(names))
+    counts = [(name, answer) for name, answer in answers if isinstance(answer, Count)]
+    errors = [answer for _, answer in answers if isinstance(answer, MefpubError)]
+    total = sum(each.events for _, each in counts)
+    for each_error in errors:
+        log.error("%s", each_error)
+    if invocation.as_json:
+        print_json({"events": total, "files": [_described(*answer) for answer in answers]})
+    elif counts:
+        rows = [(name, each.format, each.events) for name, each in counts]
+        print_table(("file", "format", "events"), rows + ([("total", "", total)] if len(rows) > 1 else []))
+    return worst(each_error.exit_code for each_error in errors)
+
+
+def _described(name: str, answer: Count | MefpubError) -> dict[str, object]:
+    if isinstance(answer, MefpubError):
+        return {"file": name, "error": str(answer)}
+    return {"file": name, "events": answer.events, "format": answer.format, "size": answer.size}
+
+
+def _learn(invocation: Invocation, names: Sequence[str], sample: int) -> int:
+    from mefpub.audit.learn import learn_counting_rule
+    from mefpub.target.opening import configured_targets
+
+    documents: list[object] = []
+    codes = []
+    for target in configured_targets(invocation.config, names):
+        try:
+            with target:
+                learned = learn_counting_rule(target, invocation.config.events, sample=sample)
+        except MefpubError as error:
+            log.error("%s", error)
+            documents.append({"target": target.name, "error": str(error)})
+            codes.append(error.exit_code)
+            continue
+        documents.append(learned)
+        codes.append(FINDINGS if learned.findings else 0)
+        if not invocation.as_json:
+            print_findings(learned.findings)
+            _print_rules(learned.target, learned.files, learned.rules)
+    if invocation.as_json:
+        print_json(documents[0] if len(documents) == 1 else {"targets": documents})
+    return worst(codes)
+
+
+def _print_rules(target: str, files: int, rules: Sequence[EventSettings]) -> None:
+    """All of it is valid TOML, so that it can be pasted whole."""
+    if not rules:
+        return
+    first, *others = rules
+    fit = f"{len(rules)} rules give" if others else "this rule gives"
+    say(f"# {target}: {fit} the listed count for {counted(files, 'MEF')} out of {files}")
+    say("[events]")
+    for setting in _settings(first):
+        say(setting)
+    if others:
+        say("# These fit as well. A larger --sample may tell them apart.")
+    for rule in others:
+        say("#   " + ", ".join(_settings(rule)))
+
+
+def _settings(rule: EventSettings) -> list[str]:
+    element = [] if rule.format == "cmdc" else [f"element = {json.dumps(rule.element)}"]
+    return [f"format = {json.dumps(rule.format)}", *element]

@@ -1,0 +1,82 @@
+import gzip
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fuzz.properties import in_pieces
+from mefpub.config.settings import EventSettings
+from mefpub.errors import DamagedFileError
+from mefpub.formats.cmdc_events import count_containers
+from mefpub.publish.counting import EventCounter
+
+HEADER = b"<1,4,0,-6,5222,2>"
+
+
+def count(data):
+    return EventCounter(EventSettings()).count(io.BytesIO(gzip.compress(data)))
+
+
+def containers(fields):
+    return st.lists(fields, max_size=4).map(lambda items: HEADER + b"[" + b",".join(items) + b"]")
+
+
+CONTENT = st.lists(
+    st.sampled_from([*map(str.encode, "[]<>{}(),:a\né"), HEADER + b"[", b"x" * 60]), max_size=6
+)
+FIELDS = st.recursive(
+    st.sampled_from([b"", b"7", b"-5.5", b"2021-09-07T08:00:25Z"])
+    | CONTENT.map(b"".join).map(lambda text: b"(%d:%b)" % (len(text), text)),
+    lambda fields: containers(fields) | st.lists(fields, max_size=3).map(lambda xs: b"{%b}" % b",".join(xs)),
+    max_leaves=10,
+)
+
+
+@given(
+    st.lists(containers(FIELDS), min_size=1, max_size=4), st.sampled_from([b"", b"\r\n"]), st.integers(1, 50)
+)
+def test_only_top_level_containers_count(events, between, size):
+    data = between.join(events) + between
+    assert (count(data).events, count(data).format) == (len(events), "cmdc")
+    assert in_pieces(count_containers, data, size) == len(events)
+
+
+@pytest.mark.parametrize(
+    "string",
+    [
+        rb"(4:a\]b)",
+        rb"(3:a\]b)",
+        rb"(2:a\))",
+        rb"(3:a\))",
+        rb"(1:\\)",
+        rb"(2:\\)",
+        rb"(3:C:\)",
+        rb"(3:\(\)\,)",
+    ],
+)
+@pytest.mark.parametrize("size", [1, 4096])
+def test_a_length_may_count_an_escape_as_one_byte_or_two(string, size):
+    assert in_pieces(count_containers, (HEADER + b"[" + string + b",1]") * 2, size) == 2
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"<1,4,0,5222,2>[1]", "must begin <version"),
+        (HEADER, "must begin <version"),
+        (HEADER + b"[1]x", "must begin <version.* at byte 20"),
+        (HEADER + b"[1]]", "must begin <version"),
+        (HEADER + b"[<1>[2]]", "must begin <version"),
+        (HEADER + b"[1,2", "ends inside a container"),
+        (HEADER + b"[{1,2]}", "do not pair up"),
+        (HEADER + b"[1)]", "stray"),
+        (HEADER + b"[(x:abc)]", "must begin with its length"),
+        (HEADER + b"[(5:abc),1,2]", "the 5 bytes"),
+        (HEADER + b"[(2:abc)]", "the 2 bytes"),
+        (HEADER + b"[(500:abc", "the 500 bytes"),
+    ],
+)
+def test_malformed_cmdc_is_damaged(data, cause):
+    with pytest.raises(DamagedFileError, match=cause):
+        count(data)
