@@ -50,7 +50,8 @@ def test_other_names_are_not_ours(text):
 
 def test_names_sort_by_gtc_as_numbers():
     names = ["mef_3_9_9.gz", "mef_2_10_11.gz", "mef_1_10_100.gz"]
-    assert sorted(names[::-1], key=MefName.parse) == names
+    sorted_as_text = sorted(names)
+    assert sorted(sorted_as_text, key=MefName.parse) == names
 
 
 def members(*ranges):
