@@ -89,7 +89,7 @@ def _in_trees(config: Config, gtc: int, errors: list[MefpubError]) -> Iterator[T
     with other_trees(config, None, None, None, fill_from=True) as others:
         for tree in [None, *others] if config.stream.path else others:
             try:
-                yield from _in_tree(tree or own_tree(config), gtc)
+                yield from _in_tree(tree or own_tree(config, None), gtc)
             except MefpubError as error:
                 errors.append(error)
 
