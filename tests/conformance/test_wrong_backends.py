@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ from mefpub.backend import (
 from mefpub.testing.trial import Trial
 
 DOWN = set()
+NOTICED = threading.Event()
 SEMANTICS = MtimeSemantics(
     field="mtime",
     clock=MtimeClock.SERVER,
@@ -148,30 +150,16 @@ class PutThatWritesInPlace(HonestPut):
             shutil.copyfileobj(source, sink)
 
 
-class Watched(Honest):
-    """Holds a bad moment open until another instance has looked, so that no test depends on luck."""
-
-    looks = 0
-
-    def info(self, path):
-        Watched.looks += 1
-        return super().info(path)
-
-    def open(self, name):
-        Watched.looks += 1
-        return super().open(name)
-
-    def linger(self):
-        enough, deadline = Watched.looks + 3, time.monotonic() + 0.5
-        while Watched.looks < enough and time.monotonic() < deadline:
-            time.sleep(0.001)
+def linger():
+    """Hold a bad moment open until the suite has seen it, so that no test depends on luck."""
+    NOTICED.wait(20)
 
 
 @caught_by("no_part_shows_during_an_upload", "stage and truly rename")
-class RenameThatCopies(Watched):
+class RenameThatCopies(Honest):
     def rename(self, source, destination):
         Path(destination).write_bytes(b"the first piece")
-        self.linger()
+        linger()
         os.replace(source, destination)
 
 
@@ -199,23 +187,23 @@ class OnlyLooksFirst(Honest):
 
 
 @caught_by("atomic_rename", "or declare atomic_rename=False")
-class LinksAndUnlinks(Watched):
+class LinksAndUnlinks(Honest):
     abilities = Abilities(atomic_rename=True)
 
     def rename(self, source, destination):
         os.link(source, destination)
         if destination.endswith("_1_1.xml.gz"):
-            self.linger()
+            linger()
         os.unlink(source)
 
 
 @caught_by("replace", "absent or partial.*or declare rename_replaces=False")
-class RemovesAndThenRenames(Watched):
+class RemovesAndThenRenames(Honest):
     abilities = Abilities(rename_replaces=True)
 
     def replace(self, staged, version):
         self.remove([staged.name])
-        self.linger()
+        linger()
         super().replace(staged, version)
 
 
@@ -332,6 +320,19 @@ class Outage:
         DOWN.clear()
 
 
+class Announcing(Trial):
+    def watch(self, work, look):
+        def announce():
+            try:
+                look()
+            except pytest.fail.Exception:
+                NOTICED.set()
+                raise
+
+        NOTICED.clear()
+        super().watch(work, announce)
+
+
 def run(check, arguments, backend, tmp_path):
     class Plugin:
         @hookimpl
@@ -346,7 +347,7 @@ def run(check, arguments, backend, tmp_path):
         set_mtime=lambda name, mtime: os.utime(folder / name, (mtime, mtime)),
         outage=Outage,
     )
-    trial = Trial(place, folder.parent)
+    trial = Announcing(place, folder.parent)
     try:
         getattr(testing.BackendConformance(), f"test_{check}")(trial, **arguments)
     finally:

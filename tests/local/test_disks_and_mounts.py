@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import fcntl
 import os
 import shutil
 import threading
@@ -13,7 +14,7 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.target.clock import Clock
 from mefpub.target.opening import open_target
 from mefpub_local import syscalls
-from samples import mef_name
+from samples import mef_name, write_mef
 
 MEF = mef_name(1, 10)
 
@@ -209,3 +210,29 @@ def test_a_paused_copy_is_unseen(connect, local_store, tmp_path):
 def test_a_file_url_with_a_host_is_refused():
     with pytest.raises(ConfigError, match="needs an absolute path"):
         open_target("file://srv/mef")
+
+
+def test_publishing_stops_where_locks_are_refused(cli, local_store, spool, fail):
+    write_mef(spool, 1, 10)
+    fail(fcntl, "flock", errno.ENOLCK)
+    refused = cli("publish", "--spool", spool, "--to", local_store.url)
+    assert refused.code == 1
+    assert "cannot lock" in refused.err
+    assert local_store.all_names() == []
+
+
+def test_publishing_goes_on_once_the_disk_has_room(cli, local_store, spool, monkeypatch):
+    source = write_mef(spool, 1, 10)
+    command = ("publish", "--spool", spool, "--to", local_store.url)
+    with monkeypatch.context() as patch:
+
+        def full(*arguments):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        patch.setattr("mefpub_local.backend._copy_file", full)
+        refused = cli(*command)
+    assert refused.code == 1
+    assert os.strerror(errno.ENOSPC) in refused.out + refused.err
+    assert local_store.names("mef_") == []
+    assert cli(*command).code == 0
+    assert local_store.get(MEF) == source.read_bytes()
