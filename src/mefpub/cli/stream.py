@@ -76,7 +76,7 @@ def stream() -> None:
 
 
 @stream.command()
-@click.option("--ack", is_flag=True, help="Print `stored MIN-MAX` as soon as those GTCs are on the disk.")
+@click.option("--ack", is_flag=True, help="Print `stored MIN-MAX` for GTCs as soon as they are on the disk.")
 @dry_run_option
 @shared_options
 def write(invocation: Invocation, ack: bool, dry_run: bool) -> int:

@@ -1,6 +1,7 @@
 """`stream archive`: sealed directories to shared storage."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.stream_names import INCOMPLETE, StreamName
 from mefpub.stream import disk
 from mefpub.stream.listing import TreeFolder
-from mefpub.stream.placing import is_leftover, put_copy, put_marker
+from mefpub.stream.placing import is_abandoned, is_leftover, put_copy, put_marker
 from mefpub.stream.rotation import command_lock, names_lock
 from mefpub.stream.trees import Tree, archive_tree, own_tree, stream_path
 from mefpub.target.clock import Clock
@@ -48,9 +49,9 @@ def archive_stream(
     done: list[TreeFolder] = []
     findings: list[Finding] = []
     with disk.disk_errors(root), archive_tree(config, archive, plugins, clock) as shared:
-        if dry_run or not _sealed(own):
-            done = _sealed(own) if dry_run else []
-        else:
+        if dry_run:
+            done = _sealed(own)
+        elif _sealed(own):
             with command_lock(root, "archive", BUSY):
                 for folder in _sealed(own):
                     conflicts = _archive(root, folder, shared.target)
@@ -67,11 +68,10 @@ def _sealed(tree: Tree) -> list[TreeFolder]:
 
 
 def _archive(root: Path, folder: TreeFolder, target: Target) -> list[Finding]:
-    final = str(folder.name.with_prefix("sef"))
+    ready, final = str(folder.name), str(folder.name.with_prefix("sef"))
     renames = target.backend.visibility is Visibility.RENAME
-    top = [info.name for info in target.files()]
-    target.remove([name for name in top if is_leftover(target, name)])
-    place = str(folder.name) if renames and final not in top else final
+    top = _clear_leftovers(target)
+    place = ready if renames and final not in top else final
     if renames:
         target.make_folder(place)
     present = {info.name: info.size for info in target.files(place)}
@@ -79,26 +79,45 @@ def _archive(root: Path, folder: TreeFolder, target: Target) -> list[Finding]:
     if not renames and any(_copy_name(place, file.name) not in present for file in folder.files):
         # An object store cannot rename a directory, so a marker says that this one is not whole yet.
         put_marker(target, marker)
+    if conflicts := _copy_files(root, folder, target, place, present):
+        return conflicts
+    if not renames:
+        target.remove([marker])
+    elif place == ready:
+        _move(target, ready, final)
+    elif ready in top:
+        # The other pod finished the same directory first, and our own beginning is of no more use.
+        target.remove([_copy_name(ready, file.name) for file in folder.files])
+        if not target.files(ready):
+            target.remove_folder(ready)
+    with names_lock(root):
+        disk.rename(root / ready, root / final)
+    log.info("archived %s", final)
+    return []
+
+
+def _clear_leftovers(target: Target) -> list[str]:
+    """Gives the names at the top of the archive."""
+    top, now = target.files(), target.clock.time()
+    target.remove([info.name for info in top if is_leftover(target, info.name) or is_abandoned(info, now)])
+    return [info.name for info in top]
+
+
+def _copy_files(
+    root: Path, folder: TreeFolder, target: Target, place: str, present: Mapping[str, int]
+) -> list[Finding]:
+    """A local file becomes `sef_` only after its copy was verified, so that need not be done twice."""
     conflicts = []
     for file in folder.files:
         name, path = _copy_name(place, file.name), root / file.path
         if file.name.prefix == "sef" and present.get(name) == file.size:
             continue
-        if not put_copy(target, name, path, is_taken=name in present):
+        if put_copy(target, name, path, is_taken=name in present):
+            with names_lock(root):
+                disk.rename(path, path.with_name(str(file.name.with_prefix("sef"))))
+        else:
             conflicts.append(Finding("conflict", f"{_CONFLICT} ({target.url}/{name})", str(path)))
-            continue
-        with names_lock(root):
-            disk.rename(path, path.with_name(str(file.name.with_prefix("sef"))))
-    if conflicts:
-        return conflicts
-    if not renames:
-        target.remove([marker])
-    elif place != final:
-        _move(target, place, final)
-    with names_lock(root):
-        disk.rename(root / str(folder.name), root / final)
-    log.info("archived %s", final)
-    return []
+    return conflicts
 
 
 def _copy_name(place: str, name: StreamName) -> str:

@@ -14,6 +14,8 @@ def disk_errors(place: Path) -> Iterator[None]:
     """Turn the system's errors into ours. `place` is named where the error names no file."""
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         cause = error.strerror or error
         raise StateError(f"{error.filename or place}: {cause}; mend that and run the command again") from None

@@ -59,7 +59,7 @@ def expire_stream(
 
     Markers in both trees say which GTCs went, so that they are neither missed nor written again.
     """
-    own, root, clock = own_tree(config, plugins), stream_path(config), clock or Clock()
+    own, root, clock = own_tree(config, plugins, clock), stream_path(config), clock or Clock()
     retention = config.stream.retention
     with (
         disk.disk_errors(root),
@@ -100,7 +100,7 @@ def _plan(ours: Listing, theirs: Listing, unconsumed: GtcSet, deadline: float) -
     expired = GtcSet([*theirs.expired, *(file.gtcs for file in shared)])
     leaving = set(shared)
     staying = GtcSet(file.gtcs for file in theirs.files if file not in leaving)
-    gone = GtcSet([*expired, *staying])
+    accounted = GtcSet([*expired, *staying])
     local = []
     for file in _archived(ours):
         if staying.covers(file.gtcs):
@@ -109,7 +109,7 @@ def _plan(ours: Listing, theirs: Listing, unconsumed: GtcSet, deadline: float) -
             local.append(file)
         elif expired.covers(file.gtcs):
             findings.append(Finding("unconsumed", _UNCONSUMED, file.path))
-        elif file.mtime <= deadline and not gone.covers(file.gtcs):
+        elif file.mtime <= deadline and not accounted.covers(file.gtcs):
             findings.append(Finding("unarchived", _UNARCHIVED, file.path))
     return _Plan(expired, shared, local, findings)
 

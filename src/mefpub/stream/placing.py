@@ -1,20 +1,28 @@
 """Puts files into a tree through its backend: whole, verified, and over nothing."""
 
 import hashlib
-import posixpath
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from mefpub.backend import AlreadyExistsError, Staged, StorageError, TransientError, Visibility
+from mefpub.backend import AlreadyExistsError, FileInfo, Staged, StorageError, TransientError, Visibility
 from mefpub.errors import DamagedFileError
 from mefpub.stream.compression import content
 from mefpub.target.connection import Target
 
+_ANY_LEFTOVER = re.compile(r"\.mefpub-[0-9a-f]{8}-stage-")
+_ABANDONED_AFTER = 24 * 3600
+
 
 def is_leftover(target: Target, path: str) -> bool:
-    """Whether a file is the hidden copy of an upload that never finished."""
-    return target.own.staged_kind(posixpath.basename(path)) is not None
+    """Whether a file is the hidden copy of an upload of ours that never finished."""
+    return target.own.staged_kind(path) is not None
+
+
+def is_abandoned(info: FileInfo, now: float) -> bool:
+    """Whether a file is such a copy from any machine, and so old that nobody is working on it."""
+    return _ANY_LEFTOVER.match(info.name) is not None and now - info.mtime > _ABANDONED_AFTER
 
 
 def put_marker(target: Target, name: str) -> None:

@@ -47,7 +47,7 @@ def read_stream(
             clock.sleep(_POLL)
         own = own_tree(config, plugins)
         sources, failures = gather([own, *others], done)
-        at = None
+        at, told = None, 0
         while True:
             for run in reader.read(sources, list(done)):
                 if at is not None and run[0].gtc > at:
@@ -57,6 +57,9 @@ def read_stream(
                 yield from run
             if not follow or stop() or any(each.file.gtcs.max_gtc >= gtcs.max_gtc for each in sources):
                 break
+            for finding in reader.findings[told:]:
+                log.warning("%s", finding)
+            told = len(reader.findings)
             clock.sleep(_POLL)
             sources = sources_in(own, own.list(lambda folder: not done.covers(folder.gtcs)))
     if failures := [*failures, *reader.failures]:

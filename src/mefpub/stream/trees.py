@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -88,11 +89,11 @@ def stream_path(config: Config) -> Path:
     return config.stream.path
 
 
-def own_tree(config: Config, plugins: Registry | None = None) -> Tree:
+def own_tree(config: Config, plugins: Registry | None, clock: Clock | None = None) -> Tree:
     root = stream_path(config)
     if not os.path.isdir(root):
         raise StateError(f"{root}: the tree does not exist; mount it, or begin it with `mefpub stream write`")
-    return Tree(_target(config, os.fspath(root), {}, plugins), root)
+    return Tree(_target(config, os.fspath(root), {}, plugins, clock), root)
 
 
 def open_archive(config: Config, *, plugins: Registry | None = None, clock: Clock | None = None) -> Target:
@@ -156,5 +157,7 @@ def _options(config: Config, url: str) -> Mapping[str, Any]:
 def _target(
     config: Config, url: str, options: Mapping[str, Any], plugins: Registry | None, clock: Clock | None = None
 ) -> Target:
-    settings = TargetSettings(url=url, options=options)
+    # The active and the standby share an archive, and neither may clear away the other's uploads.
+    owner = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{config.stream.path}"))
+    settings = TargetSettings(url=url, options=options, staging_prefix=f".mefpub-{owner:08x}")
     return make_target(settings, folder=config.folder, plugins=plugins, clock=clock)

@@ -59,7 +59,8 @@ def write_stream(
 ) -> WriteResult:
     """Store the JSON Lines of `source` in the tree, until they end or `stop` returns true.
 
-    `on_stored` is told of each range once it is on the disk.
+    `on_stored` is told first of what the tree already knows, so that a sender can see where to go on,
+    and then of each range once it is on the disk.
     """
     root, layouts, clock = stream_path(config), layouts_of(config, plugins), clock or Clock()
     with disk.disk_errors(root):
@@ -135,7 +136,7 @@ class _Writer:
         self._root = stream_path(config)
         self._tree = own_tree(config, plugins)
         self._layout = layouts[0]
-        self._on_stored = on_stored
+        self._on_stored = on_stored or (lambda gtcs: None)
         self._open: dict[bool, _OpenFile] = {}
         self._highest = -1
         self._synced_at = 0.0
@@ -153,6 +154,8 @@ class _Writer:
             self.sealed += settle(self._root, self._settings.files_per_dir)
             known = self._tree.list().known()
         self._highest = max((gtcs.max_gtc for gtcs in known), default=-1)
+        for gtcs in known:
+            self._on_stored(gtcs)
         return known
 
     def store(self, run: Run, now: float) -> None:
@@ -212,5 +215,4 @@ class _Writer:
             file.unreported = news.max_gtc + 1
             self.stored.add(news)
             log.info("stored %s", news)
-            if self._on_stored:
-                self._on_stored(news)
+            self._on_stored(news)
