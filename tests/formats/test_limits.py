@@ -74,7 +74,7 @@ def test_content_past_the_size_limit(tmp_path, monkeypatch):
     ("data", "said"),
     [
         ("b'1,' * 15_000_000", "line 1: it is longer than the limit of 65,536 bytes"),
-        ("b'x\\n' * 15_000_000", "line 100001: more than 100,000 lines name no MEF"),
+        ("b'x\\n' * 15_000_000", "line 10001: more than 10,000 lines name no MEF"),
         ("b'\\n' * 30_000_000 + b'x'", "line 30000001: 'x' names no MEF"),
     ],
     ids=["long line", "stray lines", "blank lines"],

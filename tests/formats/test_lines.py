@@ -42,6 +42,7 @@ SAVED = {
     "empty rows": "\n" + TEXT.replace("\n", "\n\n , ,,\n"),
     "decimals": re.sub(r"(\d),", r"\1.00,", TEXT),
     "grouped": re.sub(r"\b(\d)(\d{3}),", r'"\1,\2",', TEXT).replace('999,"5,033","1,000"', "999,5033,1000"),
+    "exact exponents": TEXT.replace("6052,", "6.052E+03,").replace(",586,", ",5.860e2,"),
     "joined files": TEXT.replace("\n1034", "\n\ufeff1034"),
 }
 HEADINGS = [
@@ -119,6 +120,8 @@ def test_neither_words_alone_nor_a_blank_row_make_a_title(data):
         (f"published {NAME} at noon", None),
         (f"{NAME},1001,2000", None),
         (f"{NAME},1001,2000,77", 77),
+        (f"{NAME},77,2000,1001", 77),
+        (f"\uff11001,2000,77,{NAME},checked", 77),
         (f"77;1001;2000;{NAME}", 77),
         (f"1001,2000,77,{NAME},checked", 77),
         (f"3,1001,2000,77,{NAME}", 77),
@@ -139,6 +142,8 @@ def test_another_layout_counts_and_is_kept_in_its_place(text, events):
     [
         (f"1.00E+03,2.00E+03,77,{NAME}", 77, "'1.00E+03' is a number that a spreadsheet has rounded"),
         (f"1001,2000,1.2E+05,{NAME}", None, "rounded"),
+        (f",2000,77,{NAME}", 77, "disagree"),
+        (f"1001,1500,2000,{NAME}", 2000, "disagree"),
         (f"1000,2000,77,{NAME}", 77, "disagree"),
         (f"1001,2000,1.000,{NAME}", None, "may be a fraction or 1000"),
         (f"1001;2000;1,000;{NAME}", None, "may be a fraction or 1000"),

@@ -9,6 +9,8 @@ from fuzz.properties import CHECKS
 FOUND = [
     # Two blank rows of a heading were moved together, which turned the title between them into damage.
     ("lines", b"Report\r\n\r\nmin;maxo;\xa6\x8ant;na1\n\rem1;033;f_16.gz\n999;5033;0Z;mef_16_999_5033.gz\n"),
+    # The same words stood as a title and as a stray line, and a merge lost one of them.
+    ("lines", b"mit\n\nmin;max;count;name\nmit\n"),
 ]
 
 

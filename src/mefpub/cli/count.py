@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 import click
 
-from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
+from mefpub.audit.learn import LearnedRules, learn_counting_rule
+from mefpub.cli.invocation import Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.cli.per_target import conclude, on_each
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import EventSettings
 from mefpub.errors import MefpubError
 from mefpub.publish.counting import Count, EventCounter, count_events
+from mefpub.target.opening import configured_targets
 
 log = logging.getLogger(__name__)
 
@@ -65,32 +68,17 @@ def _described(name: str, answer: Count | MefpubError) -> dict[str, object]:
 
 
 def _learn(invocation: Invocation, names: Sequence[str], sample: int) -> int:
-    from mefpub.audit.learn import learn_counting_rule
-    from mefpub.target.opening import configured_targets
-
-    documents: list[object] = []
-    codes = []
-    for target in configured_targets(invocation.config, names):
-        try:
-            with target:
-                learned = learn_counting_rule(target, invocation.config.events, sample=sample)
-        except MefpubError as error:
-            log.error("%s", error)
-            documents.append({"target": target.name, "error": str(error)})
-            codes.append(error.exit_code)
-            continue
-        documents.append(learned)
-        codes.append(FINDINGS if learned.findings else 0)
-        if not invocation.as_json:
-            print_findings(learned.findings)
-            _print_rules(learned.target, learned.files, learned.rules)
-    if invocation.as_json:
-        print_json(documents[0] if len(documents) == 1 else {"targets": documents})
-    return worst(codes)
+    outcomes = on_each(
+        configured_targets(invocation.config, names),
+        lambda target: learn_counting_rule(target, invocation.config.events, sample=sample),
+    )
+    return conclude(invocation, outcomes, _show_learned)
 
 
-def _print_rules(target: str, files: int, rules: Sequence[EventSettings]) -> None:
-    """All of it is valid TOML, so that it can be pasted whole."""
+def _show_learned(learned: LearnedRules) -> None:
+    """The rules are printed as valid TOML, so that they can be pasted whole."""
+    print_findings(learned.findings)
+    target, files, rules = learned.target, learned.files, learned.rules
     if not rules:
         return
     first, *others = rules

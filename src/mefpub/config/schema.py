@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import os
 import re
 import types
@@ -85,12 +86,17 @@ def build(shape: type[T], table: object, *, where: str = "", folder: Path | None
     for name, field in fields.items():
         if name not in table and field.default is field.default_factory is dataclasses.MISSING:
             raise ConfigError(f"{prefix}{name}: this setting is required")
-    hints = typing.get_type_hints(shape, include_extras=True)
+    hints = _hints(shape)
     values = {key: _convert(hints[key], value, prefix + key, folder) for key, value in table.items()}
     try:
         return shape(**values)
     except ValueError as error:
         raise ConfigError(f"{where}: {error}" if where else str(error)) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _hints(shape: object) -> dict[str, Any]:
+    return typing.get_type_hints(shape, include_extras=True)
 
 
 def _convert(hint: Any, value: Any, where: str, folder: Path | None) -> Any:

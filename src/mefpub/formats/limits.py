@@ -5,7 +5,7 @@ MAX_LINE_BYTES = 64 * 1024
 # A real day's report has about 200 KB.
 MAX_LIST_BYTES = 128 * 1024 * 1024
 # A file with this many lines that name no MEF is something other than a report.
-MAX_STRAY_LINES = 100_000
+MAX_STRAY_LINES = 10_000
 MAX_CONFIG_BYTES = 1024 * 1024
 MAX_LEASE_BYTES = 64 * 1024
 # A real configuration nests 4 deep.

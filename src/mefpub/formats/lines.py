@@ -168,22 +168,15 @@ def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry]) -> bytes:
     while files:
         file = files.pop(0)
         said_elsewhere = restated - file.restated
-        # A blank row goes with the title that it sets off.
-        filled = [line for line in whole.headings if line.strip()]
-        if any(line.strip() for line in _lacking(filled, file.headings)):
-            whole.headings += _lacking(filled, file.headings)
         whole.rows = list(_union(whole.rows, [row for row in file.rows if row not in said_elsewhere]))
-        whole.strays += _lacking(whole.strays, file.strays)
+        # One file's title can be another's stray line, so the two kinds share a tally.
+        kept = Counter(line for line in chain(whole.headings, whole.strays) if line.strip())
+        headings = _beyond(kept, file.headings)
+        whole.headings += headings if any(line.strip() for line in headings) else []
+        whole.strays += _beyond(kept, file.strays)
     rows = (row.split(b"\n")[1] for row in whole.rows)
     output = io.BytesIO()
-    output.writelines(
-        line + b"\n"
-        for line in chain(
-            whole.headings,
-            rows,
-            _lacking(whole.headings, whole.strays) if len(versions) > 1 else whole.strays,
-        )
-    )
+    output.writelines(line + b"\n" for line in chain(whole.headings, rows, whole.strays))
     merged = output.getvalue()
     # Kept bytes that look like UTF-16 must not change how the whole file is read.
     return b"\n" * 256 + merged if wide_encoding(merged) else merged
@@ -193,9 +186,8 @@ def _row(key: SortKey, line: bytes) -> bytes:
     return b"%020d%020d%b\n%b" % (key[0], key[1], key[2].encode(), line)
 
 
-def _lacking(have: list[bytes], lines: list[bytes]) -> list[bytes]:
-    """What is left of `lines`, in order, after one copy is taken out for each of `have`."""
-    copies = Counter(have)
+def _beyond(copies: Counter[bytes], lines: list[bytes]) -> list[bytes]:
+    """The lines, in order, that are left after each has used up one of its `copies`."""
     left = []
     for line in lines:
         copies[line] -= 1

@@ -3,15 +3,17 @@
 import csv
 import re
 from dataclasses import dataclass
+from itertools import permutations
 
 from mefpub.formats.names import MefName
 
 _LAYOUT = "minGtc,maxGtc,eventCount,mefName"
 _WRAPPING = " \t\u00a0\u202f\u200b\ufeff\udca0\x1a\"'\u2018\u2019\u201c\u201d="
+_WIDE_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
 _CANDIDATE = re.compile(r"(?<![A-Za-z0-9._+-])mef_[0-9][A-Za-z0-9._+/\\-]*")
 _PLAIN = re.compile(r"\+?([0-9]{1,20})(?:[.,](?:0{1,2}|0{4,}))?")
 _GROUPED = re.compile(r"[0-9]{1,3}([., '_\u2019\u00a0\u202f\udca0])[0-9]{3}(?:\1[0-9]{3}){0,5}([.,]0{1,2})?")
-_ROUNDED = re.compile(r"[0-9]+(?:[.,][0-9]+)?[eE]\+?[0-9]+")
+_ROUNDED = re.compile(r"([0-9]{1,20})(?:[.,]([0-9]{1,20}))?[eE]\+?([0-9]{1,3})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +46,12 @@ def read_line(line: str) -> Reading:
     return Reading(mefs, events, doubt, standard and not doubt)
 
 
-def split_cells(line: str, delimiter: str) -> list[str]:
-    """A line's cells without their quotes and padding, and without empty ones at either end."""
+def _cells(line: str, delimiter: str) -> list[str]:
+    """A line's cells without their quotes and padding, and without empty columns around the four."""
     cells = next(csv.reader([line.strip(" \ufeff")], delimiter=delimiter, skipinitialspace=True), [])
     cells = [cell.strip(_WRAPPING) for cell in cells]
     filled = [at for at, cell in enumerate(cells) if cell]
-    return cells[filled[0] : filled[-1] + 1] if filled else []
+    return cells[min(filled[0], max(filled[-1] - 3, 0)) : filled[-1] + 1] if filled else []
 
 
 def _fields(line: str, name: str) -> tuple[list[str], int]:
@@ -57,7 +59,7 @@ def _fields(line: str, name: str) -> tuple[list[str], int]:
     # A spreadsheet that took the whole line for one cell saves it inside one pair of quotes.
     for text in (line, line.strip(_WRAPPING + ",;")):
         for delimiter in "\t;|, ":
-            cells = split_cells(text, delimiter) if delimiter in text else []
+            cells = _cells(text, delimiter) if delimiter in text else []
             for at, cell in enumerate(cells):
                 is_name = cell == name or (cell.endswith((f"/{name}", f"\\{name}")) and "," not in cell)
                 if is_name and len(cells) > 1 and not (delimiter == " " and cells[0].endswith((",", ";"))):
@@ -70,11 +72,12 @@ def _count(fields: list[str], at: int, mef: MefName) -> tuple[int | None, str | 
     before, others = fields[max(at - 3, 0) : at], fields[:at] + fields[at + 1 :]
     if len(before) == 3 and _agrees(before[:2], mef):
         return _events(before[2], before[:2])
-    if len(others) == 3:
-        for place, cell in enumerate(others):
-            if _agrees(gtcs := others[:place] + others[place + 1 :], mef):
+    # Four columns in another order. With the name last, a right first GTC shows that the order is ours.
+    if len(others) == 3 and not (at == 3 and _number(others[0]) == mef.gtcs.min_gtc):
+        for *gtcs, cell in permutations(others):
+            if _agrees(gtcs, mef):
                 return _events(cell, gtcs) if _number(cell) is not None else (None, None)
-    if rounded := next((cell for cell in others if _ROUNDED.fullmatch(cell)), None):
+    if rounded := next((cell for cell in others if _ROUNDED.fullmatch(cell) and _number(cell) is None), None):
         return _events(before[2], ())[0] if at == 3 else None, _rounded(rounded)
     if at == 3 and any(_number(cell) is not None for cell in before[:2]):
         said = f"{_shown(before[0])} to {_shown(before[1])}"
@@ -87,8 +90,14 @@ def _agrees(cells: list[str], mef: MefName) -> bool:
 
 
 def _number(cell: str) -> int | None:
+    cell = cell.translate(_WIDE_DIGITS)
     if plain := _PLAIN.fullmatch(cell):
         return int(plain[1])
+    if power := _ROUNDED.fullmatch(cell):
+        # Nothing was rounded away if every digit is still written out.
+        decimals, exponent = power[2] or "", int(power[3])
+        exact = len(decimals) >= exponent and not decimals[exponent:].strip("0")
+        return int(power[1] + decimals[:exponent]) if exact else None
     grouped = _GROUPED.fullmatch(cell)
     return int(cell.removesuffix(grouped[2] or "").replace(grouped[1], "")) if grouped else None
 
@@ -99,7 +108,7 @@ def _events(cell: str, gtcs: list[str] | tuple[()]) -> tuple[int | None, str | N
         bad = f"the event count {_shown(cell)} is not a whole number"
         return None, _rounded(cell) if _ROUNDED.fullmatch(cell) else bad
     # The name has confirmed the GTCs, so a mark that groups their digits is known to do just that.
-    if (mark := re.fullmatch(r"[0-9]{1,3}([.,])[0-9]{3}", cell)) and not any(
+    if (mark := re.fullmatch(r"\d{1,3}([.,])\d{3}", cell)) and not any(
         (grouped := _GROUPED.fullmatch(gtc)) and grouped[1] == mark[1] for gtc in gtcs
     ):
         return None, f"the event count {cell!r} may be a fraction or {number}; write digits only"
