@@ -46,6 +46,13 @@ def _own_prefix(value: object) -> str:
     return text
 
 
+def _address(value: object) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", str(value), re.ASCII)
+    if not match or not 0 < int(match[1]) < 2**16:
+        raise ValueError('must be an address and a port, such as "127.0.0.1:9464" or "[::]:9464"')
+    return str(value)
+
+
 Zone = Annotated[ZoneInfo, _zone]
 Gtc = Annotated[int, _gtc]
 Count = Annotated[int, whole, positive]
@@ -135,7 +142,12 @@ class GenerateSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceSettings:
-    listen: str | None = None
+    listen: Annotated[str, _address] | None = None
+    metrics_file: Path | None = None
+    watch: bool = True
+    poll: Period = 0.25
+    rescan: Period = 60.0
+    audit_every: Duration = _HOUR
 
 
 @dataclass(frozen=True, kw_only=True)

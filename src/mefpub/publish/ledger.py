@@ -4,7 +4,6 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -92,7 +91,7 @@ class Ledger:
 
     def save_standing(self, standing: Standing) -> None:
         with self.transaction():
-            self._db.execute("UPDATE standing SET json = ?", (json.dumps(asdict(standing)),))
+            self._db.execute("UPDATE standing SET json = ?", (json.dumps(vars(standing)),))
 
     def records(self, names: Sequence[str]) -> dict[str, Record]:
         rows = self._db.execute(
@@ -148,6 +147,12 @@ class Ledger:
             (f"{within.min_gtc:020}", f"{within.max_gtc:020}"),
         )
         return [GtcRange(int(low), int(high)) for low, high in rows]
+
+    def totals(self) -> tuple[int, int]:
+        """How many MEFs were delivered, and their events. This reads every row."""
+        query = "SELECT count(*), total(events) FROM mefs WHERE state = 'delivered'"
+        files, events = self._db.execute(query).fetchone()
+        return files, int(events)
 
     def report_of(self, day: date) -> str | None:
         row = self._db.execute("SELECT name FROM reports WHERE day = ?", (day.isoformat(),)).fetchone()
@@ -206,7 +211,7 @@ class Ledger:
             if self._version() == 0:
                 for statement in _SCHEMA:
                     self._db.execute(statement)
-                self._db.execute("INSERT INTO standing VALUES (?)", (json.dumps(asdict(Standing())),))
+                self._db.execute("INSERT INTO standing VALUES (?)", (json.dumps(vars(Standing())),))
             self._commit()
         if self._version() != SCHEMA_VERSION:
             raise StateError(f"{file}: this ledger was written by a newer mefpub; upgrade this one")

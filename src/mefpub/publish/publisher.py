@@ -12,7 +12,7 @@ from mefpub.publish import rebuilding
 from mefpub.publish.books import Books
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.records import Standing, State
-from mefpub.publish.settling import settle
+from mefpub.publish.settling import check_unconfirmed, settle
 from mefpub.publish.state import StateFolder
 from mefpub.report.purging import is_expired
 from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile, survey_and_sweep
@@ -76,7 +76,9 @@ class Publisher:
                 self._finish(ledger, result)
         except MefpubError as error:
             result = tally.result(error)
-        tally.warn_of_skew()
+        if not self._stay:
+            # A publisher that stays would say it on every pass. Its caller has the skew in the result.
+            tally.warn_of_skew()
         self.target.plugins.announce(result.findings)
         return result
 
@@ -106,7 +108,7 @@ class Publisher:
 
     def _take_lease(self, ledger: Ledger, *, rezone: bool, adopt: bool) -> None:
         lease, standing = self._lease, ledger.standing
-        was_clean, self._clean = self._clean, False
+        was_clean, self._clean = self._clean and not lease.needs_fence, False
         found = read_lease(self.target)
         record = found.record if found else None
         zone = choose_zone(self.target, record, rezone=rezone)
@@ -130,9 +132,11 @@ class Publisher:
                 standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True
             )
             ledger.save_standing(standing)
+        elif mark != standing.mark:
+            check_unconfirmed(self.target, ledger)
         lease.take(found, zone, standing.mark, target_id=None if adopt else standing.target_id)
         self._holding = True
-        self._clean = not (lease.record.unfinished or standing.needs_rebuild)
+        self._clean = not (lease.record.unfinished or lease.needs_fence or standing.needs_rebuild)
         if standing.target_id != lease.record.target_id:
             ledger.save_standing(replace(standing, target_id=lease.record.target_id))
 

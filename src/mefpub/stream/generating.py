@@ -49,6 +49,7 @@ def generate_mefs(
     config: Config,
     *,
     flush: bool = False,
+    billed: Sequence[GtcRange] = (),
     dry_run: bool = False,
     archive: Target | None = None,
     clock: Clock | None = None,
@@ -56,7 +57,8 @@ def generate_mefs(
 ) -> GenerateResult:
     """Put the events of every closed event file that no MEF has yet into MEFs in the spool.
 
-    `flush` closes the last MEF now. `archive` is a connection from `open_archive` to use.
+    `flush` closes the last MEF now. `archive` is a connection from `open_archive` to use. `billed` are
+    GTCs that another instance has put into MEFs, and that are skipped from now on.
     """
     if not config.generate.enabled:
         raise ConfigError("generate.enabled is false; set it to true if mefpub is to make the MEFs")
@@ -72,6 +74,8 @@ def generate_mefs(
         sources = [source for source in (*local, *archived) if source.file.state != "writing"]
         if sources and spool.is_new:
             spool.adopt(_billed_before(config, sources, plugins, clock))
+        if (sources or not spool.is_new) and not all(map(spool.consumed.covers, billed)):
+            spool.adopt(GtcSet([*spool.consumed, *billed]))
         pause = _consume(config, spool, sources, reader, flush, clock)
     result = GenerateResult(
         mefs=tuple(spool.delivered),

@@ -1,6 +1,7 @@
 """This machine's time, as a parameter, so that no test waits for midnight."""
 
 import os
+import threading
 import time
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,10 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def wait(self, event: threading.Event, seconds: float) -> None:
+        """Sleep until the event is set. It may return sooner, so callers look at the time again."""
+        event.wait(min(seconds, threading.TIMEOUT_MAX))
 
 
 def machine_zone() -> ZoneInfo:
