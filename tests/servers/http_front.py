@@ -1,12 +1,16 @@
 """An HTTP server before another one. It records each request, and misbehaves on those that a rule picks."""
 
 import http.client
+import select
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 _HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
@@ -42,6 +46,7 @@ class Response:
     headers: dict = field(default_factory=dict)
     cut_at: int | None = None
     """Hang up after this many bytes of the body."""
+    chunked: bool = False
     hang_up: bool = False
     """Close the connection after the reply, without saying so."""
 
@@ -136,6 +141,27 @@ def cut_reply(request, forward):
     return response
 
 
+def self_signed(folder):
+    """A server's TLS context for 127.0.0.1, and the file with which a client can trust it."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (folder / "ca.pem").write_bytes(certificate.public_bytes(pem))
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "ca.pem", folder / "key.pem")
+    return context, folder / "ca.pem"
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
     block_on_close = False
@@ -161,14 +187,30 @@ class _Handler(BaseHTTPRequestHandler):
                 if name not in _HOP_HEADERS:
                     self.send_header(name, value)
             size = response.headers.get("content-length", 0) if self.command == "HEAD" else len(response.body)
-            self.send_header("content-length", str(size))
+            self.send_header(
+                *(("transfer-encoding", "chunked") if response.chunked else ("content-length", size))
+            )
             self.end_headers()
-            self.wfile.write(response.body[: response.cut_at])
+            body = b"%x\r\n%s\r\n0\r\n\r\n" % (size, response.body) if response.chunked else response.body
+            self.wfile.write(body[: response.cut_at])
         if response is None or response.hang_up or response.cut_at is not None:
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_RDWR)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_PATCH = serve
+
+    def do_CONNECT(self):
+        """As a proxy. Whatever is asked for, the tunnel leads to the upstream server."""
+        front = self.server.front
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        front.requests.append(Request("CONNECT", self.path, headers, b""))
+        host, port = front.upstream.split(":")
+        self.close_connection = True
+        with socket.create_connection((host, int(port))) as far:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
 
     def log_message(self, *arguments):
         pass

@@ -79,7 +79,8 @@ class S3Backend(Backend):
 
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
-        return any(kind.__module__ == "s3fs.core" for kind in type(filesystem).__mro__)
+        is_s3fs = any(kind.__module__ == "s3fs.core" for kind in type(filesystem).__mro__)
+        return is_s3fs and not filesystem.asynchronous
 
     @property
     def root(self) -> str:

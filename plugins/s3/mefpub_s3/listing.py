@@ -105,10 +105,10 @@ def _first_page(bucket: Bucket, keys: list[str]) -> Page:
         # A key sorts before all others that begin with it.
         prefix, more = keys[0], {"max-keys": "1"}
     else:
-        # MinIO takes a prefix that ends in "/." for a path, and refuses it.
-        prefix = os.path.commonprefix([keys[0], keys[-1]]).rstrip(".")  # noqa: RUF071 (keys are no paths)
+        # MinIO takes a prefix or a start that ends in "/." for a path, and refuses it.
+        prefix = os.path.commonprefix([keys[0], keys[-1]]).rstrip(". ")  # noqa: RUF071 (keys are no paths)
         more = {"max-keys": str(min(_PAGE, 2 * len(keys) + _WORTHWHILE))}
-        if len(keys[0]) > len(prefix) + 1:
-            more["start-after"] = keys[0][:-1]
+        if len(before := keys[0][:-1].rstrip(". ")) > len(prefix):
+            more["start-after"] = before
     # In a versioned bucket, a stretch of deleted objects gives pages that are empty and not the last.
     return next(page for page in pages(bucket, prefix, more) if page.objects or page.is_last)

@@ -25,6 +25,10 @@ class ConditionError(PermanentError):
     """`If-None-Match` or `If-Match` did not hold."""
 
 
+class ConflictError(TransientError):
+    """Another request to the same key got in the way."""
+
+
 class UnsupportedError(PermanentError):
     """The store does not implement something in the request."""
 
@@ -85,7 +89,9 @@ class Refusal:
             return PermanentError(f"the secret key does not belong to the access key ({code})")
         if code == "AccessDenied":
             return DeniedError(f"{self}; this request needs {permission}")
-        if status in (307, 408, 409, 429) or code in _TRY_AGAIN or code == "ConditionalRequestConflict":
+        if status == 409 or code == "ConditionalRequestConflict":
+            return ConflictError(str(self), refused=True)
+        if status in (307, 408, 429) or code in _TRY_AGAIN:
             return TransientError(str(self), refused=True)
         if status == 503 and code in _THROTTLED:
             return TransientError(str(self), refused=True)

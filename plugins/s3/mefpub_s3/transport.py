@@ -5,6 +5,7 @@ import http.client
 import importlib.util
 import io
 import os
+import re
 import select
 import socket
 import ssl
@@ -19,23 +20,58 @@ from mefpub.backend import ConfigError, PermanentError, TransientError
 
 # S3 drops a connection that idles for about 20 s. A write that meets the drop has an unknown fate.
 _LONGEST_IDLE = 15.0
+_LONGEST_LINE = 2**14
+_MOST_HEADERS = 200
+_STATUS = re.compile(r"HTTP/1\.([01]) ([0-9]{3})\s")
 
 
 class NoAnswerError(TransientError):
     """The server could not be reached, or its reply did not arrive whole."""
 
 
+class _Response(http.client.HTTPResponse):
+    """Reads the head without the email parser, which is slow."""
+
+    def begin(self) -> None:
+        self.status = 100
+        while self.status < 200:
+            first, *lines = self._head()
+            if not (match := _STATUS.match(first)):
+                raise http.client.BadStatusLine(first)
+            self.status = int(match[2])
+        pairs = [line.partition(":") for line in lines]
+        self.fields = {name.lower(): value.strip() for name, _, value in pairs}
+        self.chunked = self.fields.get("transfer-encoding", "").lower() == "chunked"
+        self.chunk_left = None
+        length = "0" if self.status in (204, 304) else self.fields.get("content-length", "")
+        self.length = int(length) if length.isdecimal() and not self.chunked else None
+        ends_by_closing = self.length is None and not self.chunked
+        says_so = "close" in self.fields.get("connection", "").lower()
+        self.will_close = match[1] == "0" or says_so or ends_by_closing
+
+    def _head(self) -> list[str]:
+        lines: list[str] = []
+        while (line := self.fp.readline(_LONGEST_LINE)) not in (b"\r\n", b"\n"):
+            if len(line) == _LONGEST_LINE or len(lines) == _MOST_HEADERS:
+                raise http.client.LineTooLong("the head")
+            if not line.endswith(b"\n"):
+                raise http.client.IncompleteRead(line)
+            lines.append(line.decode("latin-1"))
+        return lines or [""]
+
+
 class Reply(io.RawIOBase):
     """A reply whose body is yet to be read. Closing it frees its connection."""
 
-    def __init__(self, transport: "Transport", link: socket.socket, method: str) -> None:
+    def __init__(
+        self, transport: "Transport", link: socket.socket, response: _Response, reusable: bool
+    ) -> None:
         self._transport = transport
         self._link = link
-        self.reusable = True
-        self._response = http.client.HTTPResponse(link, method=method)
-        self._response.begin()
+        self._reusable = reusable
+        self._response = response
         self.status = self._response.status
-        self.headers = {name.lower(): value for name, value in self._response.getheaders()}
+        self.headers = self._response.fields
 
     def readable(self) -> bool:
         return True
@@ -46,7 +82,7 @@ class Reply(io.RawIOBase):
             if not count and len(buffer) and self._response.length:
                 raise http.client.IncompleteRead(b"")
         except (OSError, ValueError, http.client.HTTPException) as error:
-            self.reusable = False
+            self._reusable = False
             raise NoAnswerError(f"the reply broke off: {_cause(error)}") from error
         return count
 
@@ -64,7 +100,7 @@ class Reply(io.RawIOBase):
             response = self._response
             finished = response.isclosed() or response.length == 0
             response.close()
-            self._transport.release(self._link, self.reusable and finished and not response.will_close)
+            self._transport.release(self._link, self._reusable and finished and not response.will_close)
             super().close()
 
 
@@ -86,16 +122,18 @@ class Transport:
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode()
         link = self._take()
+        response = _Response(link, method=method)
         try:
             sent = _send(link, head, body)
-            reply = Reply(self, link, method)
+            response.begin()
         except BaseException as error:
+            response.close()
             link.close()
             if isinstance(error, OSError | http.client.HTTPException):
                 raise NoAnswerError(f"no reply from {self._server.netloc}: {_cause(error)}") from error
             raise
-        reply.reusable = sent
-        return reply
+        # MinIO hangs up unannounced just after it refuses a write, which would lose the next request.
+        return Reply(self, link, response, sent and (method == "GET" or response.status < 300))
 
     def release(self, link: socket.socket, reusable: bool) -> None:
         if reusable and not self._closed:

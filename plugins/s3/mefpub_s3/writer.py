@@ -7,7 +7,7 @@ from mefpub.backend import AlreadyExistsError, ChangedError, NotFoundError, Stag
 from mefpub_s3 import listing, uploads
 from mefpub_s3.bucket import Bucket
 from mefpub_s3.options import S3Options
-from mefpub_s3.refusals import ConditionError, UnsupportedError
+from mefpub_s3.refusals import ConditionError, ConflictError, UnsupportedError
 from mefpub_s3.uploads import Multipart
 
 CREATE = "if-none-match"
@@ -78,7 +78,13 @@ class Writer:
         if file.token is not None:
             with _before_the_commit():
                 staged = self._begun.pop(file.token, None) or self._recall(key, file.token)
-            yield lambda condition: uploads.complete(bucket, staged, condition)
+            try:
+                yield lambda condition: uploads.complete(bucket, staged, condition)
+            except ConflictError:
+                # A conflict can void the upload, and its absence must not pass for our commit.
+                with _before_the_commit():
+                    uploads.parts(bucket, staged)
+                raise
             return
         assert upload is not None
         if upload.size <= self._part_size:

@@ -1,0 +1,266 @@
+"""Credentials, regions, encryption, TLS, proxies and lent filesystems."""
+
+import base64
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from mefpub.errors import ConfigError, TargetError
+from mefpub.target.opening import open_target
+from mefpub_s3.bucket import address
+from samples import mef_name
+from servers.http_front import Front, self_signed
+from servers.object_targets import send, target_on
+from servers.s3_front import S3Front, refuse
+
+MEF = mef_name(1, 10)
+
+
+@pytest.fixture
+def aws(tmp_path, monkeypatch):
+    """Writes ~/.aws/config, and takes the keys out of the environment."""
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "no-boto"))
+    return (tmp_path / "config").write_text
+
+
+def signer(request):
+    key, _, region, *_ = request.headers["authorization"].partition("Credential=")[2].split("/")
+    return key, region
+
+
+def keys(name):
+    return f"aws_access_key_id = {name}\naws_secret_access_key = secret\n"
+
+
+def test_the_signature_is_the_one_that_botocore_makes(s3_front, s3_store):
+    from botocore.auth import S3SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    options = {
+        "access_key_id": "a",
+        "secret_access_key": "b\n",
+        "session_token": "c/+=",
+        "region": "eu-west-3",
+    }
+    with target_on(s3_store, options=options) as target:
+        assert send(target, "a b+é~*.gz", once=True) is None
+        target.stat(["a b+é~*.gz"])
+    auth = S3SigV4Auth(Credentials("a", "b", "c/+="), "s3", "eu-west-3")
+    assert len(s3_front.requests) == 4
+    for request in s3_front.requests:
+        unsigned = ("authorization", "accept-encoding")
+        headers = {name: value for name, value in request.headers.items() if name not in unsigned}
+        theirs = AWSRequest(request.method, s3_front.endpoint + request.target, headers)
+        theirs.context["timestamp"] = headers["x-amz-date"]
+        signature = auth.signature(auth.string_to_sign(theirs, auth.canonical_request(theirs)), theirs)
+        assert request.headers["authorization"].endswith(signature)
+        assert headers["x-amz-security-token"] == "c/+="
+
+
+def test_a_profile_gives_keys_region_and_endpoint(aws, s3_front, s3_store):
+    aws(f"[profile lake]\n{keys('lake-key')}region = eu-north-1\nendpoint_url = {s3_front.endpoint}\n")
+    with open_target(s3_store.url, options={"profile": "lake"}) as target:
+        assert send(target, MEF) is None
+    assert signer(s3_front.requests[0]) == ("lake-key", "eu-north-1")
+
+
+def test_no_credentials_and_no_such_profile_are_named(aws, s3_front, s3_store):
+    with pytest.raises(TargetError, match="no AWS credentials were found"):
+        target_on(s3_store).files()
+    with pytest.raises(ConfigError, match=r"profile \(typo\) could not be found"):
+        target_on(s3_store, options={"profile": "typo"}).files()
+    with target_on(s3_store, options={"anonymous": True}) as target:
+        target.files()
+    [request] = s3_front.requests
+    assert "authorization" not in request.headers
+
+
+def test_keys_that_were_rotated_in_their_file_are_read_again(aws, s3_front, s3_store):
+    aws(f"[default]\n{keys('old')}")
+    with target_on(s3_store) as target:
+        target.files()
+        aws(f"[default]\n{keys('new')}")
+        s3_front.accept_only("new")
+        assert target.files() == []
+    assert [signer(request)[0] for request in s3_front.requests] == ["old", "old", "new"]
+
+
+def test_keys_that_are_about_to_expire_are_renewed(aws, s3_front, s3_store, tmp_path):
+    def issue(name, minutes):
+        expiry = (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()
+        answer = {"Version": 1, "AccessKeyId": name, "SecretAccessKey": "secret", "Expiration": expiry}
+        (tmp_path / "keys.json").write_text(json.dumps(answer))
+
+    aws(f"[default]\ncredential_process = cat {tmp_path / 'keys.json'}\n")
+    issue("first", 5)
+    with target_on(s3_store) as target:
+        target.files()
+        issue("second", 60)
+        target.files()
+    assert [signer(request)[0] for request in s3_front.requests] == ["first", "second"]
+
+
+def test_a_wrong_secret_is_named_and_not_shown(minio_store):
+    options = {"access_key_id": "testing", "secret_access_key": "hunter2"}
+    with target_on(minio_store, options=options) as target:
+        with pytest.raises(TargetError, match="secret key does not belong") as caught:
+            target.files()
+        assert "hunter2" not in str(caught.value) + repr(target.backend.options)
+
+
+def test_the_buckets_region_is_found_unless_one_is_set(s3_front, s3_store):
+    s3_front.live_in("ap-south-1")
+    with target_on(s3_store) as target:
+        assert send(target, MEF).refused
+        target.close()
+        assert send(target, MEF) is None
+    assert [signer(request)[1] for request in s3_front.requests] == ["us-east-1", "ap-south-1"]
+    with pytest.raises(TargetError, match="in the region ap-south-1; correct the region option"):
+        target_on(s3_store, options={"region": "eu-west-1"}).files()
+
+
+def test_a_read_follows_the_bucket_to_its_region(s3_front, s3_store):
+    s3_front.live_in("ap-south-1")
+    with target_on(s3_store, retries=0) as target:
+        assert target.files() == []
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "bucket", "style", "expected"),
+    [
+        ("https://s3.eu-west-1.amazonaws.com", "cdr", "auto", ("https://cdr.s3.eu-west-1.amazonaws.com", "")),
+        ("https://s3.amazonaws.com", "cdr.v2", "auto", ("https://s3.amazonaws.com", "/cdr.v2")),
+        ("https://s3.amazonaws.com", "cdr", "path", ("https://s3.amazonaws.com", "/cdr")),
+        ("https://example.net:443/s3/", "cdr", "auto", ("https://example.net", "/s3/cdr")),
+        ("http://example.net:9000", "cdr", "virtual", ("http://cdr.example.net:9000", "")),
+    ],
+)
+def test_addressing(endpoint, bucket, style, expected):
+    assert address(endpoint, bucket, style) == expected
+
+
+@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"server_side_encryption": "AES256"}, {"ServerSideEncryption": "AES256"}),
+        ({"kms_key_id": "alias/cdr"}, {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "alias/cdr"}),
+        ({"storage_class": "STANDARD_IA"}, {"StorageClass": "STANDARD_IA"}),
+    ],
+)
+def test_new_objects_get_their_settings(s3_store, options, expected, once):
+    with target_on(s3_store, options=options) as target:
+        assert send(target, MEF, once=once) is None
+    assert expected.items() <= s3_store.head(MEF).items()
+
+
+def test_owner_payer_and_acl_are_sent(s3_front, s3_store):
+    options = {"expected_bucket_owner": "123456789012", "requester_pays": True, "acl": "private"}
+    with target_on(s3_store, options=options) as target:
+        send(target, MEF)
+    names = ("x-amz-expected-bucket-owner", "x-amz-request-payer", "x-amz-acl")
+    assert [s3_front.requests[0].headers[name] for name in names] == ["123456789012", "requester", "private"]
+
+
+def test_tls_is_verified(s3_store, tmp_path, monkeypatch):
+    context, bundle = self_signed(tmp_path)
+    with S3Front(s3_store, context):
+        with pytest.raises(TargetError, match=r"is not trusted.*ca_bundle"):
+            target_on(s3_store).files()
+        with pytest.raises(ConfigError, match="cannot read the CA bundle"):
+            target_on(s3_store, options={"ca_bundle": tmp_path / "absent"}).files()
+        with target_on(s3_store, options={"ca_bundle": bundle}) as target:
+            assert send(target, MEF, bytes(2**20)) is None
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(bundle))
+        with target_on(s3_store) as target:
+            assert target.read_one(MEF, 2**20).data == bytes(2**20)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_environments_proxy_is_used(s3_store, tmp_path, monkeypatch, scheme):
+    context, bundle = self_signed(tmp_path)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with S3Front(s3_store, context if scheme == "https" else None) as front, Front(front.endpoint) as proxy:
+        monkeypatch.setenv(f"{scheme}_proxy", proxy.endpoint.replace("//", "//me:p%40ss@"))
+        with target_on(s3_store, options={"ca_bundle": bundle}) as target:
+            assert send(target, MEF) is None
+            target.close()
+            monkeypatch.setenv("no_proxy", "127.0.0.1")
+            assert len(target.files()) == 1
+    [request] = proxy.requests
+    assert request.method == ("CONNECT" if scheme == "https" else "PUT")
+    assert request.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+def test_a_lent_filesystem_brings_its_keys_endpoint_and_settings(s3_front, s3_store):
+    from s3fs import S3FileSystem
+
+    lent = S3FileSystem(
+        key="lent-key",
+        secret="secret",
+        endpoint_url=s3_front.endpoint,
+        client_kwargs={"region_name": "eu-west-2"},
+        s3_additional_kwargs={"ServerSideEncryption": "AES256"},
+        skip_instance_cache=True,
+    )
+    folder = f"{s3_store.bucket}/mef"
+    s3_store.put("notes", b"")
+    assert len(lent.ls(folder)) == 1
+    with open_target(folder, filesystem=lent) as target:
+        assert (target.backend.name, send(target, MEF)) == ("s3", None)
+    assert signer(s3_front.seen("put")[0]) == ("lent-key", "eu-west-2")
+    assert s3_store.head(MEF)["ServerSideEncryption"] == "AES256"
+    assert len(lent.ls(folder)) == 2
+
+
+def test_the_backends_filesystem_neither_caches_nor_retries(s3_front, s3_store):
+    s3_store.put("a", b"")
+    with target_on(s3_store) as target:
+        backend = target.backend
+        assert len(backend.fs.ls(backend.root)) == 1
+        s3_store.put("b", b"")
+        assert len(backend.fs.ls(backend.root)) == 2
+        s3_front.on("put", refuse(503, "SlowDown"))
+        with pytest.raises(OSError):
+            backend.fs.pipe_file(backend.path(MEF), b"x")
+    assert len(s3_front.seen("put")) == 1
+
+
+def test_plain_use_imports_no_heavy_library(s3_store):
+    program = (
+        "import sys; from mefpub.target.opening import open_target\n"
+        f"target = open_target({s3_store.url!r}, options={s3_store.options!r})\n"
+        "before = 'ssl' in sys.modules; target.files()\n"
+        "print(before, {'s3fs', 'botocore', 'aiohttp', 'fsspec', 'gcsfs'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False set()\n"
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "message"),
+    [
+        ("s3:///mef", {}, "no valid bucket"),
+        ("s3://key:hunter2@cdr/mef", {}, "go in the options"),
+        ("s3://cdr/a/../b", {}, "write it out plainly"),
+        ("s3://cdr--use1-az4--x-s3", {}, "directory bucket"),
+        ("s3://cdr", {"endpoint_url": "127.0.0.1:9000"}, "endpoint_url must look like"),
+        ("s3://cdr", {"endpoint_url": "http://me:hunter2@127.0.0.1"}, "no login"),
+        ("s3://cdr", {"secret_access_key": "hunter2"}, "set both or neither"),
+        ("s3://cdr", {"server_side_encryption": "AES256", "kms_key_id": "k"}, "aws:kms"),
+        ("s3://cdr", {"kms_key_id": "k\r\nx: y"}, "plain ASCII"),
+        ("s3://cdr", {"concurrency": 0}, "between 1 and"),
+        ("s3://cdr", {"part_size": "1MB"}, "5MiB"),
+    ],
+)
+def test_bad_settings_are_refused_before_connecting(url, options, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        open_target(url, options=options)
+    assert "hunter2" not in str(caught.value)
