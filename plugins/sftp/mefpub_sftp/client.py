@@ -221,8 +221,7 @@ class Client:
         self, items: Sequence[Item], start: Callable[[Channel, Item], Job[Answer]]
     ) -> list[Answer | StorageError]:
         """Run jobs that open no file."""
-        at_once = self.server.open_files if self.server.options.pipeline else 1
-        return self._session.run(items, start, lambda _: BUDGET // _REQUESTS, at_once=at_once)
+        return self._session.run(items, start, lambda _: BUDGET // _REQUESTS, at_once=self.server.requests)
 
     def _open_each(
         self,

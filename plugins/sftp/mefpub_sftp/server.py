@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 # The protocol obliges every server to take this much data in one request.
 _SAFE_SIZE = 32 * 1024
 _LARGEST_SIZE = 255 * 1024
-_MODEST_OPEN_FILES = 64
+# As many requests as OpenSSH's own client has in flight, so any server has met them.
+_MODEST_NUMBER = 64
 # A lesson outlives the connection, since the core reconnects after a failure. It expires because its
 # cause may have been a passing one.
 _LESSON_SECONDS = 3600
@@ -65,7 +66,14 @@ class Server:
 
     @property
     def open_files(self) -> int | None:
-        return self.options.open_files or (None if self.is_openssh else _MODEST_OPEN_FILES)
+        return self.options.open_files or (None if self.is_openssh else _MODEST_NUMBER)
+
+    @property
+    def requests(self) -> int | None:
+        """How many look-ups, renames or removals may be under way."""
+        if not self.options.pipeline:
+            return 1
+        return None if self.is_openssh else _MODEST_NUMBER
 
     @property
     def write_size(self) -> int:
