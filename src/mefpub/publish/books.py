@@ -52,7 +52,7 @@ class Books:
         standing = self.ledger.standing.advanced()
         with self.ledger.transaction():
             self.ledger.save(records)
-            self.ledger.save_standing(replace(standing, last_meta=records[-1].meta or standing.last_meta))
+            self.ledger.save_standing(standing)
         self.lease.advance(standing.mark)
 
     def record_delivered(self, records: Sequence[Record], *, sent: bool = True) -> None:
@@ -88,6 +88,9 @@ class Books:
             with self.ledger.transaction():
                 self.ledger.save_reports([update.name])
                 self.ledger.mark_reported(record.name for record in records)
+                # Not sooner: until the lease was seen again, the meta file may lie in an empty mount point.
+                if meta := records[-1].meta:
+                    self.ledger.save_standing(replace(self.ledger.standing, last_meta=meta))
             self.tally.add_report(update, len(entries))
             self.announce(zip(records, entries, strict=True))
 

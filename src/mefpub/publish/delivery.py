@@ -8,7 +8,7 @@ from mefpub.errors import MefpubError
 from mefpub.formats.lines import Entry
 from mefpub.publish.books import Books
 from mefpub.publish.records import Record, State
-from mefpub.publish.settling import is_refusal, settle
+from mefpub.publish.settling import is_refusal, settle, unvouch
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.triage import Candidate, Triage
 from mefpub.report.meta_files import publish_meta
@@ -138,12 +138,13 @@ def _commit(
         elif not is_refusal(error):
             unknown.append(record)
         if isinstance(error, NotFoundError | AlreadyExistsError):
-            unvouched.append(record.name)
+            unvouched.append(record)
     put_back(unsent)
+    unvouch(books.ledger, unvouched)
     if unknown:
         # A new connection, so that a request stuck in the old one cannot arrive later.
         books.target.close()
-        settle(books, unknown, unvouched=unvouched)
+        settle(books, unknown)
         put_back([record for record in unknown if record.state is State.PENDING])
     return {
         r.name: again[r.name] for r in records if r.name in again and r.state in (State.PENDING, State.RESEND)

@@ -49,7 +49,7 @@ class Record:
     time: float | None = None
     """On this machine's clock: when staging began while it is committing, and then when it was settled."""
     target_time: float | None = None
-    """When staging began, on the target's clock."""
+    """When staging began, on the target's clock. None once a missing staged copy would prove nothing."""
     note: str | None = None
 
     @property

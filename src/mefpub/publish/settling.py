@@ -1,12 +1,14 @@
 """Finds out what became of MEFs that were being made visible when a reply or a process was lost."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, StorageError
 from mefpub.publish.books import Books, finding_for
 from mefpub.publish.comparing import Copy, compare
+from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
+from mefpub.target.connection import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,29 +57,39 @@ def judge(evidence: Evidence) -> Verdict:
     return Verdict(State.PENDING)
 
 
-def settle(
-    books: Books,
-    records: Sequence[Record],
-    *,
-    is_listed: Callable[[str], bool] | None = None,
-    unvouched: Collection[str] = (),
-) -> None:
-    """Bring committing records to an end, where the target allows. Those that it refuses stay as they are.
+def check_unconfirmed(target: Target, ledger: Ledger) -> None:
+    """For a ledger whose last step the lease does not show, so that nothing of it was committed.
 
-    `unvouched` names files whose commit was answered with "no such staged copy" or "the name is taken".
+    A staged copy that is missing then went into an empty mount point, or was swept under another
+    copy of this ledger.
     """
+    records = [record for record in ledger.unreported(State.COMMITTING) if record.token]
+    found = target.find_staged([Staged(record.name, record.token) for record in records])
+    unvouch(ledger, [record for record, is_there in zip(records, found, strict=True) if not is_there])
+
+
+def unvouch(ledger: Ledger, records: Sequence[Record]) -> None:
+    """From now on, a missing staged copy does not show that these were delivered."""
+    for record in records:
+        record.target_time = None
+    ledger.save(records)
+
+
+def settle(
+    books: Books, records: Sequence[Record], *, is_listed: Callable[[str], bool] | None = None
+) -> None:
+    """Bring committing records to an end, where the target allows. Those that it refuses stay as they are."""
     target = books.target
-    unvouched = set(unvouched)
     attempt = 0
     while records:
-        ready = _apply(books, records, _verdicts(books, records, is_listed, unvouched))
+        ready = _apply(books, records, _verdicts(books, records, is_listed))
         answers = target.commit([Staged(record.name, record.token) for record in ready])
         books.record_delivered(
             [record for record, error in zip(ready, answers, strict=True) if error is None]
         )
         failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error is not None]
         books.tally.failures.update((record.name, str(error)) for record, error in failed)
-        unvouched.update(record.name for record, error in failed if isinstance(error, AlreadyExistsError))
+        unvouch(books.ledger, [record for record, error in failed if isinstance(error, AlreadyExistsError)])
         records = [record for record, error in failed if not is_refusal(error)]
         if records and len(failed) == len(ready):
             if attempt == target.settings.retries:
@@ -93,10 +105,7 @@ def is_refusal(error: StorageError) -> bool:
 
 
 def _verdicts(
-    books: Books,
-    records: Sequence[Record],
-    is_listed: Callable[[str], bool] | None,
-    unvouched: Collection[str],
+    books: Books, records: Sequence[Record], is_listed: Callable[[str], bool] | None
 ) -> list[Verdict]:
     target = books.target
     held = [Staged(record.name, record.token) for record in records if record.token]
@@ -114,9 +123,7 @@ def _verdicts(
                 final=final,
                 listed=bool(is_listed and is_listed(record.name)),
                 staged=record.name in staged,
-                vouched=bool(record.token)
-                and record.name not in unvouched
-                and _is_within_grace(books, record),
+                vouched=bool(record.token) and _is_within_grace(books, record),
             )
         )
         for record, final in zip(records, finals, strict=True)
@@ -126,7 +133,9 @@ def _verdicts(
 def _is_within_grace(books: Books, record: Record) -> bool:
     """By both clocks, since a janitor may go by either."""
     target = books.target
-    ages = (target.clock.time() - (record.time or 0), books.lease.calendar.now - (record.target_time or 0))
+    if record.time is None or record.target_time is None:
+        return False
+    ages = (target.clock.time() - record.time, books.lease.calendar.now - record.target_time)
     slack = target.backend.mtime_semantics.resolution + 1
     return all(-slack <= age < target.settings.staging_grace for age in ages)
 

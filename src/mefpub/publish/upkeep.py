@@ -87,7 +87,8 @@ def _without_ledger(target: Target, *, purge: bool, rezone: bool) -> TargetResul
     except MefpubError as error:
         result = tally.result(error)
     if holding and target.is_connected and not isinstance(result.error, BusyError):
-        give_back(lease, unfinished=lease.record.unfinished or result.error is not None)
+        # With no ledger we cannot tell whether the mark that we carried over was the newest.
+        give_back(lease, unfinished=True)
     tally.warn_of_skew()
     target.plugins.announce(result.findings)
     return result

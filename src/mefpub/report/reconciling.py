@@ -50,6 +50,8 @@ def survey_and_sweep(lease: Lease, survey: Survey, *, spared: Collection[str] | 
         lease.renew()
         target.remove(old_leases)
     survey.read_files()
+    # A mount that vanished meanwhile would have passed for a target that holds nothing.
+    lease.check()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, TransientError
+from mefpub.backend import Content, TransientError, Visibility
 from mefpub.errors import BusyError, ConfigError, MefpubError, TargetError
 from mefpub.formats.days import zone_named
 from mefpub.target.clock import machine_zone
@@ -51,6 +51,8 @@ class Lease:
         self.target = target
         self._session = unique()
         self._writing = threading.RLock()
+        self.needs_fence = False
+        """A write of ours failed, and its rename may yet arrive and put an old lease back."""
 
     def is_ours(self, found: FoundLease | None) -> bool:
         holder = found.record.holder if found and found.record else None
@@ -113,8 +115,13 @@ class Lease:
     def advance(self, mark: LedgerMark) -> None:
         """Record the ledger's progress, which also proves that the lease is still ours."""
         with self._writing:
-            self.record = replace(self.record, ledger=mark)
-            self._renew(self.target)
+            before, self.record = self.record.ledger, replace(self.record, ledger=mark)
+            try:
+                self._renew(self.target)
+            except MefpubError:
+                # No later write may vouch for a step that was never confirmed.
+                self.record = replace(self.record, ledger=before)
+                raise
 
     def renew(self) -> None:
         with self._writing:
@@ -128,7 +135,7 @@ class Lease:
 
     def release(self, *, unfinished: bool) -> None:
         with self._writing:
-            self.record = replace(self.record, holder=None, unfinished=unfinished)
+            self.record = replace(self.record, holder=None, unfinished=unfinished or self.needs_fence)
             self._renew(self.target)
 
     def fence(self, staged_leases: Sequence[str]) -> None:
@@ -136,6 +143,7 @@ class Lease:
         with self._writing:
             self.target.remove(staged_leases)
             self._require_ours(self.target)
+            self.needs_fence = False
 
     @property
     def calendar(self) -> Calendar:
@@ -180,7 +188,12 @@ class Lease:
     def _write(self, connection: Target, look: Callable[[], Content | None]) -> None:
         self.record = replace(self.record, serial=self.record.serial + 1)
         started = connection.clock.time()
-        staged = replace_file(connection, connection.own.lease, self.record.encode(), look)
+        renames = connection.backend.visibility is Visibility.RENAME
+        try:
+            staged = replace_file(connection, connection.own.lease, self.record.encode(), look)
+        except TransientError:
+            self.needs_fence |= renames
+            raise
         self.reading = ClockReading.of(connection, written_at(connection, staged), started)
 
     def _in_place(self, found: FoundLease | None) -> Content | None:

@@ -1,8 +1,9 @@
 """What the lease file says, and how to find it."""
 
+import functools
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -55,7 +56,7 @@ class LeaseRecord:
     """A pass ended early, and the ledger's next one must look for what it left."""
 
     def encode(self) -> bytes:
-        return json.dumps(asdict(self)).encode() + b"\n"
+        return json.dumps(self, default=vars).encode() + b"\n"
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,18 @@ def _read(target: Target, name: str) -> FoundLease | None:
     if content is None:
         return None
     try:
-        table = json.loads(content.data)
+        return FoundLease(name, content, _decode(content.data))
+    except TargetError as error:
+        raise TargetError(f"{target.name}: {name} {error}") from None
+
+
+# A pass reads the same bytes several times.
+@functools.lru_cache(maxsize=16)
+def _decode(data: bytes) -> LeaseRecord | None:
+    try:
+        table = json.loads(data)
         if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
-            raise TargetError(f"{target.name}: {name} was written by a newer mefpub; upgrade this one")
-        return FoundLease(name, content, build(LeaseRecord, table))
+            raise TargetError("was written by a newer mefpub; upgrade this one")
+        return build(LeaseRecord, table)
     except (ValueError, RecursionError, ConfigError):
-        return FoundLease(name, content, None)
+        return None

@@ -1,0 +1,201 @@
+"""A store in memory behind the backend API, in each way that a store can make a file visible."""
+
+import hashlib
+import itertools
+from dataclasses import dataclass
+
+from mefpub.backend import (
+    Abilities,
+    AlreadyExistsError,
+    Backend,
+    ChangedError,
+    Content,
+    FileInfo,
+    MtimeClock,
+    MtimeSemantics,
+    NotFoundError,
+    Staged,
+    StampedAt,
+    Visibility,
+)
+
+KINDS = {
+    "rename": Abilities(exclusive_create=True, atomic_rename=True, rename_replaces=True),
+    "link": Abilities(exclusive_create=True, rename_replaces=True),
+    "aside": Abilities(exclusive_create=True, atomic_rename=True),
+    "multipart": Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True),
+    "put": Abilities(exclusive_create=True, conditional_replace=True),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    data: bytes
+    mtime: float
+    serial: int = 0
+    """Tells two writes of the same bytes apart."""
+    born: float = 0.0
+    """When it was written, by the true time."""
+
+
+class MemoryStore:
+    url = "memory://target"
+
+    def __init__(self, kind, time):
+        self.kind, self.time = kind, time
+        self.files = {}
+        self.uploads = {}
+        self.mount_point = {}
+        """What the folder holds while nothing is mounted on it."""
+        self.mounted = True
+        self._serials = itertools.count(1)
+
+    def new_file(self, data):
+        return File(data, int(self.time.on_target()), next(self._serials), self.time.true)
+
+    def snapshot(self):
+        return dict(self.files)
+
+    def put(self, name, data, mtime=None):
+        file = self.new_file(data)
+        self.files[name] = file if mtime is None else File(data, mtime, file.serial, file.born)
+
+    def remove(self, name):
+        del self.files[name]
+
+    def leftovers(self):
+        return [name for name in self.files if name.startswith((".mefpub-stage", ".mefpub-aside"))] + [
+            name for name, _ in self.uploads.values()
+        ]
+
+    def clear_out(self, age):
+        """A janitor, or a lifecycle rule: remove staged copies older than `age`."""
+        born = self.time.true - age
+        for name, file in list(self.files.items()):
+            if name.startswith(".mefpub-stage") and file.born < born:
+                del self.files[name]
+        self.uploads = {token: each for token, each in self.uploads.items() if each[1].born >= born}
+
+
+class MemoryBackend(Backend):
+    """`midway` is called inside the requests that are not one step on a real store either."""
+
+    name = "memory"
+    schemes = ("memory",)
+    mtime_semantics = MtimeSemantics(
+        field="mtime",
+        clock=MtimeClock.SERVER,
+        stamped_at=StampedAt.LAST_WRITE,
+        resolution=1.0,
+        kept_by_rename=True,
+    )
+
+    def __init__(self, location, store, midway):
+        super().__init__(location, None)
+        self.store, self.midway = store, midway
+        self.abilities = KINDS[store.kind]
+        self.visibility = Visibility.PUT if self.abilities.conditional_replace else Visibility.RENAME
+
+    @property
+    def files(self):
+        return self.store.files if self.store.mounted else self.store.mount_point
+
+    def start(self):
+        pass
+
+    def scan(self, folder, prefixes, brief):
+        return iter([self._stat(name) for name in self.files if name.startswith(prefixes)])
+
+    def read(self, names, limit):
+        return self.each(names, lambda name: Content(self._get(name).data, self._version(name)))
+
+    def stage(self, uploads):
+        return self.each(uploads, self._stage)
+
+    def commit(self, staged):
+        return self.each(staged, self._commit)
+
+    def replace(self, staged, version):
+        if self.visibility is Visibility.RENAME:
+            self.files[staged.name] = self._take(staged.token)
+        elif staged.name in self.files and self._version(staged.name) == version:
+            self.files[staged.name] = self.store.new_file(_content(staged.upload))
+        else:
+            raise ChangedError("the file has changed")
+
+    def move(self, source, destination):
+        self._get(source)
+        self._require_free(destination)
+        self.files[destination] = self._take(source)
+
+    def remove(self, names):
+        return self.each(names, lambda name: self._take(name) and None)
+
+    def find_staged(self, staged):
+        return [file.token in self.files or file.token in self.store.uploads for file in staged]
+
+    def discard(self, staged):
+        for file in staged:
+            self.files.pop(file.token, None)
+            self.store.uploads.pop(file.token, None)
+        return [None] * len(staged)
+
+    def staged_uploads(self, names):
+        # As on MinIO, only the uploads of names that are asked for.
+        return [Staged(name, token) for token, (name, _) in self.store.uploads.items() if name in names]
+
+    def _stage(self, upload):
+        token = upload.staging_name
+        if self.visibility is Visibility.RENAME:
+            data = _content(upload)
+            self.files[token] = self.store.new_file(data[: len(data) // 2])
+            self.midway("write", upload.name)
+            self._get(token)
+            self.files[token] = self.store.new_file(data)
+            return Staged(upload.name, token, upload, self._stat(token).mtime_ns)
+        if upload.once and self.abilities.staged_uploads:
+            self.store.uploads[token] = upload.name, self.store.new_file(_content(upload))
+            return Staged(upload.name, token, upload)
+        return Staged(upload.name, None, upload)
+
+    def _commit(self, file):
+        if file.token is None:
+            self._require_free(file.name)
+            self.files[file.name] = self.store.new_file(_content(file.upload))
+        elif self.visibility is Visibility.PUT:
+            if file.token not in self.store.uploads:
+                raise NotFoundError("no such upload")
+            self._require_free(file.name)
+            self.files[file.name] = self.store.uploads.pop(file.token)[1]
+        else:
+            self._get(file.token)
+            self._require_free(file.name)
+            self.files[file.name] = self.files[file.token]
+            if self.store.kind == "link":
+                self.midway("unlink", file.name)
+            self.files.pop(file.token, None)
+
+    def _require_free(self, name):
+        if name in self.files:
+            raise AlreadyExistsError("the name is taken")
+
+    def _get(self, name):
+        if name not in self.files:
+            raise NotFoundError("no such file")
+        return self.files[name]
+
+    def _take(self, name):
+        self._get(name)
+        return self.files.pop(name)
+
+    def _stat(self, name):
+        file = self._get(name)
+        return FileInfo(name, len(file.data), int(file.mtime) * 10**9)
+
+    def _version(self, name):
+        return hashlib.sha256(self.files[name].data).hexdigest()
+
+
+def _content(upload):
+    with upload.open() as source:
+        return source.read()

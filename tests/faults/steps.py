@@ -1,0 +1,221 @@
+"""Cuts a process's work into steps, on the target and on the ledger, at each of which a fault can strike."""
+
+import enum
+import sqlite3
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from unittest.mock import patch
+
+from mefpub.backend import PermanentError, StorageError, TransientError
+from mefpub.publish import keeping
+from mefpub.publish.ledger import Ledger
+from mefpub.target.lease import Lease
+
+_LEDGER_READS = ("records", "states", "unreported", "delivered", "report_of", "last_report", "enqueue")
+_running = threading.local()
+
+
+class Crash(BaseException):
+    """The process is dead. Every later step of it, in a `finally` for one, raises this again."""
+
+
+class Disconnected(TransientError):
+    """Ends a whole batch, where other errors answer for one file."""
+
+
+class Fault(enum.Enum):
+    CRASH_BEFORE = enum.auto()
+    CRASH_AFTER = enum.auto()
+    ERROR = enum.auto()
+    LOST_REPLY = enum.auto()
+    REFUSAL = enum.auto()
+    DISCONNECT = enum.auto()
+    """A lost reply that takes the rest of the batch with it."""
+    LATE = enum.auto()
+    """The request times out, and is carried out some time later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    place: str
+    """`target`, `midway` through a request to it, `ledger` or `spool`."""
+    action: str
+    name: str = ""
+    writes: bool = False
+
+    def __str__(self):
+        return f"{self.place} {self.action} {self.name}".strip()
+
+    def is_on_mef(self, action):
+        return self.action == action and self.name.startswith("mef_")
+
+
+class Process:
+    """One run of a command, or one life of the service. `plan` gives each step's fault, or None."""
+
+    def __init__(self, world, name, plan=None):
+        self.world, self.name, self.plan = world, name, plan
+        self.dead = False
+        self.lease = None
+        """The lease that a heartbeat would now be renewing."""
+
+    @contextmanager
+    def running(self):
+        before, _running.process = getattr(_running, "process", None), self
+        try:
+            yield
+        except Crash:
+            pass
+        finally:
+            _running.process = before
+
+    def step(self, step, action):
+        if self.dead:
+            raise Crash
+        fault = self.plan(step) if self.plan else None
+        if self.dead:
+            raise Crash
+        self.world.trace.append((self.name, step, fault))
+        if fault is None:
+            return self._perform(step, action)
+        if fault in (Fault.CRASH_AFTER, Fault.LOST_REPLY, Fault.DISCONNECT):
+            with suppress(StorageError):
+                self._perform(step, action)
+        if fault in (Fault.CRASH_BEFORE, Fault.CRASH_AFTER):
+            self.dead = True
+            raise Crash
+        if fault is Fault.LATE:
+            self.world.in_flight.append((step, action))
+        if step.place == "ledger":
+            raise sqlite3.OperationalError("disk I/O error")
+        raise {Fault.REFUSAL: PermanentError, Fault.DISCONNECT: Disconnected}.get(fault, TransientError)(
+            f"injected {fault.name}"
+        )
+
+    def midway(self, action, name):
+        if not self.world.delivering_late:
+            self.world.look()
+            self.step(Step("midway", action, name), lambda: None)
+
+    def _perform(self, step, action):
+        try:
+            return action()
+        finally:
+            if step.writes and step.place != "ledger":
+                self.world.look(spools=step.place == "spool")
+
+
+class Stepped:
+    """Any backend, with each file of a batch as a step of its own."""
+
+    def __init__(self, backend, process):
+        self._backend, self._process = backend, process
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def start(self):
+        self._one("connect", "", self._backend.start)
+
+    def scan(self, *arguments):
+        return iter(self._one("list", "", lambda: list(self._backend.scan(*arguments))))
+
+    def staged_uploads(self, names):
+        return self._one("list uploads", "", lambda: self._backend.staged_uploads(names))
+
+    def replace(self, staged, version):
+        self._one("replace", staged.name, lambda: self._backend.replace(staged, version), writes=True)
+
+    def move(self, source, destination):
+        self._one("move", source, lambda: self._backend.move(source, destination), writes=True)
+
+    def stat(self, names):
+        return self._each("stat", names)
+
+    def read(self, names, limit):
+        return self._each("read", names, limit)
+
+    def find_staged(self, staged):
+        return self._each("find_staged", staged)
+
+    def stage(self, uploads):
+        return self._each("stage", uploads, writes=True)
+
+    def commit(self, staged):
+        return self._each("commit", staged, writes=True)
+
+    def discard(self, staged):
+        return self._each("discard", staged, writes=True)
+
+    def remove(self, names):
+        return self._each("remove", names, writes=True)
+
+    def _one(self, action, name, call, writes=False):
+        return self._process.step(Step("target", action, name, writes), call)
+
+    def _each(self, action, items, *more, writes=False):
+        method, answers = getattr(self._backend, action), []
+        for item in items:
+            try:
+                answer = self._one(
+                    action, getattr(item, "name", item), lambda i=item: method([i], *more)[0], writes
+                )
+            except StorageError as error:
+                answer = error
+            if isinstance(answer, Disconnected):
+                raise answer
+            answers.append(answer)
+        return answers
+
+
+def _as_step(step, function):
+    def stepped(*arguments):
+        process = getattr(_running, "process", None)
+        return process.step(step, lambda: function(*arguments)) if process else function(*arguments)
+
+    return stepped
+
+
+@contextmanager
+def _beating_on_request(lease):
+    process = getattr(_running, "process", None)
+    if process:
+        process.lease = lease
+    try:
+        yield
+    finally:
+        if process:
+            process.lease = None
+
+
+@contextmanager
+def stepping():
+    """Make steps of the ledger's and the spool's operations, and leave the heartbeat to the plan."""
+    reads = {name: _as_step(Step("ledger", name), getattr(Ledger, name)) for name in _LEDGER_READS}
+    with ExitStack() as stack:
+        for change in (
+            patch.multiple(Ledger, **reads),
+            patch.object(Ledger, "_prepare", _as_step(Step("ledger", "open"), Ledger._prepare)),
+            patch.object(Ledger, "_commit", _as_step(Step("ledger", "write", writes=True), Ledger._commit)),
+            patch.object(keeping, "_remove", _as_step(Step("spool", "remove", writes=True), keeping._remove)),
+            patch.object(Lease, "kept_alive", _beating_on_request),
+        ):
+            stack.enter_context(change)
+        yield
+
+
+def at(condition, fault, *, skip=0):
+    """A plan with one fault, at a step that meets `condition`. `fault` may be a function to call there."""
+    left = skip
+
+    def plan(step):
+        nonlocal left
+        if left < 0 or not condition(step):
+            return None
+        left -= 1
+        if left >= 0:
+            return None
+        return fault if isinstance(fault, Fault) else fault() and None
+
+    return plan

@@ -1,0 +1,278 @@
+"""An engine, its publishers, one target and its consumer, with time under the test's control."""
+
+import copy
+import os
+import random
+import shutil
+import tempfile
+import time
+from collections import deque
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from faults.memory import MemoryBackend, MemoryStore
+from faults.steps import Process, Stepped, stepping
+from faults.witness import ZONE, BrokenPromise, Mef, Witness
+from mefpub.errors import MefpubError
+from mefpub import make_config, publish_spool, purge_target, reconcile_target
+from mefpub.backend.location import locate
+from mefpub.backend.registry import installed
+from mefpub.config.settings import TargetSettings
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.deciding import settle_files
+from mefpub.publish.publisher import Publisher
+from mefpub.publish.publishing import due_files, send_files
+from mefpub.publish.scanning import Scanner
+from mefpub.publish.state import StateFolder
+from mefpub.report.tally import TargetResult
+from mefpub.target import own_names
+from mefpub.target.clock import Clock
+from mefpub.target.connection import Target
+from samples import mef_bytes, mef_name
+
+HOUR, DAY = 3600, 86400
+LEASE, GRACE = 60, HOUR
+NOON = 1681498800
+"""14 April 2023, in the witness's zone."""
+
+
+class Time(Clock):
+    """The true time, and the publishers' clock. It and the target's may each be wrong."""
+
+    def __init__(self):
+        self.true = NOON + 0.5
+        self.host_error = self.target_error = 0
+
+    def time(self):
+        return self.true + self.host_error
+
+    def on_target(self):
+        return self.true + self.target_error
+
+    def monotonic(self):
+        return self.true
+
+    def sleep(self, seconds):
+        self.true += seconds
+
+
+class RealTime(Clock):
+    """For servers that stamp files by their own clock. Nobody waits between attempts."""
+
+    def on_target(self):
+        return time.time()
+
+    def sleep(self, seconds):
+        pass
+
+
+@contextmanager
+def world_of(store, *, seed=0, **settings):
+    """`store` is a kind of `MemoryStore`, or a `RealStore`. Ledgers lie in memory where they can."""
+    names = SimpleNamespace(urandom=random.Random(seed).randbytes)
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder,
+        patch.object(own_names, "os", names),
+        stepping(),
+    ):
+        yield World(Path(folder), store, **settings)
+
+
+class World:
+    def __init__(self, folder, store, *, drained=False, keep=None, nodes="a", **settings):
+        self.store = MemoryStore(store, Time()) if isinstance(store, str) else store
+        self.time, self.drained = self.store.time, drained
+        self.settings = TargetSettings(
+            url=self.store.url, drained=drained, lease=LEASE, staging_grace=GRACE, **settings
+        )
+        self.location = locate(self.store.url, folder=folder, drained=drained)
+        self.witness = Witness()
+        self.consuming = drained
+        """The consumer takes each MEF the instant that it appears."""
+        self.trace = deque(maxlen=400)
+        self.in_flight = []
+        self.delivering_late = False
+        self.folder = folder
+        self.nodes = [Node(self, name, keep) for name in nodes]
+        self.made = {}
+        self.next_gtc = 1
+
+    def target(self, process):
+        def connect():
+            if isinstance(self.store, MemoryStore):
+                return Stepped(MemoryBackend(self.location, self.store, process.midway), process)
+            return Stepped(self.store.backend(self.drained), process)
+
+        return Target(
+            "target",
+            self.settings,
+            self.location,
+            connect,
+            timezone=ZONE,
+            clock=self.time,
+            plugins=installed(),
+        )
+
+    def make_mef(self, *, like=None, damaged=False):
+        """Put a new MEF in every spool. One `like` another has its range, under a later name."""
+        gtcs = like.gtcs if like else (self.next_gtc, self.next_gtc + 4)
+        self.next_gtc += 0 if like else 5
+        events = 1 + gtcs[0] % 3
+        data = mef_bytes(events, salt=f"{gtcs[0]}-")
+        mef = Mef(mef_name(*gtcs, NOON + len(self.made)), gtcs, events, data[:-9] if damaged else data)
+        self.made[mef.name] = mef
+        if not damaged:
+            self.witness.mefs[mef.name] = mef
+        for node in self.nodes:
+            (node.spool / mef.name).write_bytes(mef.data)
+            os.utime(node.spool / mef.name, (self.time.time(), self.time.time()))
+        return mef
+
+    def look(self, *, spools=False):
+        self.witness.see(self.store.snapshot(), self.time.on_target())
+        if self.consuming:
+            self.consume()
+        for node in self.nodes if spools else ():
+            for name in self.made.keys() - os.listdir(node.spool):
+                if node.config.spool.keep is None or self.made[name].gtcs not in self.witness.arrived:
+                    self.witness.broken.append(f"lost: {name} was removed from the spool")
+        if any(name.startswith("mef_") for name in getattr(self.store, "mount_point", ())):
+            self.witness.broken.append("lost: a MEF went into the empty mount point")
+
+    def consume(self):
+        for name in [name for name in self.witness.files if name.startswith("mef_")]:
+            self.store.remove(name)
+            self.witness.taken(name)
+
+    def deliver_late(self, at=0):
+        step, request = self.in_flight.pop(at)
+        self.trace.append(("network", step, None))
+        self.delivering_late = True
+        with suppress(MefpubError):
+            request()
+        self.delivering_late = False
+        self.look()
+
+    def note(self, event):
+        self.trace.append(("world", event, None))
+
+    def require_promises(self):
+        if self.witness.broken:
+            steps = (f"  {who}: {step} {fault.name if fault else ''}" for who, step, fault in self.trace)
+            error = BrokenPromise("; ".join(dict.fromkeys(self.witness.broken)))
+            error.add_note("\n".join(["The last steps:", *steps]))
+            raise error
+
+    def require_complete(self):
+        self.look(spools=True)
+        self.witness.require_complete(self.time.on_target())
+        for path in (path for node in self.nodes for path in node.spool.iterdir()):
+            if path.read_bytes() != self.made[path.name].data:
+                self.witness.broken.append(f"lost: {path.name} was changed in the spool")
+        self.require_promises()
+
+    def checkpoint(self):
+        """A function that brings a world in memory back to this moment."""
+        files = {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in self.folder.glob("*/*/*")}
+        state = self.store.snapshot(), dict(self.store.uploads), self.time.true, copy.deepcopy(self.witness)
+
+        def go_back():
+            for path in set(self.folder.glob("*/*/*")) - files.keys():
+                path.unlink()
+            for path, (data, mtime) in files.items():
+                path.write_bytes(data)
+                os.utime(path, ns=(mtime, mtime))
+            self.store.files, self.store.uploads, self.time.true = dict(state[0]), dict(state[1]), state[2]
+            self.witness = copy.deepcopy(state[3])
+            self.trace.clear()
+
+        return go_back
+
+
+class Node:
+    """A machine with its own spool and ledger. Each command returns its result, or None if it crashed."""
+
+    def __init__(self, world, name, keep):
+        self.world, self.name = world, name
+        self.spool, self.state = world.folder / name / "spool", world.folder / name / "state"
+        self.spool.mkdir(parents=True)
+        spool = {"path": self.spool} | ({} if keep is None else {"keep": keep})
+        self.config = make_config({"spool": spool, "state": self.state})
+        self.service = None
+
+    def publish(self, plan=None):
+        return self._command(plan, lambda target: publish_spool(self.config, [target]).targets[0])
+
+    def report(self, plan=None, *, ledger=True, **options):
+        state = self.state if ledger else None
+        return self._command(plan, lambda target: reconcile_target(target, state=state, **options))
+
+    def purge(self, plan=None, *, ledger=True):
+        return self._command(plan, lambda target: purge_target(target, state=self.state if ledger else None))
+
+    def decide(self, plan=None, **words):
+        return self._command(plan, lambda target: settle_files(self.config, target, **words))
+
+    def serve(self, plan=None):
+        """One pass of a publisher that keeps its connection and its lease, as the service does."""
+        if self.service is None or self.service[0].dead:
+            process = Process(self.world, f"{self.name} (service)")
+            self.service = process, Publisher(self.world.target(process), StateFolder(self.state), stay=True)
+        process, publisher = self.service
+
+        def one_pass():
+            with closing(Scanner(EventCounter(self.config.events, installed()))) as scanner:
+                return publisher.run(
+                    lambda books: send_files(books, scanner, self.spool, due_files(self.config, books.tally))
+                )
+
+        return self._run(process, plan, one_pass)
+
+    def stop_service(self, plan=None):
+        if self.service and not self.service[0].dead:
+            self._run(self.service[0], plan, self.service[1].release)
+        self.service = None
+
+    def answer_doubts(self, result, plan=None):
+        """An honest operator, who asks the consumer about each file that a finished pass names."""
+        witness = self.world.witness
+        held = [finding.file for finding in result.findings if finding.kind == "held"]
+        covered = [name for name in held if witness.mefs[name].gtcs in witness.arrived]
+        unsure = sorted(set(doubts(result)))
+        resend = [name for name in unsure if witness.mefs[name].gtcs not in witness.arrived]
+        delivered = [*filter(witness.has_arrived, unsure), *covered]
+        if resend or delivered:
+            self.decide(plan, resend=resend, delivered=delivered)
+
+    def back_up(self):
+        return {path: path.read_bytes() for path in self.state.glob("*.ledger.sqlite")}
+
+    def restore(self, backup):
+        """An empty backup loses the ledger."""
+        self.service = None
+        shutil.rmtree(self.state, ignore_errors=True)
+        self.state.mkdir()
+        for path, data in backup.items():
+            path.write_bytes(data)
+
+    def _command(self, plan, work):
+        process = Process(self.world, self.name)
+        with self.world.target(process) as target:
+            return self._run(process, plan, lambda: work(target))
+
+    def _run(self, process, plan, work):
+        result, process.plan, self.process = None, plan, process
+        with process.running():
+            try:
+                result = work()
+            except MefpubError as error:
+                result = TargetResult(target="target", error=error)
+        self.world.note(f"{process.name} {'crashed' if process.dead else result and result.error or 'ended'}")
+        self.world.require_promises()
+        return result
+
+
+def doubts(result):
+    return [finding.file for finding in result.findings if finding.kind == "in-doubt"]
