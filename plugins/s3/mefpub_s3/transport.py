@@ -38,7 +38,7 @@ class _Response(http.client.HTTPResponse):
             first, *lines = self._head()
             if not (match := _STATUS.match(first)):
                 raise http.client.BadStatusLine(first)
-            self.status = int(match[2])
+            is_old, self.status = match[1] == "0", int(match[2])
         pairs = [line.partition(":") for line in lines]
         self.fields = {name.lower(): value.strip() for name, _, value in pairs}
         self.chunked = self.fields.get("transfer-encoding", "").lower() == "chunked"
@@ -47,7 +47,7 @@ class _Response(http.client.HTTPResponse):
         self.length = int(length) if length.isdecimal() and not self.chunked else None
         ends_by_closing = self.length is None and not self.chunked
         says_so = "close" in self.fields.get("connection", "").lower()
-        self.will_close = match[1] == "0" or says_so or ends_by_closing
+        self.will_close = is_old or says_so or ends_by_closing
 
     def _head(self) -> list[str]:
         lines: list[str] = []
