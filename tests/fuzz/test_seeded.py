@@ -11,6 +11,8 @@ FOUND = [
     ("lines", b"Report\r\n\r\nmin;maxo;\xa6\x8ant;na1\n\rem1;033;f_16.gz\n999;5033;0Z;mef_16_999_5033.gz\n"),
     # The same words stood as a title and as a stray line, and a merge lost one of them.
     ("lines", b"mit\n\nmin;max;count;name\nmit\n"),
+    # A kept line began with a byte order mark, lost it at the top of the report, and was then doubled.
+    ("lines", b"noise\n\xef\xbb\xbf1,2033,1000,mef_16_1_1033.gz\n"),
 ]
 
 

@@ -86,7 +86,7 @@ def build(shape: type[T], table: object, *, where: str = "", folder: Path | None
     for name, field in fields.items():
         if name not in table and field.default is field.default_factory is dataclasses.MISSING:
             raise ConfigError(f"{prefix}{name}: this setting is required")
-    hints = _hints(shape)
+    hints = _hints(typing.cast(Any, shape))
     values = {key: _convert(hints[key], value, prefix + key, folder) for key, value in table.items()}
     try:
         return shape(**values)

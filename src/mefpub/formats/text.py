@@ -38,5 +38,7 @@ def as_utf8(data: bytes) -> bytes:
             decoder.decode(data[at : at + step], at + step >= len(data)) for at in range(0, len(data), step)
         )
         data = b"".join(piece.encode() for piece in pieces)
-    data = data.removeprefix(codecs.BOM_UTF8)
+    # Files that were joined have a mark at the start of each part.
+    if not data.isascii():
+        data = data.replace(codecs.BOM_UTF8, b"")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

@@ -124,10 +124,10 @@ def _like(opening: bytes, element: str) -> re.Pattern[bytes]:
     after = opening[-1:] if is_attribute else rb"[\s/>]"
     if opening.endswith(b":") and ":" in element:
         after = b"(?!)"
-    return re.compile(
-        rb"%b(?:(?<=%b%b)%b|(?<!%b%b)([^\w.-]))"
-        % (word, re.escape(opening), word, after, re.escape(closing), word)
-    )
+    # Looking back need not spell the name out again.
+    like = rb"(?<=%b.{%d})%b" % (re.escape(opening), len(element), after)
+    other = rb"(?<!%b.{%d})([^\w.-])" % (re.escape(closing), len(element))
+    return re.compile(rb"%b(?:%b|%b)" % (word, like, other), re.DOTALL)
 
 
 def _find(pattern: re.Pattern[bytes], byte: bytes, data: bytearray, start: int, end: int) -> int:

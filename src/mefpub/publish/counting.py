@@ -66,7 +66,7 @@ class EventCounter:
 
     def _choose(self, window: Window) -> tuple[str, Callable[[Window], int]]:
         name = self.rule.format
-        if name == "auto":
+        if name == "auto" and self._plugins:
             head = window.peek(_HEAD_BYTES)
             name = next((each for each in self._plugins if self._recognises(each, head)), name)
         if name in self._plugins:
