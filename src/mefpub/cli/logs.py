@@ -8,15 +8,22 @@ from datetime import UTC, datetime
 from mefpub.cli.output import printable
 
 
+def _time(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+
+
 class _Text(logging.Formatter):
+    stamped = False
+
     def format(self, record: logging.LogRecord) -> str:
-        return f"{record.levelname.lower()}: {printable(record.getMessage())}"
+        line = f"{record.levelname.lower()}: {printable(record.getMessage())}"
+        return f"{_time(record)} {line}" if self.stamped else line
 
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        return json.dumps({"time": time, "level": record.levelname.lower(), "message": record.getMessage()})
+        line = {"time": _time(record), "level": record.levelname.lower(), "message": record.getMessage()}
+        return json.dumps({**line, "logger": record.name, **getattr(record, "fields", {})}, default=str)
 
 
 class _StandardError(logging.Handler):
@@ -36,3 +43,11 @@ def start_logging(*, verbose: bool, as_json: bool) -> None:
     logger.handlers = [handler]
     logger.setLevel(logging.INFO if verbose else logging.WARNING)
     logging.lastResort = logging.NullHandler()
+
+
+def log_as_a_service() -> None:
+    """Put the time on text lines, and show what the service does even without --verbose."""
+    for handler in logging.getLogger("mefpub").handlers:
+        if isinstance(handler.formatter, _Text):
+            handler.formatter.stamped = True
+    logging.getLogger("mefpub.service").setLevel(logging.INFO)

@@ -1,0 +1,51 @@
+"""Holds spool files against a ledger, without changing either."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.records import Record, State
+from mefpub.publish.spool import SpoolFile
+from mefpub.publish.state import StateFolder
+from mefpub.target.connection import Target
+
+# More names than this are not kept in memory: the spool is listed again instead.
+MOST_NAMES = 10_000
+
+
+@contextmanager
+def reading(state: StateFolder, target: Target) -> Iterator[Ledger]:
+    """The target's ledger, or an empty one if it has none yet."""
+    file = state.ledger(target)
+    try:
+        exists = file.stat().st_size > 0
+    except FileNotFoundError:
+        exists = False
+    except OSError:
+        # Opening it gives the error that names the file.
+        exists = True
+    with ledger_errors(file), closing(Ledger(file if exists else None)) as ledger:
+        yield ledger
+
+
+def is_about(record: Record, file: SpoolFile) -> bool:
+    return (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+
+
+def unsettled(
+    ledger: Ledger, target: Target, files: Sequence[SpoolFile]
+) -> Iterator[tuple[SpoolFile, Record]]:
+    """The files that the target is meant to have and that are not, as they now are, in its reports."""
+    start = target.settings.start_gtc or 0
+    wanted = [file for file in files if file.mef.gtcs.max_gtc >= start]
+    records = ledger.records([file.name for file in wanted])
+    for file in wanted:
+        record = records.get(file.name) or Record(file.name, State.PENDING)
+        is_done = record.state is State.WAIVED or (record.state is State.DELIVERED and record.reported)
+        if not (is_done and is_about(record, file)):
+            yield file, record
+
+
+def as_conflict(record: Record) -> Record:
+    return replace(record, state=State.CONFLICT, note="a different file was delivered under this name")

@@ -1,0 +1,220 @@
+"""The service's work beside publishing: the `stream_events` lifecycle, and audits."""
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Iterable, Sequence
+
+from mefpub.audit.auditing import audit_target
+from mefpub.backend.registry import Registry
+from mefpub.config.settings import Config
+from mefpub.errors import BusyError
+from mefpub.formats.findings import Finding
+from mefpub.formats.ranges import MAX_GTC, GtcRange
+from mefpub.publish.records import State
+from mefpub.publish.state import StateFolder
+from mefpub.service.backlog import reading
+from mefpub.service.roles import Hold, Role, Roles
+from mefpub.service.tasks import Notices, Task, tell
+from mefpub.stream import disk
+from mefpub.stream.archiving import archive_stream
+from mefpub.stream.expiring import expire_stream
+from mefpub.stream.filling import fill_stream
+from mefpub.stream.generating import generate_mefs
+from mefpub.stream.trees import open_archive, stream_path
+from mefpub.target.clock import Clock
+from mefpub.target.connection import Target
+
+_TREE_POLL = 0.5
+
+
+def generates(config: Config) -> bool:
+    return bool(config.stream.path and config.spool.path and config.generate.enabled)
+
+
+class StreamChore(Task):
+    """Runs every `period`, and sooner when the tree changes, though not within `spacing` of its last run."""
+
+    roles: tuple[Role, ...] = (Role.ACTIVE, Role.CUT_OFF)
+    spacing = 0.0
+
+    def __init__(self, name: str, config: Config, roles: Roles, plugins: Registry, clock: Clock) -> None:
+        super().__init__(name, clock)
+        self.period = config.service.rescan
+        self._config, self._roles, self._plugins = config, roles, plugins
+        self._archive = open_archive(config, plugins=plugins, clock=clock) if config.stream.archive else None
+        self._notices = Notices(plugins, clock)
+        self._shape: object = None
+        self._last = -math.inf
+
+    def work(self) -> None:
+        raise NotImplementedError
+
+    def step(self) -> float:
+        if self._roles.role not in self.roles:
+            self._last = -math.inf
+            return self.period
+        idle = self.clock.monotonic() - self._last
+        if idle >= min(self.spacing, self.period):
+            shape = self._tree_shape()
+            if idle >= self.period or shape != self._shape:
+                try:
+                    self.work()
+                except BusyError:
+                    # An operator is running the same command.
+                    return 1.0
+                self._shape, self._last = shape, self.clock.monotonic()
+        return _TREE_POLL
+
+    def close(self) -> None:
+        if self._archive:
+            self._archive.close()
+
+    def _conclude(self, findings: Iterable[Finding], unreachable: Sequence[str] = ()) -> None:
+        self._notices.hear(findings)
+        self.note_trouble("; ".join(unreachable) or None)
+
+    def _tree_shape(self) -> object:
+        """Changes whenever an event file is closed, and costs one small listing."""
+        root = stream_path(self._config)
+        if not root.is_dir():
+            return None
+        with disk.disk_errors(root), os.scandir(root) as entries:
+            return {(entry.name, _mtime(entry)) for entry in entries if not entry.name.startswith(".")}
+
+
+def _mtime(entry: os.DirEntry[str]) -> int:
+    try:
+        return 0 if entry.name.startswith("sef_") else entry.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+class Archiver(StreamChore):
+    def __init__(
+        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, turn: threading.Lock
+    ) -> None:
+        super().__init__("archive", config, roles, plugins, clock)
+        self._turn = turn
+
+    def work(self) -> None:
+        with self._turn:
+            done = archive_stream(
+                self._config, archive=self._archive, clock=self.clock, plugins=self._plugins
+            )
+        for name in done.directories:
+            tell(logging.INFO, "archived", f"archived {name}", directory=name)
+        self._conclude(done.findings)
+
+
+class Expirer(StreamChore):
+    spacing = math.inf
+
+    def __init__(
+        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, turn: threading.Lock
+    ) -> None:
+        super().__init__("expire", config, roles, plugins, clock)
+        self.period = min(max(config.stream.retention / 20, 1.0), 600.0)
+        self._turn = turn
+
+    def work(self) -> None:
+        with self._turn:
+            done = expire_stream(self._config, archive=self._archive, clock=self.clock, plugins=self._plugins)
+        if count := len(done.removed):
+            tell(logging.INFO, "expired", f"expired {count:,} event file{'s' * (count > 1)}", files=count)
+        self._conclude(done.findings)
+
+
+class Filler(StreamChore):
+    # It changes only this instance's own tree, and keeps a standby ready to take over.
+    roles = (Role.ACTIVE, Role.CUT_OFF, Role.STANDBY)
+    spacing = 5.0
+
+    def __init__(self, config: Config, roles: Roles, plugins: Registry, clock: Clock) -> None:
+        super().__init__("fill", config, roles, plugins, clock)
+
+    def work(self) -> None:
+        done = fill_stream(self._config, archive=self._archive, clock=self.clock, plugins=self._plugins)
+        for gtcs in done.filled:
+            tell(
+                logging.INFO, "filled", f"filled the GTCs {gtcs}", min_gtc=gtcs.min_gtc, max_gtc=gtcs.max_gtc
+            )
+        self._conclude(done.findings, done.unreachable)
+
+
+class Generator(StreamChore):
+    roles = (Role.ACTIVE,)
+
+    def __init__(
+        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, targets: Sequence[Target]
+    ) -> None:
+        super().__init__("generate", config, roles, plugins, clock)
+        self._targets = targets
+        self._term = -1
+
+    def work(self) -> None:
+        config, term = self._config, self._roles.term
+        done = generate_mefs(
+            config,
+            billed=self._billed() if term != self._term else (),
+            archive=self._archive,
+            clock=self.clock,
+            plugins=self._plugins,
+        )
+        self._term = term
+        soon = min(max(config.generate.max_age / 10, _TREE_POLL), config.service.rescan)
+        self.period = soon if done.waiting else config.service.rescan
+        if count := len(done.mefs):
+            last = done.mefs[-1].mef
+            message = f"generated {last}" if count == 1 else f"generated {count:,} MEFs, up to {last}"
+            tell(logging.INFO, "generated", message, files=count, max_gtc=last.gtcs.max_gtc)
+        self._conclude(done.findings, done.unreachable)
+
+    def _billed(self) -> list[GtcRange]:
+        """What a predecessor may have sent. Taking the leases has brought the ledgers up to date."""
+        billed: list[GtcRange] = []
+        for target in self._targets:
+            if self._roles.hold(target.name) is Hold.OURS:
+                with reading(StateFolder.of(self._config), target) as ledger:
+                    billed += ledger.coverage(GtcRange(0, MAX_GTC))
+                    billed += (record.mef.gtcs for record in ledger.unreported(State.IN_DOUBT, State.FOUND))
+        return billed
+
+
+def stream_chores(
+    config: Config, roles: Roles, plugins: Registry, clock: Clock, targets: Sequence[Target]
+) -> list[Task]:
+    chores: list[Task] = []
+    if config.stream.path:
+        chores.append(Filler(config, roles, plugins, clock))
+    if config.stream.path and config.stream.archive:
+        turn = threading.Lock()
+        chores += [kind(config, roles, plugins, clock, turn) for kind in (Archiver, Expirer)]
+    if generates(config):
+        chores.append(Generator(config, roles, plugins, clock, targets))
+    return chores
+
+
+class Auditor(Task):
+    """Audits a target's reports on a connection of its own, so that no MEF waits for it."""
+
+    def __init__(self, target: Target, roles: Roles, period: float) -> None:
+        super().__init__(f"audit {target.name}", target.clock)
+        self.target = target
+        self.gaps: int | None = None
+        self.overlaps: int | None = None
+        self._roles, self._period = roles, period
+        self._notices = Notices(target.plugins, target.clock)
+        self._due = self.clock.monotonic() + min(period, 60.0)
+
+    def step(self) -> float:
+        if self._roles.hold(self.target.name) is not Hold.OURS:
+            return self._period
+        if self.clock.monotonic() >= self._due:
+            with self.target.twin() as connection:
+                audit = audit_target(connection)
+            self.gaps, self.overlaps = len(audit.gaps), len(audit.overlaps)
+            self._notices.hear(audit.findings)
+            self._due = self.clock.monotonic() + self._period
+        return self._due - self.clock.monotonic()

@@ -1,0 +1,131 @@
+"""The tasks that a configuration calls for, and what they say of themselves."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError, MefpubError
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.scanning import Scanner
+from mefpub.service.chores import Auditor, generates, stream_chores
+from mefpub.service.feeding import Feeder
+from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
+from mefpub.service.roles import Hold, Role, Roles
+from mefpub.service.status import status_of
+from mefpub.service.tasks import QuietRegistry, Task
+from mefpub.service.watching import Rescanner, Spool, Watcher
+from mefpub.stream.layout import layouts_of
+from mefpub.target.clock import Clock
+from mefpub.target.connection import Target
+from mefpub.target.opening import make_target
+
+# One crash may be bad luck. After this many in a row, a restart is the better bet.
+_MOST_CRASHES = 3
+_TEXT_FILE_EVERY = 15.0
+
+
+class Crew:
+    """Making it checks the settings, and neither connects nor writes."""
+
+    def __init__(
+        self, config: Config, stop: threading.Event, clock: Clock, plugins: Sequence[object]
+    ) -> None:
+        self._config = config
+        self.is_at_work = False
+        registry = QuietRegistry(plugins)
+        self._targets = _targets(config, registry, clock)
+        self._roles = Roles(
+            (t.name for t in self._targets), all_or_none=generates(config), on_change=self.wake
+        )
+        self._scanner = Scanner(EventCounter(config.events, registry))
+        self._spool: Spool | None = None
+        self._auditors: list[Auditor] = []
+        self.tasks: list[Task] = []
+        if config.stream.path:
+            layouts_of(config, registry)
+        if self._targets:
+            feeders = [Feeder(config, target, self._scanner, self._roles, stop) for target in self._targets]
+            self._spool = Spool(config, feeders)
+            self.tasks += [
+                *feeders,
+                Watcher(config, self._spool, clock, stop),
+                Rescanner(config, self._spool, feeders, self._scanner),
+            ]
+        if period := config.service.audit_every:
+            self._auditors = [Auditor(target, self._roles, period) for target in self._targets]
+        self.tasks += [*self._auditors, *stream_chores(config, self._roles, registry, clock, self._targets)]
+        if not self.tasks:
+            raise ConfigError(
+                "there is nothing to run; set a spool and a target, or a stream, in mefpub.toml"
+            )
+        if config.service.metrics_file:
+            self.tasks.append(_TextFile(config.service.metrics_file, self, clock))
+
+    @property
+    def role(self) -> Role:
+        return self._roles.role if self.is_at_work else Role.STANDBY
+
+    def wake(self) -> None:
+        for task in self.tasks:
+            task.wake()
+
+    def close(self) -> None:
+        self._scanner.close()
+
+    def health(self) -> dict[str, object]:
+        """A target that is down leaves the service healthy, since a restart would not mend it."""
+        return {
+            "healthy": all(task.crashes < _MOST_CRASHES for task in self.tasks),
+            "role": self.role.value,
+            "failing": {task.name: problem for task in self.tasks if (problem := task.problem)},
+        }
+
+    def metrics(self) -> bytes:
+        return as_text(self._metrics())
+
+    def _metrics(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("mefpub_active", "1 on the active instance.", self.role is Role.ACTIVE)
+        if not self.is_at_work:
+            return
+        failing = ((task.name, task.problem is not None) for task in self.tasks)
+        yield gauge("task_failing", "1 if the task's last round failed.", "task", failing)
+        if self._spool is None:
+            return
+        # A standby's ledger is behind by design, and must raise no alert.
+        ours = [target for target in self._targets if self._roles.hold(target.name) is not Hold.THEIRS]
+        try:
+            status = status_of(self._config, ours, self._spool.open_names() if ours else ())
+        except MefpubError:
+            status = None
+        yield from status_metrics(status)
+        audits = [auditor for auditor in self._auditors if auditor.target in ours]
+        gaps = ((audit.target.name, audit.gaps) for audit in audits)
+        yield gauge("audit_gaps", "Gaps in the reports at the last audit.", "target", gaps)
+        overlaps = ((audit.target.name, audit.overlaps) for audit in audits)
+        yield gauge("audit_overlaps", "Overlaps in the reports at the last audit.", "target", overlaps)
+
+
+def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Target]:
+    if config.targets and not config.spool.path and not config.stream.path:
+        raise ConfigError("no spool is set; set path under [spool] in mefpub.toml")
+    targets: dict[str, Target] = {}
+    for name, settings in config.targets.items() if config.spool.path else ():
+        target = make_target(
+            settings, name=name, timezone=config.timezone, folder=config.folder, plugins=plugins, clock=clock
+        )
+        if (other := targets.setdefault(target.url, target)) is not target:
+            raise ConfigError(f"the targets {other.name} and {name} are the same place; remove one")
+    return list(targets.values())
+
+
+class _TextFile(Task):
+    def __init__(self, path: Path, crew: Crew, clock: Clock) -> None:
+        super().__init__("write the metrics", clock)
+        self._path, self._crew = path, crew
+
+    def step(self) -> float:
+        write_text_file(self._path, self._crew.metrics())
+        return _TEXT_FILE_EVERY

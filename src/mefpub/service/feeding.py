@@ -1,0 +1,216 @@
+"""Keeps one target fed: a pass for each new file, and enough others to keep the lease and the calendar."""
+
+import logging
+import threading
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from mefpub.config.settings import Config
+from mefpub.errors import BusyError, MefpubError
+from mefpub.formats.findings import Finding
+from mefpub.formats.names import ReportName
+from mefpub.publish.books import Books, finding_for
+from mefpub.publish.publisher import Publisher
+from mefpub.publish.publishing import due_files, send_files
+from mefpub.publish.records import State
+from mefpub.publish.scanning import Scanner
+from mefpub.publish.spool import SpoolFile, list_spool
+from mefpub.publish.state import StateFolder
+from mefpub.report.tally import TargetResult
+from mefpub.service.backlog import MOST_NAMES
+from mefpub.service.roles import Hold, Roles
+from mefpub.service.tasks import Notices, Task, backoff, tell
+from mefpub.target.connection import Target
+
+# A file that is copied into the spool looks damaged until its last byte. One this fresh is not called so yet.
+_STILL_WRITTEN = 3.0
+_SKEWED = (
+    "its clock and this machine's differ by more than max_clock_skew. MEFs are delivered and reported, but "
+    "no day is closed and nothing is purged until they agree; see `mefpub check`"
+)
+
+
+class Inbox:
+    """Names of spool files, passed between threads. None stands for the whole spool."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._names: set[str] | None = set()
+
+    def add(self, names: Collection[str] | None) -> None:
+        with self._lock:
+            if names is None or self._names is None or len(self._names) + len(names) > MOST_NAMES:
+                self._names = None
+            else:
+                self._names.update(names)
+
+    def take(self) -> set[str] | None:
+        with self._lock:
+            names, self._names = self._names, set()
+        return names
+
+    def peek(self) -> set[str] | None:
+        with self._lock:
+            return None if self._names is None else set(self._names)
+
+
+class Feeder(Task):
+    def __init__(
+        self, config: Config, target: Target, scanner: Scanner, roles: Roles, stop: threading.Event
+    ) -> None:
+        super().__init__(f"publish {target.name}", target.clock)
+        self.target = target
+        self._delay = config.spool.delay
+        self._config = replace(config, spool=replace(config.spool, delay=0.0))
+        self._scanner, self._roles, self._stop = scanner, roles, stop
+        self._publisher = Publisher(target, StateFolder.of(config), stay=True)
+        self._inbox = Inbox()
+        self._inbox.add(None)
+        # A pass sees only some files, so a finding is gone only when several looks at everything miss it.
+        memory = 3 * max(target.settings.reconcile_every, target.settings.lease, config.service.rescan, 300)
+        self._notices = Notices(target.plugins, self.clock, memory)
+        self._later: dict[str, float] = {}
+        """Files to look at again, each with when, by `Clock.time`."""
+        self._refused: dict[str, tuple[str, int]] = {}
+        """Files that the target did not take, each with the cause and the number of tries."""
+        self._next_round = self._midnight = 0.0
+        self._refusal: str | None = None
+        """The error of this pass if nothing is wrong but those files."""
+
+    def offer(self, names: Collection[str] | None) -> None:
+        self._inbox.add(names)
+        if self._roles.hold(self.target.name) is not Hold.THEIRS:
+            self.wake()
+
+    def step(self) -> float:
+        name, settings = self.target.name, self.target.settings
+        if self._roles.must_yield(name):
+            self._publisher.release()
+            return self._stand_by()
+        names = self._due_names()
+        if names is None or names or self.clock.monotonic() >= self._next_round:
+            try:
+                self._pass(names)
+            except BusyError as error:
+                if self._roles.hold(name) is not Hold.THEIRS:
+                    tell(logging.INFO, "busy", str(error), target=name)
+                self._next_round = 0.0
+                return self._stand_by()
+            except BaseException as error:
+                self._inbox.add(None)
+                self._roles.note(name, Hold.UNREACHABLE)
+                if not isinstance(error, MefpubError):
+                    self.target.close()
+                raise
+            period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
+            self._next_round = min(self.clock.monotonic() + period, self._midnight)
+        pause = self._next_round - self.clock.monotonic()
+        return min([pause, *(due - self.clock.time() for due in self._later.values())])
+
+    def close(self) -> None:
+        # A target that cannot be reached would only hold the end up. Its lease runs out by itself.
+        if self.target.is_connected:
+            self._publisher.release()
+        self.target.close()
+
+    def _stand_by(self) -> float:
+        self._inbox.add(None)
+        self._roles.note(self.target.name, Hold.THEIRS)
+        return min(self.target.settings.lease / 6, 10.0)
+
+    def _due_names(self) -> set[str] | None:
+        names, now = self._inbox.take(), self.clock.time()
+        if names is None:
+            self._later.clear()
+            self._refused.clear()
+            return None
+        due = {name for name, time in self._later.items() if time <= now}
+        for name in due:
+            del self._later[name]
+        return due | {name for name in names if name not in self._refused}
+
+    def _pass(self, names: set[str] | None) -> None:
+        began = self.clock.monotonic()
+        self._refusal = None
+        result = self._publisher.run(lambda books: self._work(books, names))
+        _tell_of(result, self.clock.monotonic() - began)
+        self._notices.hear(self._findings(result))
+        if result.error and not (self._refusal and str(result.error) == self._refusal):
+            raise result.error
+        self.note_trouble(self._refusal)
+
+    def _work(self, books: Books, names: set[str] | None) -> None:
+        tally, calendar = books.tally, books.lease.calendar
+        self._roles.note(self.target.name, Hold.OURS)
+        # A second late, since the target's time is known only to within its resolution.
+        midnight = ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1
+        self._midnight = self.clock.monotonic() + midnight - calendar.now
+        if names is None or names:
+            files = self._old_enough(due_files(self._config, tally, only=names))
+            send_files(books, self._scanner, self._config.require_spool(), files, stop=self._stop)
+        self._defer(tally.failures, names or ())
+        tally.add_findings(finding_for(r, self.target.name) for r in books.ledger.unreported(State.IN_DOUBT))
+        self._refusal = str(tally.result().error) if self._refused else None
+
+    def _old_enough(self, files: Iterator[SpoolFile]) -> Iterator[SpoolFile]:
+        now = self.clock.time()
+        for file in files:
+            due = file.mtime_ns / 1e9 + self._delay
+            if not self._delay or due <= now:
+                yield file
+            elif len(self._later) < MOST_NAMES:
+                self._later[file.name] = due
+
+    def _defer(self, failures: dict[str, str], tried: Collection[str]) -> None:
+        """A file that the target refuses backs off by itself, and holds up no other."""
+        if len(failures) > MOST_NAMES:
+            self._refused.clear()
+            return
+        for name in tried:
+            if name not in failures:
+                self._refused.pop(name, None)
+        for name, cause in failures.items():
+            if name not in self._refused or name not in self._later:
+                tries = self._refused.get(name, ("", 0))[1] + 1
+                self._refused[name] = (cause, tries)
+                self._later[name] = self.clock.time() + backoff(tries)
+        # No pass counts as a success while one of them waits.
+        failures.update({name: cause for name, (cause, _) in self._refused.items()})
+
+    def _findings(self, result: TargetResult) -> Iterator[Finding]:
+        if result.skew is not None and abs(result.skew) > self.target.settings.max_clock_skew:
+            yield Finding("skew", _SKEWED, None, self.target.name)
+        for finding in result.findings:
+            if not (finding.kind == State.DAMAGED and finding.file and self._is_fresh(finding.file)):
+                yield finding
+
+    def _is_fresh(self, name: str) -> bool:
+        now = self.clock.time()
+        for file in list_spool(self._config.require_spool(), only=[name]):
+            if 0 <= now - file.mtime_ns / 1e9 < _STILL_WRITTEN:
+                self._later[name] = file.mtime_ns / 1e9 + _STILL_WRITTEN
+                return True
+        return False
+
+
+def _tell_of(result: TargetResult, seconds: float) -> None:
+    name = result.target
+    if result.published:
+        tell(
+            logging.INFO,
+            "published",
+            f"{name}: published {result.published:,} MEF{'s' * (result.published > 1)} "
+            f"with {result.events:,} event{'s' * (result.events != 1)} in {seconds:.2f} s",
+            target=name,
+            files=result.published,
+            events=result.events,
+            bytes=result.bytes,
+            seconds=round(seconds, 3),
+            reports=result.reports,
+        )
+    for report in result.closed:
+        tell(logging.INFO, "closed", f"{name}: closed {report}", target=name, report=report)
+    if count := len(result.purged):
+        message = f"{name}: purged {count:,} meta file{'s' * (count > 1)}"
+        tell(logging.INFO, "purged", message, target=name, files=count)

@@ -1,0 +1,75 @@
+"""Serves /metrics and /healthz."""
+
+import json
+import logging
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from mefpub.errors import ConfigError
+from mefpub.service.tasks import tell, unexpected
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Listener(ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(
+        self, address: str, metrics: Callable[[], bytes], health: Callable[[], Mapping[str, object]]
+    ) -> None:
+        """Listen from now until `close`. `health` has "healthy" among its keys."""
+        self.metrics, self.health = metrics, health
+        host, _, port = address.rpartition(":")
+        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        try:
+            super().__init__((host.strip("[]"), int(port)), _Handler)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot listen on {address}: {error.strerror}; change service.listen"
+            ) from None
+        threading.Thread(target=self.serve_forever, args=(0.2,), name="mefpub-listen", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is no news."""
+        if (error := sys.exception()) and not isinstance(error, OSError):
+            tell(logging.ERROR, "failed", unexpected("listener", error), task="listener")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Listener
+    timeout = 10
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self._answer(HTTPStatus.OK, _METRICS_TYPE, self.server.metrics())
+        elif path == "/healthz":
+            health = self.server.health()
+            status = HTTPStatus.OK if health["healthy"] else HTTPStatus.SERVICE_UNAVAILABLE
+            self._answer(status, "application/json", json.dumps(health).encode() + b"\n")
+        else:
+            self._answer(HTTPStatus.NOT_FOUND, "text/plain", b"there is /metrics and /healthz\n")
+
+    do_HEAD = do_GET
+
+    def _answer(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass

@@ -1,0 +1,94 @@
+"""A status in Prometheus's terms, for /metrics and for the text file."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from mefpub.config.settings import Config
+from mefpub.errors import MefpubError, StateError
+from mefpub.report.tally import TargetResult
+from mefpub.service.status import Status, TargetStatus, read_status
+from mefpub.target.connection import Target
+from mefpub.target.own_names import unique
+
+_OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...] = (
+    ("backlog_files", "Spool files that are not in the target's report yet.", lambda s: s.backlog),
+    ("backlog_bytes", "The size of the backlog.", lambda s: s.backlog_bytes),
+    (
+        "oldest_pending_age_seconds",
+        "The age of the backlog's oldest file, or 0.",
+        lambda s: s.oldest_pending_age or 0,
+    ),
+    ("last_gtc", "The highest GTC that was delivered.", lambda s: s.last_gtc),
+    ("delivered_files", "MEFs that were ever delivered.", lambda s: s.files),
+    ("delivered_events", "Events in the MEFs that were ever delivered.", lambda s: s.events),
+    ("gaps", "Runs of GTCs that are neither delivered, pending nor accepted.", lambda s: len(s.gaps)),
+    ("missing_gtcs", "GTCs in those gaps.", lambda s: sum(gap.width for gap in s.gaps)),
+    ("held_files", "MEFs held back because their GTCs are already published.", lambda s: s.held),
+    ("in_doubt_files", "MEFs that a consumer may or may not have.", lambda s: s.in_doubt),
+    ("conflict_files", "MEFs whose name the target has with other content.", lambda s: s.conflicts),
+    ("damaged_files", "Spool files that are damaged or misnamed.", lambda s: s.damaged),
+    ("clock_skew_seconds", "How far the target's clock is ahead of this machine's.", lambda s: s.skew),
+    ("last_success_timestamp_seconds", "When a pass last finished, or 0.", lambda s: s.last_success or 0),
+    ("target_failing", "1 if the last pass did not finish.", lambda s: s.error is not None),
+)
+
+
+def gauge(name: str, text: str, label: str, values: Iterable[tuple[str, float | None]]) -> Metric:
+    family = GaugeMetricFamily(f"mefpub_{name}", text, labels=[label])
+    for key, value in values:
+        if value is not None:
+            # A name from a path may hold bytes that are no UTF-8.
+            family.add_metric([key.encode(errors="backslashreplace").decode()], value)
+    return family
+
+
+def status_metrics(status: Status | None) -> Iterator[Metric]:
+    """None stands for a spool that cannot be read."""
+    yield GaugeMetricFamily("mefpub_spool_readable", "1 if the spool could be read.", status is not None)
+    for name, text, value in _OF_A_TARGET if status else ():
+        yield gauge(name, text, "target", ((s.target, value(s)) for s in (status.targets if status else ())))
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics
+
+
+def as_text(metrics: Iterable[Metric]) -> bytes:
+    return generate_latest(_Fixed(metrics))
+
+
+def write_text_file(path: Path, text: bytes) -> None:
+    """In one step, under a draft name that node_exporter's textfile collector does not read."""
+    draft = path.with_name(f".{path.name}.{unique()}")
+    try:
+        draft.write_bytes(text)
+        os.replace(draft, path)
+    except OSError as error:
+        raise StateError(f"{path}: cannot write the metrics: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_metrics(
+    path: Path, config: Config, targets: Sequence[Target], results: Sequence[TargetResult]
+) -> None:
+    """Write the metrics after a pass. `results` add the failures that a ledger could not record."""
+    errors = {result.target: str(result.error) for result in results if result.error}
+    try:
+        each = read_status(config, targets).targets
+        status = Status(tuple(replace(one, error=errors.get(one.target, one.error)) for one in each))
+    except MefpubError:
+        status = None
+    write_text_file(path, as_text(status_metrics(status)))

@@ -1,0 +1,76 @@
+"""Whether this instance is the active one, going by the leases of its targets.
+
+Two instances that both generate would cut the same events into different MEFs. So only the one that no
+other instance keeps from any target generates.
+"""
+
+import enum
+import logging
+import threading
+from collections.abc import Callable, Iterable, Sequence
+
+from mefpub.service.tasks import tell
+
+
+class Hold(enum.Enum):
+    UNTRIED = enum.auto()
+    OURS = enum.auto()
+    THEIRS = enum.auto()
+    UNREACHABLE = enum.auto()
+
+
+class Role(enum.StrEnum):
+    STARTING = "starting"
+    ACTIVE = "active"
+    STANDBY = "standby"
+    CUT_OFF = "cut off"
+    """No target has answered since the start, so another instance may be the active one."""
+
+
+_NEWS = {
+    Role.ACTIVE: "this is the active instance",
+    Role.STANDBY: "another publisher holds a target; waiting as the standby",
+    Role.CUT_OFF: "no target has answered yet; no MEF is generated until one shows that this is no standby",
+}
+
+
+def next_role(before: Role, holds: Sequence[Hold]) -> Role:
+    """An outage changes nothing: the active instance goes on filling its spool, and a standby waits."""
+    if Hold.THEIRS in holds:
+        return Role.STANDBY
+    if Hold.UNTRIED in holds:
+        return before
+    if Hold.OURS in holds or not holds:
+        return Role.ACTIVE
+    return Role.CUT_OFF if before is Role.STARTING else before
+
+
+class Roles:
+    def __init__(self, targets: Iterable[str], *, all_or_none: bool, on_change: Callable[[], None]) -> None:
+        """With `all_or_none`, whoever holds an earlier target is left the later ones too."""
+        self._holds = dict.fromkeys(targets, Hold.UNTRIED)
+        self._all_or_none = all_or_none
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self.role = next_role(Role.STARTING, list(self._holds.values()))
+        self.term = 0
+        """Rises each time that this instance becomes the active one."""
+
+    def hold(self, target: str) -> Hold:
+        return self._holds[target]
+
+    def must_yield(self, target: str) -> bool:
+        earlier = list(self._holds)[: list(self._holds).index(target)]
+        return self._all_or_none and any(self._holds[name] is Hold.THEIRS for name in earlier)
+
+    def note(self, target: str, hold: Hold) -> None:
+        with self._lock:
+            if self._holds[target] is hold:
+                return
+            self._holds[target] = hold
+            role = next_role(self.role, list(self._holds.values()))
+            if role is not self.role:
+                self.term += role is Role.ACTIVE
+                self.role = role
+                tell(logging.INFO, "role", _NEWS[role], role=role.value)
+        self._on_change()

@@ -1,0 +1,141 @@
+"""The service, from its start to its end."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass
+
+from mefpub.config.settings import Config
+from mefpub.errors import BusyError, ConfigError
+from mefpub.publish.spool import require_folder
+from mefpub.publish.state import StateFolder
+from mefpub.service.chores import generates
+from mefpub.service.crew import Crew
+from mefpub.service.listening import Listener
+from mefpub.service.tasks import tell
+from mefpub.stream import consumption, disk
+from mefpub.stream.rotation import command_lock
+from mefpub.stream.trees import stream_path
+from mefpub.target.clock import Clock
+
+_LOCK_POLL = 0.25
+# Container runtimes kill a process ten seconds after SIGTERM.
+_GRACE = 8.0
+
+
+@dataclass(frozen=True)
+class ServiceResult:
+    tasks: tuple[str, ...]
+    unfinished: tuple[str, ...] = ()
+    """Tasks that were still waiting for a server at the end. It is safe to end the process under them."""
+
+
+def run_service(
+    config: Config,
+    *,
+    stop: threading.Event,
+    dry_run: bool = False,
+    clock: Clock | None = None,
+    plugins: Sequence[object] = (),
+) -> ServiceResult:
+    """Do everything that is configured until `stop` is set. While another instance does, wait for its turn.
+
+    It raises only for what keeps it from starting. Later failures are logged and tried again. A dry run
+    checks the settings and names the tasks. `plugins` are used beside the installed ones.
+    """
+    clock = clock or Clock()
+    crew = Crew(config, stop, clock, plugins)
+    names = tuple(task.name for task in crew.tasks)
+    _require_spool(config, dry_run=dry_run)
+    if dry_run:
+        return ServiceResult(names)
+    with ExitStack() as lock, ExitStack() as listening:
+        is_listening = False
+        if not _take(config, lock):
+            tell(
+                logging.INFO,
+                "role",
+                "another publisher has the state; waiting as the standby",
+                role="standby",
+            )
+            # On the same machine the active instance has the port as well.
+            with suppress(ConfigError):
+                is_listening = _listen(config, crew, listening)
+            while not stop.is_set() and not _take(config, lock):
+                clock.wait(stop, _LOCK_POLL)
+            for _ in range(20):
+                with suppress(ConfigError):
+                    is_listening = is_listening or stop.is_set() or _listen(config, crew, listening)
+                    break
+                stop.wait(_LOCK_POLL)
+        if stop.is_set():
+            return ServiceResult(names)
+        if not is_listening:
+            _listen(config, crew, listening)
+        return ServiceResult(names, _work(crew, stop, lock))
+
+
+def _require_spool(config: Config, *, dry_run: bool) -> None:
+    """Only a spool that generate has never used is made here. Any other that is missing is not mounted."""
+    if config.spool.path is None:
+        return
+    if not generates(config) or any(file.exists() for file in consumption.state_files(config)):
+        require_folder(config.spool.path)
+    elif not dry_run:
+        with disk.disk_errors(config.spool.path):
+            disk.make_folder(config.spool.path)
+
+
+def _take(config: Config, stack: ExitStack) -> bool:
+    lock: AbstractContextManager[None]
+    if config.state_folder:
+        lock = StateFolder(config.state_folder).as_publisher()
+    else:
+        with disk.disk_errors(stream_path(config)):
+            lock = command_lock(stream_path(config), "run", "another service is running")
+    try:
+        stack.enter_context(lock)
+    except BusyError:
+        return False
+    return True
+
+
+def _listen(config: Config, crew: Crew, stack: ExitStack) -> bool:
+    if config.service.listen:
+        stack.callback(Listener(config.service.listen, crew.metrics, crew.health).close)
+    return True
+
+
+def _work(crew: Crew, stop: threading.Event, lock: ExitStack) -> tuple[str, ...]:
+    threads = [threading.Thread(target=t.run, args=(stop,), name=t.name, daemon=True) for t in crew.tasks]
+    tell(logging.INFO, "started", f"started: {', '.join(task.name for task in crew.tasks)}")
+    crew.is_at_work = True
+    for thread in threads:
+        thread.start()
+    try:
+        stop.wait()
+    finally:
+        stop.set()
+        crew.wake()
+        deadline = time.monotonic() + _GRACE
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        late = [thread for thread in threads if thread.is_alive()]
+        if late:
+            threading.Thread(target=_let_go, args=(late, crew, lock.pop_all()), daemon=True).start()
+        else:
+            crew.close()
+    unfinished = tuple(thread.name for thread in late)
+    message = f"stopped without waiting for: {', '.join(unfinished)}" if late else "stopped"
+    tell(logging.WARNING if late else logging.INFO, "stopped", message, unfinished=unfinished)
+    return unfinished
+
+
+def _let_go(threads: Sequence[threading.Thread], crew: Crew, lock: ExitStack) -> None:
+    """The lock stays ours for as long as one of our threads may write."""
+    with lock:
+        for thread in threads:
+            thread.join()
+        crew.close()

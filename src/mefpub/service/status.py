@@ -1,0 +1,193 @@
+"""Whether everything is delivered, from the spool and the ledgers alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+
+from mefpub.config.settings import Config
+from mefpub.errors import StateError
+from mefpub.formats.findings import Finding
+from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+from mefpub.publish.books import finding_for
+from mefpub.publish.comparing import digest_of
+from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.rebuilding import in_groups
+from mefpub.publish.records import Record, State
+from mefpub.publish.spool import SpoolFile, list_spool, require_folder
+from mefpub.publish.state import StateFolder
+from mefpub.service.backlog import as_conflict, is_about, reading, unsettled
+from mefpub.target.connection import Target
+from mefpub.target.opening import configured_targets
+
+# A spool whose files were all touched is not read here: they count as pending until a pass compares them.
+_MOST_COMPARED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetStatus:
+    """Where one target stands, by its ledger."""
+
+    target: str
+    backlog: int = 0
+    """Spool files that are not in the target's report yet, and that need no decision."""
+    backlog_bytes: int = 0
+    overdue: int = 0
+    """Those of the backlog that are older than `spool.delay`."""
+    oldest_pending_age: float | None = None
+    """Seconds since the oldest file of the backlog was written."""
+    files: int = 0
+    events: int = 0
+    last_gtc: int | None = None
+    gaps: tuple[GtcRange, ...] = ()
+    """GTCs below `last_gtc` that were not delivered, are not accepted, and are in no file of the backlog."""
+    held: int = 0
+    in_doubt: int = 0
+    conflicts: int = 0
+    damaged: int = 0
+    skew: float | None = None
+    last_success: float | None = None
+    """When a pass last finished, in seconds since the epoch."""
+    error: str | None = None
+    """Why the last pass did not finish, or why the ledger cannot be read."""
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Status:
+    targets: tuple[TargetStatus, ...]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for each in self.targets for finding in each.findings)
+
+    @property
+    def delivered(self) -> bool:
+        """Every due file is in every target's report, and no last pass failed."""
+        return not any(each.overdue or each.error or each.findings for each in self.targets)
+
+
+def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
+    """Where each target stands, by default each configured one.
+
+    It connects to nothing and takes no lease, so it also works while a publisher runs.
+    """
+    return status_of(config, configured_targets(config) if targets is None else targets, None)
+
+
+def status_of(config: Config, targets: Sequence[Target], only: Iterable[str] | None) -> Status:
+    """With `only`, every other spool file is taken as delivered."""
+    spool, state = require_folder(config.require_spool()), StateFolder.of(config)
+    unusable: list[tuple[str, str]] = []
+    counts = [_Count(target, state, config.spool.delay) for target in targets]
+    with ExitStack() as stack:
+        for count in counts:
+            count.open(stack)
+        files = list_spool(spool, only=only, unusable=lambda name, cause: unusable.append((name, cause)))
+        for group in in_groups(files):
+            for count in counts:
+                count.add(group)
+        return Status(tuple(count.status(unusable) for count in counts))
+
+
+def gaps_in(coverage: Sequence[GtcRange], start: int | None, excused: GtcSet) -> tuple[GtcRange, ...]:
+    holes = [GtcRange(low.max_gtc + 1, high.min_gtc - 1) for low, high in pairwise(coverage)]
+    if coverage and start is not None and start < coverage[0].min_gtc:
+        holes.insert(0, GtcRange(start, coverage[0].min_gtc - 1))
+    return tuple(part for hole in holes for part in excused.missing(hole))
+
+
+class _Count:
+    """One target's share of a single listing of the spool. A ledger that fails stops no other."""
+
+    def __init__(self, target: Target, state: StateFolder, delay: float) -> None:
+        self._target, self._state, self._delay = target, state, delay
+        self._now = target.clock.time()
+        self._ledger: Ledger | StateError = StateError()
+        self._backlog = self._bytes = self._overdue = self._compared = 0
+        self._oldest = 0.0
+        self._excused = target.settings.excused
+        self._stuck: list[Record] = []
+
+    def open(self, stack: ExitStack) -> None:
+        try:
+            self._ledger = stack.enter_context(reading(self._state, self._target))
+        except StateError as error:
+            self._ledger = error
+
+    def add(self, files: Sequence[SpoolFile]) -> None:
+        if isinstance(self._ledger, Ledger):
+            try:
+                with ledger_errors(self._state.ledger(self._target)):
+                    for file, record in unsettled(self._ledger, self._target, files):
+                        self._add(file, record)
+            except StateError as error:
+                self._ledger = error
+
+    def status(self, unusable: Sequence[tuple[str, str]]) -> TargetStatus:
+        try:
+            if isinstance(self._ledger, StateError):
+                raise self._ledger
+            with ledger_errors(self._state.ledger(self._target)):
+                return self._status(self._ledger, unusable)
+        except StateError as error:
+            return TargetStatus(target=self._target.name, error=str(error))
+
+    def _add(self, file: SpoolFile, record: Record) -> None:
+        if record.state is State.IN_DOUBT:
+            return
+        if record.state in (State.HELD, State.CONFLICT, State.DAMAGED) and is_about(record, file):
+            self._stuck.append(record)
+        elif record.state is State.DELIVERED and self._differs(file, record):
+            self._stuck.append(as_conflict(record))
+        else:
+            age = max(self._now - file.mtime_ns / 1e9, 0.0)
+            self._backlog += 1
+            self._bytes += file.size
+            self._overdue += age >= self._delay
+            self._oldest = max(self._oldest, age)
+            self._excused.add(file.mef.gtcs)
+
+    def _differs(self, file: SpoolFile, record: Record) -> bool:
+        if record.digest is None or is_about(record, file):
+            return False
+        if record.size != file.size:
+            return True
+        self._compared += 1
+        if self._compared > _MOST_COMPARED:
+            return False
+        try:
+            with file.path.open("rb") as stream:
+                return digest_of(stream) != record.digest
+        except OSError:
+            return False
+
+    def _status(self, ledger: Ledger, unusable: Sequence[tuple[str, str]]) -> TargetStatus:
+        name, standing = self._target.name, ledger.standing
+        stuck = sorted([*self._stuck, *ledger.unreported(State.IN_DOUBT)], key=lambda record: record.mef)
+        states = Counter(record.state for record in stuck)
+        coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
+        files, events = ledger.totals()
+        return TargetStatus(
+            target=name,
+            backlog=self._backlog,
+            backlog_bytes=self._bytes,
+            overdue=self._overdue,
+            oldest_pending_age=round(self._oldest, 3) if self._backlog else None,
+            files=files,
+            events=events,
+            last_gtc=coverage[-1].max_gtc if coverage else None,
+            gaps=gaps_in(coverage, self._target.settings.start_gtc, self._excused),
+            held=states[State.HELD],
+            in_doubt=states[State.IN_DOUBT],
+            conflicts=states[State.CONFLICT],
+            damaged=states[State.DAMAGED] + len(unusable),
+            skew=standing.skew,
+            last_success=standing.last_success,
+            error=standing.last_error,
+            findings=(
+                *(finding_for(record, name) for record in stuck),
+                *(Finding("unreadable-file", cause, file, name) for file, cause in sorted(unusable)),
+            ),
+        )
