@@ -1,7 +1,6 @@
 import gzip
 import io
 import random
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,12 +64,12 @@ def swallowing(chunks):
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 1 << 20])
-def test_size_and_crc_cover_every_member_however_the_stream_cuts_them(size):
+def test_the_count_and_size_cover_every_member_however_the_stream_cuts_them(size):
     named = io.BytesIO()
     with gzip.GzipFile("a-name.xml", "wb", fileobj=named) as file:
         file.write(b"<MtxEventRecordData/>")
     data = GOOD + gzip.compress(b"") + named.getvalue() + b"\0" * 9
-    assert count(Trickle(data, size)) == Count(51, "xml", len(data), zlib.crc32(data))
+    assert count(Trickle(data, size)) == Count(51, "xml", len(data))
 
 
 def test_every_truncation_is_damage():
@@ -131,7 +130,7 @@ def test_an_error_of_the_stream_passes_through(error, data, counting):
 
 @pytest.mark.parametrize("name", ["auto", "rows"])
 def test_a_plugin_counts_its_format(name):
-    assert count(NOISE, rows_plugin(lines_in), format=name) == Count(2, "rows", len(NOISE), zlib.crc32(NOISE))
+    assert count(NOISE, rows_plugin(lines_in), format=name) == Count(2, "rows", len(NOISE))
 
 
 @pytest.mark.parametrize("counting", [lambda chunks: 1, swallowing])

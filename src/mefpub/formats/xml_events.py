@@ -8,6 +8,8 @@ import codecs
 import functools
 import re
 
+from stringzilla import count
+
 from mefpub.formats.text import wide_encoding
 from mefpub.formats.window import Window, fill_from
 
@@ -27,7 +29,6 @@ _SKIPPED = (
 )
 _ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["'](?!utf)""", re.IGNORECASE)
 _BANG, _QUERY, _REFERENCE = (re.compile(each) for each in (rb"!(?<=<!)", rb"\?(?<=<\?)", rb"#(?<=&#)"))
-_SIMPLE_OPENING = re.compile(rb"""<(?:[\w.-]{1,80}:)?|<[\w.:-]{1,80} name=["']""")
 
 
 def looks_like_xml(head: bytes) -> bool:
@@ -40,7 +41,13 @@ class XmlCounter:
 
     def __init__(self, element: str) -> None:
         self._element = element
-        self._word = re.escape(element.encode())
+        self._literal = element.encode()
+        self._word = re.escape(self._literal)
+        prefix = b"" if ":" in element else rb"[\w.-]{1,80}:"
+        self._opening = re.compile(
+            rb"""<(?:(?P<prefix>%b)?%b[\s/>]|[\w.:-]{1,80} name=(?P<quote>["'])%b(?P=quote))"""
+            % (prefix, self._word, self._word)
+        )
         self._mention = re.compile(rb"%b(?![\w.-])(?<!</%b)" % (self._word, self._word))
 
     @functools.cached_property
@@ -90,19 +97,26 @@ class XmlCounter:
         window.start = end if last < 0 or _WHOLE_TAG.match(data, last, end) else last
         return events + self._count_tags(data, start, window.start)
 
+    def _count_alike(self, data: bytearray, start: int, end: int) -> int | None:
+        """The events, if each mention of the name opens one just as the first does, or closes one.
+
+        Counting three literals with vector instructions is twice as fast as one pass of any pattern.
+        """
+        word = self._literal
+        at = data.find(word, start, end)
+        if at >= 0 and data.endswith(b"</", start, at):
+            at = data.find(word, at + 1, end)
+        match = self._opening.match(data, max(data.rfind(b"<", start, at), start), end) if at >= 0 else None
+        closing = b"</" + (match["prefix"] or b"" if match else b"") + word
+        events = count(data, match[0], start, end) if match else 0
+        others = count(data, word, start, end) - events
+        return events if others == 0 or others == count(data, closing, start, end) else None
+
     def _count_tags(self, data: bytearray, start: int, end: int) -> int:
         """The events in a stretch that has only text and whole tags."""
         references = _find(_REFERENCE, b"#", data, start, end)
-        first = self._mention.search(data, start, end)
-        if references == end:
-            if not first:
-                return 0
-            opening = data.rfind(b"<", max(start, first.start() - 100), first.start())
-            if opening >= 0 and _SIMPLE_OPENING.fullmatch(data, opening, first.start()):
-                like_first = _like(bytes(data[opening : first.start()]), self._element)
-                others = like_first.findall(data, first.start(), end)
-                if not any(others):
-                    return len(others)
+        if references == end and (events := self._count_alike(data, start, end)) is not None:
+            return events
         mentions = [match.start() for match in self._mention.finditer(data, start, end)]
         mentions += [match.start() for match in _REFERENCE.finditer(data, references, end)]
         events, seen = 0, start
@@ -110,24 +124,6 @@ class XmlCounter:
             opening, seen = data.rfind(b"<", seen, mention), mention
             events += opening >= 0 and self._event.match(data, opening, end) is not None
         return events
-
-
-@functools.lru_cache(maxsize=64)
-def _like(opening: bytes, element: str) -> re.Pattern[bytes]:
-    """Finds an empty group for each event that begins with `opening`, and a byte for any other mention.
-
-    The search is for the name itself, since a long literal is what the engine finds fastest.
-    """
-    word = re.escape(element.encode())
-    is_attribute = opening.endswith((b'"', b"'"))
-    closing = b"</" if is_attribute else b"</" + opening[1:]
-    after = opening[-1:] if is_attribute else rb"[\s/>]"
-    if opening.endswith(b":") and ":" in element:
-        after = b"(?!)"
-    # Looking back need not spell the name out again.
-    like = rb"(?<=%b.{%d})%b" % (re.escape(opening), len(element), after)
-    other = rb"(?<!%b.{%d})([^\w.-])" % (re.escape(closing), len(element))
-    return re.compile(rb"%b(?:%b|%b)" % (word, like, other), re.DOTALL)
 
 
 def _find(pattern: re.Pattern[bytes], byte: bytes, data: bytearray, start: int, end: int) -> int:

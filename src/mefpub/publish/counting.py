@@ -32,8 +32,6 @@ class Count:
     """The format that counted them, or `empty` where `auto` found no content to judge."""
     size: int
     """Bytes as stored."""
-    crc: int
-    """CRC-32 of the bytes as stored. With `size`, it recognises the file later."""
 
 
 class EventCounter:
@@ -62,7 +60,7 @@ class EventCounter:
         with opened_content(content) as window:
             name, count = self._choose(window)
             events = count(window)
-        return Count(events, name, content.stored.size, content.stored.crc)
+        return Count(events, name, content.stored.size)
 
     def _choose(self, window: Window) -> tuple[str, Callable[[Window], int]]:
         name = self.rule.format

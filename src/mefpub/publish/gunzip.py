@@ -1,4 +1,4 @@
-"""Inflates a gzip stream in place, checking every member, and fingerprints the stored bytes."""
+"""Inflates a gzip stream in place, checking every member."""
 
 import io
 from gzip import BadGzipFile
@@ -15,8 +15,6 @@ from mefpub.formats.limits import (
 )
 
 _GZIP_ERRORS = (BadGzipFile, EOFError, OverflowError, cast(type[Exception], igzip_lib.IsalError))
-# Past this size a checksum gives up the GIL, and getting it back takes far longer than the sum.
-_CRC_BYTES = 5 * 1024
 
 
 class _Stored(io.RawIOBase):
@@ -24,7 +22,6 @@ class _Stored(io.RawIOBase):
 
     def __init__(self, stream: BinaryIO) -> None:
         self.size = 0
-        self.crc = 0
         self.failure: BaseException | None = None
         self._stream = stream
         self._ended = False
@@ -42,8 +39,6 @@ class _Stored(io.RawIOBase):
         self._ended = not data
         self.size += len(data)
         view[: len(data)] = data
-        for at in range(0, len(data), _CRC_BYTES):
-            self.crc = isal_zlib.crc32(data[at : at + _CRC_BYTES], self.crc)
         return len(data)
 
 
