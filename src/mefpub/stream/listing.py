@@ -122,7 +122,7 @@ def _arrange(top: Sequence[FileInfo], inside: dict[str, list[FileInfo]]) -> List
             files += own
             others += strange
     return Listing(
-        tuple(sorted(files, key=lambda file: file.name)),
+        tuple(sorted(files, key=_order)),
         tuple(sorted(folders, key=lambda folder: folder.name)),
         tuple(expired),
         tuple(sorted(others)),
@@ -139,7 +139,12 @@ def _sort_out(infos: Sequence[FileInfo], folder_prefix: str) -> tuple[list[TreeF
             files.append(TreeFile(info.name, name, state, info.size, info.mtime_ns / 1e9))
         else:
             others.append(info.name)
-    return sorted(files, key=lambda file: file.name), others
+    return sorted(files, key=_order), others
+
+
+def _order(file: TreeFile) -> tuple[int, int, str]:
+    # Plain values, since a service lists the tree every second and dataclasses compare slowly.
+    return file.name.gtcs.min_gtc, file.name.gtcs.max_gtc, file.path
 
 
 def _state(prefix: str, folder_prefix: str) -> FileState:
