@@ -141,9 +141,9 @@ def test_gtcs_from_the_logs_are_generated_once(cli, configure, local_store):
     cli("publish")
     repair = cli("recover", "--apply")
     assert repair.code == 3
-    assert re.search("100-119 +feed these GTCs from the transaction logs", repair.out)
+    assert re.search("100-119 +take them from the transaction logs", repair.out)
 
-    cli("stream", "write", input=transactions(range(100, 120))[0])
+    cli("stream", "fill", "--log", "-", input=transactions(range(100, 120))[0])
     assert steps(cli("recover", "--json"), "plan") == [("generate", 100, 119, None)]
 
     assert cli("recover", "--apply").code == 0

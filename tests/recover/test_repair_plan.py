@@ -1,5 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mefpub.audit.repair_plan import Means, Offer, plan_repair
 from mefpub.formats.names import MefName

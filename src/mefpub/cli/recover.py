@@ -22,7 +22,7 @@ _TO_DO = {
     "send": "send {file} from {source}",
     "generate": "generate a MEF from the event files, and send it",
     "rebuild": "rebuild a MEF from the event files, and send it",
-    "logs": "feed these GTCs from the transaction logs to `mefpub stream write`, then recover again",
+    "logs": "take them from the transaction logs with `mefpub stream fill --log FILE`, then recover again",
 }
 _DONE = {
     "send": "sent {file} from {source}",
