@@ -10,8 +10,10 @@ import argparse
 import itertools
 import logging
 import random
+import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 
@@ -229,10 +231,14 @@ class History:
             self.knows_target.remove(node)
 
     def restore_ledger(self):
-        node = self.dice.choice([self.main, self.standby])
-        if self.backups[node] and node not in self.paused:
-            self.count("restored ledger")
-            node.restore(self.dice.choice(self.backups[node][-8:]))
+        """From an earlier moment of its own, or from the other publisher's."""
+        node, source = (
+            self.dice.choice([self.main, self.standby]),
+            self.dice.choice([self.main, self.standby]),
+        )
+        if self.backups[source] and node not in self.paused:
+            self.count("restored ledger" if source is node else "copied ledger")
+            node.restore(self.dice.choice(self.backups[source][-8:]))
 
     def unmount(self, *, now=False):
         store = self.world.store
@@ -298,13 +304,22 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first history")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    faults, mefs = Counter(), Counter()
+    faults, mefs, failed = Counter(), Counter(), []
     for seed in itertools.count(arguments.seed):
-        counts = simulate(seed)
+        try:
+            counts = simulate(seed)
+        except Exception:
+            traceback.print_exc()
+            failed.append(seed)
+            counts = Counter({"in failed histories": 1}), Counter()
         faults += counts[0]
         mefs += counts[1]
+        if seed % 50 == 49:
+            print(f"{faults.total()} faults so far", file=sys.stderr)
         if faults.total() >= arguments.faults:
             break
+    if failed:
+        sys.exit(f"These seeds failed: {failed}")
     print(f"Seeds {arguments.seed} to {seed}: {faults.total()} faults in {time.process_time():.0f} s of CPU")
     print(*(f"  {count:7} {fault}" for fault, count in faults.most_common()), sep="\n")
     print("No MEF was lost, doubled or partial. An operator had to settle:")

@@ -15,11 +15,11 @@ from unittest.mock import patch
 from faults.memory import MemoryBackend, MemoryStore
 from faults.steps import Process, Stepped, stepping
 from faults.witness import ZONE, BrokenPromise, Mef, Witness
-from mefpub.errors import MefpubError
 from mefpub import make_config, publish_spool, purge_target, reconcile_target
 from mefpub.backend.location import locate
 from mefpub.backend.registry import installed
 from mefpub.config.settings import TargetSettings
+from mefpub.errors import MefpubError
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.deciding import settle_files
 from mefpub.publish.publisher import Publisher
@@ -32,6 +32,7 @@ from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
 from samples import mef_bytes, mef_name
 
+FAST_FOLDER = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 HOUR, DAY = 3600, 86400
 LEASE, GRACE = 60, HOUR
 NOON = 1681498800
@@ -73,7 +74,7 @@ def world_of(store, *, seed=0, **settings):
     """`store` is a kind of `MemoryStore`, or a `RealStore`. Ledgers lie in memory where they can."""
     names = SimpleNamespace(urandom=random.Random(seed).randbytes)
     with (
-        tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder,
+        tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder,
         patch.object(own_names, "os", names),
         stepping(),
     ):
@@ -88,6 +89,7 @@ class World:
             url=self.store.url, drained=drained, lease=LEASE, staging_grace=GRACE, **settings
         )
         self.location = locate(self.store.url, folder=folder, drained=drained)
+        self._connect = None if isinstance(store, str) else store.connector(drained)
         self.witness = Witness()
         self.consuming = drained
         """The consumer takes each MEF the instant that it appears."""
@@ -103,7 +105,7 @@ class World:
         def connect():
             if isinstance(self.store, MemoryStore):
                 return Stepped(MemoryBackend(self.location, self.store, process.midway), process)
-            return Stepped(self.store.backend(self.drained), process)
+            return Stepped(self._connect(), process)
 
         return Target(
             "target",
@@ -247,15 +249,15 @@ class Node:
             self.decide(plan, resend=resend, delivered=delivered)
 
     def back_up(self):
-        return {path: path.read_bytes() for path in self.state.glob("*.ledger.sqlite")}
+        return {path.name: path.read_bytes() for path in self.state.glob("*.ledger.sqlite")}
 
     def restore(self, backup):
         """An empty backup loses the ledger."""
         self.service = None
         shutil.rmtree(self.state, ignore_errors=True)
         self.state.mkdir()
-        for path, data in backup.items():
-            path.write_bytes(data)
+        for name, data in backup.items():
+            (self.state / name).write_bytes(data)
 
     def _command(self, plan, work):
         process = Process(self.world, self.name)
@@ -269,7 +271,7 @@ class Node:
                 result = work()
             except MefpubError as error:
                 result = TargetResult(target="target", error=error)
-        self.world.note(f"{process.name} {'crashed' if process.dead else result and result.error or 'ended'}")
+        self.world.note(f"{process.name} {'crashed' if process.dead else 'ended'}: {result and result.error}")
         self.world.require_promises()
         return result
 

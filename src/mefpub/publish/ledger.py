@@ -87,7 +87,10 @@ class Ledger:
 
     @property
     def standing(self) -> Standing:
-        return Standing(**json.loads(self._db.execute("SELECT json FROM standing").fetchone()[0]))
+        try:
+            return Standing(**json.loads(self._db.execute("SELECT json FROM standing").fetchone()[0]))
+        except (TypeError, ValueError):
+            raise sqlite3.DatabaseError("its standing with the target is unreadable") from None
 
     def save_standing(self, standing: Standing) -> None:
         with self.transaction():
@@ -221,8 +224,11 @@ class Ledger:
 
 
 def _record(row: Sequence[Any]) -> Record:
-    day = date.fromisoformat(row[4]) if row[4] else None
-    return Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:])
+    try:
+        day = date.fromisoformat(row[4]) if row[4] else None
+        return Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:])
+    except (TypeError, ValueError):
+        raise sqlite3.DatabaseError(f"its row for {row[0]} is unreadable") from None
 
 
 def _row(record: Record) -> tuple[object, ...]:

@@ -132,8 +132,9 @@ class Publisher:
                 standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True
             )
             ledger.save_standing(standing)
-        elif mark != standing.mark:
-            check_unconfirmed(self.target, ledger)
+        elif mark and mark != standing.mark:
+            check_unconfirmed(self.target, ledger, mark)
+            standing = ledger.standing
         lease.take(found, zone, standing.mark, target_id=None if adopt else standing.target_id)
         self._holding = True
         self._clean = not (lease.record.unfinished or lease.needs_fence or standing.needs_rebuild)
@@ -202,6 +203,7 @@ class Publisher:
             if is_rebuild:
                 rebuilding.require_readable(survey)
             settle(books, committing, is_listed=survey.is_listed)
+            survey.disregard(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
             unreported = list(ledger.unreported(State.DELIVERED))
             survey.hear(rebuilding.testimony(ledger, drained=drained))
             calendar = lease.calendar

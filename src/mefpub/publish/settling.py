@@ -1,7 +1,7 @@
 """Finds out what became of MEFs that were being made visible when a reply or a process was lost."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, StorageError
 from mefpub.publish.books import Books, finding_for
@@ -9,6 +9,7 @@ from mefpub.publish.comparing import Copy, compare
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
 from mefpub.target.connection import Target
+from mefpub.target.lease_record import LedgerMark
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,15 +58,25 @@ def judge(evidence: Evidence) -> Verdict:
     return Verdict(State.PENDING)
 
 
-def check_unconfirmed(target: Target, ledger: Ledger) -> None:
-    """For a ledger whose last step the lease does not show, so that nothing of it was committed.
+def check_unconfirmed(target: Target, ledger: Ledger, mark: LedgerMark) -> None:
+    """For a ledger whose last step the lease, at `mark`, does not show.
 
-    A staged copy that is missing then went into an empty mount point, or was swept under another
-    copy of this ledger.
+    That step's staged copies or meta file may have gone into an empty mount point, or been swept under
+    another copy of this ledger.
     """
     records = [record for record in ledger.unreported(State.COMMITTING) if record.token]
     found = target.find_staged([Staged(record.name, record.token) for record in records])
-    unvouch(ledger, [record for record, is_there in zip(records, found, strict=True) if not is_there])
+    names = sorted({record.meta for record in records if record.meta})
+    metas = dict(zip(names, target.stat(names), strict=True))
+    for record, is_staged in zip(records, found, strict=True):
+        if not is_staged:
+            record.target_time = None
+        elif not metas.get(record.meta or ""):
+            record.state, record.token = State.PENDING, None
+    with ledger.transaction():
+        ledger.save(records)
+        # The lease never gets that step's token, since a backup that has it knows nothing of this look.
+        ledger.save_standing(replace(ledger.standing.advanced(), previous_token=mark.token))
 
 
 def unvouch(ledger: Ledger, records: Sequence[Record]) -> None:

@@ -125,6 +125,11 @@ class Survey:
         rows = db.execute("SELECT id, name FROM files WHERE name NOT GLOB 'lst_*'")
         self._report_ids = {str(number): self.reports[name] for number, name in rows}
 
+    def disregard(self, mefs: Iterable[str]) -> None:
+        """The files under these names are not the MEFs that their meta files name."""
+        with self._db as db:
+            db.executemany("DELETE FROM present WHERE mef = ?", ((mef,) for mef in mefs))
+
     def hear(self, deliveries: Iterable[Testimony]) -> None:
         """Take in what the ledger knows of MEFs that no report lists."""
         with self._db as db:

@@ -1,0 +1,107 @@
+"""Runs one pass again and again, each time with another fault at another step, and then lets it recover."""
+
+from faults.steps import Fault, at
+from faults.world import DAY, LEASE, doubts
+
+CRASHES = (Fault.CRASH_BEFORE, Fault.CRASH_AFTER)
+
+
+def first_pass(world):
+    world.make_mef()
+
+
+def routine(world):
+    """Two new MEFs in one batch, beside a damaged one."""
+    world.make_mef()
+    world.nodes[0].publish()
+    world.make_mef(damaged=True)
+    world.make_mef()
+    world.make_mef()
+
+
+def new_day(world):
+    """One day has to be closed, another has two reports to merge, and a meta file has expired."""
+    world.make_mef()
+    world.make_mef()
+    for _ in range(2):
+        world.nodes[0].publish()
+        world.time.sleep(DAY)
+        last = world.make_mef()
+    [(closed, file)] = [each for each in world.store.snapshot().items() if each[0].startswith("cmr_")]
+    one, other = file.data.splitlines(keepends=True)
+    world.store.put(closed, one)
+    world.store.put(f"rep{closed[3:]}", other)
+    world.look()
+    assert not world.witness.has_arrived(last.name)
+
+
+def recovery(world):
+    """The pass before crashed between the two MEFs of its batch."""
+    world.make_mef()
+    world.make_mef()
+    world.nodes[0].publish(at(lambda step: step.is_on_mef("commit"), Fault.CRASH_AFTER))
+
+
+def rebuild(world):
+    """As `recovery`, after a first batch, and with the ledger lost as well."""
+    world.make_mef()
+    world.nodes[0].publish()
+    recovery(world)
+    world.nodes[0].restore({})
+    world.time.sleep(LEASE + 2)
+
+
+SCENES = [first_pass, routine, new_day, recovery, rebuild]
+SETTINGS = {"keep": "0s", "meta_retention": 1.5 * DAY}
+
+
+def faults_for(step):
+    """A read changes nothing, so a crash after it is a crash before it, and its lost reply is an error."""
+    if step.writes and step.place != "spool":
+        more = [Fault.DISCONNECT, Fault.REFUSAL] if step.name.startswith("mef_") else []
+        return [*CRASHES, Fault.ERROR, Fault.LOST_REPLY, *more]
+    return {"spool": CRASHES, "ledger": [Fault.ERROR]}.get(step.place, [Fault.CRASH_BEFORE, Fault.ERROR])
+
+
+def cases(world):
+    """Each step of the pass that `world` is ready for, by its number, with each fault. This runs the pass."""
+    steps = []
+    assert world.nodes[0].publish(steps.append).error is None
+    return [(number, step, fault) for number, step in enumerate(steps) for fault in faults_for(step)]
+
+
+def survive(world, case, *, may_doubt):
+    """The witness checks the promises after every write. This adds what must hold at the end."""
+    number, step, fault = case
+    node = world.nodes[0]
+    try:
+        result = node.publish(at(lambda _: True, fault, skip=number))
+        assert any(injected is fault for _, _, injected in world.trace)
+        if step.place == "target" and fault not in (*CRASHES, Fault.REFUSAL):
+            assert result.error is None, "one passing error ended the pass"
+
+        result = node.publish()
+        assert result.error is None
+        assert may_doubt or not doubts(result)
+        damaged = world.made.keys() - world.witness.mefs.keys()
+        assert {each.file for each in result.findings if each.kind != "in-doubt"} == damaged
+        node.answer_doubts(result)
+
+        world.require_complete()
+        assert len(world.witness.reported) == len(world.witness.mefs), "a MEF is listed on two days"
+        assert doubts(result) or {path.name for path in node.spool.iterdir()} == damaged
+        # The last lease write of a pass, and an upload that no meta file names, are cleared away later.
+        assert not [
+            name for name in world.store.leftovers() if not name.startswith("mef_") and "lease" not in name
+        ]
+    except AssertionError as error:
+        error.add_note(f"The fault was {fault.name} at step {number}: {step}")
+        raise
+
+
+def survive_all(world, scene, *, may_doubt):
+    scene(world)
+    go_back = world.checkpoint()
+    for case in cases(world):
+        go_back()
+        survive(world, case, may_doubt=may_doubt)

@@ -1,0 +1,216 @@
+"""Short histories, each of which breaks a promise unless one particular safeguard is there."""
+
+from faults.steps import Fault, at
+from faults.world import DAY, GRACE, LEASE
+
+
+def on_mef(action):
+    return lambda step: step.is_on_mef(action)
+
+
+def on(action, prefix=""):
+    return lambda step: step.action == action and step.name.startswith(prefix)
+
+
+def finish(world, node=None):
+    """A pass, the operator's answers to it, and the check that the job is done."""
+    node = node or world.nodes[0]
+    result = node.publish()
+    assert result.error is None, result.error
+    node.answer_doubts(result)
+    world.require_complete()
+    return result
+
+
+def standby_takes_over(world):
+    def take_over():
+        world.time.sleep(LEASE + 2)
+        finish(world, world.nodes[1])
+
+    return take_over
+
+
+def unmount(world):
+    return lambda: setattr(world.store, "mounted", False)
+
+
+def first_delivery(world):
+    mef = world.make_mef()
+    finish(world)
+    return mef
+
+
+def interrupted(world, fault, where=None):
+    mef = world.make_mef()
+    world.nodes[0].publish(at(where or on_mef("commit"), fault))
+    return mef
+
+
+def plain_delivery(world):
+    first_delivery(world)
+    first_delivery(world)
+
+
+def crash_after_the_commit(world):
+    interrupted(world, Fault.CRASH_AFTER)
+    finish(world)
+
+
+def lost_reply_to_the_commit(world):
+    interrupted(world, Fault.LOST_REPLY)
+    finish(world)
+
+
+def crash_between_link_and_unlink(world):
+    interrupted(world, Fault.CRASH_BEFORE, on_mef("unlink"))
+    finish(world)
+
+
+def refused_commit(world):
+    interrupted(world, Fault.REFUSAL)
+    finish(world)
+
+
+def janitor_after_a_crash(world):
+    interrupted(world, Fault.CRASH_BEFORE)
+    world.time.sleep(GRACE + 1)
+    world.store.clear_out(GRACE)
+    finish(world)
+
+
+def pause_before_staging(world):
+    interrupted(world, standby_takes_over(world), on_mef("stage"))
+    finish(world)
+
+
+def pause_before_the_commit(world):
+    interrupted(world, standby_takes_over(world))
+    finish(world)
+
+
+def pause_before_a_lease_write(world):
+    first_delivery(world)
+    world.make_mef()
+    world.make_mef()
+    world.nodes[0].publish(at(on("replace", ".mefpub-lease"), standby_takes_over(world), skip=1))
+    finish(world)
+
+
+def pause_before_a_report_write(world):
+    def standby_adds_a_line():
+        world.make_mef()
+        standby_takes_over(world)()
+
+    first_delivery(world)
+    interrupted(world, standby_adds_a_line, on("stage", "rep_"))
+    finish(world)
+
+
+def crash_while_a_report_is_aside(world):
+    first_delivery(world)
+    interrupted(world, Fault.CRASH_BEFORE, on("commit", "rep_"))
+    finish(world)
+
+
+def return_after_a_takeover(world):
+    interrupted(world, Fault.CRASH_BEFORE)
+    world.time.sleep(LEASE + 2)
+    world.nodes[1].publish()
+    finish(world)
+
+
+def lost_ledger(world):
+    first_delivery(world)
+    world.nodes[0].restore({})
+    finish(world)
+
+
+def lost_ledger_after_a_crash(world):
+    interrupted(world, Fault.CRASH_AFTER)
+    world.nodes[0].restore({})
+    world.time.sleep(LEASE + 2)
+    finish(world)
+
+
+def restored_ledger(world):
+    first_delivery(world)
+    backup = world.nodes[0].back_up()
+    first_delivery(world)
+    world.nodes[0].restore(backup)
+    finish(world)
+
+
+def late_lease_write_and_restored_ledger(world):
+    first_delivery(world)
+    world.nodes[0].publish(at(on("replace", ".mefpub-lease"), Fault.LATE, skip=1))
+    backup = world.nodes[0].back_up()
+    first_delivery(world)
+    world.deliver_late()
+    world.nodes[0].restore(backup)
+    finish(world)
+
+
+def older_backup_and_then_the_newer(world):
+    node = world.nodes[0]
+    first_delivery(world)
+    older = node.back_up()
+    interrupted(world, Fault.CRASH_BEFORE, lambda step: step.name == ".mefpub-lease" and _named(world) == 2)
+    newer = node.back_up()
+    node.restore(older)
+    node.report()
+    node.restore(newer)
+    finish(world)
+
+
+def _named(world):
+    return len(world.witness.meta_days)
+
+
+def vanished_mount(world, where=None):
+    first_delivery(world)
+    interrupted(world, unmount(world), where or on("connect"))
+    world.nodes[0].publish()
+    world.store.mounted = True
+    finish(world)
+
+
+def mount_vanishes_before_staging(world):
+    vanished_mount(world, on_mef("stage"))
+
+
+def mount_vanishes_before_the_meta_file(world):
+    vanished_mount(world, on("stage", "lst_"))
+
+
+def mount_vanishes_during_a_rebuild(world):
+    interrupted(world, Fault.CRASH_AFTER)
+    world.nodes[0].restore({})
+    world.time.sleep(LEASE + 2)
+    world.nodes[0].publish(at(on("connect"), Fault.CRASH_BEFORE))
+    world.nodes[0].report(at(on("read", "lst_"), unmount(world)))
+    world.store.mounted = True
+    finish(world)
+
+
+def purge_without_a_ledger_after_a_crash(world):
+    interrupted(world, Fault.CRASH_BEFORE)
+    world.time.sleep(15 * DAY)
+    assert world.nodes[1].purge(ledger=False).error is None
+    finish(world)
+
+
+def same_range_under_another_name(world):
+    world.make_mef(like=first_delivery(world))
+    finish(world)
+
+
+def name_taken_just_before_the_commit(world):
+    mef = world.make_mef()
+
+    def take_the_name():
+        world.store.put(mef.name, b"another program's file")
+        world.witness.files = world.store.snapshot()
+
+    result = world.nodes[0].publish(at(on_mef("commit"), take_the_name))
+    assert [(finding.kind, finding.file) for finding in result.findings] == [("conflict", mef.name)]
+    assert (world.nodes[0].spool / mef.name).read_bytes() == mef.data

@@ -1,0 +1,157 @@
+"""Each story keeps the promises as mefpub is, and breaks one when a single safeguard is taken out."""
+
+import os
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+
+from faults import every_step, stories
+from faults.real import Disk
+from faults.simulation import simulate
+from faults.witness import BrokenPromise
+from faults.world import world_of
+from mefpub.publish import delivery, keeping, publisher, rebuilding, settling
+from mefpub.publish.books import Books
+from mefpub.publish.records import Standing
+from mefpub.publish.triage import Triage
+from mefpub.report.survey import Sighting, Survey
+from mefpub.target.connection import Target
+from mefpub.target.lease import Lease
+from mefpub.target.own_names import OwnNames
+from mefpub_local import syscalls
+
+
+def skipped(owner, name):
+    return patch.object(owner, name, lambda *arguments, **options: None)
+
+
+def changed(owner, name, change):
+    """`change` gets the real function, and then the arguments."""
+    real = getattr(owner, name)
+    return patch.object(owner, name, lambda *arguments, **options: change(real, *arguments, **options))
+
+
+def judging_as_if(**evidence):
+    return changed(settling, "judge", lambda judge, found: judge(replace(found, **evidence)))
+
+
+SAFEGUARDS = {
+    "staging under a hidden name": changed(
+        OwnNames, "staging", lambda real, own, name: name if name.startswith("mef_") else real(own, name)
+    ),
+    "the meta file first": skipped(delivery, "_name_in_meta_file"),
+    "the committing record": changed(Books, "advance", lambda real, books, records: real(books, [])),
+    "the lease check before a commit": skipped(Lease, "advance"),
+    "the other lease checks": skipped(Lease, "check"),
+    "the sweep of staged MEFs": changed(
+        publisher, "survey_and_sweep", lambda real, lease, survey, spared: real(lease, survey, spared=None)
+    ),
+    "the sweep of unfinished uploads": skipped(publisher.Publisher, "_abort_uploads"),
+    "the sweep of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
+    "the sweep after a failed lease write": patch.object(
+        Lease, "needs_fence", property(lambda _: False, lambda *_: None), create=True
+    ),
+    "the rebuild": skipped(rebuilding, "learn"),
+    "doubt about what a meta file only names": skipped(rebuilding, "_learn_named"),
+    "distrust after another holder": skipped(rebuilding, "distrust"),
+    "the lease's token": patch.object(Standing, "continues", lambda own, mark: mark and mark.id == own.id),
+    "the look at an unconfirmed step": skipped(publisher, "check_unconfirmed"),
+    "the grace": patch.object(settling, "_is_within_grace", lambda *_: True),
+    "doubt about a link and an unlink": judging_as_if(atomic=True),
+    "never repeating a put": judging_as_if(drained=False),
+    "knowing the target": skipped(publisher.Publisher, "_require_known"),
+    "moving a report aside": changed(
+        Target,
+        "move",
+        lambda real, target, old, new: target.remove([old]) if old[0] == "r" else real(target, old, new),
+    ),
+    "reporting only what was published": patch.object(Sighting, "published", True),
+    "purging only what is listed": patch.object(Survey, "unlisted", lambda _: iter(())),
+    "holding duplicates": patch.object(Triage, "_without_duplicates", lambda _, files: list(files)),
+    "keeping what the target lacks": patch.object(keeping, "_has", lambda *_: True),
+}
+
+CASES = [
+    ("staging under a hidden name", stories.plain_delivery, "rename", "partial"),
+    ("the meta file first", stories.plain_delivery, "rename", "before a meta file"),
+    ("the committing record", stories.crash_after_the_commit, "rename", "twice"),
+    ("the committing record", stories.crash_after_the_commit, "multipart", "twice"),
+    ("the lease check before a commit", stories.pause_before_staging, "rename", "twice"),
+    ("the lease check before a commit", stories.pause_before_staging, "put", "twice"),
+    ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
+    ("the other lease checks", stories.mount_vanishes_during_a_rebuild, "rename", "twice"),
+    ("the sweep of staged MEFs", stories.pause_before_the_commit, "rename", "twice"),
+    ("the sweep of unfinished uploads", stories.pause_before_the_commit, "multipart", "twice"),
+    ("the sweep of staged leases", stories.pause_before_a_lease_write, "rename", "twice"),
+    ("the sweep after a failed lease write", stories.late_lease_write_and_restored_ledger, "rename", "twice"),
+    ("the rebuild", stories.lost_ledger, "rename", "twice"),
+    ("doubt about what a meta file only names", stories.lost_ledger_after_a_crash, "rename", "twice"),
+    ("distrust after another holder", stories.return_after_a_takeover, "rename", "has not arrived"),
+    ("the lease's token", stories.restored_ledger, "rename", "twice"),
+    ("the look at an unconfirmed step", stories.mount_vanishes_before_staging, "rename", "has not arrived"),
+    (
+        "the look at an unconfirmed step",
+        stories.mount_vanishes_before_the_meta_file,
+        "rename",
+        "before a meta",
+    ),
+    ("the look at an unconfirmed step", stories.older_backup_and_then_the_newer, "rename", "has not arrived"),
+    ("the grace", stories.janitor_after_a_crash, "rename", "has not arrived"),
+    ("the grace", stories.janitor_after_a_crash, "multipart", "has not arrived"),
+    ("doubt about a link and an unlink", stories.crash_between_link_and_unlink, "link", "twice"),
+    ("never repeating a put", stories.lost_reply_to_the_commit, "put", "twice"),
+    ("knowing the target", stories.vanished_mount, "rename", "empty mount point"),
+    ("moving a report aside", stories.crash_while_a_report_is_aside, "aside", "has lost"),
+    (
+        "reporting only what was published",
+        stories.purge_without_a_ledger_after_a_crash,
+        "rename",
+        "not arrived",
+    ),
+    ("purging only what is listed", stories.purge_without_a_ledger_after_a_crash, "rename", "purged before"),
+    ("holding duplicates", stories.same_range_under_another_name, "rename", "twice"),
+    ("keeping what the target lacks", stories.refused_commit, "rename", "removed from the spool"),
+]
+
+
+@pytest.mark.parametrize(("safeguard", "story", "kind", "broken"), CASES)
+def test_a_story_needs_its_safeguard(safeguard, story, kind, broken):
+    def tell():
+        keep = "0s" if story is stories.refused_commit else None
+        with world_of(kind, drained=True, nodes="ab", keep=keep, batch_size=1) as world:
+            story(world)
+
+    tell()
+    with SAFEGUARDS[safeguard], pytest.raises(BrokenPromise, match=broken):
+        tell()
+
+
+def test_a_commit_needs_the_rename_that_does_not_overwrite(local_store):
+    def tell():
+        with world_of(Disk(local_store)) as world:
+            stories.name_taken_just_before_the_commit(world)
+
+    tell()
+    with (
+        patch.object(syscalls, "rename_noreplace", os.rename),
+        pytest.raises(BrokenPromise, match="overwritten"),
+    ):
+        tell()
+
+
+def test_a_fault_at_every_step_finds_a_missing_safeguard():
+    with (
+        SAFEGUARDS["the committing record"],
+        world_of("rename", drained=True, **every_step.SETTINGS) as world,
+        pytest.raises(BrokenPromise, match="twice"),
+    ):
+        every_step.survive_all(world, every_step.first_pass, may_doubt=False)
+
+
+@pytest.mark.parametrize("safeguard", ["the committing record", "the rebuild", "the lease's token"])
+def test_the_simulation_finds_a_missing_safeguard_and_names_the_seed(safeguard):
+    with SAFEGUARDS[safeguard], pytest.raises(BrokenPromise) as caught:
+        for seed in range(200):
+            simulate(seed)
+    assert f"--seed {seed}" in caught.value.__notes__[-1]
