@@ -73,8 +73,8 @@ class History:
         self.knows_target = set()
         self.calm = False
         # Histories differ in kind, since a fault that is always present can hide another.
-        self.rate = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3])
-        self.pause_rate = dice.choice([0, 0.01, 0.04])
+        self.rate = dice.choice([0.02, 0.1, 0.2, 0.3, 0.3])
+        self.pause_rate = dice.choice([0, 0.01, 0.03, 0.06])
         self.wrong_clock = dice.choice(["host_error", "target_error"])
         self.main, self.standby, self.bystander = world.nodes
         optional = [self.jump_clock, self.lose_ledger, self.restore_ledger, self.unmount, self.clear_out]

@@ -97,6 +97,20 @@ def test_of_two_that_take_a_free_lease_at_once_one_gives_way(kind):
         world.require_complete()
 
 
+def test_a_lease_that_is_moved_aside_is_not_taken_for_a_new_targets():
+    with world_of("aside", nodes="ab") as world:
+        main, standby = world.nodes
+        world.make_mef()
+
+        def main_dies_with_its_lease_aside():
+            main.publish(at(on("commit", ".mefpub-lease"), Fault.CRASH_BEFORE, skip=1))
+
+        result = standby.publish(at(on("stage", ".mefpub-lease"), main_dies_with_its_lease_aside))
+
+        assert isinstance(result.error, BusyError)
+        assert finish(world).published == 1
+
+
 @pytest.mark.parametrize("damage", [b"", b"\xff\x00", b"[]", b'{"serial": "x"}', b"[" * 50_000])
 def test_a_damaged_lease_is_replaced_and_nothing_is_sent_again(damage):
     with world_of("rename", drained=True) as world:

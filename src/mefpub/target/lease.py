@@ -100,7 +100,7 @@ class Lease:
         )
 
         def unchanged() -> Content | None:
-            now = read_lease(self.target, search=found is not None)
+            now = read_lease(self.target)
             if (now and now.content.data) != (found and found.content.data):
                 raise TransientError("another process changed the lease")
             return self._in_place(now)

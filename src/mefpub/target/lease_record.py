@@ -68,12 +68,12 @@ class FoundLease:
     """None if the file is damaged."""
 
 
-def read_lease(target: Target, *, search: bool = True) -> FoundLease | None:
-    """The lease. With `search`, also one whose replacement is under way or was interrupted."""
+def read_lease(target: Target) -> FoundLease | None:
+    """The lease, even one whose replacement is under way or was interrupted."""
     own = target.own
     found = _read(target, own.lease)
     backend = target.backend
-    if found or not search or backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
+    if found or backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
         return found
 
     def moved_aside(files: Iterator[FileInfo]) -> list[str]:

@@ -21,8 +21,10 @@ from mefpub.target.connection import Target
 def stage_file(target: Target, name: str, data: bytes) -> Staged:
     upload = target.upload(name, data)
     [answer] = target.stage([upload])
-    if isinstance(answer, NotFoundError) and target.own.folder:
-        target.make_folder(target.own.folder)
+    if isinstance(answer, NotFoundError):
+        # Our folder is new, or another holder swept the file away while it was being written.
+        if target.own.folder:
+            target.make_folder(target.own.folder)
         [answer] = target.stage([target.upload(name, data)])
     if isinstance(answer, NotFoundError):
         raise target.missing()
