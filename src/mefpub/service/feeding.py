@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError
@@ -22,9 +23,14 @@ from mefpub.service.backlog import MOST_NAMES
 from mefpub.service.roles import Hold, Roles
 from mefpub.service.tasks import Notices, Task, backoff, tell
 from mefpub.target.connection import Target
+from mefpub.target.lease_record import read_lease
 
 # A file that is copied into the spool looks damaged until its last byte. One this fresh is not called so yet.
 _STILL_WRITTEN = 3.0
+# `report` and `recover` release the lease. The service sees that by its ledger and takes it back, and a
+# standby waits long enough for that, so that an operator's command causes no failover.
+_LEDGER_POLL = 0.5
+_RIGHT_OF_RETURN = 2.0
 _SKEWED = (
     "its clock and this machine's differ by more than max_clock_skew. MEFs are delivered and reported, but "
     "no day is closed and nothing is purged until they agree; see `mefpub check`"
@@ -65,6 +71,9 @@ class Feeder(Task):
         self._config = replace(config, spool=replace(config.spool, delay=0.0))
         self._scanner, self._roles, self._stop = scanner, roles, stop
         self._publisher = Publisher(target, StateFolder.of(config), stay=True)
+        self._ledger = StateFolder.of(config).ledger(target)
+        self._ledger_stamp: int | None = None
+        self._released_serial: int | None = None
         self._inbox = Inbox()
         self._inbox.add(None)
         # A pass sees only some files, so a finding is gone only when several looks at everything miss it.
@@ -84,29 +93,26 @@ class Feeder(Task):
             self.wake()
 
     def step(self) -> float:
-        name, settings = self.target.name, self.target.settings
+        name = self.target.name
         if self._roles.must_yield(name):
             self._publisher.release()
             return self._stand_by()
-        names = self._due_names()
-        if names is None or names or self.clock.monotonic() >= self._next_round:
-            try:
-                self._pass(names)
-            except BusyError as error:
-                if self._roles.hold(name) is not Hold.THEIRS:
-                    tell(logging.INFO, "busy", str(error), target=name)
-                self._next_round = 0.0
-                return self._stand_by()
-            except BaseException as error:
-                self._inbox.add(None)
-                self._roles.note(name, Hold.UNREACHABLE)
-                if not isinstance(error, MefpubError):
-                    self.target.close()
-                raise
-            period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
-            self._next_round = min(self.clock.monotonic() + period, self._midnight)
-        pause = self._next_round - self.clock.monotonic()
-        return min([pause, *(due - self.clock.time() for due in self._later.values())])
+        try:
+            if self._roles.hold(name) is Hold.THEIRS and self._was_just_released():
+                return min(_RIGHT_OF_RETURN, self.target.settings.lease / 2)
+            self._pass_if_due()
+        except BusyError as error:
+            if self._roles.hold(name) is not Hold.THEIRS:
+                tell(logging.INFO, "busy", str(error), target=name)
+            return self._stand_by()
+        except BaseException as error:
+            self._inbox.add(None)
+            self._roles.note(name, Hold.UNREACHABLE)
+            if not isinstance(error, MefpubError):
+                self.target.close()
+            raise
+        waits = (due - self.clock.time() for due in self._later.values())
+        return min(_LEDGER_POLL, self._next_round - self.clock.monotonic(), *waits)
 
     def close(self) -> None:
         # A target that cannot be reached would only hold the end up. Its lease runs out by itself.
@@ -118,6 +124,20 @@ class Feeder(Task):
         self._inbox.add(None)
         self._roles.note(self.target.name, Hold.THEIRS)
         return min(self.target.settings.lease / 6, 10.0)
+
+    def _was_just_released(self) -> bool:
+        found = read_lease(self.target)
+        serial = found.record.serial if found and found.record and not found.record.holder else None
+        is_new, self._released_serial = serial not in (None, self._released_serial), serial
+        return is_new
+
+    def _pass_if_due(self) -> None:
+        names, settings = self._due_names(), self.target.settings
+        is_time = self.clock.monotonic() >= self._next_round or self._ledger_stamp != _mtime(self._ledger)
+        if names is None or names or is_time:
+            self._pass(names)
+            period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
+            self._next_round = min(self.clock.monotonic() + period, self._midnight)
 
     def _due_names(self) -> set[str] | None:
         names, now = self._inbox.take(), self.clock.time()
@@ -134,6 +154,7 @@ class Feeder(Task):
         began = self.clock.monotonic()
         self._refusal = None
         result = self._publisher.run(lambda books: self._work(books, names))
+        self._ledger_stamp = _mtime(self._ledger)
         _tell_of(result, self.clock.monotonic() - began)
         self._notices.hear(self._findings(result))
         if result.error and not (self._refusal and str(result.error) == self._refusal):
@@ -192,6 +213,13 @@ class Feeder(Task):
                 self._later[name] = file.mtime_ns / 1e9 + _STILL_WRITTEN
                 return True
         return False
+
+
+def _mtime(file: Path) -> int | None:
+    try:
+        return file.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def _tell_of(result: TargetResult, seconds: float) -> None:

@@ -21,7 +21,7 @@ from mefpub.service.backlog import as_conflict, is_about, reading, unsettled
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
-# A spool whose files were all touched is not read here: they count as pending until a pass compares them.
+# A spool whose files were all touched is not read here: the next pass compares the rest.
 _MOST_COMPARED = 20
 
 
@@ -141,7 +141,7 @@ class _Count:
             self._stuck.append(record)
         elif record.state is State.DELIVERED and self._differs(file, record):
             self._stuck.append(as_conflict(record))
-        else:
+        elif not (record.state is State.DELIVERED and record.reported):
             age = max(self._now - file.mtime_ns / 1e9, 0.0)
             self._backlog += 1
             self._bytes += file.size

@@ -68,8 +68,9 @@ class Trials:
 
     def login(self) -> Verdict:
         backend = self._target.backend
-        # An object store hears of us only with the first request.
-        self._target.stat([self._target.own.lease])
+        if not self._renames:
+            # An object store hears of us only with the first request.
+            self._target.stat([self._target.own.lease])
         return Verdict("ok", f"{self._target.url}, with the {backend.name} backend")
 
     def listing(self) -> Verdict:
