@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from mefpub import testing
@@ -49,6 +50,11 @@ class Flaky(LocalFileSystem):
         return super().info(path, **options)
 
 
+class Locked(LocalFileSystem):
+    def ls(self, path, **options):
+        raise PermissionError("401 Unauthorized")
+
+
 class Honest(Backend):
     name = "trial"
     schemes = ("trial",)
@@ -56,7 +62,7 @@ class Honest(Backend):
     mtime_semantics = SEMANTICS
 
     def connect(self):
-        return Flaky(skip_instance_cache=True)
+        return (Locked if self.location.password else Flaky)(skip_instance_cache=True)
 
 
 class HonestPut(Honest):
@@ -132,8 +138,8 @@ class StampedAtTheStart(Honest):
 
 @caught_by("mtime_kept_by_rename", "Declare kept_by_rename=False")
 class RenameTouches(Honest):
-    def rename(self, source, destination):
-        super().rename(source, destination)
+    def rename(self, source, destination, *, overwrite):
+        super().rename(source, destination, overwrite=overwrite)
         os.utime(destination)
 
 
@@ -157,10 +163,28 @@ def linger():
 
 @caught_by("no_part_shows_during_an_upload", "stage and truly rename")
 class RenameThatCopies(Honest):
-    def rename(self, source, destination):
+    def rename(self, source, destination, *, overwrite):
         Path(destination).write_bytes(b"the first piece")
         linger()
         os.replace(source, destination)
+
+
+@caught_by("a_rename_never_copies", r"commit\(\) reached the filesystem's copy\(\)", method="commit")
+@caught_by("a_rename_never_copies", r"move\(\) reached.*Override rename", method="move")
+@caught_by("a_rename_never_copies", r"replace\(\) reached.*Override rename", method="replace")
+class MvThatFallsBackOnCopying(Honest):
+    abilities = Abilities(rename_replaces=True)
+
+    def rename(self, source, destination, *, overwrite):
+        AbstractFileSystem.mv(self.fs, source, destination)
+
+
+@caught_by("a_rename_never_copies", r"reached the filesystem's open\(\)", method="commit")
+class RenameThatUploadsAgain(Honest):
+    def rename(self, source, destination, *, overwrite):
+        with self.fs.open(destination, "wb") as sink:
+            sink.write(self.fs.cat_file(source))
+        self.fs.rm_file(source)
 
 
 @caught_by("a_file_shows_only_when_committed", "Keep it under Upload.staging_name", once=False)
@@ -190,7 +214,7 @@ class OnlyLooksFirst(Honest):
 class LinksAndUnlinks(Honest):
     abilities = Abilities(atomic_rename=True)
 
-    def rename(self, source, destination):
+    def rename(self, source, destination, *, overwrite):
         os.link(source, destination)
         if destination.endswith("_1_1.xml.gz"):
             linger()
@@ -205,6 +229,15 @@ class RemovesAndThenRenames(Honest):
         self.remove([staged.name])
         linger()
         super().replace(staged, version)
+
+
+@caught_by("replace", r"AlreadyExistsError.*When rename\(\) gets overwrite=True")
+class NeverOverwrites(Honest):
+    abilities = Abilities(rename_replaces=True)
+
+    def rename(self, source, destination, *, overwrite):
+        os.link(source, destination)
+        os.unlink(source)
 
 
 @caught_by("conditional_replace", "Raise ChangedError.*or declare conditional_replace=False")
@@ -270,10 +303,28 @@ class CachesListings(Honest):
         return iter(vars(self).setdefault("listing", list(super().scan(folder, prefixes, brief))))
 
 
-@caught_by("odd_names_are_taken_literally", "call nothing that expands")
+@caught_by("odd_names_are_taken_literally", "call nothing that expands", name="star*[ab]")
 class ExpandsNames(Honest):
     def remove(self, names):
         return self.each(names, lambda name: self.fs.rm(self.fs.glob(self.path(name))))
+
+
+@caught_by("odd_names_are_taken_literally", r"'a#b', scan\(\) gave \['a', .*Quote names", name="a#b")
+class CutsAtTheFragment(Honest):
+    def path(self, name):
+        return super().path(name.partition("#")[0])
+
+
+@caught_by("a_wrong_login_is_permanent", r"Make classify\(\) return PermanentError for the store's refusals")
+class RefusalIsUnknown(Honest):
+    def classify(self, error):
+        return TransientError(str(error))
+
+
+@caught_by("a_wrong_login_is_permanent", "passed for a missing target")
+class RefusalIsAbsence(Honest):
+    def classify(self, error):
+        return NotFoundError(str(error))
 
 
 @caught_by("more_than_a_thousand_files", "read every page")
@@ -309,7 +360,15 @@ class FoldersListAsFiles(Honest):
 @caught_by("move_renames_and_never_overwrites", "must raise AlreadyExistsError")
 class MoveOverwrites(Honest):
     def move(self, source, destination):
-        self.rename(self.path(source), self.path(destination))
+        self.rename(self.path(source), self.path(destination), overwrite=True)
+
+
+@caught_by(
+    "move_renames_and_never_overwrites", r"of a folder, left \['b', 'd', 'rdy_1', 'sef_1', 'rdy_1/c'\]"
+)
+class MovesOnlyFiles(Honest):
+    def rename(self, source, destination, *, overwrite):
+        os.mkdir(destination) if os.path.isdir(source) else os.rename(source, destination)
 
 
 class Outage:
@@ -333,7 +392,7 @@ class Announcing(Trial):
         super().watch(work, announce)
 
 
-def run(check, arguments, backend, tmp_path):
+def run(check, arguments, backend, tmp_path, **more):
     class Plugin:
         @hookimpl
         def mefpub_backends(self):
@@ -346,8 +405,10 @@ def run(check, arguments, backend, tmp_path):
         plugins=[Plugin()],
         set_mtime=lambda name, mtime: os.utime(folder / name, (mtime, mtime)),
         outage=Outage,
+        wrong_login=testing.Place(f"trial://mef:wrong@{folder}"),
+        **more,
     )
-    trial = Announcing(place, folder.parent)
+    trial = Announcing(place, folder.parent, f"test_{check}")
     try:
         getattr(testing.BackendConformance(), f"test_{check}")(trial, **arguments)
     finally:
@@ -368,6 +429,44 @@ def test_every_declaration_has_a_wrong_backend():
     declarations = [*MtimeSemantics.__annotations__, *Abilities.__annotations__, "Visibility"]
     # `redate` is a hint for people.
     assert [name for name in declarations if name not in advice] == ["redate"]
+
+
+def test_a_store_that_heeds_overwrite_earns_both_abilities(tmp_path):
+    class Heeding(NeverOverwrites):
+        abilities = Abilities(exclusive_create=True, rename_replaces=True)
+
+        def rename(self, source, destination, *, overwrite):
+            if overwrite:
+                os.replace(source, destination)
+            else:
+                super().rename(source, destination, overwrite=False)
+
+    for check in ("exclusive_create", "replace"):
+        run(check, {}, Heeding, tmp_path / check)
+
+
+def test_a_reserved_character_skips_only_its_names(tmp_path):
+    check = "odd_names_are_taken_literally"
+    with pytest.raises(pytest.skip.Exception, match=f"test_{check}: 'a#b' has"):
+        run(check, {"name": "a#b"}, CutsAtTheFragment, tmp_path / "1", reserved_characters="#?")
+    with pytest.raises((pytest.fail.Exception, pytest.skip.Exception), match="Quote names"):
+        run(check, {"name": "a#b"}, CutsAtTheFragment, tmp_path / "2", reserved_characters="?")
+
+
+def test_a_skip_names_its_test(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        from mefpub.testing import BackendConformance, Place
+
+        class TestMine(BackendConformance):
+            @pytest.fixture
+            def place(self, tmp_path):
+                return Place(str(tmp_path))
+        """
+    )
+    result = pytester.runpytest_inprocess("-rs", "-k", "test_staged_uploads")
+    result.stdout.fnmatch_lines(["SKIPPED*test_staged_uploads: only for a backend that declares*"])
 
 
 def test_a_suite_without_a_place_says_so(pytester):

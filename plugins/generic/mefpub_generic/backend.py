@@ -123,9 +123,9 @@ class GenericBackend(Backend):
                 self.info(bucket)
 
     # Only `info` can be relied on to raise FileNotFoundError, so these two look first.
-    def rename(self, source: str, destination: str) -> None:
+    def rename(self, source: str, destination: str, *, overwrite: bool) -> None:
         self.info(source)
-        super().rename(source, destination)
+        super().rename(source, destination, overwrite=overwrite)
 
     def remove(self, names: Sequence[str]) -> list[StorageError | None]:
         def remove_one(name: str) -> None:

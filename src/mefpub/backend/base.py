@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NoReturn, TypeVar, cast
 
 from mefpub.backend.declarations import Abilities, MtimeSemantics, Visibility
 from mefpub.backend.errors import (
@@ -235,7 +235,7 @@ class Backend:
 
         def commit_one(file: Staged) -> None:
             self._require_free(file.name)
-            self._place(file)
+            self._place(file, overwrite=False)
 
         return self.each(staged, commit_one)
 
@@ -244,7 +244,7 @@ class Backend:
 
         A store that renames is only asked to if it declares `rename_replaces`.
         """
-        self._place(staged)
+        self._place(staged, overwrite=True)
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
         """Whether each staged copy is still there. Only asked about copies with a token."""
@@ -265,7 +265,7 @@ class Backend:
     def move(self, source: str, destination: str) -> None:
         """Rename a file or folder to a free name, durably. Only asked of a store that renames."""
         self._require_free(destination)
-        self.rename(self.path(source), self.path(destination))
+        self.rename(self.path(source), self.path(destination), overwrite=False)
 
     def remove(self, names: Sequence[str]) -> list[StorageError | None]:
         """Remove each file. One that is already gone may answer `NotFoundError`."""
@@ -290,28 +290,31 @@ class Backend:
     def write(self, upload: Upload, path: str) -> None:
         """Send one file to a path of the filesystem, for the default `stage` and `commit`."""
         if self.visibility is Visibility.RENAME:
-            with upload.open() as source, self.fs.open(path, "wb") as sink:
-                shutil.copyfileobj(source, sink, 1 << 20)
+            with upload.open() as source:
+                sink = self.fs.open(path, "wb")
+                try:
+                    shutil.copyfileobj(source, sink, 1 << 20)
+                    sink.close()
+                except BaseException:
+                    _abandon(sink)
+                    raise
         # One call, since leaving a `with open()` on an error would complete a truncated object.
         elif isinstance(upload.source, bytes):
             self.fs.pipe_file(path, upload.source)
         else:
             self.fs.put_file(str(upload.source), path)
 
-    def rename(self, source: str, destination: str) -> None:
-        """Rename one path of the filesystem, for the default `commit`, `replace` and `move`."""
-        from fsspec import AbstractFileSystem
+    def rename(self, source: str, destination: str, *, overwrite: bool) -> None:
+        """Rename one path of the filesystem, for the default `commit`, `move` and `replace`.
 
-        if type(self.fs).mv is AbstractFileSystem.mv:
-            raise PermanentError(
-                f"{type(self.fs).__name__}.mv copies and deletes, which shows partial files; "
-                "the backend must override rename(), or make files visible by a put"
-            )
-        self.fs.mv(source, destination)
+        Only `replace` sets `overwrite`. The others have just seen the name free, so a store that cannot
+        refuse a taken name may ignore it.
+        """
+        _NeverCopying(self.fs).mv(source, destination)
 
-    def _place(self, file: Staged) -> None:
+    def _place(self, file: Staged, *, overwrite: bool) -> None:
         if file.token is not None:
-            self.rename(self.path(file.token), self.path(file.name))
+            self.rename(self.path(file.token), self.path(file.name), overwrite=overwrite)
         elif file.upload is not None:
             # A put shows the file at once, so this is the last moment to see that the source is short.
             source = file.upload.source
@@ -342,6 +345,52 @@ class Backend:
         if info["type"] == "directory":
             return FileInfo(name, is_folder=True)
         return FileInfo(name, int(info["size"]), nanoseconds(self.mtime(info)))
+
+
+class _NeverCopying:
+    """Stands in for a filesystem as `self` of its `mv`, and stops a fallback on copy and delete.
+
+    The filesystem itself is not patched, since a program may have lent it and still be using it.
+    """
+
+    def __init__(self, real: "AbstractFileSystem") -> None:
+        vars(self)["_real"] = real
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__dict__", "_real", "mv", "copy", "cp", "cp_file"):
+            return super().__getattribute__(name)
+        from fsspec import AbstractFileSystem
+
+        # This forwards `__class__` too, which lets `super().mv()` accept the stand-in.
+        value = getattr(self._real, name)
+        return _NeverCopying(value) if isinstance(value, AbstractFileSystem) else value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._real, name, value)
+
+    def mv(self, *paths: str, **options: Any) -> None:
+        type(self._real).mv(self, *paths, **options)
+
+    def copy(self, *paths: str, **options: Any) -> NoReturn:
+        raise PermanentError(
+            f"{type(self._real).__name__}.mv copies and deletes, which shows partial files; "
+            "the backend must override rename(), or make files visible by a put"
+        )
+
+    cp = cp_file = copy
+
+
+def _abandon(sink: Any) -> None:
+    """Drop a failed upload. Left open, it would be sent when it is collected, perhaps much later."""
+    from fsspec.spec import AbstractBufferedFile
+
+    with suppress(Exception):
+        sink.discard()
+    with suppress(Exception):
+        if isinstance(sink, AbstractBufferedFile):
+            sink.closed = True
+        else:
+            sink.close()
 
 
 def nanoseconds(time: datetime | float) -> int:

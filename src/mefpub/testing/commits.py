@@ -15,7 +15,7 @@ from mefpub.backend import (
     StorageError,
     Visibility,
 )
-from mefpub.testing.interference import cut_after, with_midpoint
+from mefpub.testing.interference import copies_noted, cut_after, with_midpoint
 from mefpub.testing.trial import LARGE, MEF, META, REPORT, Client, Trial, mefs, noise, require
 
 _WHOLE = (
@@ -72,13 +72,31 @@ class CommitChecks:
             lambda: _require_whole_or_absent(theirs, MEF, "during an upload"),
         )
 
+    @pytest.mark.parametrize("method", ["commit", "move", "replace"])
+    def test_a_rename_never_copies(self, trial: Trial, method: str) -> None:
+        trial.needs(trial.visibility is Visibility.RENAME, "Visibility.RENAME")
+        trial.needs(method != "replace" or trial.abilities.rename_replaces, "rename_replaces")
+        ours = trial.ours
+        staged = ours.stage(REPORT, b"content")
+        if method == "replace":
+            ours.put(REPORT, b"old")
+        version = ours.content(REPORT).version if method == "replace" else None
+        arguments = {"commit": [[staged]], "move": [staged.token, REPORT], "replace": [staged, version]}
+        with copies_noted(ours.backend.fs) as copies:
+            ours.call(method, *arguments[method])
+        require(
+            not copies,
+            f"{method}() reached the filesystem's {' and '.join(copies)}, so a consumer can see a part of "
+            "the file. Override rename() with the one request by which the server renames.",
+        )
+
     def test_no_part_shows_after_a_lost_connection(self, trial: Trial) -> None:
         wire, upload = cut_after(LARGE // 2), trial.ours.upload(MEF, trial.file(noise(LARGE)))
         with wire.tapped():
             error = trial.ours.send(upload)
             trial.ours.target.close()
         if not wire.reached:
-            pytest.skip("the backend used no Python socket")
+            trial.skip("the backend used no Python socket")
         require(error, "The connection broke midway, yet the upload passed for done. Check every reply.")
         _require_whole_or_absent(trial.connect(), MEF, "after the connection broke")
 
@@ -164,8 +182,8 @@ class CommitChecks:
             [answer] = ours.batch("commit", [late])
         require(
             isinstance(answer, StorageError) and theirs.content(META).data == b"the first",
-            "A file that arrived just after commit() looked was overwritten. Let the store itself refuse, "
-            "or declare exclusive_create=False.",
+            "A file that arrived just after commit() looked was overwritten. Have the store itself refuse "
+            "when rename() gets overwrite=False, or declare exclusive_create=False.",
         )
 
     def test_atomic_rename(self, trial: Trial) -> None:
@@ -186,7 +204,12 @@ class CommitChecks:
     def test_replace(self, trial: Trial) -> None:
         renames = trial.visibility is Visibility.RENAME
         trial.needs(not renames or trial.abilities.rename_replaces, "rename_replaces or Visibility.PUT")
-        advice = "Replace in one step" + (", or declare rename_replaces=False." if renames else ".")
+        advice = (
+            "When rename() gets overwrite=True, have the store replace the file in that one request, "
+            "or declare rename_replaces=False."
+            if renames
+            else "Replace it with one put."
+        )
         ours, theirs = trial.ours, trial.connect()
         versions = [bytes([letter]) * 5000 for letter in b"abcd"]
         ours.put(REPORT, versions[0])

@@ -14,22 +14,23 @@ from mefpub.backend import (
     TransientError,
     Visibility,
 )
-from mefpub.errors import TargetError
+from mefpub.errors import MefpubError, TargetError
 from mefpub.testing.interference import cut_after
 from mefpub.testing.trial import LARGE, MEF, META, REPORT, Trial, fail, mefs, noise, require
 
-_ODD_NAMES = (
-    "mef_1_1_2+a.b-c.gz",
-    "two words",
-    "100%25 sure",
-    "a#b?c&d=e",
-    "star*[ab]",
-    "stara",
-    "it's;a,b",
-    "Zürich-日本",
-    "-dash",
-    "x" * 200,
-)
+_ODD_NAMES = {
+    "plus": "mef_1_1_2+a.b-c.gz",
+    "space": "two words",
+    "percent": "100%25 sure",
+    "query": "a#b?c&d=e",
+    "wildcards": "star*[ab]",
+    "quote": "it's;a,b",
+    "unicode": "Zürich-日本",
+    "dash": "-dash",
+    "long": "x" * 200,
+}
+# What "star*[ab]" matches as a pattern.
+_BYSTANDER = "stara"
 
 
 class FileChecks:
@@ -115,7 +116,7 @@ class FileChecks:
             else:
                 [answer] = ours.batch(method, [MEF], *([100] if method == "read" else []), may_raise=True)
         if not (trial.place.outage or wire.reached):
-            pytest.skip("the backend used no Python socket; give the Place an outage")
+            trial.skip("the backend used no Python socket; give the Place an outage")
         require(
             isinstance(answer, TransientError),
             f"{method}() gave {answer!r} while the store was unreachable. It must be a TransientError, or "
@@ -123,10 +124,33 @@ class FileChecks:
         )
         require(trial.connect().find(MEF), "After an outage a new instance must connect afresh")
 
+    def test_a_wrong_login_is_permanent(self, trial: Trial) -> None:
+        wrong = trial.place.wrong_login or trial.skip("the Place has no wrong_login")
+        target = trial.target(wrong.url, options=wrong.options, retries=1)
+
+        def retried(attempt: int, cause: Exception) -> None:
+            fail(
+                f"A wrong login gave {cause!r}, so mefpub would try it again and again. Make classify() "
+                "return PermanentError for the store's refusals, such as HTTP 401 and 403."
+            )
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(target, "pause", retried)
+            try:
+                target.files()
+            except MefpubError as error:
+                message = str(error)
+            else:
+                fail("scan() succeeded with the Place's wrong_login. It must raise the store's refusal.")
+        require(
+            message != str(target.missing()),
+            "A wrong login passed for a missing target. Make classify() return PermanentError for it.",
+        )
+
     def test_a_missing_target_is_noticed_and_not_made(self, trial: Trial) -> None:
         url = trial.place.missing_url
         if url is None and trial.visibility is not Visibility.RENAME:
-            pytest.skip("any prefix of an object store exists; give the Place a missing_url")
+            trial.skip("any prefix of an object store exists; give the Place a missing_url")
         target = trial.target(url or trial.place.url.rstrip("/") + "/missing")
         for write in (lambda: target.make_folder("inner"), lambda: target.stage([target.upload(MEF, b"x")])):
             trial.ours.attempt(write)
@@ -176,15 +200,27 @@ class FileChecks:
                 "hides dot files, set staging_prefix in the Place's settings.",
             )
 
-    def test_odd_names_are_taken_literally(self, trial: Trial) -> None:
-        ours, advice = trial.ours, "Quote names for the store, and call nothing that expands * or [ ]."
-        ours.put_all({name: name.encode() for name in _ODD_NAMES})
-        wrong = set(ours.names()) ^ set(_ODD_NAMES)
-        require(not wrong, f"These names were lost or changed: {sorted(wrong)}. {advice}")
-        for name in _ODD_NAMES:
-            require(ours.content(name).data == name.encode(), f"{name!r} reads as another file. {advice}")
-        ours.all("remove", ["star*[ab]"])
-        require(set(_ODD_NAMES) - set(ours.names()) == {"star*[ab]"}, f"remove() hit other files. {advice}")
+    @pytest.mark.parametrize("name", _ODD_NAMES.values(), ids=list(_ODD_NAMES))
+    def test_odd_names_are_taken_literally(self, trial: Trial, name: str) -> None:
+        if set(name) & set(trial.place.reserved_characters):
+            trial.skip(f"{name!r} has one of the Place's reserved_characters")
+        ours = trial.ours
+
+        def expect(what: str, found: object, expected: object) -> None:
+            require(
+                found == expected,
+                f"For the name {name!r}, {what} gave {found!r}, not {expected!r}. Quote names where they "
+                "enter a URL or a command, and call nothing that expands * or [ ]. If the store cannot "
+                "hold one of these characters, put it in the Place's reserved_characters.",
+            )
+
+        ours.put(_BYSTANDER)
+        expect("stage() and commit()", ours.send(ours.upload(name, b"odd")), None)
+        expect("scan()", ours.names(), sorted([name, _BYSTANDER]))
+        [content] = ours.batch("read", [name], 100, may_raise=True)
+        expect("read()", getattr(content, "data", content), b"odd")
+        expect("remove()", ours.batch("remove", [name], may_raise=True)[0], None)
+        expect("scan() after remove()", ours.names(), [_BYSTANDER])
 
     def test_more_than_a_thousand_files(self, trial: Trial) -> None:
         names = mefs(1003)
@@ -227,19 +263,27 @@ class FileChecks:
         ours = trial.ours
         ours.do("make_folder", "rdy_1")
         ours.put_all({"a": b"first", "b": b"second", "rdy_1/c": b"third"})
-        answer = ours.call("move", "a", "b")
-        require(
-            isinstance(answer, AlreadyExistsError) and ours.content("b").data == b"second",
-            f"move() onto a taken name must raise AlreadyExistsError and change nothing, but gave {answer!r}",
-        )
-        answer = ours.call("move", "absent", "d")
-        require(
-            isinstance(answer, NotFoundError), f"move() of an absent file gave {answer!r}, not NotFoundError"
-        )
-        ours.do("move", "a", "d")
-        ours.do("move", "rdy_1", "sef_1")
-        require(
-            ours.names() + ours.names("sef_1") == ["b", "d", "sef_1", "sef_1/c"],
-            "move() must rename a file or a whole folder, and leave nothing under the old name. If the "
-            "filesystem's mv() does not, override rename().",
-        )
+        for case, source, destination, error, expected in (
+            ("onto a taken name", "a", "b", AlreadyExistsError, ["a", "b", "rdy_1", "rdy_1/c"]),
+            ("of an absent file", "absent", "d", NotFoundError, ["a", "b", "rdy_1", "rdy_1/c"]),
+            ("of a file", "a", "d", None, ["b", "d", "rdy_1", "rdy_1/c"]),
+            ("of a folder", "rdy_1", "sef_1", None, ["b", "d", "sef_1", "sef_1/c"]),
+        ):
+            call, answer = (
+                f"move({source!r}, {destination!r}), {case},",
+                ours.call("move", source, destination),
+            )
+            require(
+                isinstance(answer, error) if error else answer is None,
+                f"{call} must {f'raise {error.__name__}' if error else 'succeed'}, but gave {answer!r}. "
+                "Mend rename(), or classify().",
+            )
+            top = ours.scan()
+            found = [i.name for i in top] + [name for i in top if i.is_folder for name in ours.names(i.name)]
+            require(
+                found == expected,
+                f"{call} left {found}, not {expected}. If the filesystem's mv() does that, override "
+                "rename() with the store's own request.",
+            )
+        contents = [ours.content(name).data for name in ("d", "b", "sef_1/c")]
+        require(contents == [b"first", b"second", b"third"], f"move() changed the contents to {contents}")

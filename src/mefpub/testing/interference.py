@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import pytest
+from fsspec import AbstractFileSystem
 
 from mefpub.backend import Upload
 
@@ -110,6 +111,27 @@ def with_midpoint(upload: Upload, then: Callable[[], None]) -> Upload:
                 return Reader(source.read())
 
     return Disturbed(upload.name, upload.source, upload.size, upload.staging_name, upload.once)
+
+
+@contextmanager
+def copies_noted(filesystem: AbstractFileSystem) -> Iterator[list[str]]:
+    """Names each call by which the filesystem, or one that it wraps, copies or sends a file."""
+    calls: list[str] = []
+
+    def noting(name: str, method: Callable[..., object]) -> Callable[..., object]:
+        def noted(*arguments: Any, **options: Any) -> object:
+            if name != "open" or {"wb", "xb", "ab"} & {*arguments[1:2], options.get("mode")}:
+                calls.append(f"{name}()")
+            return method(*arguments, **options)
+
+        return noted
+
+    with pytest.MonkeyPatch.context() as patch:
+        while isinstance(filesystem, AbstractFileSystem):
+            for name in ("copy", "cp_file", "put_file", "pipe_file", "open"):
+                patch.setitem(vars(filesystem), name, noting(name, getattr(filesystem, name)))
+            filesystem = getattr(filesystem, "fs", None)
+        yield calls
 
 
 @contextmanager

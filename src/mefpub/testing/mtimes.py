@@ -3,8 +3,6 @@
 import os
 import time
 
-import pytest
-
 from mefpub.backend import MtimeClock, StampedAt, Visibility
 from mefpub.testing.interference import Stall, Wire, host_clock_behind, host_zone, with_midpoint
 from mefpub.testing.trial import LARGE, MEF, META, Trial, mefs, noise, require
@@ -34,7 +32,7 @@ class MtimeChecks:
 
     def test_mtime_follows_an_operator(self, trial: Trial) -> None:
         if trial.place.set_mtime is None:
-            pytest.skip("the Place has no set_mtime")
+            trial.skip("the Place has no set_mtime")
         trial.ours.put(META)
         trial.place.set_mtime(META, _LONG_AGO + 0.75)
         for method, info in (("stat", trial.ours.info(META)), ("scan", trial.ours.scan()[0])):

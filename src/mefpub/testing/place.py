@@ -21,6 +21,10 @@ class Place:
     """Seconds by which the store's clock may differ from this machine's."""
     missing_url: str | None = field(default=None, repr=False)
     """A directory or bucket that does not exist. For a store that renames, the suite makes one up."""
+    wrong_login: "Place | None" = None
+    """The same target with credentials that the store refuses. Its `url` and `options` are used."""
+    reserved_characters: str = ""
+    """Characters that a name cannot hold on this store. Odd names that have one are skipped."""
     set_mtime: Callable[[str, float], object] | None = None
     """Gives the named file another mtime, as an operator would."""
     outage: Callable[[], AbstractContextManager[object]] | None = None

@@ -25,7 +25,9 @@ class BackendConformance(FileChecks, CommitChecks, MtimeChecks, JobChecks):
         fail(f"{type(self).__name__} needs a fixture `place` that returns a mefpub.testing.Place")
 
     @pytest.fixture
-    def trial(self, place: Place, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Trial]:
-        trial = Trial(place, tmp_path_factory.mktemp("conformance"))
+    def trial(
+        self, place: Place, tmp_path_factory: pytest.TempPathFactory, request: pytest.FixtureRequest
+    ) -> Iterator[Trial]:
+        trial = Trial(place, tmp_path_factory.mktemp("conformance"), request.function.__name__)
         yield trial
         trial.close()

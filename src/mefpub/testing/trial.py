@@ -145,8 +145,9 @@ class Client:
 class Trial:
     """The target of one test. `ours` is a connected backend, and `connect` makes more."""
 
-    def __init__(self, place: Place, folder: Path) -> None:
+    def __init__(self, place: Place, folder: Path, test: str) -> None:
         self.place = place
+        self.test = test
         self.folder = folder
         self._targets: list[Target] = []
         self.ours = self.connect()
@@ -178,16 +179,20 @@ class Trial:
         path.write_bytes(data)
         return path
 
+    def skip(self, reason: str) -> NoReturn:
+        """pytest's summary gives only a line of this package, so the reason names the test."""
+        pytest.skip(f"{self.test}: {reason}")
+
     def needs(self, declared: object, what: str) -> None:
         if not declared:
-            pytest.skip(f"only for a backend that declares {what}")
+            self.skip(f"only for a backend that declares {what}")
 
     @property
     def tick(self) -> float:
         """A wait after which the store must stamp a later mtime."""
         seconds = self.semantics.resolution + 2 * self.place.skew + 0.1
         if seconds > 130:
-            pytest.skip("the mtimes are too coarse to wait for")
+            self.skip("the mtimes are too coarse to wait for")
         return seconds
 
     def watch(self, work: Callable[[], object], look: Callable[[], None]) -> None:
