@@ -1,6 +1,7 @@
 """The class that a backend extends, with a safe version of every operation on plain fsspec calls."""
 
 import errno
+import io
 import math
 import posixpath
 import shutil
@@ -30,6 +31,7 @@ API_VERSION = 1
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+_READ_PIECE = 64 * 1024
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PERMANENT_ERRNOS = {
     errno.ENOSPC,
@@ -199,11 +201,13 @@ class Backend:
         """Each file whole, or `NotFoundError`, or `TooLargeError` past `limit` bytes."""
 
         def read_one(name: str) -> Content:
+            data = io.BytesIO()
             with self.open(name) as stream:
-                data = stream.read(limit + 1)
-            if len(data) > limit:
-                raise TooLargeError(f"larger than the limit of {limit} bytes")
-            return Content(data)
+                # In pieces, since asking for `limit` bytes sets that much memory aside for each file.
+                while data.write(stream.read(_READ_PIECE)):
+                    if data.tell() > limit:
+                        raise TooLargeError(f"larger than the limit of {limit} bytes")
+            return Content(data.getvalue())
 
         return self.each(names, read_one)
 

@@ -106,6 +106,18 @@ def read_columns(data: bytes) -> Columns:
     return columns
 
 
+def read_counts(data: bytes) -> Iterator[Iterable[tuple[str, str | None]] | BadLine]:
+    """The same again for an index, in bounded memory: runs of MEFs' names with their counts as text."""
+    for part in _parts(data):
+        if isinstance(part, CleanBlock):
+            yield zip(part.names, part.events, strict=True)
+            continue
+        events = None if part.reading.events is None else str(part.reading.events)
+        yield [(mef.text, events) for mef in part.reading.mefs]
+        if part.reading.doubt:
+            yield BadLine(part.number, part.reading.doubt)
+
+
 def write_lines(entries: Iterable[Entry]) -> bytes:
     return "".join(f"{entry}\n" for entry in entries).encode()
 

@@ -4,22 +4,25 @@ It is SQLite, so that memory does not grow with the target. Kept in a file, it a
 reconcile from reading unchanged files again. Nothing is lost with that file.
 """
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from mefpub.backend import Content, FileInfo, PermanentError, TransientError
 from mefpub.formats.findings import Finding
-from mefpub.formats.lines import read_columns
+from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MetaName, ReportName
 from mefpub.report.reading import read_lists, report_name
 from mefpub.target.connection import Target
 
 _VERSION = 1
 _BAD_LINES_SHOWN = 20
+_ROWS_AT_ONCE = 20_000
 # Counts are text, since one from a file may not fit SQLite's integers.
 _SCHEMA = f"""
 BEGIN;
@@ -31,6 +34,8 @@ PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 _LISTING = """
+PRAGMA cache_size = -16000;
+PRAGMA temp.cache_size = -16000;
 CREATE TEMP TABLE present (mef TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, size INTEGER, mtime INTEGER, nanos INTEGER) WITHOUT ROWID;
 CREATE TEMP TABLE due (day TEXT, mef TEXT, events TEXT, PRIMARY KEY (day, mef)) WITHOUT ROWID;
@@ -120,8 +125,7 @@ class Survey:
             db.execute("DELETE FROM seen WHERE name IN (SELECT name FROM files)")
             rows = db.execute("SELECT name, size, mtime, nanos FROM seen")
             unread = (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
-            for file, content in read_lists(self.target, unread):
-                self._index(file, content)
+            self._index(read_lists(self.target, unread))
         rows = db.execute("SELECT id, name FROM files WHERE name NOT GLOB 'lst_*'")
         self._report_ids = {str(number): self.reports[name] for number, name in rows}
 
@@ -223,25 +227,17 @@ class Survey:
 
     def _take_listing(self, files: Iterator[FileInfo]) -> None:
         self.own_files, self.reports = [], {}
-        others: list[FileInfo] = []
-
-        def mefs() -> Iterator[tuple[str]]:
-            for file in files:
-                if file.is_folder or not file.name.isascii():
-                    continue
-                if file.name.startswith(MEF_PREFIX):
-                    yield (file.name,)
-                    continue
-                others.append(file)
-                if len(others) == 10_000:
-                    self._note(others)
-                    others.clear()
-
         with self._db as db:
             db.execute("DELETE FROM present")
             db.execute("DELETE FROM seen")
-            db.executemany("INSERT OR IGNORE INTO present VALUES (?)", mefs())
-            self._note(others)
+            while group := list(islice(files, _ROWS_AT_ONCE)):
+                group = [file for file in group if not file.is_folder and file.name.isascii()]
+                # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
+                mefs = sorted(file.name for file in group if file.name.startswith(MEF_PREFIX))
+                db.execute(
+                    "INSERT OR IGNORE INTO present SELECT value FROM json_each(?)", (json.dumps(mefs),)
+                )
+                self._note(file for file in group if not file.name.startswith(MEF_PREFIX))
 
     def _note(self, files: Iterable[FileInfo]) -> None:
         rows = []
@@ -255,33 +251,44 @@ class Survey:
                 self.own_files.append(file.name)
                 continue
             rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
-        self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", sorted(rows))
 
-    def _index(self, file: FileInfo, content: Content | PermanentError | None) -> None:
-        is_meta = file.name.startswith(META_PREFIX)
-        if content is None and not is_meta:
-            raise TransientError(f"{file.name} was listed, and is no longer there")
-        if content is None:
-            return
+    def _index(self, read: Iterable[tuple[FileInfo, Content | PermanentError | None]]) -> None:
         db = self._db
-        row = (file.name, file.size, *divmod(file.mtime_ns, 10**9))
-        number = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
-        if isinstance(content, PermanentError):
-            message = f"cannot be read: {content}; mend or move the file"
-            db.execute("INSERT INTO problems VALUES (?, 'unreadable-file', ?)", (number, message))
-            return
-        lines = read_columns(content.data)
-        db.executemany(
-            f"INSERT OR IGNORE INTO {'named' if is_meta else 'listed'} VALUES (?1, {number}, ?2)",
-            zip(lines.names, map(_text, lines.events), strict=True),
-        )
-        if lines.bad_lines:
-            messages = [str(line) for line in lines.bad_lines[:_BAD_LINES_SHOWN]]
-            if more := len(lines.bad_lines) - len(messages):
-                messages.append(f"{more} more lines cannot be read")
-            db.executemany(
-                "INSERT INTO problems VALUES (?, 'unreadable-line', ?)", ((number, each) for each in messages)
-            )
+        rows: dict[str, list[tuple[object, ...]]] = {"files": [], "named": [], "listed": [], "problems": []}
+
+        def flush() -> None:
+            for table, waiting in rows.items():
+                if waiting:
+                    db.executemany(
+                        f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(waiting[0]))})", waiting
+                    )
+                    waiting.clear()
+
+        first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM files").fetchone()[0]
+        for number, (file, content) in enumerate(read, first):
+            is_meta = file.name.startswith(META_PREFIX)
+            if content is None and not is_meta:
+                raise TransientError(f"{file.name} was listed, and is no longer there")
+            if content is None:
+                continue
+            rows["files"].append((number, file.name, file.size, *divmod(file.mtime_ns, 10**9)))
+            if isinstance(content, PermanentError):
+                message = f"cannot be read: {content}; mend or move the file"
+                rows["problems"].append((number, "unreadable-file", message))
+                continue
+            lines, bad = rows["named" if is_meta else "listed"], 0
+            for part in read_counts(content.data):
+                if not isinstance(part, BadLine):
+                    lines += [(mef, number, events) for mef, events in part]
+                elif (bad := bad + 1) <= _BAD_LINES_SHOWN:
+                    rows["problems"].append((number, "unreadable-line", str(part)))
+                if len(lines) >= _ROWS_AT_ONCE:
+                    flush()
+            if bad > _BAD_LINES_SHOWN:
+                message = f"{bad - _BAD_LINES_SHOWN} more lines cannot be read"
+                rows["problems"].append((number, "unreadable-line", message))
+        flush()
 
 
 def _open(file: Path | None, afresh: bool) -> sqlite3.Connection:
