@@ -36,7 +36,7 @@ def steps(outcome, key):
 
 @pytest.fixture
 def configure(tmp_path, spool):
-    def write(stream=False, **targets):
+    def write(stream=False, more=(), **targets):
         settings = {"spool": {"path": spool}, "targets": targets}
         if stream:
             (tmp_path / "archive").mkdir(exist_ok=True)
@@ -45,6 +45,7 @@ def configure(tmp_path, spool):
                 "archive": "archive",
                 "gtcs_per_file": 70,
                 "files_per_dir": 2,
+                **dict(more),
             }
             settings["generate"] = {"max_events": 60}
         write_config(tmp_path / "mefpub.toml", settings)
@@ -151,6 +152,118 @@ def test_gtcs_from_the_logs_are_generated_once(cli, configure, local_store):
     assert events_on(local_store) == Counter(transactions(range(1, 200))[1])
 
 
+def test_the_advice_for_expired_gtcs_works_as_printed(cli, configure, spool, local_store, tmp_path):
+    configure(stream=True, more={"retention": "0s"}, billing=local_store.settings())
+    text, ids = transactions(range(1, 141))
+    (tmp_path / "FILE").write_text(text)
+    cli("stream", "write", input=text)
+    cli("generate", "--flush")
+    sorted(spool.glob("mef_*"), key=lambda path: int(path.name.split("_")[2]))[1].unlink()
+    assert cli("publish").code == cli("stream", "archive").code == cli("stream", "expire").code == 0
+
+    advice = re.search("`mefpub (stream fill .*)`", cli("recover", "--apply").out)[1]
+
+    assert cli(*advice.split()).code == cli("recover", "--apply").code == 0
+    assert events_on(local_store) == Counter(ids)
+
+
+@pytest.fixture
+def holed(cli, configure, local_store, tmp_path):
+    """The tree and the target lack the GTCs 100-119, which the tree `standby` has."""
+    configure(stream=True, billing=local_store.settings())
+    cli("stream", "write", input=transactions(range(1, 200))[0])
+    (tmp_path / "tree").rename(tmp_path / "standby")
+    cli("stream", "write", input=transactions([*range(1, 100), *range(120, 200)])[0])
+    cli("generate", "--flush")
+    cli("publish")
+
+
+def test_gtcs_that_only_the_standby_has_are_filled_and_generated(cli, configure, holed, local_store):
+    configure(stream=True, more={"fill_from": ["standby"]}, billing=local_store.settings())
+
+    assert cli("recover", "--apply").code == 0
+
+    assert cli("stream", "check").code == cli("generate", "--flush").code == cli("publish").code == 0
+    assert events_on(local_store) == Counter(transactions(range(1, 200))[1])
+
+
+def test_a_damaged_event_file_leaves_its_gtcs_to_the_logs(cli, holed, tmp_path):
+    cli("stream", "fill", "--log", "-", input=transactions(range(100, 120))[0])
+    [path] = tmp_path.glob("tree/*/evt_*_100_119.gz")
+    path.write_bytes(path.read_bytes()[:-9])
+
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.code, steps(repair, "done"), steps(repair, "plan")) == (3, [], [("logs", 100, 119, None)])
+    assert "move it away and run `mefpub stream fill --from 100 --to 119`" in repair.out
+
+
+def test_a_lost_tree_leaves_the_other_sources(cli, configure, spool, local_store, tmp_path):
+    configure(stream=True, billing=local_store.settings())
+    text, ids = transactions(range(1, 281))
+    cli("stream", "write", input=text)
+    assert cli("stream", "archive").code == cli("generate", "--flush").code == 0
+    sorted(spool.glob("mef_*"), key=lambda path: int(path.name.split("_")[2]))[1].unlink()
+    cli("publish")
+    shutil.rmtree(tmp_path / "tree")
+
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.json["plan"], [each["kind"] for each in repair.json["findings"]]) == ([], ["unavailable"])
+    assert events_on(local_store) == Counter(ids)
+
+
+def test_only_the_step_that_worked_is_done(cli, configure, spool, local_store, tmp_path):
+    bad = FolderStore(tmp_path / "bad")
+    configure(stream=True, billing=local_store.settings(), bad=bad.settings())
+    cli("stream", "write", input=transactions(range(1, 41))[0])
+    write_mef(spool, 1, 10)
+    write_mef(spool, 31, 40)
+    cli("publish", "--to", "billing")
+    bad.put(mef_name(11, 20), b"torn")
+    bad.put(mef_name(21, 30), b"torn")
+
+    assert steps(cli("recover", "billing", "--apply", "--json"), "done") == [("rebuild", 11, 30, None)]
+
+
+@pytest.mark.parametrize("mishap", ["none", "taken", "ledger lost"])
+def test_a_report_that_cannot_be_read_is_no_reason_to_send(cli, configure, spool, local_store, mishap):
+    configure(stream=True, billing=local_store.settings(drained=mishap == "taken"))
+    cli("stream", "write", input=transactions(range(1, 31))[0])
+    for low in (1, 11, 21):
+        write_mef(spool, low, low + 9)
+    cli("publish")
+    [report] = local_store.names("rep_")
+    local_store.put(report, b"garbage\n" * 20_000)
+    local_store.put("cmr_1681430400_14Apr2023", line(1, 10) + line(21, 30))
+    (spool / mef_name(11, 20)).unlink()
+    if mishap == "taken":
+        local_store.remove(mef_name(11, 20))
+    if mishap == "ledger lost":
+        shutil.rmtree(spool / ".mefpub")
+    names = local_store.names("mef_")
+
+    repair = cli("recover", "--apply", "--json")
+
+    assert (repair.code, steps(repair, "plan")) == (3, [("report", 11, 20, None)])
+    assert local_store.names("mef_") == names
+
+
+def test_a_mef_that_the_spool_lacks_cannot_be_resent(cli, configure, spool, local_store):
+    configure(billing=local_store.settings())
+    path = write_mef(spool, 1, 10)
+    cli("publish")
+    local_store.remove(path.name)
+    path.unlink()
+
+    refused = cli("recover", "--resend", path.name)
+
+    assert (refused.code, "is not in the spool" in refused.err) == (2, True)
+    write_mef(spool, 1, 10)
+    assert cli("recover", "--resend", path.name).code == 0
+    assert local_store.names("mef_") == [path.name]
+
+
 def test_what_is_on_the_target_is_listed_and_not_rebuilt(cli, configure, spool, local_store):
     configure(stream=True, billing=local_store.settings())
     cli("stream", "write", input=transactions(range(1, 41))[0])
@@ -240,5 +353,6 @@ def test_the_demo_finds_and_repairs_its_gap(cli, tmp_path):
     assert (len(outcome.json["before"]["gaps"]), outcome.json["after"]["gaps"]) == (1, [])
     assert cli("verify", "--deep", "-c", "play/mefpub.toml").code == 0
     assert cli("demo", "play").code == 2
+    assert "mend that" in cli("demo", "play/mefpub.toml/below").err
     assert cli("demo").code == 0
     assert [path.name for path in tmp_path.iterdir()] == ["play"]

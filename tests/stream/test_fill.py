@@ -98,3 +98,9 @@ def test_a_log_fills_any_gap_and_on_request_what_has_expired(cli, engine):
     assert stored(engine.tree) == [5, 6, *through(31, 55)]
     generate_mefs(engine.config)
     assert engine.mef_ranges() == [(1, 30), (31, 54), (55, 55)]
+
+
+def test_a_range_above_the_tree_is_not_passed_over_in_silence(cli, engine):
+    engine.write(through(1, 10))
+    outcome = cli("stream", "fill", "--log", "-", "--from", 21, "--to", 30, input=lines(through(21, 30)))
+    assert (outcome.code, "store them with `mefpub stream write`" in outcome.out) == (3, True)

@@ -1,13 +1,14 @@
 """`generate`, and the functions that `recover` and `trace` build on."""
 
+import errno
 import gzip
 import json
 import shutil
 import time
+from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
 from mefpub.formats.ranges import GtcRange
@@ -221,3 +222,36 @@ def test_a_range_is_located_and_rebuilt_without_touching_the_state(engine):
     assert [each for mef in mefs for each in ids_in(mef)] == ids(through(28, 36))
     assert snapshot(engine.spool) == before
     assert unconsumed_gtcs(engine.config, GtcRange(1, 45)) == (GtcRange(31, 39), GtcRange(41, 45))
+
+
+def test_a_file_that_cannot_be_opened_holds_up_no_other(cli, engine, monkeypatch):
+    engine.write(through(1, 30))
+    usual = Path.open
+
+    def guarded(path, *given, **more):
+        if path.name.endswith("_11_20.gz"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return usual(path, *given, **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", guarded)
+        outcome = cli("generate", "--flush")
+
+    assert (outcome.code, engine.mef_ranges()) == (3, [(1, 10), (21, 30)])
+    assert "_11_20.gz: cannot be read: Permission denied" in outcome.out
+    assert cli("generate", "--flush").code == 0
+    assert engine.billed() == ids(through(1, 30))
+
+
+def test_a_new_spool_with_no_target_to_ask_is_warned_of(cli, engine):
+    engine.write(through(1, 10))
+    assert "another spool" not in cli("generate", "--flush").err
+    engine.set("spool", path="new")
+    assert "another spool" in cli("generate", "--flush").err
+
+
+def test_a_range_that_the_tree_has_is_read_without_the_archive(cli, engine):
+    engine.write(through(1, 10))
+    engine.archive.rmdir()
+    assert cli("stream", "read", "--from", 3, "--to", 4).code == 0
+    assert cli("stream", "read", "--from", 3, "--to", 11).code == 1

@@ -58,7 +58,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
     target.plugins.announce(findings)
     return Recovery(
         target=target.name,
-        done=tuple(step for step in repair.tried.values() if gaps.missing(step.gtcs) == [step.gtcs]),
+        done=tuple(step for step in repair.tried if gaps.missing(step.gtcs) == [step.gtcs]),
         plan=tuple(repair.plan),
         findings=(*earlier, *findings),
     )
@@ -72,7 +72,7 @@ class _Repair:
         self._config = config
         self._target = target
         self._sources = sources
-        self.tried: dict[int, RepairStep] = {}
+        self.tried: list[RepairStep] = []
 
     def foresee(self) -> Sequence[Finding]:
         state = StateFolder.of(self._config) if self._config.state_folder else None
@@ -90,11 +90,16 @@ class _Repair:
         folder = state.scratch(self._target)
 
         def work(books: Books) -> None:
+            self._sources.start_over()
             while steps := self._next_steps(books.ledger):
                 with disk_errors(folder):
                     shutil.rmtree(folder, ignore_errors=True)
                     folder.mkdir()
+                self._remember(steps)
                 self._carry_out(books, scanner, steps, folder)
+                if books.tally.failures:
+                    # The target refused a sound file. Another source would only make that one a duplicate.
+                    break
             shutil.rmtree(folder, ignore_errors=True)
 
         with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
@@ -108,19 +113,29 @@ class _Repair:
         gaps = [gap.gtcs for gap in self.audit.gaps]
         for record in ledger.unreported(State.DELIVERED):
             unreported.add(record.mef.gtcs)
+        if any(finding.kind in ("unreadable-file", "unreadable-line") for finding in self.audit.findings):
+            # A report that cannot be read may list them, so such a gap does not disprove the ledger.
+            for gtcs in (part for gap in gaps for part in ledger.coverage(gap)):
+                unreported.add(gtcs)
         self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported)) if gaps else []
 
     def _next_steps(self, ledger: Ledger) -> list[RepairStep]:
         self._replan(ledger, GtcSet())
         steps = [step for step in self.plan if self._sources.is_untried(step)]
         # `generate` fills the spool, which changes what the other steps may do.
-        return [step for step in steps if step.action == "generate"][:1] or steps
+        return [step for step in steps if step.action == "generate"] or steps
+
+    def _remember(self, steps: Sequence[RepairStep]) -> None:
+        """An earlier step for the same GTCs has failed. `generate` only prepares a `send`."""
+        again = GtcSet(step.gtcs for step in steps)
+        kept = [step for step in self.tried if not again.covers(step.gtcs)]
+        new = [step for step in steps if step.action != "generate"]
+        self.tried = sorted([*kept, *new], key=lambda step: step.min_gtc)
 
     def _carry_out(self, books: Books, scanner: Scanner, steps: Sequence[RepairStep], folder: Path) -> None:
         for start in range(0, len(steps), _STEPS_AT_ONCE):
             group = steps[start : start + _STEPS_AT_ONCE]
             paths = [path for step in group for path in self._sources.fetch(step, folder)]
-            self.tried.update((step.min_gtc, step) for step in group)
             for place in dict.fromkeys(path.parent for path in paths):
                 files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
                 _allow(books.ledger, [file.name for file in files])
@@ -132,10 +147,15 @@ class _Repair:
 
 
 def _allow(ledger: Ledger, names: Sequence[str]) -> None:
-    """The ledger may still count these GTCs as published, which the target has just disproved."""
+    """The ledger may still count these GTCs as published, which the target has just disproved.
+
+    Where it does not, the rule against duplicates stays in force, in case this pass never sends the file.
+    """
     known = ledger.records(names)
     records = [known.get(name) or Record(name, State.PENDING) for name in names]
     for record in records:
         if record.state is not State.FOUND:
-            record.state, record.reported, record.note = State.RESEND, False, None
+            is_counted = GtcSet(ledger.coverage(record.mef.gtcs)).covers(record.mef.gtcs)
+            record.state = State.RESEND if is_counted else State.PENDING
+            record.reported, record.note = False, None
     ledger.save(records)

@@ -48,7 +48,7 @@ class Means:
     unreported: GtcSet
     undecided: Sequence[MefName]
     unnamed: Sequence[Offer]
-    """On the target itself, with no meta file. Nothing else may be sent for their GTCs."""
+    """On the target itself, but in no report. Nothing else may be sent for their GTCs."""
     waiting: Sequence[MefName]
     offers: Sequence[Offer]
     """Best first."""

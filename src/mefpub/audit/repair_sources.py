@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +17,7 @@ from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import State
 from mefpub.publish.spool import list_spool
 from mefpub.stream import consumption
+from mefpub.stream.filling import fill_stream
 from mefpub.stream.generating import build_mefs, generate_mefs
 from mefpub.stream.reading import locate_gtcs
 from mefpub.target.connection import Target
@@ -25,15 +26,27 @@ SPOOL = "spool"
 _UNDECIDED = (State.IN_DOUBT, State.COMMITTING, State.CONFLICT)
 
 
+def _mefs_on(target: Target, wanted: Callable[[MefName], bool]) -> list[MefName]:
+    def choose(files: Iterator[FileInfo]) -> list[MefName]:
+        names = (MefName.parse(file.name) for file in files if not file.is_folder)
+        return [name for name in names if name and wanted(name)]
+
+    return target.scan(choose, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
+
+
 class Sources:
     def __init__(self, config: Config, target: Target, others: Sequence[Target]) -> None:
         self._config = config
         self._target = target
         self._others = others
-        self._tried: set[tuple[str | None, str | None]] = set()
-        self._rebuilt = GtcSet()
-        self._generated = False
         self.findings: dict[Finding, None] = {}
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forget what was tried. When the target fails a pass, that says nothing against a source."""
+        self._tried: set[tuple[str | None, str | None]] = set()
+        self._generated = GtcSet()
+        self._exhausted = GtcSet()
 
     def means(self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet) -> Means:
         """Leaves out what `fetch` has already tried, so that a bad copy gives way to the next source."""
@@ -47,19 +60,17 @@ class Sources:
             [file.mef for file in list_spool(spool) if helps(file.mef)] if spool and spool.is_dir() else []
         )
         states = ledger.states([mef.text for mef in in_spool])
-        found = [record.mef for record in ledger.unreported(State.FOUND) if helps(record.mef)]
-        there = self._target.stat([mef.text for mef in found])
-        unnamed = [Offer(mef, self._target.name) for mef, info in zip(found, there, strict=True) if info]
+        there = set(_mefs_on(self._target, helps))
         offers = [Offer(mef, SPOOL) for mef in in_spool if states.get(mef.text) != State.DAMAGED]
         offers += (Offer(mef, other.name) for other in self._others for mef in self._listed(other, missing))
-        stored = self._stored(gaps)
+        stored = GtcSet(part for gtcs in self._stored(gaps) for part in self._exhausted.missing(gtcs))
         return Means(
             unreported=unreported,
             undecided=[
                 *(record.mef for record in ledger.unreported(*_UNDECIDED)),
-                *(mef for mef, info in zip(found, there, strict=True) if not info),
+                *(record.mef for record in ledger.unreported(State.FOUND) if record.mef not in there),
             ],
-            unnamed=unnamed,
+            unnamed=[Offer(mef, self._target.name) for mef in sorted(there)],
             waiting=[
                 mef
                 for mef in in_spool
@@ -67,13 +78,15 @@ class Sources:
             ],
             offers=[offer for offer in offers if (offer.source, offer.mef.text) not in self._tried],
             ungenerated=GtcSet(part for gtcs in stored for part in self._ungenerated(gtcs)),
-            stored=GtcSet(part for gtcs in stored for part in self._rebuilt.missing(gtcs)),
+            stored=stored,
         )
 
     def is_untried(self, step: RepairStep) -> bool:
         if step.action == "send":
             return (step.source, step.file) not in self._tried
-        return step.action == "rebuild" or (step.action == "generate" and not self._generated)
+        return step.action == "rebuild" or (
+            step.action == "generate" and not self._generated.covers(step.gtcs)
+        )
 
     def fetch(self, step: RepairStep, folder: Path) -> list[Path]:
         """The MEFs that a step sends. Those that are not in the spool are put in `folder`."""
@@ -81,24 +94,33 @@ class Sources:
             if step.action == "rebuild":
                 return self._rebuild(step.gtcs, folder)
             if step.action == "generate":
-                # Into the spool, as usual: a MEF made on the side would be made again by `generate`.
-                self._generated = True
-                self._note(generate_mefs(self._config, flush=True, plugins=self._target.plugins).findings)
+                self._generate(step.gtcs)
                 return []
             self._tried.add((step.source, step.file))
             if step.source == SPOOL:
                 return [self._config.require_spool() / (step.file or "")]
             return self._download(step.source or "", step.file or "", folder)
         except MefpubError as error:
-            self._unavailable(str(error))
+            self._note((), [str(error)])
             return []
 
+    def _generate(self, gtcs: GtcRange) -> None:
+        """Into the spool, as usual: a MEF made on the side would be made again by `generate`."""
+        self._generated.add(gtcs)
+        config, clock, plugins = self._config, self._target.clock, self._target.plugins
+        if config.stream.fill_from:
+            # `generate` reads only the tree and the archive.
+            filled = fill_stream(config, gtcs, clock=clock, plugins=plugins)
+            self._note([finding for finding in filled.findings if finding.kind != "gap"], filled.unreachable)
+        made = generate_mefs(config, flush=True, clock=clock, plugins=plugins)
+        self._note(made.findings, made.unreachable)
+        for part in self._ungenerated(gtcs) if made.findings else ():
+            self._exhausted.add(part)
+
     def _rebuild(self, gtcs: GtcRange, folder: Path) -> list[Path]:
-        self._rebuilt.add(gtcs)
+        self._exhausted.add(gtcs)
         built = build_mefs(self._config, gtcs, folder, clock=self._target.clock, plugins=self._target.plugins)
-        self._note(built.findings)
-        for cause in built.unreachable:
-            self._unavailable(cause)
+        self._note(built.findings, built.unreachable)
         return [folder / entry.mef.text for entry in built.mefs]
 
     def _download(self, source: str, name: str, folder: Path) -> list[Path]:
@@ -117,15 +139,11 @@ class Sources:
         return [path] if holder.stream(name, copy) else []
 
     def _listed(self, other: Target, missing: GtcSet) -> list[MefName]:
-        def inside(files: Iterator[FileInfo]) -> list[MefName]:
-            names = (MefName.parse(file.name) for file in files if not file.is_folder)
-            return [name for name in names if name and missing.covers(name.gtcs)]
-
         try:
-            return other.scan(inside, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
+            return _mefs_on(other, lambda mef: missing.covers(mef.gtcs))
         except TargetError as error:
             self._others = [each for each in self._others if each is not other]
-            self._unavailable(str(error))
+            self._note((), [str(error)])
             return []
 
     def _stored(self, gaps: Sequence[GtcRange]) -> GtcSet:
@@ -133,8 +151,7 @@ class Sources:
             return GtcSet()
         span = GtcRange(gaps[0].min_gtc, gaps[-1].max_gtc)
         holdings = locate_gtcs(self._config, span, plugins=self._target.plugins)
-        for cause in holdings.unreachable:
-            self._unavailable(cause)
+        self._note((), holdings.unreachable)
         return GtcSet(holdings.held)
 
     def _ungenerated(self, gtcs: GtcRange) -> Sequence[GtcRange]:
@@ -145,8 +162,8 @@ class Sources:
         """If it has not, the engine makes the MEFs, and running it now would double the newest."""
         return bool(self._config.spool.path and consumption.load(consumption.state_files(self._config))[0])
 
-    def _note(self, findings: Sequence[Finding]) -> None:
+    def _note(self, findings: Sequence[Finding], unreachable: Sequence[str] = ()) -> None:
         self.findings.update(dict.fromkeys(findings))
-
-    def _unavailable(self, cause: str) -> None:
-        self._note([Finding("unavailable", f"a source could not be used: {cause}", None, self._target.name)])
+        for cause in unreachable:
+            message = f"a source could not be used: {cause}"
+            self.findings[Finding("unavailable", message, None, self._target.name)] = None

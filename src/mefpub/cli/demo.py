@@ -19,6 +19,7 @@ from mefpub.config.load import load_config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.publishing import publish_spool
 from mefpub.stream.archiving import archive_stream
+from mefpub.stream.disk import disk_errors
 from mefpub.stream.generating import generate_mefs
 from mefpub.stream.writing import write_stream
 from mefpub.target.opening import configured_targets
@@ -54,10 +55,11 @@ def demo(invocation: Invocation, folder: Path | None) -> int:
     tell: Callable[[str], None] = (lambda line: None) if invocation.as_json else say
     with ExitStack() as stack:
         place = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mefpub-demo-")))
-        if place.exists() and (not place.is_dir() or any(place.iterdir())):
-            raise ConfigError(f"{place}: the demo needs a new or empty directory")
-        for name in ("spool", "billing", "archive"):
-            (place / name).mkdir(parents=True)
+        with disk_errors(place):
+            if place.exists() and (not place.is_dir() or any(place.iterdir())):
+                raise ConfigError(f"{place}: the demo needs a new or empty directory")
+            for name in ("spool", "billing", "archive"):
+                (place / name).mkdir(parents=True)
         zone = invocation.config.timezone
         (place / "mefpub.toml").write_text((f'timezone = "{zone.key}"\n\n' if zone else "") + _CONFIG)
         document = _run(place, tell)

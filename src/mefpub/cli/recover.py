@@ -22,11 +22,11 @@ _TO_DO = {
     "send": "send {file} from {source}",
     "generate": "generate a MEF from the event files, and send it",
     "rebuild": "rebuild a MEF from the event files, and send it",
-    "logs": "take them from the transaction logs with `mefpub stream fill --log FILE`, then recover again",
+    "logs": "take them from the transaction logs with "
+    "`mefpub stream fill --log FILE --from {low} --to {high}`, then recover again",
 }
 _DONE = {
     "send": "sent {file} from {source}",
-    "generate": "generated from the event files, and sent",
     "rebuild": "rebuilt from the event files, and sent",
 }
 
@@ -61,6 +61,8 @@ def recover(
             return show_passes(invocation, [result], dry_run=dry_run)
         settled = counted(len(resend) + len(delivered), "MEF")
         say(f"{chosen.name}: {'would settle' if dry_run else 'settled'} {settled}, with nothing sent")
+        if resend and not result.findings:
+            say("what the spool does not have is sent by `mefpub recover --apply`, once it is a gap")
         print_findings(result.findings)
         return FINDINGS if result.findings else 0
     outcomes = on_each(targets, lambda each: recover_target(config, each, apply=apply and not dry_run))
@@ -92,4 +94,6 @@ def print_recovery(recovery: Recovery) -> None:
 
 
 def _words(phrases: dict[str, str], step: RepairStep) -> str:
-    return phrases[step.action].format(file=step.file, source=step.source)
+    return phrases[step.action].format(
+        file=step.file, source=step.source, low=step.min_gtc, high=step.max_gtc
+    )

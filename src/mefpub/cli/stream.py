@@ -123,7 +123,7 @@ def read(invocation: Invocation, low: int | None, high: int | None, follow: bool
     with _until_signalled() as stop:
         transactions = read_stream(invocation.config, _range(low, high), follow=follow, stop=flushed)
         if invocation.as_json:
-            return _print_document(_lines(transactions, stop))
+            return _print_document(_lines(transactions, stop)) or int(stop())
         sys.stdout.writelines(f"{line}\n" for line in _lines(transactions, stop))
         return int(stop() and not follow)
 

@@ -20,6 +20,7 @@ from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
 
 _UNSETTLED = (State.IN_DOUBT, State.HELD, State.FOUND)
+_COVERED = (State.DELIVERED, State.HELD, State.WAIVED)
 
 
 def settle_files(
@@ -46,7 +47,12 @@ def settle_files(
     decided = False
 
     def unsettled(ledger: Ledger) -> list[Record]:
-        return [_unsettled(ledger, target, name, resend=name in resend) for name in (*resend, *delivered)]
+        records = [_unsettled(ledger, target, name, resend=name in resend) for name in (*resend, *delivered)]
+        for record in records:
+            # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
+            if record.name in resend and record.name not in files and record.state in _COVERED:
+                raise ConfigError(f"{target.name}: {record.name} is not in the spool; put a copy there first")
+        return records
 
     def work(books: Books) -> None:
         nonlocal decided

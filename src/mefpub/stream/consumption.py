@@ -55,6 +55,10 @@ def state_files(config: Config) -> tuple[Path, Path]:
     return config.state_folder / "generate.json", own_folder(stream_path(config)) / f"generate-{spool}.json"
 
 
+def copies_in_tree(config: Config) -> list[Path]:
+    return list(own_folder(stream_path(config)).glob("generate-*.json"))
+
+
 def load(paths: Iterable[Path]) -> tuple[Consumption | None, bool]:
     """All that any copy knows, or None if there is none; and whether the copies are all there and alike.
 
@@ -107,7 +111,7 @@ def unconsumed_gtcs(config: Config, gtcs: GtcRange = EVERY_GTC) -> tuple[GtcRang
         if config.spool.path:
             states = [load(state_files(config))[0]]
         else:
-            states = [load([path])[0] for path in own_folder(config.stream.path).glob("generate-*.json")]
+            states = [load([path])[0] for path in copies_in_tree(config)]
     lacking = (GtcSet(state.consumed if state else ()).missing(gtcs) for state in states)
     return tuple(GtcSet(part for parts in lacking for part in parts))
 

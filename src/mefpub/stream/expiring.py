@@ -22,7 +22,10 @@ from mefpub.target.connection import Target
 
 # Reading the archive's clock takes a write, which is spared while our own says that it is far too early.
 _SKEW = 120.0
-_UNCONSUMED = "is past retention but is kept, since generate has not consumed it; run `mefpub generate`"
+_UNCONSUMED = (
+    "is past retention but is kept, since generate has not consumed it; run `mefpub generate`, "
+    "or set enabled = false under [generate] if something else makes the MEFs"
+)
 _UNARCHIVED = (
     "is past retention but is kept, since the archive neither has it nor expired it; "
     "rename its directory rdy_ to archive it again, or remove it"

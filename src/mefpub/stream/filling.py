@@ -90,6 +90,7 @@ def fill_stream(
         *filler.findings,
         *(_unfound(part, from_log=transaction_log is not None) for part in unfound),
         *(gap_finding(gap, settings) for gap in remaining if not tried.covers(gap.gtcs)),
+        *([_beyond(gtcs)] if gtcs and gtcs.min_gtc > _highest(listing) else []),
     )
     if not dry_run:
         (plugins or installed()).announce(findings)
@@ -98,15 +99,25 @@ def fill_stream(
 
 def _lacking(listing: Listing, gtcs: GtcRange) -> list[GtcRange]:
     """Nothing above the tree's highest GTC is filled, since that is where `stream write` goes on."""
-    known = listing.known()
-    last = min(gtcs.max_gtc, span(known).max_gtc if known else -1)
+    last = min(gtcs.max_gtc, _highest(listing))
     return GtcSet(file.gtcs for file in listing.files).missing(GtcRange(gtcs.min_gtc, last))
+
+
+def _highest(listing: Listing) -> int:
+    return max((gtcs.max_gtc for gtcs in listing.known()), default=-1)
+
+
+def _beyond(gtcs: GtcRange) -> Finding:
+    return Finding(
+        "gap", f"the GTCs {gtcs} lie above the tree's highest; store them with `mefpub stream write`"
+    )
 
 
 def _unfound(gtcs: GtcRange, *, from_log: bool) -> Finding:
     if from_log:
         return Finding("gap", f"the GTCs {gtcs} are missing, and the log does not have them")
-    advice = "fill them from a transaction log with `mefpub stream fill --log FILE`"
+    command = f"mefpub stream fill --log FILE --from {gtcs.min_gtc} --to {gtcs.max_gtc}"
+    advice = f"fill them from a transaction log with `{command}`"
     return Finding("gap", f"the GTCs {gtcs} are missing, and no other tree could give them; {advice}")
 
 

@@ -209,6 +209,10 @@ def _billed_before(
             log.warning("generate takes this for its first run, and cannot ask one target: %s", error)
     if billed:
         log.warning("generate has no state, and skips the GTCs that the spool and the targets have")
+    if not config.targets and consumption.copies_in_tree(config):
+        log.warning(
+            "generate has run on this tree for another spool, and makes those MEFs again for this one"
+        )
     return billed
 
 
@@ -293,7 +297,7 @@ def build_mefs(
         Reader(layouts_of(config, plugins)) as reader,
         closing(MefCutter(config, stem, clock or Clock())) as cutter,
     ):
-        sources, failures = gather([own_tree(config, plugins), *others], GtcSet(skip))
+        sources, failures = gather([own_tree(config, plugins, required=False), *others], GtcSet(skip))
         if stem:
             disk.make_folder(folder)
         for run in reader.read(sources, skip):

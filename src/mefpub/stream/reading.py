@@ -62,7 +62,7 @@ def read_stream(
             told = len(reader.findings)
             clock.sleep(_POLL)
             sources = sources_in(own, own.list(lambda folder: not done.covers(folder.gtcs)))
-    if failures := [*failures, *reader.failures]:
+    if (failures := [*failures, *reader.failures]) and not done.covers(gtcs):
         raise failures[0]
     if reader.findings:
         raise DamagedFileError("; ".join(map(str, reader.findings[:10])))
@@ -105,7 +105,8 @@ def locate_gtcs(
 ) -> Holdings:
     """Which parts of a range the event files still hold, going by names alone."""
     with other_trees(config, archive, plugins, None, fill_from=True) as others:
-        sources, failures = gather([own_tree(config, plugins), *others], GtcSet(all_but([gtcs])))
+        own = own_tree(config, plugins, required=False)
+        sources, failures = gather([own, *others], GtcSet(all_but([gtcs])))
     files = tuple(
         Holding(
             source.tree.target.url,

@@ -167,6 +167,10 @@ class Reader:
             self.findings.append(refusal(source, error))
         except TargetError as error:
             self.failures.append(error)
+        except OSError as error:
+            self._close()
+            cause = f"cannot be read: {error.strerror or error}"
+            self.findings.append(Finding("unreadable-file", cause, file=str(source)))
 
     def _close(self) -> None:
         if self._cursor:
@@ -175,5 +179,9 @@ class Reader:
 
 
 def refusal(source: Source, error: DamagedFileError) -> Finding:
-    kind = "unknown-layout" if isinstance(error, UnknownLayoutError) else "damaged"
-    return Finding(kind, str(error), file=str(source))
+    if isinstance(error, UnknownLayoutError):
+        return Finding("unknown-layout", str(error), file=str(source))
+    gtcs = source.file.gtcs
+    command = f"mefpub stream fill --from {gtcs.min_gtc} --to {gtcs.max_gtc}"
+    advice = f"; to replace it, move it away and run `{command}`" if source.tree.root else ""
+    return Finding("damaged", f"{error}{advice}", file=str(source))

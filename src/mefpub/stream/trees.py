@@ -89,9 +89,12 @@ def stream_path(config: Config) -> Path:
     return config.stream.path
 
 
-def own_tree(config: Config, plugins: Registry | None, clock: Clock | None = None) -> Tree:
+def own_tree(
+    config: Config, plugins: Registry | None, clock: Clock | None = None, *, required: bool = True
+) -> Tree:
+    """Unless it is `required`, a missing tree fails only when it is listed, as any other does."""
     root = stream_path(config)
-    if not os.path.isdir(root):
+    if required and not os.path.isdir(root):
         raise StateError(f"{root}: the tree does not exist; mount it, or begin it with `mefpub stream write`")
     return Tree(_target(config, os.fspath(root), {}, plugins, clock), root)
 
