@@ -151,6 +151,14 @@ class Ledger:
         )
         return [GtcRange(int(low), int(high)) for low, high in rows]
 
+    def finished(self, names: Sequence[str]) -> set[tuple[str, int | None, int | None]]:
+        """The name, size and mtime of those that are reported or waived. Far cheaper than `records`."""
+        query = (
+            "SELECT name, size, mtime_ns FROM json_each(?) CROSS JOIN mefs ON name = value "
+            "WHERE state = 'waived' OR (state = 'delivered' AND reported)"
+        )
+        return set(self._db.execute(query, (json.dumps(names),)))
+
     def totals(self) -> tuple[int, int]:
         """How many MEFs were delivered, and their events. This reads every row."""
         query = "SELECT count(*), total(events) FROM mefs WHERE state = 'delivered'"

@@ -38,13 +38,15 @@ def unsettled(
 ) -> Iterator[tuple[SpoolFile, Record]]:
     """The files that the target is meant to have and that are not, as they now are, in its reports."""
     start = target.settings.start_gtc or 0
-    wanted = [file for file in files if file.mef.gtcs.max_gtc >= start]
+    finished = ledger.finished([file.name for file in files])
+    wanted = [
+        file
+        for file in files
+        if (file.name, file.size, file.mtime_ns) not in finished and file.mef.gtcs.max_gtc >= start
+    ]
     records = ledger.records([file.name for file in wanted])
     for file in wanted:
-        record = records.get(file.name) or Record(file.name, State.PENDING)
-        is_done = record.state is State.WAIVED or (record.state is State.DELIVERED and record.reported)
-        if not (is_done and is_about(record, file)):
-            yield file, record
+        yield file, records.get(file.name) or Record(file.name, State.PENDING)
 
 
 def as_conflict(record: Record) -> Record:
