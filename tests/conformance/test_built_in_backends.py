@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 
 import pytest
 
@@ -14,6 +15,10 @@ def on_folder(store, **more):
         os.utime(store.folder / name, (time, time))
 
     return Place(**{"url": store.url, "options": store.options, "set_mtime": set_mtime, **more})
+
+
+def as_nobody(store):
+    return Place(re.sub("//[^@/]*@|//", "//no-such-user@", store.url, count=1), store.options)
 
 
 def mount_outage(folder):
@@ -38,7 +43,7 @@ def mount_outage(folder):
     return outage
 
 
-def on_bucket(store):
+def on_bucket(store, **more):
     def set_mtime(name, time):
         store.put(name, store.get(name), mtime=time)
 
@@ -47,6 +52,7 @@ def on_bucket(store):
         store.options,
         missing_url=f"{store.url.partition('://')[0]}://no-such-bucket/mef",
         set_mtime=set_mtime if store.can_set_mtime else None,
+        **more,
     )
 
 
@@ -59,13 +65,27 @@ class TestLocal(BackendConformance):
 class TestSftp(BackendConformance):
     @pytest.fixture
     def place(self, sftp_store):
-        return on_folder(sftp_store)
+        return on_folder(sftp_store, wrong_login=as_nobody(sftp_store))
 
 
 class TestOpenSsh(BackendConformance):
     @pytest.fixture
     def place(self, openssh_store):
-        return on_folder(openssh_store)
+        return on_folder(openssh_store, wrong_login=as_nobody(openssh_store))
+
+
+class TestOpenSshDrained:
+    """Only on a drained target does the SFTP backend declare `atomic_rename`."""
+
+    trial = BackendConformance.trial
+
+    @pytest.fixture
+    def place(self, openssh_store):
+        return on_folder(openssh_store, settings={"drained": True})
+
+    def test_atomic_rename(self, trial):
+        assert trial.abilities.atomic_rename
+        BackendConformance().test_atomic_rename(trial)
 
 
 class TestS3(BackendConformance):
@@ -73,17 +93,27 @@ class TestS3(BackendConformance):
     def place(self, s3_store):
         return on_bucket(s3_store)
 
+    # MinIO puts the same code through this, with less work for the processor.
+    test_more_than_a_thousand_files = None
+
 
 class TestMinio(BackendConformance):
     @pytest.fixture
     def place(self, minio_store):
-        return on_bucket(minio_store)
+        keys = {"access_key_id": "testing", "secret_access_key": "not-the-secret"}
+        return on_bucket(minio_store, wrong_login=Place(minio_store.url, minio_store.options | keys))
 
 
 class TestGcs(BackendConformance):
     @pytest.fixture
     def place(self, gcs_store):
         return on_bucket(gcs_store)
+
+    def test_more_than_a_thousand_files(self, trial, gcs_front, monkeypatch):
+        # The emulator is slow, and the size of a page is its only limit, so both shrink to a tenth.
+        gcs_front.page_size = 100
+        monkeypatch.setattr("mefpub.testing.files._MANY", 103)
+        super().test_more_than_a_thousand_files(trial)
 
 
 class TestGenericByRename(BackendConformance):

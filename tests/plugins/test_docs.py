@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import textwrap
 import tomllib
 import types
 from pathlib import Path
@@ -23,7 +24,7 @@ from mefpub.backend.catalogue import list_backends
 from mefpub.cli.backends import HEADINGS, row
 from mefpub_generic.backend import GenericOptions
 from mefpub_local.backend import LocalOptions
-from samples import mef_name, write_mef
+from samples import mef_name
 
 DOCS = Path(__file__).parents[2] / "docs"
 TUTORIAL = (DOCS / "plugin-tutorial.md").read_text()
@@ -136,8 +137,17 @@ def test_the_tutorial_fails_as_it_says(shell, tmp_path):
     assert blocks(TUTORIAL, "text")[0].strip() in shell("pytest -k resolution").stdout
 
 
-def test_the_tutorial_publishes(shell, spool):
-    write_mef(spool, 1, 10, events=7)
+def test_the_tutorial_publishes(shell, tmp_path):
     done = shell(blocks(TUTORIAL, "sh")[-1])
-    assert done.returncode == 0, done.stderr
-    assert json.loads(shell('mefpub audit "sqlite://$PWD/mefs.db" --json').stdout)["events"] == 7
+    assert "1 gap, 0 overlaps" in done.stdout, done.stdout + done.stderr
+    audit = json.loads(shell('mefpub audit "sqlite://$PWD/mefs.db" --json').stdout)
+    assert audit["files"] == len(list((tmp_path / "demo" / "spool").glob("mef_*"))) > 0
+    assert len(audit["gaps"]) == 1
+
+
+def test_the_tutorial_quotes_the_example_plugin():
+    example = DOCS.parent / "plugins" / "example"
+    connect, classify, tests = blocks(TUTORIAL.partition("## A server that renames")[2], "python")
+    for method in (connect, classify):
+        assert textwrap.indent(method, "    ") in (example / "mefpub_ftp.py").read_text()
+    assert tests in (example / "tests" / "test_ftp.py").read_text()

@@ -15,7 +15,11 @@ MEF = "mef_1681538286_1_10.xml.gz"
 class TestFtp(BackendConformance):
     @pytest.fixture
     def place(self, server):
-        return Place(server.url(), set_mtime=lambda name, time: os.utime(server.folder / name, (time, time)))
+        return Place(
+            server.url("mef:s3cret"),
+            wrong_login=Place(server.url("mef:wr0ng")),
+            set_mtime=lambda name, time: os.utime(server.folder / name, (time, time)),
+        )
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ class CommitChecks:
         if method == "replace":
             ours.put(REPORT, b"old")
         version = ours.content(REPORT).version if method == "replace" else None
-        arguments = {"commit": [[staged]], "move": [staged.token, REPORT], "replace": [staged, version]}
+        arguments = {"commit": ([staged],), "move": (staged.token, REPORT), "replace": (staged, version)}
         with copies_noted(ours.backend.fs) as copies:
             ours.call(method, *arguments[method])
         require(

@@ -31,6 +31,8 @@ _ODD_NAMES = {
 }
 # What "star*[ab]" matches as a pattern.
 _BYSTANDER = "stara"
+# More than a page of a listing, or a bulk delete, holds on most stores.
+_MANY = 1003
 
 
 class FileChecks:
@@ -223,10 +225,10 @@ class FileChecks:
         expect("scan() after remove()", ours.names(), [_BYSTANDER])
 
     def test_more_than_a_thousand_files(self, trial: Trial) -> None:
-        names = mefs(1003)
+        names = mefs(_MANY)
         trial.ours.put_all(dict.fromkeys(names, b"x"))
         listed = trial.ours.names("", ("mef_",))
-        require(listed == sorted(names), f"scan() gave {len(listed)} of 1003 names; read every page")
+        require(listed == sorted(names), f"scan() gave {len(listed)} of {_MANY} names; read every page")
         trial.ours.all("remove", names)
         require(not trial.ours.names(), "remove() left files behind; split a batch to suit the store")
 
