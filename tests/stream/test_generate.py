@@ -3,6 +3,7 @@
 import errno
 import gzip
 import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -255,3 +256,25 @@ def test_a_range_that_the_tree_has_is_read_without_the_archive(cli, engine):
     engine.archive.rmdir()
     assert cli("stream", "read", "--from", 3, "--to", 4).code == 0
     assert cli("stream", "read", "--from", 3, "--to", 11).code == 1
+
+
+def test_a_resumed_hand_over_is_in_both_copies_of_the_state_first(engine, monkeypatch):
+    engine.write(through(1, 10))
+    rename = os.rename
+
+    def run_until(is_last):
+        def renaming(source, destination):
+            rename(source, destination)
+            if is_last(Path(destination)):
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(os, "rename", renaming)
+            generate_mefs(engine.config, flush=True)
+
+    run_until(lambda path: path.name == "generate.json" and b"mef_" in path.read_bytes())
+    run_until(lambda path: path.name.startswith("mef_"))
+    shutil.rmtree(engine.spool)
+    engine.spool.mkdir()
+
+    assert generate_mefs(engine.config, flush=True).mefs == ()

@@ -96,3 +96,9 @@ def test_every_other_command_runs_beside_a_writer(cli, engine, start):
     assert writer.wait() == 0
     assert cli("generate").code == cli("stream", "check").code == 0
     assert engine.billed() == ids(through(1, 1500))
+
+
+def test_a_closed_input_is_named(engine):
+    command = ["sh", "-c", '"$0" -m mefpub stream write <&-', sys.executable]
+    done = subprocess.run(command, cwd=engine.folder, capture_output=True, text=True)
+    assert (done.returncode, "standard input is closed" in done.stderr) == (2, True)

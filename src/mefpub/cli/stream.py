@@ -88,6 +88,8 @@ def write(invocation: Invocation, ack: bool, dry_run: bool) -> int:
     """
     if ack and invocation.as_json:
         raise ConfigError("--ack prints lines and --json one document; give only one of them")
+    if sys.stdin is None:
+        raise ConfigError("standard input is closed; send the transactions there")
     with _until_signalled() as stop:
         on_stored = (lambda gtcs: print(f"stored {gtcs}", flush=True)) if ack else None
         result = write_stream(

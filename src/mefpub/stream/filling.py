@@ -100,6 +100,8 @@ def fill_stream(
 def _lacking(listing: Listing, gtcs: GtcRange) -> list[GtcRange]:
     """Nothing above the tree's highest GTC is filled, since that is where `stream write` goes on."""
     last = min(gtcs.max_gtc, _highest(listing))
+    if gtcs.min_gtc <= last < gtcs.max_gtc:
+        log.warning("the tree ends at GTC %d; what lies above is for `mefpub stream write`", last)
     return GtcSet(file.gtcs for file in listing.files).missing(GtcRange(gtcs.min_gtc, last))
 
 

@@ -111,7 +111,10 @@ class _Spool:
         self._committed_at = clock.monotonic()
 
     def resume(self) -> None:
-        if self._committing or not (self._is_saved or self.is_new):
+        if not (self._is_saved or self.is_new):
+            # Both copies must know of a MEF before it appears, since either may be the one that survives.
+            self._save()
+        if self._committing:
             self._hand_over()
 
     def adopt(self, billed: GtcSet) -> None:

@@ -66,7 +66,6 @@ def _put(target: Target, name: str, source: Path | bytes, digest: bytes | None) 
 
 
 def _put_once(target: Target, name: str, source: Path | bytes, digest: bytes | None) -> None:
-
     [staged] = target.stage([target.upload(name, source)])
     if not isinstance(staged, Staged):
         raise target.failure(f"write {name}", staged)
