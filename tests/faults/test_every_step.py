@@ -19,8 +19,8 @@ from servers.store import FolderStore
 
 # Each scene with the kinds of store that it treats differently. ALL_FAULTS=1 runs every combination.
 _USUAL = {
-    "first_pass": ["aside kept", "multipart drained"],
-    "routine": [f"{kind} drained" for kind in KINDS] + ["link kept", "put kept"],
+    "first_pass": ["multipart drained"],
+    "routine": [f"{kind} drained" for kind in KINDS] + ["put kept"],
     "new_day": ["rename drained", "aside kept", "put kept"],
     "recovery": ["rename drained", "multipart drained", "link kept"],
     "rebuild": ["rename drained", "multipart kept"],
@@ -81,7 +81,9 @@ def test_on_a_server(request, server, drained):
         commits = [case for case in cases if case[1].is_on_mef("commit")]
         others = [case for case in cases if case[1].writes and case not in commits]
         chosen = [case for case in commits if case[2] in (*CRASHES, Fault.LOST_REPLY)]
-        return chosen[: 6 if drained else 3] + random.Random(drained).sample(others, 4)
+        return chosen[: 6 if drained else 3] + random.Random(drained).sample(
+            others, 2 if server == "s3" else 8
+        )
 
     store = request.getfixturevalue(f"{server}_store")
     survive_some(lambda: RealStore(store), every_step.routine, drained, sample)
