@@ -2,7 +2,6 @@
 
 import errno
 import os
-import posixpath
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -76,12 +75,14 @@ class LocalBackend(Backend):
                 if not entry.name.startswith(prefixes):
                     continue
                 if entry.name.startswith(brief):
-                    yield FileInfo(base + entry.name, is_folder=entry.is_dir())
+                    yield FileInfo(base + entry.name, is_folder=_is_folder(entry))
                     continue
                 try:
                     status = entry.stat()
-                except FileNotFoundError:
-                    continue
+                except OSError as error:
+                    if error.errno in (errno.ENOENT, errno.ELOOP):
+                        continue
+                    raise
                 yield _describe(base + entry.name, status)
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
@@ -90,10 +91,10 @@ class LocalBackend(Backend):
 
     def open(self, name: str) -> BinaryIO:
         try:
-            return open(self.path(name), "rb")
+            return open(self.path(name), "rb", opener=_open_at_once)
         except FileNotFoundError:
             self._refresh([name])
-            return open(self.path(name), "rb")
+            return open(self.path(name), "rb", opener=_open_at_once)
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
         root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
@@ -144,7 +145,7 @@ class LocalBackend(Backend):
             _revalidate(self.root)
         except FileNotFoundError:
             raise PermanentError("the target's directory is gone; create or mount it") from None
-        for folder in {posixpath.dirname(name) for name in names} - {""}:
+        for folder in {name.rpartition("/")[0] for name in names} - {""}:
             with suppress(FileNotFoundError):
                 _revalidate(self.path(folder))
 
@@ -191,7 +192,7 @@ class LocalBackend(Backend):
         os.rename(old, new)
 
     def _sync_folders(self, names: Iterable[str]) -> None:
-        for folder in {posixpath.dirname(name) for name in names}:
+        for folder in {name.rpartition("/")[0] for name in names}:
             try:
                 syscalls.sync_path(self.path(folder))
             except OSError as error:
@@ -203,6 +204,23 @@ class LocalBackend(Backend):
 def _revalidate(folder: str) -> None:
     """Opening a directory makes an NFS client ask again about names that it cached as absent."""
     os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """A named pipe would keep a plain open waiting for ever."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    mode = os.fstat(descriptor).st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        os.close(descriptor)
+        raise PermanentError("not a regular file")
+    return descriptor
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
 
 
 def _describe(name: str, status: os.stat_result) -> FileInfo:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 
 from mefpub.audit.acceptance import Acceptance
@@ -14,7 +15,9 @@ from mefpub.backend.registry import installed
 from mefpub.config.settings import Accepted
 from mefpub.formats.coverage import Coverage, Overlap, sweep
 from mefpub.formats.days import parse_day_label
+from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_LIST_BYTES
+from mefpub.formats.names import META_PREFIX, MetaName
 from mefpub.target.connection import Target
 
 # Not the whole name: a copy may have gained an ending such as .csv.
@@ -27,8 +30,17 @@ def audit_target(target: Target, *, first_day: date | None = None, last_day: dat
     Coverage comes from every report. The days, both included, only select what the result shows.
     """
     audit = audit_quietly(target, Days(first_day, last_day))
+    if not (audit.days or audit.findings or first_day or last_day) and _has_meta_files(target):
+        advice = "it has meta files but no report, so nothing was audited; run `mefpub report`"
+        audit = replace(audit, findings=(Finding("no-report", advice, None, target.name),))
     target.plugins.announce(audit.findings)
     return audit
+
+
+def _has_meta_files(target: Target) -> bool:
+    return target.scan(
+        lambda files: any(MetaName.parse(file.name) for file in files), prefixes=(META_PREFIX,)
+    )
 
 
 def audit_quietly(target: Target, days: Days | None = None) -> Audit:

@@ -9,6 +9,7 @@ from mefpub.backend.files import Location
 from mefpub.errors import ConfigError
 
 _SCHEME = re.compile("([A-Za-z][A-Za-z0-9+.-]*)://")
+_MISTYPED = re.compile("[A-Za-z][A-Za-z0-9+.-]+:/(?!/)")
 
 
 def is_url(text: str) -> bool:
@@ -21,6 +22,9 @@ def locate(url: str, *, folder: Path, timeout: float = 60.0, drained: bool = Fal
     if not match:
         if not url or "\0" in url:
             raise ConfigError("a target needs a URL or a path")
+        if mistyped := _MISTYPED.match(url):
+            # Taken for a path, it would be quoted in messages with any password that it holds.
+            raise ConfigError(f"a URL begins {mistyped[0]}/ with two slashes; for a path, put ./ in front")
         path = os.path.normpath(folder / os.path.expanduser(url))
         return Location(url=path, scheme="file", path=path, timeout=timeout, drained=drained)
     scheme = match[1].lower()
@@ -36,9 +40,12 @@ def locate(url: str, *, folder: Path, timeout: float = 60.0, drained: bool = Fal
     address = parts.netloc.rpartition("@")[2]
     host = re.sub(r":[0-9]*$", "", address).strip("[]")
     path = parts.path.rstrip("/") or parts.path[:1]
+    if scheme == "file" and address in ("", "localhost"):
+        # One spelling for one folder, so that its settings and its ledger are found.
+        return locate(unquote(path), folder=folder, timeout=timeout, drained=drained)
     login = f"{parts.username}@" if parts.username else ""
     return Location(
-        url=unquote(path) if scheme == "file" and not address else f"{scheme}://{login}{address}{path}",
+        url=f"{scheme}://{login}{address}{path}",
         scheme=scheme,
         host=host,
         port=port,

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -34,6 +34,21 @@ def worst(codes: Iterable[int]) -> int:
     return next((code for code in _PRECEDENCE if code in seen), 0)
 
 
+def _nowhere() -> TextIO:
+    return open(os.devnull, "w")
+
+
+def _drop_output() -> None:
+    """Otherwise Python tries again to write it when it exits, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 
 
@@ -44,20 +59,26 @@ def shared_options(function: Callable[..., int]) -> Callable[..., None]:
     def run(
         config_file: str | None, tz: str | None, as_json: bool, verbose: bool, log_format: str, **given: Any
     ) -> None:
+        # Python makes a stream None if the caller closed it.
+        sys.stdout, sys.stderr = sys.stdout or _nowhere(), sys.stderr or _nowhere()
         start_logging(verbose=verbose, as_json=log_format == "json")
         try:
             config = load_config(config_file)
-            config = replace(config, timezone=zone_named(tz)) if tz else config
+            config = replace(config, timezone=zone_named(tz)) if tz is not None else config
             code = function(Invocation(config, as_json), **given)
             sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_output()
             code = 1
         except (MefpubError, OSError) as error:
-            log.error("%s", error)
+            log.error("%s", _cause(error))
             code = error.exit_code if isinstance(error, MefpubError) else 1
-            if as_json:
-                print_json({"error": str(error)})
+            try:
+                if as_json:
+                    print_json({"error": _cause(error)})
+                sys.stdout.flush()
+            except OSError:
+                _drop_output()
         sys.exit(code)
 
     for option in (

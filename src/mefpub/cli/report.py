@@ -62,5 +62,5 @@ def _on_each(
         except MefpubError as error:
             return TargetResult(target=target.name, error=error)
 
-    targets = configured_targets(invocation.config, [wanted] if wanted else [])
+    targets = configured_targets(invocation.config, [] if wanted is None else [wanted])
     return show_passes(invocation, side_by_side(run, targets), dry_run=dry_run)

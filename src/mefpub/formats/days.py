@@ -20,6 +20,14 @@ def zone_named(name: str) -> ZoneInfo:
         raise ConfigError(f"{name!r} is not a time zone; use a name such as America/Los_Angeles") from None
 
 
+def keep_same_time(one: tzinfo, other: tzinfo) -> bool:
+    """Whether two zones, such as UTC and Etc/UTC, agree in every week from 2000 to 2050."""
+    return all(
+        datetime.fromtimestamp(instant, one).utcoffset() == datetime.fromtimestamp(instant, other).utcoffset()
+        for instant in range(946_684_800, 2_524_608_000, 7 * 86_400)
+    )
+
+
 def day_of(instant: float, zone: tzinfo) -> date:
     """The local date of an instant. Fractions are cut off, since rounding could cross midnight."""
     return datetime.fromtimestamp(min(max(instant, _EARLIEST), _LATEST) // 1, zone).date()

@@ -12,6 +12,7 @@ from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile, list_spool
 from mefpub.publish.state import StateFolder
 from mefpub.target.connection import Target
+from mefpub.target.lease_record import lease_in_folder
 from mefpub.target.opening import configured_targets
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,11 @@ def remove_delivered(config: Config, used: Sequence[Target], *, dry_run: bool = 
     try:
         with ledger_errors(state.path), ExitStack() as stack:
             ledgers = [(t, stack.enter_context(closing(Ledger(state.ledger(t))))) for t in targets.values()]
+            for target, ledger in ledgers:
+                # By the lease, since a link, a mount or an SFTP login can give one folder any name.
+                lease = lease_in_folder(config.require_spool(), target)
+                if lease and lease.target_id == ledger.standing.target_id:
+                    raise StateError(f"the spool is the target {target.name} itself; remove spool.keep")
             for files in in_groups(list_spool(config.require_spool())):
                 for file in _had_by_all(files, ledgers, latest):
                     removed += dry_run or _remove(file)

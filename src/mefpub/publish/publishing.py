@@ -1,5 +1,6 @@
 """Publishes a spool to its targets, side by side."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -17,12 +18,14 @@ from mefpub.publish.keeping import remove_delivered
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import SpoolFile, list_spool, require_folder
+from mefpub.publish.spool import SpoolFile, list_spool, other_names, require_folder
 from mefpub.publish.state import StateFolder
 from mefpub.publish.triage import Triage
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
+
+log = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
 Progress = Callable[[str, int, int], None]
@@ -57,6 +60,8 @@ def publish_spool(
     """
     spool = require_folder(config.require_spool())
     state = StateFolder.of(config)
+    if log.isEnabledFor(logging.INFO):
+        _log_ignored(spool)
     with ExitStack() as stack:
         if targets is None:
             targets = [stack.enter_context(target) for target in configured_targets(config)]
@@ -78,6 +83,13 @@ def publish_spool(
 
         results = side_by_side(run, targets)
         return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
+
+
+def _log_ignored(spool: Path) -> None:
+    names = other_names(spool)
+    if example := next(names, None):
+        count = 1 + sum(1 for _ in names)
+        log.info("%s: files ignored, since not named mef_*.gz: %d, such as %s", spool, count, example)
 
 
 def due_files(config: Config, tally: Tally, only: Iterable[str] | None = None) -> Iterator[SpoolFile]:

@@ -1,5 +1,6 @@
 """The folder in which MEFs wait."""
 
+import functools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,9 @@ from pathlib import Path
 from mefpub.errors import ConfigError, StateError
 from mefpub.formats.names import MEF_PREFIX, MefName
 
+# A batch's names pass through the queue and the ledger as text, several times.
+parse_mef = functools.lru_cache(maxsize=4096)(MefName.parse)
+
 
 @dataclass(frozen=True, slots=True)
 class SpoolFile:
@@ -16,6 +20,9 @@ class SpoolFile:
     mef: MefName
     size: int
     mtime_ns: int
+
+    def __hash__(self) -> int:
+        return hash(self.mef.text)
 
     @property
     def name(self) -> str:
@@ -61,12 +68,23 @@ def list_spool(
                     continue
                 cause = f"cannot be read: {error.strerror}"
             else:
-                if stat.S_ISREG(status.st_mode):
+                if abs(status.st_mtime_ns) >= 2**63:
+                    # The ledger's integers end in the year 2262.
+                    cause = "its mtime is centuries away; correct it with touch"
+                elif stat.S_ISREG(status.st_mode):
                     yield SpoolFile(folder, mef, status.st_size, status.st_mtime_ns)
                     continue
-                cause = "is not a regular file"
+                else:
+                    cause = "is not a regular file"
         if unusable:
             unusable(name, cause)
+
+
+def other_names(folder: Path) -> Iterator[str]:
+    """What `list_spool` passes over in silence, but for hidden files."""
+    for name in _names(folder):
+        if not (name.startswith(".") or (name.startswith(MEF_PREFIX) and name.endswith(".gz"))):
+            yield name
 
 
 def _names(folder: Path) -> Iterator[str]:

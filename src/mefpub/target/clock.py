@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from contextlib import suppress
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from mefpub.errors import ConfigError
@@ -34,7 +36,9 @@ def machine_zone() -> ZoneInfo:
         pass
     import tzlocal
 
-    try:
-        return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError):
-        raise ConfigError("this machine's time zone has no known name; set timezone, or give --tz") from None
+    with suppress(LookupError, ValueError, OSError):
+        zone = ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+        # tzlocal passes over a TZ that holds rules and no name, and a target would record its guess.
+        if datetime.now(zone).utcoffset() == datetime.now().astimezone().utcoffset():
+            return zone
+    raise ConfigError("this machine's time zone has no known name; set timezone, or give --tz")

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from mefpub.backend import Content, TransientError, Visibility
 from mefpub.errors import BusyError, ConfigError, MefpubError, TargetError
-from mefpub.formats.days import zone_named
+from mefpub.formats.days import keep_same_time, zone_named
 from mefpub.target.clock import machine_zone
 from mefpub.target.connection import Target
 from mefpub.target.lease_record import FormerZone, FoundLease, Holder, LeaseRecord, LedgerMark, read_lease
@@ -37,6 +37,8 @@ def choose_zone(target: Target, record: LeaseRecord | None, *, rezone: bool) -> 
         return zone_named(record.zone)
     if rezone:
         return target.timezone
+    if keep_same_time(target.timezone, recorded := zone_named(record.zone)):
+        return recorded
     raise ConfigError(
         f"{target.name}: its days are in the zone {record.zone}, not {target.timezone.key}; "
         "correct the setting, or adopt the new zone with `mefpub report --rezone`"

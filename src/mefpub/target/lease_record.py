@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -82,6 +83,15 @@ def read_lease(target: Target) -> FoundLease | None:
     aside = [_read(target, name) for name in target.scan(moved_aside, own.folder, prefixes=(own.stem,))]
     newest = max(filter(None, aside), key=lambda each: each.record.serial if each.record else 0, default=None)
     return _read(target, own.lease) or newest
+
+
+def lease_in_folder(folder: Path, target: Target) -> LeaseRecord | None:
+    """What a folder on this machine holds under the name of the target's lease."""
+    try:
+        with (folder / target.own.lease).open("rb") as stream:
+            return _decode(stream.read(MAX_LEASE_BYTES))
+    except (OSError, TargetError):
+        return None
 
 
 def target_zone(target: Target) -> ZoneInfo:

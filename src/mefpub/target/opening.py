@@ -64,12 +64,22 @@ def _resolve(config: Config, word: str) -> Target:
         # A configured target keeps its settings when given by URL: ignoring `drained` would be unsafe.
         url = locate(word, folder=Path.cwd()).url
         places = {locate(each.url, folder=config.folder).url: key for key, each in config.targets.items()}
-        name = places.get(url)
+        name = places.get(url) or _linked(url, places)
     if name is not None:
         return make_target(config.targets[name], name=name, timezone=config.timezone, folder=config.folder)
     if config.targets and not is_url(word) and os.sep not in word and not os.path.exists(word):
         raise ConfigError(f"{word!r} is no configured target and no path; {suggestion(word, config.targets)}")
     return make_target(TargetSettings(url=word), timezone=config.timezone)
+
+
+def _linked(url: str, places: dict[str, str]) -> str | None:
+    """The configured target that a path leads to through a symbolic link."""
+    if is_url(url):
+        return None
+    real = os.path.realpath(url)
+    return next(
+        (name for at, name in places.items() if not is_url(at) and os.path.realpath(at) == real), None
+    )
 
 
 def make_target(
