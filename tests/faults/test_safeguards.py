@@ -60,7 +60,7 @@ SAFEGUARDS = {
     "the grace": patch.object(settling, "_is_within_grace", lambda *_: True),
     "doubt about a link and an unlink": judging_as_if(atomic=True),
     "never repeating a put": judging_as_if(drained=False),
-    "knowing the target": skipped(publisher.Publisher, "_require_known"),
+    "knowing the target": skipped(publisher, "require_known"),
     "moving a report aside": changed(
         Target,
         "move",

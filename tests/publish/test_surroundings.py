@@ -3,15 +3,24 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
-from samples import EXAMPLE_META, EXAMPLE_META_NAME, EXAMPLE_REPORT_NAME, write_config, write_mef
+from samples import (
+    EXAMPLE_META,
+    EXAMPLE_META_NAME,
+    EXAMPLE_REPORT_NAME,
+    line,
+    mef_name,
+    write_config,
+    write_mef,
+)
 
 
-def shell(line, folder):
-    """Run the command in a process of its own, with the redirections and variables in `line`."""
-    command = ["sh", "-c", line.replace("mefpub", '"$0" -m mefpub'), sys.executable]
+def shell(script, folder):
+    """Run the command in a process of its own, with the redirections and variables in `script`."""
+    command = ["sh", "-c", script.replace("mefpub", '"$0" -m mefpub'), sys.executable]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, check=False)
 
 
@@ -152,3 +161,33 @@ def test_an_audit_before_the_first_report_is_not_clean(cli, tmp_path, local_stor
     assert "meta files but no report" in outcome.out
     (tmp_path / "target" / EXAMPLE_REPORT_NAME).touch()
     assert cli("audit", "target").code == 0
+
+
+def test_a_replaced_target_without_a_configuration(cli, spool, tmp_path, local_store):
+    publish = ("publish", "--spool", "spool", "--to", "target")
+    write_mef(spool, 1, 10)
+    assert cli(*publish).code == 0
+    for name in local_store.all_names():
+        local_store.remove(name)
+    new = write_mef(spool, 11, 20)
+
+    foreseen = cli(*publish, "--dry-run")
+    assert (foreseen.code, foreseen.err) == (1, cli(*publish).err)
+    unaided = cli("report", "target", "--adopt")
+    assert unaided.code == 2 and "--spool" in unaided.err
+    assert cli("report", "target", "--adopt", "--spool", "spool", "--dry-run").code == 0
+    assert cli("report", "target", "--adopt", "--spool", "spool").code == 0
+
+    assert cli(*publish).code == 0
+    assert local_store.names("mef_") == [new.name]
+
+
+def test_files_that_share_an_mtime_with_earlier_ones_are_not_passed_over(cli, spool, local_store):
+    now = int(time.time())
+    for low in (11, 1):
+        write_mef(spool, low, low + 9, mtime=now)
+        assert cli("publish", "--spool", spool, "--to", "target", "--json").json["published"] == 1
+    for low in (31, 21):
+        local_store.put(mef_name(low, low + 9), b"opaque", now)
+        local_store.put(f"lst_{low}_{low + 9}_{now}.txt", line(low, low + 9), now)
+        assert cli("report", "target", "--spool", spool, "--json").json["reported"] == 1

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TextIO
 
 import click
@@ -14,7 +15,7 @@ from mefpub.cli.logs import start_logging
 from mefpub.cli.output import print_json
 from mefpub.config.load import load_config
 from mefpub.config.settings import Config
-from mefpub.errors import MefpubError
+from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.days import zone_named
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,15 @@ _PRECEDENCE = (2, 4, 1, FINDINGS)
 class Invocation:
     config: Config
     as_json: bool
+
+    def with_spool(self, spool: str | None) -> Config:
+        """The configuration, with the folder of `--spool` if that was given."""
+        if spool is None:
+            return self.config
+        if not spool:
+            raise ConfigError("--spool needs a folder")
+        path = Path(os.path.expanduser(spool)).absolute()
+        return replace(self.config, spool=replace(self.config.spool, path=path))
 
 
 def worst(codes: Iterable[int]) -> int:

@@ -1,10 +1,8 @@
 """`mefpub publish`."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,7 +12,7 @@ from mefpub.cli.output import counted, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, MefpubError
+from mefpub.errors import MefpubError
 from mefpub.publish.publishing import publish_spool
 from mefpub.report.tally import TargetResult
 from mefpub.target.connection import Target
@@ -36,11 +34,7 @@ def publish(
 
     Without --to, to every configured target. Running it again sends nothing twice.
     """
-    config = invocation.config
-    if spool == "":
-        raise ConfigError("--spool needs a folder")
-    if spool:
-        config = replace(config, spool=replace(config.spool, path=Path(os.path.expanduser(spool)).absolute()))
+    config = invocation.with_spool(spool)
     config.require_spool()
     metrics = None if dry_run else Path(metrics_file) if metrics_file else config.service.metrics_file
     results: Sequence[TargetResult] = ()

@@ -13,14 +13,21 @@ from mefpub.report.tally import TargetResult
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
+_spool_option = click.option(
+    "--spool", metavar="DIR", help="The spool that `publish` was given, for its ledger."
+)
+
 
 @click.command()
 @click.argument("target", required=False)
+@_spool_option
 @click.option("--rezone", is_flag=True, help="Make the zone of --tz or `timezone` the target's zone.")
 @click.option("--adopt", is_flag=True, help="Accept a target that was emptied or replaced on purpose.")
 @dry_run_option
 @shared_options
-def report(invocation: Invocation, target: str | None, rezone: bool, adopt: bool, dry_run: bool) -> int:
+def report(
+    invocation: Invocation, target: str | None, spool: str | None, rezone: bool, adopt: bool, dry_run: bool
+) -> int:
     """Bring the daily reports up to date.
 
     Lists TARGET, adds every published MEF to the report of its meta file's day, and closes past days.
@@ -28,7 +35,9 @@ def report(invocation: Invocation, target: str | None, rezone: bool, adopt: bool
     """
     if rezone and invocation.config.timezone is None:
         raise ConfigError("--rezone needs the new zone; give --tz, or set timezone")
-    state = invocation.config.state_folder
+    state = invocation.with_spool(spool).state_folder
+    if adopt and state is None:
+        raise ConfigError("--adopt changes the publisher's ledger; give its --spool DIR, or its -c FILE")
     return _on_each(
         invocation,
         target,
@@ -39,14 +48,15 @@ def report(invocation: Invocation, target: str | None, rezone: bool, adopt: bool
 
 @click.command()
 @click.argument("target", required=False)
+@_spool_option
 @dry_run_option
 @shared_options
-def purge(invocation: Invocation, target: str | None, dry_run: bool) -> int:
+def purge(invocation: Invocation, target: str | None, spool: str | None, dry_run: bool) -> int:
     """Update the reports, then remove expired meta files.
 
     A meta file stays while any of its MEFs is not accounted for. Reports are never removed.
     """
-    state = invocation.config.state_folder
+    state = invocation.with_spool(spool).state_folder
     return _on_each(
         invocation, target, lambda each: purge_target(each, state=state, dry_run=dry_run), dry_run
     )

@@ -12,6 +12,7 @@ from mefpub.formats.ranges import GtcSet
 from mefpub.publish import rebuilding
 from mefpub.publish.delivery import batches
 from mefpub.publish.ledger import Ledger, ledger_errors
+from mefpub.publish.publisher import require_known
 from mefpub.publish.records import State
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile
@@ -37,10 +38,13 @@ def preview(
     spool: Spool | None = None,
     purge: bool = True,
     rezone: bool = False,
+    adopt: bool = False,
 ) -> TargetResult:
     def attempt() -> TargetResult:
         tally = Tally(target)
         with foresee(tally, state, purge=purge, rezone=rezone) as (ledger, outlook):
+            if not adopt:
+                require_known(target, ledger, ledger.standing, read_lease(target))
             if spool:
                 _plan(ledger, tally, outlook.calendar, *spool)
             orphans = (record.name for record in ledger.unreported(State.FOUND))

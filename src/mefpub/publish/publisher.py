@@ -119,7 +119,7 @@ class Publisher:
             return
         self._holding = False
         if not adopt:
-            self._require_known(ledger, standing, found)
+            require_known(self.target, ledger, standing, found)
         holder = record.holder if record else None
         # Whoever used this ledger before us has let go of the local lock, and so has ended.
         was_us = holder and mark and holder.has_ledger and mark.id == standing.id
@@ -140,23 +140,6 @@ class Publisher:
         self._clean = not (lease.record.unfinished or lease.needs_fence or standing.needs_rebuild)
         if standing.target_id != lease.record.target_id:
             ledger.save_standing(replace(standing, target_id=lease.record.target_id))
-
-    def _require_known(self, ledger: Ledger, standing: Standing, found: FoundLease | None) -> None:
-        """Stop at an empty mount point, or at another target in this one's place."""
-        if standing.target_id is None or (
-            found and (not found.record or found.record.target_id == standing.target_id)
-        ):
-            return
-        # Any engine's target has reports of the same names, so those only vouch for one without a lease.
-        report = None if found else ledger.last_report()
-        landmarks = [name for name in (standing.last_meta, report, report and f"cmr{report[3:]}") if name]
-        if any(self.target.stat(landmarks)):
-            return
-        self.target.files(prefixes=(self.target.own.stem,))
-        raise TargetError(
-            f"{self.target.name}: this is not the target that was here before: its lease and files are gone. "
-            "Is it mounted? If it was emptied or replaced on purpose, run `mefpub report --adopt`"
-        )
 
     def _work(self, books: Books, work: Callable[[Books], None] | None, *, full: bool, purge: bool) -> None:
         ledger, tally, lease = books.ledger, books.tally, self._lease
@@ -235,6 +218,24 @@ class Publisher:
         if stale := [upload for upload in target.staged_uploads(names) if upload.token not in spared]:
             self._lease.check()
             target.discard(stale)
+
+
+def require_known(target: Target, ledger: Ledger, standing: Standing, found: FoundLease | None) -> None:
+    """Stop at an empty mount point, or at another target in this one's place."""
+    if standing.target_id is None or (
+        found and (not found.record or found.record.target_id == standing.target_id)
+    ):
+        return
+    # Any engine's target has reports of the same names, so those only vouch for one without a lease.
+    report = None if found else ledger.last_report()
+    landmarks = [name for name in (standing.last_meta, report, report and f"cmr{report[3:]}") if name]
+    if any(target.stat(landmarks)):
+        return
+    target.files(prefixes=(target.own.stem,))
+    raise TargetError(
+        f"{target.name}: this is not the target that was here before: its lease and files are gone. "
+        "Is it mounted? If it was emptied or replaced on purpose, run `mefpub report --adopt`"
+    )
 
 
 def _occasion(calendar: Calendar) -> str:

@@ -51,7 +51,7 @@ def _keep_up(
 ) -> TargetResult:
     folder = StateFolder(Path(state)) if state is not None else None
     if dry_run:
-        result = preview(target, folder, purge=purge, rezone=rezone)
+        result = preview(target, folder, purge=purge, rezone=rezone, adopt=adopt)
     elif folder and folder.ledger(target).exists():
         result = Publisher(target, folder).run(full=True, purge=purge, rezone=rezone, adopt=adopt)
     else:
