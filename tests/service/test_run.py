@@ -158,6 +158,14 @@ def test_a_file_that_is_written_in_place_raises_no_alarm(start, spool, local_sto
     assert local_store.get(mef_name(1, 10)) == data and flaky.findings == []
 
 
+def test_a_misnamed_file_counts_until_it_is_removed(start, spool, local_store):
+    service = start(site(spool, local_store))
+    (misnamed := spool / "mef_wrong.xml.gz").touch()
+    service.wait_for("damaged_files:t", 1)
+    misnamed.unlink()
+    service.wait_for("damaged_files:t", 0)
+
+
 def test_a_finding_is_told_once_however_many_passes_see_it(start, spool, local_store, flaky, caplog):
     (damaged := spool / mef_name(11, 20)).write_bytes(b"\x1f\x8b not gzip")
     os.utime(damaged, (1, 1))

@@ -16,7 +16,7 @@ def check(invocation: Invocation, target: str | None) -> int:
     """Try whether a target is fit to use.
 
     It writes a few small hidden files and removes them again. It shows a consumer no MEF, and a publisher
-    may be running. It exits 1 if nothing could be delivered there, and 3 if any other check fails.
+    may be running. It exits 1 if login, listing, write or rename is refused, and 3 if another check fails.
     """
 
     def try_out(each: Target) -> CheckResult:

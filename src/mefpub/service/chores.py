@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 
-from mefpub.audit.auditing import audit_target
+from mefpub.audit.auditing import audit_quietly
 from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError
@@ -15,6 +15,7 @@ from mefpub.formats.ranges import MAX_GTC, GtcRange
 from mefpub.publish.records import State
 from mefpub.publish.state import StateFolder
 from mefpub.service.backlog import reading
+from mefpub.service.mounts import require_spool
 from mefpub.service.roles import Hold, Role, Roles
 from mefpub.service.tasks import Notices, Task, tell
 from mefpub.stream import disk
@@ -155,6 +156,7 @@ class Generator(StreamChore):
 
     def work(self) -> None:
         config, term = self._config, self._roles.term
+        require_spool(config)
         done = generate_mefs(
             config,
             billed=self._billed() if term != self._term else (),
@@ -213,7 +215,8 @@ class Auditor(Task):
             return self._period
         if self.clock.monotonic() >= self._due:
             with self.target.twin() as connection:
-                audit = audit_target(connection)
+                # Not `audit_target`, to which a first batch in flight is a target without reports.
+                audit = audit_quietly(connection)
             self.gaps, self.overlaps = len(audit.gaps), len(audit.overlaps)
             self._notices.hear(audit.findings)
             self._due = self.clock.monotonic() + self._period

@@ -1,5 +1,6 @@
 """The tasks that a configuration calls for, and what they say of themselves."""
 
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,9 +14,10 @@ from mefpub.publish.scanning import Scanner
 from mefpub.service.chores import Auditor, generates, stream_chores
 from mefpub.service.feeding import Feeder
 from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
+from mefpub.service.mounts import require_state
 from mefpub.service.roles import Hold, Role, Roles
 from mefpub.service.status import status_of
-from mefpub.service.tasks import QuietRegistry, Task
+from mefpub.service.tasks import QuietRegistry, Task, tell
 from mefpub.service.watching import Rescanner, Spool, Watcher
 from mefpub.stream.layout import layouts_of
 from mefpub.target.clock import Clock
@@ -97,6 +99,7 @@ class Crew:
         # A standby's ledger is behind by design, and must raise no alert.
         ours = [target for target in self._targets if self._roles.hold(target.name) is not Hold.THEIRS]
         try:
+            require_state(self._config)
             status = status_of(self._config, ours, self._spool.open_names() if ours else ())
         except MefpubError:
             status = None
@@ -109,10 +112,13 @@ class Crew:
 
 
 def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Target]:
-    if config.targets and not config.spool.path and not config.stream.path:
-        raise ConfigError("no spool is set; set path under [spool] in mefpub.toml")
+    if config.targets and not config.spool.path:
+        if not config.stream.path:
+            raise ConfigError("no spool is set; set path under [spool] in mefpub.toml")
+        tell(logging.WARNING, "no-spool", "no spool is set, so nothing is published to the targets")
+        return []
     targets: dict[str, Target] = {}
-    for name, settings in config.targets.items() if config.spool.path else ():
+    for name, settings in config.targets.items():
         target = make_target(
             settings, name=name, timezone=config.timezone, folder=config.folder, plugins=plugins, clock=clock
         )

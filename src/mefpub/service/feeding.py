@@ -20,6 +20,7 @@ from mefpub.publish.spool import SpoolFile, list_spool
 from mefpub.publish.state import StateFolder
 from mefpub.report.tally import TargetResult
 from mefpub.service.backlog import MOST_NAMES
+from mefpub.service.mounts import require_state, state_is_unmounted
 from mefpub.service.roles import Hold, Roles
 from mefpub.service.tasks import Notices, Task, backoff, tell
 from mefpub.target.connection import Target
@@ -94,6 +95,7 @@ class Feeder(Task):
 
     def step(self) -> float:
         name = self.target.name
+        require_state(self._config)
         if self._roles.must_yield(name):
             self._publisher.release()
             return self._stand_by()
@@ -116,7 +118,7 @@ class Feeder(Task):
 
     def close(self) -> None:
         # A target that cannot be reached would only hold the end up. Its lease runs out by itself.
-        if self.target.is_connected:
+        if self.target.is_connected and not state_is_unmounted(self._config):
             self._publisher.release()
         self.target.close()
 

@@ -43,7 +43,7 @@ class Listener(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up is no news."""
         if (error := sys.exception()) and not isinstance(error, OSError):
-            tell(logging.ERROR, "failed", unexpected("listener", error), task="listener")
+            tell(logging.ERROR, "failed", f"listener: {unexpected(error)}", task="listener")
 
 
 class _Handler(BaseHTTPRequestHandler):

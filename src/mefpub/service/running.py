@@ -14,13 +14,15 @@ from mefpub.publish.state import StateFolder
 from mefpub.service.chores import generates
 from mefpub.service.crew import Crew
 from mefpub.service.listening import Listener
+from mefpub.service.mounts import state_is_unmounted
 from mefpub.service.tasks import tell
 from mefpub.stream import consumption, disk
 from mefpub.stream.rotation import command_lock
-from mefpub.stream.trees import stream_path
+from mefpub.stream.trees import own_tree, stream_path
 from mefpub.target.clock import Clock
 
 _LOCK_POLL = 0.25
+_PORT_TRIES = 20
 # Container runtimes kill a process ten seconds after SIGTERM.
 _GRACE = 8.0
 
@@ -49,32 +51,17 @@ def run_service(
     crew = Crew(config, stop, clock, plugins)
     names = tuple(task.name for task in crew.tasks)
     _require_spool(config, dry_run=dry_run)
+    if config.state_folder is None:
+        # The lock is then in the tree, and taking it would make one that is not mounted.
+        own_tree(config, None)
     if dry_run:
         return ServiceResult(names)
     with ExitStack() as lock, ExitStack() as listening:
-        is_listening = False
-        if not _take(config, lock):
-            tell(
-                logging.INFO,
-                "role",
-                "another publisher has the state; waiting as the standby",
-                role="standby",
-            )
-            # On the same machine the active instance has the port as well.
-            with suppress(ConfigError):
-                is_listening = _listen(config, crew, listening)
-            while not stop.is_set() and not _take(config, lock):
-                clock.wait(stop, _LOCK_POLL)
-            for _ in range(20):
-                with suppress(ConfigError):
-                    is_listening = is_listening or stop.is_set() or _listen(config, crew, listening)
-                    break
-                stop.wait(_LOCK_POLL)
-        if stop.is_set():
-            return ServiceResult(names)
-        if not is_listening:
+        if _take(config, lock):
             _listen(config, crew, listening)
-        return ServiceResult(names, _work(crew, stop, lock))
+        else:
+            _stand_by(config, crew, lock, listening, stop, clock)
+        return ServiceResult(names, () if stop.is_set() else _work(crew, stop, lock))
 
 
 def _require_spool(config: Config, *, dry_run: bool) -> None:
@@ -102,10 +89,36 @@ def _take(config: Config, stack: ExitStack) -> bool:
     return True
 
 
-def _listen(config: Config, crew: Crew, stack: ExitStack) -> bool:
+def _stand_by(
+    config: Config, crew: Crew, lock: ExitStack, listening: ExitStack, stop: threading.Event, clock: Clock
+) -> None:
+    """Wait until `stop`, or until this instance has the lock and the port."""
+
+    def got_port() -> bool:
+        with suppress(ConfigError):
+            _listen(config, crew, listening)
+            return True
+        return False
+
+    def got_lock() -> bool:
+        is_there = not state_is_unmounted(config) if config.state_folder else stream_path(config).is_dir()
+        return is_there and _take(config, lock)
+
+    tell(logging.INFO, "role", "another publisher has the state; waiting as the standby", role="standby")
+    is_listening = got_port()
+    while not (stop.is_set() or got_lock()):
+        clock.wait(stop, _LOCK_POLL)
+    # On the same machine the last instance had the port as well, and may not have let go of it yet.
+    for _ in range(_PORT_TRIES):
+        if is_listening or stop.is_set() or got_port():
+            return
+        stop.wait(_LOCK_POLL)
+    _listen(config, crew, listening)
+
+
+def _listen(config: Config, crew: Crew, stack: ExitStack) -> None:
     if config.service.listen:
         stack.callback(Listener(config.service.listen, crew.metrics, crew.health).close)
-    return True
 
 
 def _work(crew: Crew, stop: threading.Event, lock: ExitStack) -> tuple[str, ...]:

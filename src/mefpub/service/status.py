@@ -1,5 +1,6 @@
 """Whether everything is delivered, from the spool and the ledgers alone."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -88,7 +89,9 @@ def status_of(config: Config, targets: Sequence[Target], only: Iterable[str] | N
         for group in in_groups(files):
             for count in counts:
                 count.add(group)
-        return Status(tuple(count.status(unusable) for count in counts))
+        # A wrong name in `only` is judged without a look, and its file may be gone by now.
+        present = [(name, cause) for name, cause in unusable if os.path.lexists(spool / name)]
+        return Status(tuple(count.status(present) for count in counts))
 
 
 def gaps_in(coverage: Sequence[GtcRange], start: int | None, excused: GtcSet) -> tuple[GtcRange, ...]:

@@ -53,7 +53,7 @@ class Task:
     def note_trouble(self, trouble: str | None) -> None:
         """A failure that is no reason to back off, or None once it is over."""
         if trouble and trouble != self._trouble:
-            tell(logging.ERROR, "failed", trouble, task=self.name)
+            self._tell_failure(trouble)
         self._trouble = trouble
 
     def wake(self) -> None:
@@ -89,7 +89,7 @@ class Task:
             return self._failed(str(error))
         except BaseException as error:
             self.crashes += 1
-            return self._failed(unexpected(self.name, error))
+            return self._failed(unexpected(error))
         if self._failures:
             tell(logging.INFO, "recovered", f"{self.name}: works again", task=self.name)
         self._error, self._failures, self.crashes = None, 0, 0
@@ -100,19 +100,23 @@ class Task:
         # Once for each cause, and then ever more rarely: a cause may name another file each time.
         is_round = self._failures & (self._failures - 1) == 0
         if (error != self._error and self._failures < 16) or (is_round and self._failures >= 16):
-            tell(logging.ERROR, "failed", error, task=self.name, failures=self._failures)
+            self._tell_failure(error, failures=self._failures)
         self._error = error
         return backoff(self._failures)
 
+    def _tell_failure(self, cause: str, **fields: object) -> None:
+        """Tasks often fail for one cause, so the line names the task, and its target only once."""
+        _, _, target = self.name.partition(" ")
+        message = f"{self.name}: {cause.removeprefix(f'{target}: ')}"
+        tell(logging.ERROR, "failed", message, task=self.name, **fields)
 
-def unexpected(name: str, error: BaseException) -> str:
+
+def unexpected(error: BaseException) -> str:
     """Where it happened, and not its text, in which a library may have put a secret."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
     cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
-    return (
-        f"{name}: unexpected {type(error).__name__}{cause} at {places}; this is a bug, and it is tried again"
-    )
+    return f"unexpected {type(error).__name__}{cause} at {places}; this is a bug, and it is tried again"
 
 
 class QuietRegistry(Registry):

@@ -105,12 +105,12 @@ class Watcher(Task):
         self._has_warned = False
 
     def step(self) -> float:
+        stamp = self._stamp()
         if self._changes is None and self.clock.monotonic() >= self._watch_at:
             self._changes = _notifications(self._spool.path, self._poll, self._stop)
             # The first wait starts the watch. What came before it is found by a listing.
             self._notified()
             return self._look(self._stamp())
-        stamp = self._stamp()
         if self._explained and stamp[0] != self._explained[0]:
             # Another folder has the spool's name now, and the watch is still on the old one.
             self.close()
