@@ -2,8 +2,7 @@ import gzip
 import io
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from fuzz.properties import in_pieces
 from mefpub.config.settings import EventSettings

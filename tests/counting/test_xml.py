@@ -74,6 +74,18 @@ def test_the_count_is_expats_whatever_the_markup_and_the_borders():
         assert in_pieces(scanner.count, text.replace("é", "z").encode(), size) == expected, text
 
 
+def test_one_odd_thing_in_a_row_of_like_events_is_seen():
+    counter, rng = EventCounter(EventSettings(element="Ev")), random.Random(2)
+    for _ in range(1000):
+        event = rng.choice(["<Ev>{}</Ev>", "<Ev>{}</Ev>\n", "<p:Ev>{}</p:Ev> ", '<Ev a="1">{}</Ev><x/>'])
+        row = [event.format(number) for number in range(rng.randint(2, 8))]
+        for _ in range(rng.randrange(3)):
+            odd = rng.choice([node(rng, 1), "Ev Ev", event.format("") * 2])
+            row.insert(rng.randrange(len(row) + 1), rng.choice([odd, event.format(odd)]))
+        data = f"<r>{''.join(row)}</r>".encode()
+        assert counter.count(io.BytesIO(gzip.compress(data, 1))).events == parsed_count(data), data
+
+
 @pytest.mark.parametrize(
     ("content", "events"),
     [

@@ -9,11 +9,12 @@ from mefpub.audit.checkpoint import Checkpoint, open_checkpoint
 from mefpub.audit.cluster import Cluster
 from mefpub.audit.inventory import Inventory
 from mefpub.audit.recounting import Recount, in_batches
-from mefpub.audit.workers import cores, on_cores
+from mefpub.audit.workers import on_cores
 from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
+from mefpub.publish.worker import cores
 from mefpub.target.connection import Target
 
 _MIB = 1024 * 1024

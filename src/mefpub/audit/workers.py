@@ -1,28 +1,16 @@
-"""Recounts on this machine's cores.
+"""Recounts on this machine's cores."""
 
-Scanning bytes holds the GIL, so the work goes to processes. They are not multiprocessing's: those
-run the calling program's main module again, and stay behind when their parent is killed.
-"""
-
-import os
-import pickle
 import queue
-import subprocess
-import sys
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from itertools import islice
 
 from mefpub.audit.recounting import Job, Recount, recount
 from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
-from mefpub.errors import MefpubError, TargetError
+from mefpub.errors import TargetError
+from mefpub.publish.worker import Worker, WorkerError
 from mefpub.target.connection import Target
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_cores(
@@ -81,63 +69,29 @@ class _Twin:
 
 
 class _Process:
-    """A child that answers each batch on its standard input, and ends when that does."""
+    """A connection of its own, in a child process."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         try:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                # The libraries' own messages may hold credentials.
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-        except OSError as error:
-            raise TargetError(
-                f"{job.name}: cannot start a counting process: {error}; try --workers 1"
-            ) from None
+            self._worker = Worker()
+        except WorkerError as error:
+            raise TargetError(f"{job.name}: {error}; try --workers 1") from None
+        self.interrupt, self.close = self._worker.interrupt, self._worker.close
 
     def recount(self, batch: Sequence[FileInfo]) -> list[Recount]:
-        assert self._child.stdin and self._child.stdout
         try:
-            pickle.dump((self._job, batch), self._child.stdin)
-            self._child.stdin.flush()
-            answer: list[Recount] | MefpubError = pickle.load(self._child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            raise TargetError(
-                f"{self._job.name}: a counting process died at or after {batch[0].name}; run again to go on"
-            ) from None
-        if isinstance(answer, MefpubError):
-            raise answer
-        return answer
-
-    def interrupt(self) -> None:
-        self._child.kill()
-
-    def close(self) -> None:
-        with suppress(OSError), self._child:
-            pass
+            return self._worker.call(_recount_in_child, self._job, batch)
+        except WorkerError as error:
+            message = f"{self._job.name}: {error} at or after {batch[0].name}; run again to go on"
+            raise TargetError(message) from None
 
 
-def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    # Whatever a plugin prints must not get among the answers.
-    os.dup2(2, 1)
-    target = None
-    while True:
-        try:
-            job, batch = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
-        try:
-            target = target or job.open()
-            pickle.dump(recount(target, job.rule, batch), answers)
-        except MefpubError as error:
-            pickle.dump(error, answers)
-        answers.flush()
+# A child serves one job, and keeps its connection from batch to batch.
+_childs_target: Target | None = None
 
 
-if __name__ == "__main__":
-    _serve()
+def _recount_in_child(job: Job, batch: Sequence[FileInfo]) -> list[Recount]:
+    global _childs_target
+    _childs_target = _childs_target or job.open()
+    return recount(_childs_target, job.rule, batch)

@@ -119,7 +119,8 @@ class Backend:
         return self.location.path
 
     def path(self, name: str) -> str:
-        return posixpath.join(self.root, name) if name else self.root
+        root = self.root
+        return f"{root.rstrip('/')}/{name}" if root and name else root or name
 
     def info(self, path: str) -> Mapping[str, Any]:
         """The `name`, `type` and `size` of one path of the filesystem, and whatever `mtime` needs."""

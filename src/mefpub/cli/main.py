@@ -1,5 +1,6 @@
 """The `mefpub` command."""
 
+import gc
 import importlib
 
 import click
@@ -52,3 +53,5 @@ def main() -> None:
       3  finished, with findings
       4  another publisher holds the target or the state directory
     """
+    # Batches make many objects and few cycles. At the default of 700, a tenth of the time goes to collecting.
+    gc.set_threshold(50_000)

@@ -15,6 +15,8 @@ from mefpub.formats.window import Window, fill_from
 
 ELEMENT_PATTERN = r"[A-Za-z_][A-Za-z0-9_.:-]{0,199}"
 
+_SAMPLE = 16 * 1024
+_LONGEST_JOINT = 512
 _QUOTED = rb""""[^"<]*+"|'[^'<]*+'"""
 _WHOLE_TAG = re.compile(rb"""<(?:[^<>"']++|%b)*+>""" % _QUOTED)
 _DOCTYPE = re.compile(
@@ -100,7 +102,7 @@ class XmlCounter:
     def _count_alike(self, data: bytearray, start: int, end: int) -> int | None:
         """The events, if each mention of the name opens one just as the first does, or closes one.
 
-        Counting three literals with vector instructions is twice as fast as one pass of any pattern.
+        Counting a few literals with vector instructions is far faster than one pass of any pattern.
         """
         word = self._literal
         at = data.find(word, start, end)
@@ -108,9 +110,18 @@ class XmlCounter:
             at = data.find(word, at + 1, end)
         match = self._opening.match(data, max(data.rfind(b"<", start, at), start), end) if at >= 0 else None
         closing = b"</" + (match["prefix"] or b"" if match else b"") + word
-        events = count(data, match[0], start, end) if match else 0
-        others = count(data, word, start, end) - events
-        return events if others == 0 or others == count(data, closing, start, end) else None
+        events = 0
+        stretches = [(start, end)]
+        if match and (row := _row_of_events(data, start, end, match[0], closing, word)):
+            first, last, events = row
+            stretches = [(start, first), (last, end)]
+        for low, high in stretches:
+            openings = count(data, match[0], low, high) if match else 0
+            others = count(data, word, low, high) - openings
+            if others and others != count(data, closing, low, high):
+                return None
+            events += openings
+        return events
 
     def _count_tags(self, data: bytearray, start: int, end: int) -> int:
         """The events in a stretch that has only text and whole tags."""
@@ -124,6 +135,27 @@ class XmlCounter:
             opening, seen = data.rfind(b"<", seen, mention), mention
             events += opening >= 0 and self._event.match(data, opening, end) is not None
         return events
+
+
+def _row_of_events(
+    data: bytearray, start: int, end: int, opening: bytes, closing: bytes, word: bytes
+) -> tuple[int, int, int] | None:
+    """Where each mention is in a like joint from one event's end to the next one's start, and their number.
+
+    A joint holds two mentions, so this usual case takes two passes and not three.
+    """
+    first = data.find(closing, start, min(start + _SAMPLE, end))
+    second = data.find(opening, first, min(first + _LONGEST_JOINT, end)) if first >= 0 else -1
+    if second < 0:
+        return None
+    joint = bytes(data[first : second + len(opening)])
+    # The last pair, as a cheap sign that the passes are worth making.
+    last = data.rfind(joint, max(end - _SAMPLE, first), end)
+    if last < 0 or joint.count(word) != 2:
+        return None
+    last += len(joint)
+    joints = count(data, joint, first, last)
+    return (first, last, joints) if count(data, word, first, last) == 2 * joints else None
 
 
 def _find(pattern: re.Pattern[bytes], byte: bytes, data: bytearray, start: int, end: int) -> int:

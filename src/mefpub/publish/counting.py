@@ -6,10 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-from mefpub.backend.event_format import EventFormat
-from mefpub.backend.registry import Registry, installed
 from mefpub.config.schema import suggestion
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError, StateError
@@ -17,6 +15,10 @@ from mefpub.formats.cmdc_events import count_containers, looks_like_cmdc
 from mefpub.formats.window import Window
 from mefpub.formats.xml_events import ELEMENT_PATTERN, XmlCounter, looks_like_xml
 from mefpub.publish.gunzip import Gunzip
+
+if TYPE_CHECKING:
+    from mefpub.backend.event_format import EventFormat
+    from mefpub.backend.registry import Registry
 
 # A small MEF fits whole, and a piece of a large one is still in the processor's cache when it is scanned.
 _WINDOW_BYTES = 384 * 1024
@@ -37,7 +39,10 @@ class Count:
 class EventCounter:
     """One counting rule. Threads may share it. An unknown format is a `ConfigError` here."""
 
-    def __init__(self, rule: EventSettings, plugins: Registry | None = None) -> None:
+    def __init__(self, rule: EventSettings, plugins: "Registry | None" = None) -> None:
+        # Not at the top: a counting process gets its counter ready-made, and starts twice as fast.
+        from mefpub.backend.registry import installed
+
         self.rule = rule
         self._plugins: dict[str, EventFormat] = {}
         if rule.format not in ("xml", "cmdc"):
@@ -50,6 +55,11 @@ class EventCounter:
                 f"events.element: {rule.element!r} is not an XML name in ASCII letters and digits"
             )
         self._xml = XmlCounter(rule.element)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it can be sent to another process. A plugin's objects may not bear that."""
+        return not self._plugins
 
     def count(self, stream: BinaryIO) -> Count:
         """Raises `DamagedFileError` with the cause. The caller adds the file's name.
@@ -123,7 +133,7 @@ def opened_content(content: Gunzip) -> Iterator[Window]:
 
 
 def count_events(
-    path: str | os.PathLike[str], rule: EventSettings | None = None, plugins: Registry | None = None
+    path: str | os.PathLike[str], rule: EventSettings | None = None, plugins: "Registry | None" = None
 ) -> Count:
     """Check one MEF on this machine, and count its events by `rule`, or else by the default one."""
     counter = EventCounter(rule or EventSettings(), plugins)

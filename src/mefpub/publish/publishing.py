@@ -3,18 +3,20 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import batches, deliver
 from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
@@ -26,6 +28,8 @@ from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
 log = logging.getLogger(__name__)
+
+_HEAD_START = 1000
 
 Answer = TypeVar("Answer")
 Progress = Callable[[str, int, int], None]
@@ -70,6 +74,7 @@ def publish_spool(
         scanner = stack.enter_context(closing(Scanner(EventCounter(config.events, targets[0].plugins))))
         if not dry_run:
             stack.enter_context(state.as_publisher())
+            _start_counting(config, state, targets[0], scanner)
 
         def run(target: Target) -> TargetResult:
             def files(tally: Tally) -> Iterator[SpoolFile]:
@@ -83,6 +88,18 @@ def publish_spool(
 
         results = side_by_side(run, targets)
         return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
+
+
+def _start_counting(config: Config, state: StateFolder, target: Target, scanner: Scanner) -> None:
+    """Give the other cores work for the time that connecting takes. The pass itself reports what is wrong."""
+    file = state.ledger(target)
+    with suppress(StateError), ledger_errors(file):
+        files = sorted(islice(due_files(config, Tally(target)), _HEAD_START), key=lambda each: each.mef)
+        known = {}
+        if file.exists():
+            with closing(Ledger(file)) as ledger:
+                known = ledger.states([each.name for each in files])
+        scanner.start(each for each in files if each.name not in known)
 
 
 def _log_ignored(spool: Path) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -13,11 +12,16 @@ from typing import Any, BinaryIO, cast
 from mefpub.errors import DamagedFileError
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.spool import SpoolFile
+from mefpub.publish.worker import Worker, WorkerError, cores
 
 # Enough work in one task to hide the cost of handing it over.
 _TASK_BYTES = 1024 * 1024
 # A target that falls further behind the fastest one has its files read again.
 _REMEMBERED = 50_000
+# Less than this is counted sooner than a process starts.
+_WORKER_BYTES = 16 * 1024 * 1024
+# Each process takes 25 MB, and this many count faster than any link carries.
+_MOST_CORES = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +58,13 @@ class _Hashing(io.RawIOBase):
         return size
 
 
-def scan_file(file: SpoolFile, counter: EventCounter) -> Scan | Unfit:
+def scan_files(paths: Sequence[str], counter: EventCounter) -> list[Scan | Unfit]:
+    return [_scan_file(path, counter) for path in paths]
+
+
+def _scan_file(path: str, counter: EventCounter) -> Scan | Unfit:
     try:
-        with io.FileIO(f"{file.folder}/{file.name}") as raw:
+        with io.FileIO(path) as raw:
             stream = _Hashing(raw)
             return Scan(counter.count(cast(BinaryIO, stream)).events, stream.hash.digest())
     except DamagedFileError as error:
@@ -68,12 +76,21 @@ def scan_file(file: SpoolFile, counter: EventCounter) -> Scan | Unfit:
 class Scanner:
     def __init__(self, counter: EventCounter) -> None:
         self.counter = counter
-        self._pool = ThreadPoolExecutor(os.cpu_count() or 1, thread_name_prefix="mefpub-scan")
+        self._pool = ThreadPoolExecutor(min(cores(), _MOST_CORES), thread_name_prefix="mefpub-scan")
+        self._workers: dict[int, Worker] = {}
+        self._may_start_workers = counter.is_portable and cores() > 1
+        self._bytes = 0
         self._lock = threading.Lock()
         self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | Unfit]], int]] = OrderedDict()
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._may_start_workers = False
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        for worker in list(self._workers.values()):
+            worker.interrupt()
+        self._pool.shutdown()
+        for worker in self._workers.values():
+            worker.close()
 
     def start(self, files: Iterable[SpoolFile]) -> None:
         """Begin reading, in the background."""
@@ -97,13 +114,14 @@ class Scanner:
         """Drop what was read, for a process that goes on running."""
         with self._lock:
             self._tasks.clear()
+            self._bytes = 0
 
     def _start(self, files: Iterable[SpoolFile]) -> None:
+        new = [file for file in files if file not in self._tasks]
+        self._bytes += sum(file.size for file in new)
         group: list[SpoolFile] = []
         size = 0
-        for file in files:
-            if file in self._tasks:
-                continue
+        for file in new:
             group.append(file)
             size += file.size
             if size >= _TASK_BYTES:
@@ -113,5 +131,17 @@ class Scanner:
             self._submit(group)
 
     def _submit(self, files: list[SpoolFile]) -> None:
-        task = self._pool.submit(lambda: [scan_file(file, self.counter) for file in files])
+        task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in files])
         self._tasks.update((file, (task, at)) for at, file in enumerate(files))
+
+    def _scan(self, paths: Sequence[str]) -> list[Scan | Unfit]:
+        """In this thread's own child process if there is enough to do. Otherwise, or failing that, here."""
+        if self._may_start_workers and self._bytes >= _WORKER_BYTES:
+            thread = threading.get_ident()
+            try:
+                if thread not in self._workers:
+                    self._workers[thread] = Worker()
+                return self._workers[thread].call(scan_files, paths, self.counter)
+            except WorkerError:
+                self._may_start_workers = False
+        return scan_files(paths, self.counter)

@@ -1,6 +1,5 @@
 """The folder in which MEFs wait."""
 
-import functools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -9,9 +8,6 @@ from pathlib import Path
 
 from mefpub.errors import ConfigError, StateError
 from mefpub.formats.names import MEF_PREFIX, MefName
-
-# A batch's names pass through the queue and the ledger as text, several times.
-parse_mef = functools.lru_cache(maxsize=4096)(MefName.parse)
 
 
 @dataclass(frozen=True, slots=True)

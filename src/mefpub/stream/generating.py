@@ -177,8 +177,8 @@ def _opened_spool(config: Config, clock: Clock, dry_run: bool) -> Iterator[_Spoo
         yield _Spool(config, clock, dry_run)
         return
     path, files = config.require_spool(), consumption.state_files(config)
-    if not path.is_dir() and (state := consumption.load(files)[0]) and state.committing:
-        raise StateError(f"{path}: the spool is gone, with MEFs on their way into it; mount it again")
+    if not path.is_dir() and consumption.load(files)[0]:
+        raise StateError(f"{path}: the spool is gone; mount it again, or make it anew if it is lost")
     disk.make_folder(path)
     with ExitStack() as locks:
         for file in files:
