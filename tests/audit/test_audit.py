@@ -4,8 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from mefpub.audit.auditing import audit_files, audit_target
 from mefpub.backend import hookimpl

@@ -1,7 +1,6 @@
 from itertools import groupby
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from mefpub.formats.coverage import coverage_of
 from mefpub.formats.ranges import MAX_GTC, GtcRange

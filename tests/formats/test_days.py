@@ -5,8 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mefpub.errors import ConfigError
 from mefpub.formats.days import day_label, day_of, first_instant, parse_day, parse_day_label, zone_named

@@ -1,8 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mefpub.formats.lines import BadLine, Entry, merge_report, read_columns, read_lines, write_lines
 from mefpub.formats.names import MefName

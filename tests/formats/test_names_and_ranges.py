@@ -2,8 +2,7 @@ from datetime import date
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet

@@ -356,3 +356,14 @@ def test_the_demo_finds_and_repairs_its_gap(cli, tmp_path):
     assert "mend that" in cli("demo", "play/mefpub.toml/below").err
     assert cli("demo").code == 0
     assert [path.name for path in tmp_path.iterdir()] == ["play"]
+
+
+def test_a_publisher_without_a_configuration_is_settled_by_its_spool(cli, spool, local_store):
+    write_mef(spool, 1, 10)
+    double = write_mef(spool, 1, 10, time=1681538287).name
+    publish = ("publish", "--spool", spool, "--to", local_store.url)
+    assert cli(*publish).code == 3
+
+    assert cli("recover", local_store.url, "--spool", spool, "--delivered", double).code == 0
+
+    assert cli(*publish).code == 0

@@ -40,9 +40,15 @@ def test_a_sound_target_passes_and_keeps_nothing(store, drained):
 
 
 def test_no_upload_stays_on_minio(minio_store):
+    def uploads():
+        # Asked without a key, MinIO lists the uploads of every bucket, and so those of other tests.
+        listing = minio_store.client.list_multipart_uploads(Bucket=minio_store.bucket)
+        return {upload["UploadId"] for upload in listing.get("Uploads", [])}
+
+    before = uploads()
     assert failed(checks(minio_store, drained=True)) == []
     assert minio_store.all_names() == []
-    assert "Uploads" not in minio_store.client.list_multipart_uploads(Bucket=minio_store.bucket)
+    assert uploads() == before
 
 
 def test_the_command_prints_a_line_for_each_check(cli, local_store):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
+from mefpub.errors import StateError
 from mefpub.formats.ranges import GtcRange
 from mefpub.publish.counting import count_events
 from mefpub.stream.archiving import archive_stream
@@ -153,6 +154,10 @@ def test_one_copy_of_the_state_is_enough(engine, mishap):
     else:
         state.write_bytes(backup if mishap == "restored" else b"{")
     engine.write([5])
+    if mishap == "lost":
+        with pytest.raises(StateError, match="the spool is gone"):
+            generate_mefs(engine.config, flush=True)
+        engine.spool.mkdir()
     generate_mefs(engine.config, flush=True)
     assert engine.mef_ranges() == [(5, 5)]
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from mefpub.audit.checkpoint import Checkpoint, open_checkpoint
 from mefpub.audit.cluster import Cluster
 from mefpub.audit.inventory import Inventory
-from mefpub.audit.recounting import Recount, in_batches
+from mefpub.audit.recounting import Recount
 from mefpub.audit.workers import on_cores
 from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_batches
 from mefpub.publish.worker import cores
 from mefpub.target.connection import Target
 

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from mefpub.backend import Content, FileInfo, Location, PermanentError
 from mefpub.backend.registry import installed
 from mefpub.config.settings import EventSettings, TargetSettings
 from mefpub.errors import DamagedFileError, TargetError
+from mefpub.formats.groups import in_batches
 from mefpub.publish.counting import EventCounter
 from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
@@ -64,19 +65,6 @@ class Job:
             clock=Clock(),
             plugins=plugins,
         )
-
-
-def in_batches(files: Iterable[FileInfo], most_files: int, most_bytes: int) -> Iterator[list[FileInfo]]:
-    batch: list[FileInfo] = []
-    size = 0
-    for file in files:
-        batch.append(file)
-        size += file.size
-        if len(batch) >= most_files or size >= most_bytes:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def recount(target: Target, rule: EventSettings, files: Sequence[FileInfo]) -> list[Recount]:

@@ -59,6 +59,9 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
+spool_option = click.option(
+    "--spool", metavar="DIR", help="The folder with the MEFs, in place of spool.path."
+)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 
 

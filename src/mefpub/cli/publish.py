@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, worst
+from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, spool_option, worst
 from mefpub.cli.output import counted, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.progress import progress_bars
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @click.command()
-@click.option("--spool", metavar="DIR", help="The folder with the MEFs.")
+@spool_option
 @click.option("--to", metavar="TARGET", multiple=True, help="A configured name, a URL or a path. Repeatable.")
 @click.option("--metrics-file", metavar="FILE", help="Write Prometheus metrics to this file afterwards.")
 @dry_run_option

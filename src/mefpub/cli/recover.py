@@ -6,10 +6,11 @@ import click
 
 from mefpub.audit.recovering import Recovery, recover_target
 from mefpub.audit.repair_plan import RepairStep
-from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options
+from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.per_target import conclude, on_each
+from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.publish.deciding import settle_files, targets_awaiting
 from mefpub.target.connection import Target
@@ -33,6 +34,7 @@ _DONE = {
 
 @click.command()
 @click.argument("target", required=False)
+@spool_option
 @click.option("--apply", is_flag=True, help="Carry the plan out.")
 @click.option("--resend", metavar="NAME", multiple=True, help="Send this held or doubtful MEF. Repeatable.")
 @click.option("--delivered", metavar="NAME", multiple=True, help="Take this one as delivered. Repeatable.")
@@ -41,6 +43,7 @@ _DONE = {
 def recover(
     invocation: Invocation,
     target: str | None,
+    spool: str | None,
     apply: bool,
     resend: tuple[str, ...],
     delivered: tuple[str, ...],
@@ -52,10 +55,10 @@ def recover(
     GTCs from the event files, else names the range that must come from the transaction logs. Without
     --apply it only shows the plan. --resend and --delivered act at once, and repair nothing else.
     """
-    config = invocation.config
-    targets = configured_targets(config, [target] if target else [])
+    config = invocation.with_spool(spool)
+    targets = configured_targets(config, [] if target is None else [target])
     if resend or delivered:
-        with _the_one(invocation, targets, [*resend, *delivered]) as chosen:
+        with _the_one(config, targets, [*resend, *delivered]) as chosen:
             result = settle_files(config, chosen, resend=resend, delivered=delivered, dry_run=dry_run)
         if invocation.as_json or result.published or result.planned:
             return show_passes(invocation, [result], dry_run=dry_run)
@@ -69,11 +72,11 @@ def recover(
     return conclude(invocation, outcomes, print_recovery)
 
 
-def _the_one(invocation: Invocation, targets: Sequence[Target], names: Sequence[str]) -> Target:
+def _the_one(config: Config, targets: Sequence[Target], names: Sequence[str]) -> Target:
     """What one consumer says of a file tells nothing of another's."""
     if len(targets) == 1:
         return targets[0]
-    awaiting = {each for name in names for each in targets_awaiting(invocation.config, targets, name)}
+    awaiting = {each for name in names for each in targets_awaiting(config, targets, name)}
     if len(awaiting) != 1:
         choices = ", ".join(sorted(each.name for each in awaiting or targets))
         raise ConfigError(f"name the target that this is about: one of {choices}")

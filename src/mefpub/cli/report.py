@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
+from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.passes import show_passes
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.publishing import side_by_side
@@ -13,14 +13,10 @@ from mefpub.report.tally import TargetResult
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
-_spool_option = click.option(
-    "--spool", metavar="DIR", help="The spool that `publish` was given, for its ledger."
-)
-
 
 @click.command()
 @click.argument("target", required=False)
-@_spool_option
+@spool_option
 @click.option("--rezone", is_flag=True, help="Make the zone of --tz or `timezone` the target's zone.")
 @click.option("--adopt", is_flag=True, help="Accept a target that was emptied or replaced on purpose.")
 @dry_run_option
@@ -48,7 +44,7 @@ def report(
 
 @click.command()
 @click.argument("target", required=False)
-@_spool_option
+@spool_option
 @dry_run_option
 @shared_options
 def purge(invocation: Invocation, target: str | None, spool: str | None, dry_run: bool) -> int:

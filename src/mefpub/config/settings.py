@@ -171,5 +171,5 @@ class Config:
 
     def require_spool(self) -> Path:
         if self.spool.path is None:
-            raise ConfigError("no spool is set; give --spool DIR, or set path under [spool] in mefpub.toml")
+            raise ConfigError("no spool is set; set path under [spool], or give `publish` its --spool DIR")
         return self.spool.path

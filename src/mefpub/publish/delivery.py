@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, Staged, StorageError, TransientError, Visibility
 from mefpub.errors import MefpubError
+from mefpub.formats.groups import in_batches
 from mefpub.formats.lines import Entry
 from mefpub.publish.books import Books
 from mefpub.publish.records import Record, State
@@ -31,16 +32,7 @@ def batches(files: Iterable[SpoolFile], target: Target) -> Iterator[list[SpoolFi
         and not backend.abilities.staged_uploads
     ):
         most = min(most, _UNSTAGED_BATCH)
-    batch: list[SpoolFile] = []
-    size = 0
-    for file in files:
-        if batch and (len(batch) == most or size + file.size > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(file)
-        size += file.size
-    if batch:
-        yield batch
+    return in_batches(files, most, _BATCH_BYTES)
 
 
 def deliver(books: Books, triage: Triage, files: Sequence[SpoolFile]) -> None:

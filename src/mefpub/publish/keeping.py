@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
+from mefpub.formats.groups import in_groups
 from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.rebuilding import in_groups
 from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile, list_spool
 from mefpub.publish.state import StateFolder

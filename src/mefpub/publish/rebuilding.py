@@ -1,27 +1,18 @@
 """Teaches the ledger what a survey of the target showed."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterator
 
 from mefpub.errors import TargetError
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
 from mefpub.report.survey import Survey, Testimony
 from mefpub.target.target_time import Calendar
 
-Item = TypeVar("Item")
-
 _UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
 # A report line does not end these: the spool's copy is still not the one that went out.
 _KEPT = (State.DELIVERED, State.CONFLICT, State.RESEND, State.COMMITTING)
-
-
-def in_groups(items: Iterable[Item], size: int = 2000) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while group := list(islice(iterator, size)):
-        yield group
 
 
 def testimony(ledger: Ledger, *, drained: bool) -> Iterator[Testimony]:

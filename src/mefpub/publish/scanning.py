@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
 
 from mefpub.errors import DamagedFileError
+from mefpub.formats.groups import in_batches
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.worker import Worker, WorkerError, cores
@@ -119,20 +120,9 @@ class Scanner:
     def _start(self, files: Iterable[SpoolFile]) -> None:
         new = [file for file in files if file not in self._tasks]
         self._bytes += sum(file.size for file in new)
-        group: list[SpoolFile] = []
-        size = 0
-        for file in new:
-            group.append(file)
-            size += file.size
-            if size >= _TASK_BYTES:
-                self._submit(group)
-                group, size = [], 0
-        if group:
-            self._submit(group)
-
-    def _submit(self, files: list[SpoolFile]) -> None:
-        task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in files])
-        self._tasks.update((file, (task, at)) for at, file in enumerate(files))
+        for group in in_batches(new, len(new), _TASK_BYTES):
+            task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in group])
+            self._tasks.update((file, (task, at)) for at, file in enumerate(group))
 
     def _scan(self, paths: Sequence[str]) -> list[Scan | Unfit]:
         """In this thread's own child process if there is enough to do. Otherwise, or failing that, here."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mefpub.backend import Content, FileInfo, PermanentError
+from mefpub.formats.groups import in_batches
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.target.connection import Target
@@ -30,18 +31,5 @@ def read_lists(
     target: Target, files: Iterable[FileInfo]
 ) -> Iterator[tuple[FileInfo, Content | PermanentError | None]]:
     """Each file with its content, None if it has gone, or why the store will not give it."""
-    for group in _groups(files):
+    for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
         yield from zip(group, target.read([file.name for file in group], MAX_LIST_BYTES), strict=True)
-
-
-def _groups(files: Iterable[FileInfo]) -> Iterator[list[FileInfo]]:
-    group: list[FileInfo] = []
-    size = 0
-    for file in files:
-        if group and (len(group) == _GROUP_FILES or size + file.size > _GROUP_BYTES):
-            yield group
-            group, size = [], 0
-        group.append(file)
-        size += file.size
-    if group:
-        yield group

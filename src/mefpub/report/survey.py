@@ -9,12 +9,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from mefpub.backend import Content, FileInfo, PermanentError, TransientError
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MetaName, ReportName
 from mefpub.report.reading import read_lists, report_name
@@ -230,8 +230,8 @@ class Survey:
         with self._db as db:
             db.execute("DELETE FROM present")
             db.execute("DELETE FROM seen")
-            while group := list(islice(files, _ROWS_AT_ONCE)):
-                group = [file for file in group if not file.is_folder and file.name.isascii()]
+            for listed in in_groups(files, _ROWS_AT_ONCE):
+                group = [file for file in listed if not file.is_folder and file.name.isascii()]
                 # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
                 mefs = sorted(file.name for file in group if file.name.startswith(MEF_PREFIX))
                 db.execute(

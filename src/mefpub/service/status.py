@@ -10,11 +10,11 @@ from itertools import pairwise
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.publish.books import finding_for
 from mefpub.publish.comparing import digest_of
 from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.rebuilding import in_groups
 from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile, list_spool, require_folder
 from mefpub.publish.state import StateFolder

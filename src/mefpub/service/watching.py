@@ -12,9 +12,9 @@ from pathlib import Path
 
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MEF_PREFIX
 from mefpub.publish.keeping import remove_delivered
-from mefpub.publish.rebuilding import in_groups
 from mefpub.publish.records import State
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import list_spool
