@@ -45,12 +45,13 @@ def require(condition, message):
 
 def _watch(pid, peaks, ended):
     # The kernel's own figure for a child would include this process's memory, from before the exec.
-    while not ended.wait(0.025):
+    while not ended.wait(0.1 if peaks else 0.03):
         family = [pid]
         for member in family:
             try:
                 status = Path(f"/proc/{member}/status").read_text()
                 peaks[member] = int(status.partition("VmHWM:")[2].split()[0])
-                family += map(int, Path(f"/proc/{member}/task/{member}/children").read_text().split())
+                for thread in Path(f"/proc/{member}/task").iterdir():
+                    family += map(int, (thread / "children").read_text().split())
             except (OSError, IndexError):
                 continue
