@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.rows import ROWS, Bench
@@ -73,7 +75,10 @@ def main():
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, scale {arguments.scale:g}, {arguments.repeats} runs\n")
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|", flush=True)
     for key in arguments.rows or ROWS:
-        cells = run_row(ROWS[key], arguments.scale, arguments.repeats, arguments.scratch)
+        try:
+            cells = run_row(ROWS[key], arguments.scale, arguments.repeats, arguments.scratch)
+        except (pytest.skip.Exception, pytest.fail.Exception) as missing_program:
+            sys.exit(missing_program.msg)
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
