@@ -365,3 +365,17 @@ class MoveOverwrites(Honest):
 class MovesOnlyFiles(Honest):
     def rename(self, source, destination, *, overwrite):
         os.mkdir(destination) if os.path.isdir(source) else os.rename(source, destination)
+
+
+@caught_by("staging_ahead", "Do not declare ordered", count=1)
+class StagesOnlyWhenAwaited(Honest):
+    abilities = Abilities(ordered=True)
+
+    def stage_ahead(self, uploads):
+        return lambda: self.stage(uploads)
+
+
+@caught_by("staging_ahead", "a Staged for each upload, in order", count=60)
+class AnswersAheadAsTheyCome(Honest):
+    def stage_ahead(self, uploads):
+        return lambda: self.stage(uploads)[::-1]

@@ -20,7 +20,7 @@ from mefpub.backend import (
 )
 
 KINDS = {
-    "rename": Abilities(exclusive_create=True, atomic_rename=True, rename_replaces=True),
+    "rename": Abilities(exclusive_create=True, atomic_rename=True, rename_replaces=True, ordered=True),
     "link": Abilities(exclusive_create=True, rename_replaces=True),
     "aside": Abilities(exclusive_create=True, atomic_rename=True),
     "multipart": Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True),

@@ -142,6 +142,16 @@ class Stepped:
     def stage(self, uploads):
         return self._each("stage", uploads, writes=True)
 
+    def stage_ahead(self, uploads):
+        """All at once, which is the furthest that a store can get ahead."""
+        if not self._backend.abilities.ordered:
+            return None
+        try:
+            answers = self.stage(uploads)
+        except Disconnected as error:
+            answers = [error] * len(uploads)
+        return lambda: answers
+
     def commit(self, staged):
         return self._each("commit", staged, writes=True)
 

@@ -195,12 +195,12 @@ def test_the_heartbeat_keeps_the_lease_during_a_long_transfer(spool, local_store
     slow, refusals = target(), []
     stage = slow.stage
 
-    def slow_stage(uploads):
-        for _ in range(3 if uploads[0].name.startswith("mef_") else 0):
+    def slow_stage(uploads, *more):
+        for _ in range(3 if uploads and uploads[0].name.startswith("mef_") else 0):
             clock.advance(10)
             wait_until(lambda: local_store.mtime(".mefpub-lease") == clock.time(), "a renewal")
             refusals.append(Publisher(target(), StateFolder(tmp_path / "standby")).run().error)
-        return stage(uploads)
+        return stage(uploads, *more)
 
     slow.stage = slow_stage
     [result] = publish_spool(make_config({"spool": {"path": spool}}), [slow]).targets

@@ -1,7 +1,7 @@
 """Declares the SFTP backend, and maps the target's names to the client's paths."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mefpub.backend import (
@@ -91,6 +91,7 @@ class SftpBackend(Backend):
             exclusive_create=server.is_openssh and not atomic,
             atomic_rename=atomic,
             rename_replaces=server.posix_rename,
+            ordered=server.is_openssh,
         )
 
     def close(self) -> None:
@@ -122,13 +123,14 @@ class SftpBackend(Backend):
         return self.client.open(self.path(name))
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        answers = self.client.write([(self.path(upload.staging_name), upload) for upload in uploads])
-        return [
-            _advised(upload.staging_name, answer)
-            if isinstance(answer, StorageError)
-            else Staged(upload.name, upload.staging_name, upload, answer.mtime * 10**9)
-            for upload, answer in zip(uploads, answers, strict=True)
-        ]
+        return _staged(uploads, self.client.write(self._placed(uploads)))
+
+    def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
+        # A limit on open files is for the whole connection, and each batch would use it up alone.
+        if (server := self.client.server).open_files or not server.options.pipeline:
+            return None
+        finish = self.client.begin_write(self._placed(uploads))
+        return lambda: _staged(uploads, finish())
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         moves = [(self.path(file.token or ""), self.path(file.name)) for file in staged]
@@ -149,6 +151,20 @@ class SftpBackend(Backend):
 
     def remove_folder(self, name: str) -> None:
         self.client.remove_folder(self.path(name))
+
+    def _placed(self, uploads: Sequence[Upload]) -> list[tuple[str, Upload]]:
+        return [(self._base + upload.staging_name, upload) for upload in uploads]
+
+
+def _staged(
+    uploads: Sequence[Upload], answers: Sequence[Attributes | StorageError]
+) -> list[Staged | StorageError]:
+    return [
+        _advised(upload.staging_name, answer)
+        if isinstance(answer, StorageError)
+        else Staged(upload.name, upload.staging_name, upload, answer.mtime * 10**9)
+        for upload, answer in zip(uploads, answers, strict=True)
+    ]
 
 
 def _advised(name: str, error: StorageError) -> StorageError:

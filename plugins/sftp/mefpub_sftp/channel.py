@@ -10,6 +10,8 @@ from mefpub_sftp.transport import paramiko, room_on, send_on
 
 # Sixteen times the largest packet that OpenSSH sends.
 _LARGEST_PACKET = 4 << 20
+_OPENSSH_FIRST_HANDLE = protocol.string(bytes(4))
+_CHANGE_HANDLES = frozenset((protocol.OPEN, protocol.OPENDIR, protocol.CLOSE))
 
 
 class Channel:
@@ -18,6 +20,11 @@ class Channel:
     def __init__(self, stream: paramiko.Channel) -> None:
         self.load = 0
         """The weight of the jobs that are running here."""
+        self.free_handle: bytes | None = _OPENSSH_FIRST_HANDLE
+        """A handle that names no file once the queued requests are done, and that OpenSSH gives out next.
+
+        So a request for it, queued right after an opening, can reach that file and no other.
+        """
         self._stream = stream
         self._serial = 0
         self._pending: dict[int, Reply] = {}
@@ -48,11 +55,18 @@ class Channel:
         if self._end is not None:
             reply.kind, reply.body = protocol.UNSENT, self._end
             return reply
+        if kind in _CHANGE_HANDLES:
+            self.free_handle = None
         self._serial = serial = (self._serial + 1) & 0xFFFFFFFF
         self._pending[serial] = reply
         self._outbox.append(HEADER.pack(5 + len(payload) + len(data), kind, serial) + payload)
         if data:
             self._outbox.append(data)
+        return reply
+
+    def close_file(self, handle: bytes) -> Reply:
+        reply = self.ask(protocol.CLOSE, handle)
+        self.free_handle = handle
         return reply
 
     def flush(self) -> bool:

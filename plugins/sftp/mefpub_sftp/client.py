@@ -18,13 +18,14 @@ from mefpub.backend import (
     Upload,
 )
 from mefpub_sftp import protocol, renames, transfers
+from mefpub_sftp.batch import BUDGET, MALFORMED, Batch
 from mefpub_sftp.channel import Channel
 from mefpub_sftp.link import Link
 from mefpub_sftp.options import SftpOptions
 from mefpub_sftp.protocol import Answer, Attributes, Job, Reply
 from mefpub_sftp.renames import FolderSync
 from mefpub_sftp.server import Server, is_openssh_banner
-from mefpub_sftp.session import BUDGET, MALFORMED, Session
+from mefpub_sftp.session import Session
 from mefpub_sftp.transfers import Openings
 
 Item = TypeVar("Item")
@@ -37,6 +38,8 @@ _WRITES_PER_CHANNEL = 48
 _BYTES_PER_CHANNEL = 4 << 20
 _READS_PER_CHANNEL = 512
 _READ_CHANNELS = 4
+# Up to this many share one budget for writing. With a full window on each, sshd needs twice the CPU.
+_SHARING_CHANNELS = 4
 _PAGES_AHEAD = 256
 _SMALL_WRITE = 16 * 1024
 
@@ -101,7 +104,7 @@ class Client:
             paths,
             lambda channel, openings, path: transfers.download(channel, self.server, openings, path, limit),
             lambda path: 0,
-        )
+        )()
 
     def open(self, path: str) -> BinaryIO:
         self._take_limits()
@@ -109,29 +112,47 @@ class Client:
 
     def write(self, files: Sequence[tuple[str, Upload]]) -> list[Attributes | StorageError]:
         """Put each upload at its path, durable and verified."""
-        uploads = dict(files)
+        return self.begin_write(files)()
+
+    def begin_write(
+        self, files: Sequence[tuple[str, Upload]]
+    ) -> Callable[[], list[Attributes | StorageError]]:
+        """Let `write` go on beside other operations. The function that is returned waits for its end."""
+        session, uploads = self._session, dict(files)
         paths = [path for path, _ in files]
         total = sum(upload.size for upload in uploads.values())
         worth = 1 + max(len(paths) // _WRITES_PER_CHANNEL, total // _BYTES_PER_CHANNEL)
-        self._session.widen(min(worth, len(paths)))
+        session.widen(channels := min(worth, len(paths)))
         sync = self._folder_sync(paths)
 
         def start(channel: Channel, openings: Openings, path: str) -> Job[Attributes]:
-            return transfers.upload(channel, self.server, openings, path, uploads[path], sync.sent)
+            # The folder is synced on the main channel, and must not be before another has made its file.
+            is_ordered = channel is session.main
+            sent = sync.sent if is_ordered else lambda path: None
+            attributes = yield from transfers.upload(
+                channel, self.server, openings, path, uploads[path], sent
+            )
+            sync.sent(path)
+            return attributes
 
-        def send(some: Sequence[str]) -> list[Attributes | StorageError]:
-            return self._open_each(some, start, lambda path: min(uploads[path].size, transfers.WINDOW))
+        def weigh(path: str) -> int:
+            return min(uploads[path].size, transfers.WINDOW) * min(session.width, _SHARING_CHANNELS)
 
-        answers = dict(zip(paths, send(paths), strict=True))
-        spoilt = [
-            path
-            for path, answer in answers.items()
-            if isinstance(answer, transfers.WriteError | transfers.SizeError)
-            and uploads[path].size > _SMALL_WRITE
-        ]
-        if spoilt and not self.server.is_openssh:
-            answers.update(self._send_gently(spoilt, send))
-        return _unless_lost([answers[path] for path in paths], sync)
+        first = self._open_each(paths, start, weigh, now=channels == 1)
+
+        def finish() -> list[Attributes | StorageError]:
+            answers = dict(zip(paths, first(), strict=True))
+            spoilt = [
+                path
+                for path, answer in answers.items()
+                if isinstance(answer, transfers.WriteError | transfers.SizeError)
+                and uploads[path].size > _SMALL_WRITE
+            ]
+            if spoilt and not self.server.is_openssh:
+                answers.update(self._send_gently(spoilt, lambda some: self._open_each(some, start, weigh)()))
+            return _unless_lost([answers[path] for path in paths], sync)
+
+        return finish
 
     def rename(self, moves: Sequence[tuple[str, str]], *, drained: bool) -> list[StorageError | None]:
         """Give each file its new name, which must be free. With `drained`, in one step if possible."""
@@ -215,46 +236,60 @@ class Client:
                 elif reply.lost or not ended:
                     raise reply.error()
         finally:
-            main.ask(protocol.CLOSE, handle)
+            # Unless it ended, the collector may run this, in the middle of other requests.
+            main.close_file(handle) if ended else main.ask(protocol.CLOSE, handle)
 
     def _ask_each(
         self, items: Sequence[Item], start: Callable[[Channel, Item], Job[Answer]]
     ) -> list[Answer | StorageError]:
         """Run jobs that open no file."""
-        return self._session.run(items, start, lambda _: BUDGET // _REQUESTS, at_once=self.server.requests)
+        batch = Batch(items, start, lambda _: BUDGET // _REQUESTS, at_once=self.server.requests)
+        return self._session.complete(batch)
 
     def _open_each(
         self,
         paths: Sequence[str],
         start: Callable[[Channel, Openings, str], Job[Answer]],
         size: Callable[[str], int],
-    ) -> list[Answer | StorageError]:
-        """Run jobs that open a file each. Those refused while others were open go again, fewer at a time."""
+        *,
+        now: bool = False,
+    ) -> Callable[[], list[Answer | StorageError]]:
+        """Begin jobs that open a file each, and give the function that waits for their answers.
+
+        Those refused while others were open go again, fewer at a time.
+        """
         self._take_limits()
         least = BUDGET // min(max((self.server.handles or _OPEN_FILES) - 2, 1), _OPEN_FILES)
 
-        def attempt(some: Sequence[str], at_once: int) -> tuple[list[Answer | StorageError], Openings]:
+        def begin(some: Sequence[str], at_once: int) -> tuple[Batch, Openings]:
             openings = Openings()
-            answers = self._session.run(
+            batch = Batch(
                 some,
                 lambda channel, path: start(channel, openings, path),
                 lambda path: least + size(path),
                 at_once=at_once,
                 spread=True,
             )
-            return answers, openings
+            self._session.begin(batch, now=now)
+            return batch, openings
 
-        at_once = min(self.server.open_files or len(paths), len(paths))
-        answers, openings = attempt(paths, at_once)
-        while openings.refused and openings.granted and at_once > 1:
-            places = [place for place, path in enumerate(paths) if path in openings.refused]
-            at_once = max(min(at_once // 4, openings.granted), 1)
-            again, openings = attempt([paths[place] for place in places], at_once)
-            for place, answer in zip(places, again, strict=True):
-                answers[place] = answer
-            if openings.granted:
-                self.server.step_down("it refuses to open more files at once", open_files=at_once)
-        return answers
+        most = min(self.server.open_files or len(paths), len(paths))
+        first = begin(paths, most)
+
+        def finish() -> list[Answer | StorageError]:
+            (batch, openings), at_once = first, most
+            answers = self._session.complete(batch)
+            while openings.refused and openings.granted and at_once > 1:
+                places = [place for place, path in enumerate(paths) if path in openings.refused]
+                at_once = max(min(at_once // 4, openings.granted), 1)
+                batch, openings = begin([paths[place] for place in places], at_once)
+                for place, answer in zip(places, self._session.complete(batch), strict=True):
+                    answers[place] = answer
+                if openings.granted:
+                    self.server.step_down("it refuses to open more files at once", open_files=at_once)
+            return answers
+
+        return finish
 
     def _send_gently(
         self, paths: list[str], send: Callable[[Sequence[str]], list[Attributes | StorageError]]

@@ -21,6 +21,7 @@ class SftpOptions:
     open_files: int | None = None
     write_size: Size | None = None
     pipeline: bool = True
+    reuse_handles: bool = True
     fsync: bool = True
     posix_rename: bool = True
 

@@ -127,7 +127,7 @@ class FolderSync:
             if opened.kind == protocol.HANDLE:
                 self._replies.append(session.main.ask(protocol.EXTENDED, SYNC + opened.body))
                 if folder not in self._held:
-                    self._replies.append(session.main.ask(protocol.CLOSE, opened.body))
+                    self._replies.append(session.main.close_file(opened.body))
         for reply in self._replies:
             if session.wait(reply).lost:
                 return TransientError(str(reply.error()))

@@ -76,6 +76,12 @@ class Server:
         return None if self.is_openssh else _MODEST_NUMBER
 
     @property
+    def reuses_handles(self) -> bool:
+        """Whether a file gets the handle that was closed last, so that requests can follow its opening."""
+        options = self.options
+        return self.is_openssh and options.reuse_handles and options.pipeline and not options.open_files
+
+    @property
     def write_size(self) -> int:
         return min(self.options.write_size or _LARGEST_SIZE, self._write_size)
 

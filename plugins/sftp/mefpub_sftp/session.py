@@ -1,16 +1,15 @@
 """Runs jobs side by side on the channels of one SSH connection, all on the caller's thread."""
 
 import logging
-import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, cast
 
 from mefpub.backend import StorageError, TransientError
+from mefpub_sftp.batch import Batch, Task
 from mefpub_sftp.channel import Channel
 from mefpub_sftp.link import Link
 from mefpub_sftp.protocol import Answer, Job, Reply
@@ -18,19 +17,8 @@ from mefpub_sftp.server import Server
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-
-BUDGET = 4 << 20
-"""The weight, in bytes, that a channel carries at once: twice OpenSSH's window, so that it never idles."""
-MALFORMED = "the server sent a malformed reply"
-_LOAD = attrgetter("load")
-
-
-class _Task(NamedTuple):
-    job: Job[Any]
-    position: int
-    channel: Channel
-    weight: int
+# Spread over the ten round trips of a commit, a begun batch holds up none of them for long.
+_BEGUN_SHARE = 0.1
 
 
 class Session:
@@ -44,7 +32,8 @@ class Session:
         self._opened: deque[Channel] = deque()
         self._turned_away = False
         """A further channel was refused during this batch. Some servers hang up next."""
-        self._woken: deque[_Task] = deque()
+        self._woken: deque[Task] = deque()
+        self._begun: list[Batch] = []
         self._end: str | None = None
 
     def close(self, cause: str = "the connection is closed") -> None:
@@ -62,52 +51,49 @@ class Session:
             self._opening.add(thread)
             thread.start()
 
-    def run(
-        self,
-        items: Sequence[Item],
-        start: Callable[[Channel, Item], Job[Answer]],
-        weigh: Callable[[Item], int],
-        *,
-        at_once: int | None = None,
-        spread: bool = False,
-    ) -> list[Answer | StorageError]:
-        """One job for each item, started in order: on the main channel, or with `spread` on any."""
-        answers: list[Any] = [None] * len(items)
-        channels = self._channels if spread else [self.main]
-        at_once = at_once or len(items)
-        started = running = 0
+    @property
+    def width(self) -> int:
+        """The channels that are open or opening."""
+        return len(self._channels) + len(self._opening) + len(self._opened)
+
+    def begin(self, batch: Batch, *, now: bool) -> None:
+        """Let a batch go on whenever the session waits for something else, on the further channels.
+
+        With `now`, it is a small one, and its requests go on the main channel before any later one.
+        """
+        self._begun.append(batch)
+        if now:
+            with self._working(flush=False):
+                while self._end is None and batch.can_start():
+                    batch.start_job(self.main)
+
+    def complete(self, batch: Batch) -> list[Any]:
+        """Run a batch to its end, before any other. Each answer is its job's, or a `StorageError`."""
+        if batch in self._begun:
+            self._begun.remove(batch)
+        channels = self._channels if batch.spread else [self.main]
         with self._working():
-            while True:
-                while started < len(items) and running < at_once and self._end is None:
-                    channel = min(channels, key=_LOAD)
-                    if channel.load >= BUDGET:
-                        break
-                    item = items[started]
-                    task = _Task(start(channel, item), started, channel, weigh(item))
-                    channel.load += task.weight
-                    started += 1
-                    running += _advance(task, answers)
-                if not running:
-                    break
+            while batch.running or (batch.unstarted and self._end is None):
+                if self._end is None and batch.start_jobs(channels) and not batch.running:
+                    continue
+                if not batch.unstarted or not batch.spread:
+                    self._start_begun()
                 self._exchange()
-                while self._woken:
-                    running -= not _advance(self._woken.popleft(), answers)
         self._turned_away = False
-        if started < len(items):
-            answers[started:] = [TransientError(str(self._end), refused=True)] * (len(items) - started)
-        return answers
+        return batch.answers + [TransientError(str(self._end), refused=True)] * batch.unstarted
 
     def finish(self, job: Job[Answer]) -> Answer:
         """Run one job to its end, and raise its error."""
-        [answer] = self.run([job], lambda _, job: job, lambda _: 0)
+        [answer] = self.complete(Batch([job], lambda _, job: job, lambda _: 0))
         if isinstance(answer, StorageError):
             raise answer
-        return answer
+        return cast(Answer, answer)
 
     def wait(self, reply: Reply) -> Reply:
         if not reply.kind:
             with self._working():
                 while not reply.kind:
+                    self._start_begun()
                     self._exchange()
         return reply
 
@@ -120,7 +106,7 @@ class Session:
                 self._fail(error)
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def _working(self, *, flush: bool = True) -> Iterator[None]:
         # A connection that died while idle is noticed first, so that no request is left in doubt.
         if self._end is None and not self._link.is_alive:
             self._fail(EOFError())
@@ -130,11 +116,26 @@ class Session:
             # An interrupt may have cut a packet in two.
             self.close("the connection was interrupted")
             self._woken.clear()
+            for batch in self._begun:
+                batch.give_up(TransientError(str(self._end)))
             raise
-        self.flush()
+        if flush:
+            self.flush()
+
+    def _start_begun(self) -> None:
+        if self._end is None and len(self._channels) > 1:
+            for batch in self._begun:
+                batch.start_jobs(self._channels[1:], _BEGUN_SHARE)
+                if batch.unstarted:
+                    return
 
     def _exchange(self) -> None:
-        """Send and receive until something has moved, or the connection has ended."""
+        """Send and receive until something has moved, or the connection has ended. Then let jobs go on."""
+        self._move()
+        while self._woken:
+            self._woken.popleft().advance()
+
+    def _move(self) -> None:
         link = self._link
         deadline = time.monotonic() + link.timeout
         try:
@@ -177,23 +178,3 @@ class Session:
             self._opened.append(channel)
             self._link.activity.set()
         self._opening.discard(threading.current_thread())
-
-
-def _advance(task: _Task, answers: list[Any]) -> bool:
-    """Run a job until it must wait. Whether it goes on."""
-    job, position, channel, weight = task
-    try:
-        while (reply := next(job)).kind:
-            pass
-    except StopIteration as end:
-        answers[position] = end.value
-    except StorageError as error:
-        # A traceback would keep the job's buffers alive for as long as the answer.
-        answers[position] = error.with_traceback(None)
-    except struct.error:
-        answers[position] = TransientError(MALFORMED)
-    else:
-        reply.waiter = task
-        return True
-    channel.load -= weight
-    return False

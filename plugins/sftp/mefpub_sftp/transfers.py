@@ -3,7 +3,7 @@
 import io
 import os
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,20 +59,26 @@ def upload(
 ) -> Job[Attributes]:
     """Write, sync, close and verify one file. `sent` is told when its last request is queued."""
     name = protocol.path(path)
-    yield (opened := channel.ask(protocol.OPEN, name + protocol.FOR_WRITING))
-    handle = openings.handle(path, opened)
-    try:
-        writes = yield from _write(channel, server, handle, file)
-    except StorageError:
-        yield channel.ask(protocol.CLOSE, handle)
-        raise
-    synced = channel.ask(protocol.EXTENDED, SYNC + handle) if server.fsync else None
-    closed = channel.ask(protocol.CLOSE, handle)
-    # By name and after the close: some servers show a file, or run out of space, only then.
-    seen = channel.ask(protocol.STAT, name)
-    sent(path)
-    yield seen
-    yield closed
+    guess = channel.free_handle if server.reuses_handles and file.size <= WINDOW else None
+    writes: Iterable[Reply] = []
+    if guess:
+        opened, writes = _open_and_write(channel, server, guess, name, _whole(file))
+        synced, closed, seen = _seal(channel, server, guess, name)
+        sent(path)
+        yield seen
+    else:
+        yield (opened := channel.ask(protocol.OPEN, name + protocol.FOR_WRITING))
+    if (handle := openings.handle(path, opened)) != guess:
+        _guess_no_more(server, guess)
+        try:
+            writes = yield from _write(channel, server, handle, file)
+        except StorageError:
+            yield channel.close_file(handle)
+            raise
+        synced, closed, seen = _seal(channel, server, handle, name)
+        sent(path)
+        yield seen
+        yield closed
     for write in writes:
         if not write.ok:
             yield from _stored(write, "write")
@@ -89,6 +95,27 @@ def upload(
         if attributes.size == file.size and attributes.is_complete:
             return attributes
     return (yield from _verify(channel, path, file.size))
+
+
+def _open_and_write(
+    channel: Channel, server: Server, guess: bytes, name: bytes, content: memoryview
+) -> tuple[Reply, list[Reply]]:
+    opened, writes, size = channel.ask(protocol.OPEN, name + protocol.FOR_WRITING), [], server.write_size
+    for at in range(0, len(content), size):
+        piece = content[at : at + size]
+        writes.append(channel.ask(protocol.WRITE, guess + SPAN.pack(at, len(piece)), piece))
+    return opened, writes
+
+
+def _seal(channel: Channel, server: Server, handle: bytes, name: bytes) -> tuple[Reply | None, Reply, Reply]:
+    synced = channel.ask(protocol.EXTENDED, SYNC + handle) if server.fsync else None
+    # By name and after the close: some servers show a file, or run out of space, only then.
+    return synced, channel.close_file(handle), channel.ask(protocol.STAT, name)
+
+
+def _guess_no_more(server: Server, wrong_guess: bytes | None) -> None:
+    if wrong_guess and server.reuses_handles:
+        server.step_down("it does not give a closed handle out again", reuse_handles=False)
 
 
 def _verify(channel: Channel, path: str, size: int) -> Job[Attributes]:
@@ -122,35 +149,46 @@ def _write(channel: Channel, server: Server, handle: bytes, file: Upload) -> Job
 
 def _pieces(file: Upload, size: int) -> Generator[bytes | memoryview, None, None]:
     """A small file is read at once, so that hundreds of jobs do not each hold a descriptor."""
+    if isinstance(file.source, bytes) or file.size <= WINDOW:
+        content = _whole(file)
+        yield from (content[at : at + size] for at in range(0, len(content), size))
+        return
     total = 0
     try:
-        if isinstance(file.source, bytes) or file.size <= WINDOW:
-            content = memoryview(_whole(file))
-            total = len(content)
-            for at in range(0, total, size):
-                yield content[at : at + size]
-        else:
-            with open(file.source, "rb", buffering=0) as source:
-                while total <= file.size and (piece := source.read(size)):
-                    total += len(piece)
-                    yield piece
+        with open(file.source, "rb", buffering=0) as source:
+            while total <= file.size and (piece := source.read(size)):
+                total += len(piece)
+                yield piece
     except OSError as error:
-        raise PermanentError(f"cannot read {error.filename or file.name}: {error.strerror}") from None
-    if total != file.size:
-        raise TransientError(f"the local file no longer has {file.size} bytes")
+        raise _unreadable(file, error) from None
+    _require_size(file, total)
 
 
-def _whole(file: Upload) -> bytes:
-    if isinstance(file.source, bytes):
-        return file.source
-    source = os.open(file.source, os.O_RDONLY)
+def _whole(file: Upload) -> memoryview:
+    if isinstance(content := file.source, bytes):
+        _require_size(file, len(content))
+        return memoryview(content)
     try:
-        content = os.read(source, file.size + 1)
-        while len(content) < file.size and (more := os.read(source, file.size + 1 - len(content))):
-            content += more
-        return content
-    finally:
-        os.close(source)
+        source = os.open(content, os.O_RDONLY)
+        try:
+            content = os.read(source, file.size + 1)
+            while len(content) < file.size and (more := os.read(source, file.size + 1 - len(content))):
+                content += more
+        finally:
+            os.close(source)
+    except OSError as error:
+        raise _unreadable(file, error) from None
+    _require_size(file, len(content))
+    return memoryview(content)
+
+
+def _unreadable(file: Upload, error: OSError) -> PermanentError:
+    return PermanentError(f"cannot read {error.filename or file.name}: {error.strerror}")
+
+
+def _require_size(file: Upload, size: int) -> None:
+    if size != file.size:
+        raise TransientError(f"the local file no longer has {file.size} bytes")
 
 
 def _stored(reply: Reply, step: str) -> Job[None]:
@@ -208,11 +246,21 @@ def _data(channel: Channel, handle: bytes, reply: Reply) -> Job[bytes]:
 
 
 def download(channel: Channel, server: Server, openings: Openings, path: str, limit: int) -> Job[bytes]:
-    """One file whole. A small one takes two round trips."""
-    yield (opened := channel.ask(protocol.OPEN, protocol.path(path) + protocol.FOR_READING))
+    """One file whole. A small one takes one round trip on OpenSSH, and two elsewhere."""
+    request = protocol.path(path) + protocol.FOR_READING
+    size = min(server.read_size, limit + 1)
+    if server.reuses_handles and (guess := channel.free_handle):
+        opened = channel.ask(protocol.OPEN, request)
+        first = channel.ask(protocol.READ, guess + SPAN.pack(0, size))
+        yield channel.close_file(guess)
+        if (handle := openings.handle(path, opened)) != guess:
+            _guess_no_more(server, guess)
+            channel.close_file(handle)
+        elif first.kind == protocol.DATA and 0 < len(data := protocol.read_string(first.body)[0]) < size:
+            return data
+    yield (opened := channel.ask(protocol.OPEN, request))
     handle = openings.handle(path, opened)
     try:
-        size = min(server.read_size, limit + 1)
         first = channel.ask(protocol.READ, handle + SPAN.pack(0, size))
         # Only OpenSSH is known to give less than was asked for nowhere but at the end.
         seen = None if server.is_openssh else channel.ask(protocol.FSTAT, handle)
@@ -225,7 +273,7 @@ def download(channel: Channel, server: Server, openings: Openings, path: str, li
         if not whole:
             data = yield from _rest(Reader(channel, server, handle, len(data)), data, limit)
     finally:
-        closed = channel.ask(protocol.CLOSE, handle)
+        closed = channel.close_file(handle)
     if server.options.open_files:
         yield closed
     if len(data) > limit:

@@ -1,6 +1,5 @@
 """Reads a batch of MEFs from a target and counts their events, in whichever process it is given to."""
 
-import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +79,7 @@ def _fetched(counter: EventCounter, file: FileInfo, answer: Content | PermanentE
     if not isinstance(answer, Content):
         return Recount(file, refusal=None if answer is None else str(answer))
     try:
-        return Recount(file, counter.count(io.BytesIO(answer.data)).events)
+        return Recount(file, counter.count_whole(answer.data))
     except DamagedFileError as error:
         return Recount(file, damage=str(error))
 

@@ -231,6 +231,14 @@ class Backend:
 
         return self.each(uploads, stage_one)
 
+    def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
+        """Begin `stage`, and let it go on during other calls, such as the commit of the batch before.
+
+        Returns a function that waits for the answers, or None to decline. The core calls that function
+        once, unless it closes the backend first. Only asked of a store that renames.
+        """
+        return None
+
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         """Make each file visible, durably, with one attempt.
 

@@ -60,3 +60,5 @@ class Abilities:
     """`read` gives a version, and `replace` refuses when the file has another."""
     staged_uploads: bool = False
     """A put can wait unfinished and unseen, so that `Upload.once` gets a staged copy."""
+    ordered: bool = False
+    """A lone file given to `stage_ahead` has its hidden name before the store serves any later call."""

@@ -1,5 +1,7 @@
 """The `mefpub` command."""
 
+import atexit
+import functools
 import gc
 import importlib
 
@@ -25,6 +27,14 @@ _MODULES = {
 }
 
 
+@functools.cache
+def _collect_less() -> None:
+    # Imports and batches make many objects and few cycles. At the default of 700, a tenth of the time goes
+    # to collecting, and more at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -32,6 +42,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
+        _collect_less()
         command: click.Command = getattr(
             importlib.import_module(f"mefpub.cli.{_MODULES[cmd_name]}"), cmd_name
         )
@@ -53,5 +64,3 @@ def main() -> None:
       3  finished, with findings
       4  another publisher holds the target or the state directory
     """
-    # Batches make many objects and few cycles. At the default of 700, a tenth of the time goes to collecting.
-    gc.set_threshold(50_000)

@@ -36,7 +36,7 @@ class Entry:
 
     def __str__(self) -> str:
         events = "" if self.events is None else self.events
-        return f"{self.mef.gtcs.min_gtc},{self.mef.gtcs.max_gtc},{events},{self.mef}"
+        return f"{self.mef.gtcs.min_gtc},{self.mef.gtcs.max_gtc},{events},{self.mef.text}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +147,11 @@ def _insert(report: bytes, new: dict[SortKey, Entry]) -> bytes:
     """Add lines to a clean sorted report, and only copy the rest of it."""
     pieces: list[bytes | memoryview] = []
     start = 0
-    for key in sorted(new):
+    keys = sorted(new)
+    for at, key in enumerate(keys):
+        if start == len(report):
+            pieces += b"", write_lines(map(new.__getitem__, keys[at:]))
+            break
         if (place := place_of(report, key, start)) is not None:
             pieces += memoryview(report)[start:place], write_lines([new[key]])
             start = place

@@ -29,6 +29,7 @@ _SKIPPED = (
     (b"<![CDATA[", b"]]>", "CDATA section"),
     (b"<?", b"?>", "processing instruction"),
 )
+_PLAIN_START = re.compile(rb"(?:<\?xml [^<>?]*+\?>[ \t\r\n]*+)?(?=<[A-Za-z_])")
 _ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["'](?!utf)""", re.IGNORECASE)
 _BANG, _QUERY, _REFERENCE = (re.compile(each) for each in (rb"!(?<=<!)", rb"\?(?<=<\?)", rb"#(?<=&#)"))
 
@@ -80,6 +81,17 @@ class XmlCounter:
                 from mefpub.formats.xml_parsing import count_with_parser
 
                 return events + count_with_parser(doctype, window, self._element, legacy=legacy)
+
+    def count_plain(self, data: bytearray, end: int) -> int | None:
+        """The same for a whole document that has only a declaration, tags and text. None for any other."""
+        head = _PLAIN_START.match(data, 0, end)
+        if not head or data.find(0, 0, min(end, 256)) >= 0:
+            return None
+        start = head.end()
+        if _find(_BANG, b"!", data, start, end) < end or _find(_QUERY, b"?", data, start, end) < end:
+            return None
+        is_whole = _WHOLE_TAG.match(data, data.rfind(b"<", start, end), end)
+        return self._count_tags(data, start, end) if is_whole else None
 
     def _count_at_hand(self, window: Window) -> int:
         """Count up to the end of what is at hand, or up to markup that needs more than that."""

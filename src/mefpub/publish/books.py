@@ -95,6 +95,8 @@ class Books:
             self.announce(zip(records, entries, strict=True))
 
     def announce(self, reported: Iterable[tuple[Record, Entry]]) -> None:
+        if not self.target.plugins.is_heard("mefpub_batch_published"):
+            return
         by_meta: dict[str, list[Entry]] = defaultdict(list)
         for record, entry in reported:
             by_meta[record.meta or ""].append(entry)

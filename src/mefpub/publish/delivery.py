@@ -11,6 +11,7 @@ from mefpub.publish.books import Books
 from mefpub.publish.records import Record, State
 from mefpub.publish.settling import is_refusal, settle, unvouch
 from mefpub.publish.spool import SpoolFile
+from mefpub.publish.staging import Staging
 from mefpub.publish.triage import Candidate, Triage
 from mefpub.report.meta_files import publish_meta
 from mefpub.target.connection import Target
@@ -35,11 +36,11 @@ def batches(files: Iterable[SpoolFile], target: Target) -> Iterator[list[SpoolFi
     return in_batches(files, most, _BATCH_BYTES)
 
 
-def deliver(books: Books, triage: Triage, files: Sequence[SpoolFile]) -> None:
+def deliver(books: Books, triage: Triage, files: Sequence[SpoolFile], staging: Staging) -> None:
     """Deliver and report what can be. The rest ends as a finding or a failure in the tally."""
     target = books.target
     attempt = 0
-    while again := _attempt(books, triage, files):
+    while again := _attempt(books, triage, files, staging):
         if len(again) == len(files):
             if attempt == target.settings.retries:
                 break
@@ -50,17 +51,14 @@ def deliver(books: Books, triage: Triage, files: Sequence[SpoolFile]) -> None:
     books.report()
 
 
-def _attempt(books: Books, triage: Triage, files: Sequence[SpoolFile]) -> dict[str, StorageError]:
+def _attempt(
+    books: Books, triage: Triage, files: Sequence[SpoolFile], staging: Staging
+) -> dict[str, StorageError]:
     """Returns the files that are known not to have arrived, and may on another try."""
     target, tally = books.target, books.tally
     batch = triage.sort(files, books.lease.calendar)
-    began, began_on_target = target.clock.time(), books.lease.calendar.now
     # Staged files are hidden, so they can travel while they are still being checked and counted.
-    once = target.settings.drained
-    answers = target.stage(
-        [target.upload(c.file.name, c.file.path, c.file.size, once=once) for c in batch.to_send]
-    )
-    results = {candidate.file.name: answer for candidate, answer in zip(batch.to_send, answers, strict=True)}
+    results = staging.finish([candidate.file for candidate in batch.to_send])
     ready: list[tuple[Candidate, Staged]] = []
     for candidate in triage.check(batch.to_send):
         answer = results.pop(candidate.file.name)
@@ -78,7 +76,7 @@ def _attempt(books: Books, triage: Triage, files: Sequence[SpoolFile]) -> dict[s
     for candidate, staged in ready:
         record = candidate.record
         record.state, record.token, record.reported = State.COMMITTING, staged.token, False
-        record.time, record.target_time, record.note = began, began_on_target, None
+        record.time, record.target_time, record.note = staging.began, staging.began_on_target, None
     return _commit(
         books, [candidate.record for candidate, _ in ready], [staged for _, staged in ready], before
     )

@@ -82,6 +82,18 @@ class Gunzip:
         return size
 
 
+def inflate_whole(stored: bytes, buffer: bytearray) -> int | None:
+    """The size of a small, sound gzip's content, now in `buffer`. For any other, ask `Gunzip`."""
+    if not (stored.startswith(b"\x1f\x8b") and int.from_bytes(stored[-4:], "little") < len(buffer)):
+        return None
+    try:
+        reader = isal_zlib._GzipReader(cast(BinaryIO, stored))
+        size: int = reader.readinto(buffer)
+        return None if reader.read(1) else size
+    except _GZIP_ERRORS:
+        return None
+
+
 def _cause(error: Exception) -> str:
     if isinstance(error, EOFError):
         return "the gzip data is cut short"

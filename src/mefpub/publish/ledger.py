@@ -242,11 +242,11 @@ def _record(row: Sequence[Any]) -> Record:
 def _row(record: Record) -> tuple[object, ...]:
     return (
         record.name,
-        record.state.value,
+        str(record.state),
         record.events if record.events is None or record.events <= _LARGEST else None,
         record.meta,
         record.day and record.day.isoformat(),
-        record.reported,
+        int(record.reported),
         record.size,
         record.mtime_ns,
         record.digest,

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +21,8 @@ from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import SpoolFile, list_spool, other_names, require_folder
+from mefpub.publish.spool import Finished, SpoolFile, list_spool, mef_names, other_names, require_folder
+from mefpub.publish.staging import Staging
 from mefpub.publish.state import StateFolder
 from mefpub.publish.triage import Triage
 from mefpub.report.tally import Tally, TargetResult
@@ -30,6 +32,7 @@ from mefpub.target.opening import configured_targets
 log = logging.getLogger(__name__)
 
 _HEAD_START = 1000
+_LOOKED_AT = 10_000
 
 Answer = TypeVar("Answer")
 Progress = Callable[[str, int, int], None]
@@ -77,14 +80,13 @@ def publish_spool(
             _start_counting(config, state, targets[0], scanner)
 
         def run(target: Target) -> TargetResult:
-            def files(tally: Tally) -> Iterator[SpoolFile]:
-                return due_files(config, tally)
+            def send(books: Books) -> None:
+                files = due_files(config, books.tally, finished=books.ledger.finished)
+                send_files(books, scanner, spool, files, progress=progress)
 
             if dry_run:
-                return preview(target, state, spool=(spool, files, scanner))
-            return Publisher(target, state).run(
-                lambda books: send_files(books, scanner, spool, files(books.tally), progress=progress)
-            )
+                return preview(target, state, spool=(spool, partial(due_files, config), scanner))
+            return Publisher(target, state).run(send)
 
         results = side_by_side(run, targets)
         return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
@@ -94,12 +96,12 @@ def _start_counting(config: Config, state: StateFolder, target: Target, scanner:
     """Give the other cores work for the time that connecting takes. The pass itself reports what is wrong."""
     file = state.ledger(target)
     with suppress(StateError), ledger_errors(file):
-        files = sorted(islice(due_files(config, Tally(target)), _HEAD_START), key=lambda each: each.mef)
-        known = {}
+        names = set(islice(mef_names(config.require_spool()), _LOOKED_AT))
         if file.exists():
             with closing(Ledger(file)) as ledger:
-                known = ledger.states([each.name for each in files])
-        scanner.start(each for each in files if each.name not in known)
+                names -= ledger.states(list(names)).keys()
+        # By name, and so by time. That is nearly the order of the batches, and needs no parsing.
+        scanner.start(due_files(config, Tally(target), sorted(names)[:_HEAD_START]))
 
 
 def _log_ignored(spool: Path) -> None:
@@ -109,7 +111,9 @@ def _log_ignored(spool: Path) -> None:
         log.info("%s: files ignored, since not named mef_*.gz: %d, such as %s", spool, count, example)
 
 
-def due_files(config: Config, tally: Tally, only: Iterable[str] | None = None) -> Iterator[SpoolFile]:
+def due_files(
+    config: Config, tally: Tally, only: Iterable[str] | None = None, *, finished: Finished | None = None
+) -> Iterator[SpoolFile]:
     """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
     target, delay = tally.target, config.spool.delay
     newest = (target.clock.time() - delay) * 1e9
@@ -117,6 +121,7 @@ def due_files(config: Config, tally: Tally, only: Iterable[str] | None = None) -
     for file in list_spool(
         config.require_spool(),
         only=only,
+        finished=finished,
         unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
     ):
         if file.mef.gtcs.max_gtc >= start and (not delay or file.mtime_ns <= newest):
@@ -137,17 +142,23 @@ def send_files(
     total, done = books.ledger.enqueue(files), 0
     triage = Triage(books.ledger, scanner, books.tally)
     queue = batches(books.ledger.queued(folder), target)
-    batch = next(queue, [])
-    triage.read_ahead(batch)
-    while batch and not (stop and stop.is_set()):
-        if progress:
-            progress(target.name, done, total)
-        following = next(queue, [])
-        triage.read_ahead(following)
-        deliver(books, triage, batch)
-        books.lease.keep()
-        done += len(batch)
-        batch = following
+    batch, staging, next_staging = next(queue, []), Staging(books), Staging(books)
+    try:
+        staging.begin(triage.read_ahead(batch))
+        while batch and not (stop and stop.is_set()):
+            if progress:
+                progress(target.name, done, total)
+            following = next(queue, [])
+            next_staging.begin(triage.read_ahead(following))
+            deliver(books, triage, batch, staging)
+            books.lease.keep()
+            done += len(batch)
+            batch, staging, next_staging = following, next_staging, Staging(books)
+    except Exception:
+        staging.call_off()
+        next_staging.call_off()
+        raise
+    staging.call_off()
     if progress and total:
         progress(target.name, done, total)
 

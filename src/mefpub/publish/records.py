@@ -51,12 +51,13 @@ class Record:
     target_time: float | None = None
     """When staging began, on the target's clock. None once a missing staged copy would prove nothing."""
     note: str | None = None
+    parsed: MefName | None = field(default=None, compare=False, repr=False)
 
     @property
     def mef(self) -> MefName:
-        name = MefName.parse(self.name)
-        assert name is not None
-        return name
+        self.parsed = self.parsed or MefName.parse(self.name)
+        assert self.parsed is not None
+        return self.parsed
 
     @property
     def entry(self) -> Entry:

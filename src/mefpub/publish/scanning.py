@@ -2,12 +2,13 @@
 
 import hashlib
 import io
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.groups import in_batches
@@ -15,6 +16,7 @@ from mefpub.publish.counting import EventCounter
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.worker import Worker, WorkerError, cores
 
+_SMALL_BYTES = 64 * 1024
 # Enough work in one task to hide the cost of handing it over.
 _TASK_BYTES = 1024 * 1024
 # A target that falls further behind the fastest one has its files read again.
@@ -25,8 +27,7 @@ _WORKER_BYTES = 16 * 1024 * 1024
 _MOST_CORES = 6
 
 
-@dataclass(frozen=True, slots=True)
-class Scan:
+class Scan(NamedTuple):
     events: int
     digest: bytes
 
@@ -41,22 +42,18 @@ class Unfit:
 
 
 class _Hashing(io.RawIOBase):
-    def __init__(self, file: io.FileIO) -> None:
-        self._file = file
+    """A file of which `head` has been read already."""
+
+    def __init__(self, descriptor: int, head: bytes) -> None:
+        self._descriptor = descriptor
+        self._head = head
         self.hash = hashlib.sha256()
 
-    def readable(self) -> bool:
-        return True
-
     def read(self, size: int = -1, /) -> bytes:
-        data = self._file.read(size)
+        data, self._head = self._head[:size], self._head[size:]
+        data = data or os.read(self._descriptor, size)
         self.hash.update(data)
         return data
-
-    def readinto(self, buffer: Any, /) -> int:
-        size = self._file.readinto(buffer)
-        self.hash.update(memoryview(buffer)[:size])
-        return size
 
 
 def scan_files(paths: Sequence[str], counter: EventCounter) -> list[Scan | Unfit]:
@@ -65,9 +62,15 @@ def scan_files(paths: Sequence[str], counter: EventCounter) -> list[Scan | Unfit
 
 def _scan_file(path: str, counter: EventCounter) -> Scan | Unfit:
     try:
-        with io.FileIO(path) as raw:
-            stream = _Hashing(raw)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            head = os.read(descriptor, _SMALL_BYTES)
+            if not (more := os.read(descriptor, _SMALL_BYTES)):
+                return Scan(counter.count_whole(head), hashlib.sha256(head).digest())
+            stream = _Hashing(descriptor, head + more)
             return Scan(counter.count(cast(BinaryIO, stream)).events, stream.hash.digest())
+        finally:
+            os.close(descriptor)
     except DamagedFileError as error:
         return Unfit(str(error), is_damage=True)
     except OSError as error:

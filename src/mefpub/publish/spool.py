@@ -2,12 +2,19 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from mefpub.errors import ConfigError, StateError
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MEF_PREFIX, MefName
+
+Finished = Callable[[list[str]], Container[tuple[str, int | None, int | None]]]
+"""From names to the name, size and mtime of those that need nothing more."""
+
+_GROUP = 20_000
+_MISNAMED = "the name is not mef_<time>_<minGtc>_<maxGtc>.xml.gz with minGtc <= maxGtc; rename the file"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,42 +52,58 @@ def require_folder(folder: Path) -> Path:
 
 
 def list_spool(
-    folder: Path, *, only: Iterable[str] | None = None, unusable: Callable[[str, str], None] | None = None
+    folder: Path,
+    *,
+    only: Iterable[str] | None = None,
+    finished: Finished | None = None,
+    unusable: Callable[[str, str], None] | None = None,
 ) -> Iterator[SpoolFile]:
     """The MEFs in a folder, or those of them named in `only`, in no order.
 
-    `unusable` hears of each file that is meant to be a MEF and cannot be taken for one, with the cause.
+    `finished` picks files to leave out, which is far cheaper here than later. `unusable` hears of each
+    file that is meant to be a MEF and cannot be taken for one, with the cause.
     """
-    for name in _names(folder) if only is None else only:
-        if not (name.startswith(MEF_PREFIX) and name.endswith(".gz")):
-            continue
-        cause = "the name is not mef_<time>_<minGtc>_<maxGtc>.xml.gz with minGtc <= maxGtc; rename the file"
-        if mef := MefName.parse(name):
-            path = f"{folder}/{name}"
+    base = f"{folder}/"
+    for names in in_groups(filter(_is_meant_as_mef, _names(folder) if only is None else only), _GROUP):
+        # In the order of the ledger's index, of which each page is then read once.
+        names.sort()
+        left_out = finished(names) if finished else ()
+        for name in names:
             try:
-                status = os.stat(path)
+                status = os.stat(base + name)
             except OSError as error:
-                if not os.path.lexists(path):
-                    continue
-                cause = f"cannot be read: {error.strerror}"
-            else:
-                if abs(status.st_mtime_ns) >= 2**63:
-                    # The ledger's integers end in the year 2262.
-                    cause = "its mtime is centuries away; correct it with touch"
-                elif stat.S_ISREG(status.st_mode):
-                    yield SpoolFile(folder, mef, status.st_size, status.st_mtime_ns)
-                    continue
-                else:
-                    cause = "is not a regular file"
-        if unusable:
-            unusable(name, cause)
+                if unusable and os.path.lexists(base + name):
+                    unusable(name, f"cannot be read: {error.strerror}")
+                continue
+            if (name, status.st_size, status.st_mtime_ns) in left_out:
+                continue
+            mef = MefName.parse(name)
+            if mef and not (cause := _fault(status)):
+                yield SpoolFile(folder, mef, status.st_size, status.st_mtime_ns)
+            elif unusable:
+                unusable(name, cause if mef else _MISNAMED)
+
+
+def _fault(status: os.stat_result) -> str:
+    if abs(status.st_mtime_ns) >= 2**63:
+        # The ledger's integers end in the year 2262.
+        return "its mtime is centuries away; correct it with touch"
+    return "" if stat.S_ISREG(status.st_mode) else "is not a regular file"
+
+
+def mef_names(folder: Path) -> Iterator[str]:
+    return filter(_is_meant_as_mef, _names(folder))
 
 
 def other_names(folder: Path) -> Iterator[str]:
     """What `list_spool` passes over in silence, but for hidden files."""
     for name in _names(folder):
-        if not (name.startswith(".") or (name.startswith(MEF_PREFIX) and name.endswith(".gz"))):
+        if not (name.startswith(".") or _is_meant_as_mef(name)):
             yield name
+
+
+def _is_meant_as_mef(name: str) -> bool:
+    return name.startswith(MEF_PREFIX) and name.endswith(".gz")
 
 
 def _names(folder: Path) -> Iterator[str]:

@@ -45,17 +45,21 @@ class Triage:
         self._rule = f"{scanner.counter.rule.format} {scanner.counter.rule.element}\n"
         self._held: list[Record] = []
 
-    def read_ahead(self, files: Sequence[SpoolFile]) -> None:
+    def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
+        """Begin reading the files against which the ledger has nothing, and return those."""
         known = self._ledger.states([file.name for file in files])
-        self._scanner.start(file for file in files if known.get(file.name, State.PENDING) == State.PENDING)
+        likely = [file for file in files if file.name not in known or known[file.name] == State.PENDING]
+        self._scanner.start(likely)
+        return likely
 
     def sort(self, files: Sequence[SpoolFile], calendar: Calendar) -> Batch:
         """What can be decided before the new files are read. `check` decides the rest."""
         known = self._ledger.records([file.name for file in files])
         candidates, settled = [], []
         for file in files:
-            candidate = Candidate(file, known.get(file.name) or Record(file.name, State.PENDING))
-            record = candidate.record
+            record = known.get(file.name) or Record(file.name, State.PENDING)
+            record.parsed = file.mef
+            candidate = Candidate(file, record)
             if record.state is State.DELIVERED:
                 settled.append(candidate)
             elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):

@@ -16,6 +16,8 @@ from mefpub.errors import MefpubError
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
+_NICENESS = 10
+
 
 class WorkerError(Exception):
     """The process did not start, or has died."""
@@ -67,6 +69,8 @@ class Worker:
 
 
 def _serve() -> None:
+    # Counting can fill the waits for the link, but the link cannot make up for time that it lost.
+    os.nice(_NICENESS)
     answers = os.fdopen(os.dup(1), "wb")
     # Whatever a plugin prints must not get among the answers.
     os.dup2(2, 1)

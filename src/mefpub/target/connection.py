@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import BinaryIO, NamedTuple, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from mefpub.backend import (
@@ -37,6 +37,14 @@ Answer = TypeVar("Answer")
 
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
+
+
+class Begun(NamedTuple):
+    """Staging that is under way on one connection."""
+
+    uploads: Sequence[Upload]
+    backend: Backend
+    finish: Callable[[], Sequence[Staged | StorageError]]
 
 
 class Target:
@@ -134,7 +142,8 @@ class Target:
         def listing(backend: Backend) -> Iterator[FileInfo]:
             try:
                 with self._classified(backend):
-                    yield from map(self._corrected, backend.scan(folder, prefixes, brief))
+                    files = backend.scan(folder, prefixes, brief)
+                    yield from map(self._corrected, files) if self.settings.mtime_offset else files
             except NotFoundError:
                 if not folder:
                     raise self.missing() from None
@@ -153,15 +162,18 @@ class Target:
     def stat(self, names: Sequence[str]) -> list[FileInfo | None]:
         """None means that the store said "absent". If it could not say, this raises."""
         answers = self._batch(names, lambda backend, some: backend.stat(some))
-        infos = [self._unless_absent(f"look for {n}", a) for n, a in zip(names, answers, strict=True)]
-        return [info and self._corrected(info) for info in infos]
+        for name, answer in zip(names, answers, strict=True):
+            if isinstance(answer, StorageError) and not isinstance(answer, NotFoundError):
+                raise self.failure(f"look for {name}", answer)
+        return [self._corrected(answer) if isinstance(answer, FileInfo) else None for answer in answers]
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | PermanentError | None]:
         """Each small file, None if absent, or why the store will not give this one."""
         answers = self._batch(names, lambda backend, some: backend.read(some, limit))
         return [
             answer
-            if isinstance(answer, PermanentError) and not isinstance(answer, NotFoundError)
+            if isinstance(answer, Content)
+            or (isinstance(answer, PermanentError) and not isinstance(answer, NotFoundError))
             else self._unless_absent(f"read {name}", answer)
             for name, answer in zip(names, answers, strict=True)
         ]
@@ -196,12 +208,33 @@ class Target:
             size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
         return Upload(name, source, size, self.own.staging(name), once)
 
-    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+    def stage_ahead(self, uploads: Sequence[Upload]) -> Begun | None:
+        """Begin staging beside other work, if the backend can. Give the result to `stage` or `call_off`."""
+        if not uploads or (backend := self.backend).visibility is not Visibility.RENAME:
+            return None
+        try:
+            finish = backend.stage_ahead(uploads)
+        except Exception as error:
+            self.pause(0, backend.classify(error))
+            return Begun(uploads, backend, list)
+        return finish and Begun(uploads, backend, finish)
+
+    def call_off(self, begun: Begun | None) -> None:
+        """Remove what was staged ahead, if that is easy. Otherwise the next full reconcile does."""
+        if begun and begun.backend is self._backend:
+            self._attempt(begun.uploads, lambda backend, some: begun.finish())
+        if begun and self._started:
+            names = [upload.staging_name for upload in begun.uploads]
+            self._attempt(names, lambda backend, some: backend.remove(some))
+
+    def stage(self, uploads: Sequence[Upload], begun: Begun | None = None) -> list[Staged | StorageError]:
         """Stage each file. A failed attempt's remains are removed, and its hidden name is not reused."""
-        spoilt: dict[str, str] = {}
+        spoilt = {upload.name: upload.staging_name for upload in uploads} if begun else {}
         remains: list[str] = []
 
         def attempt(backend: Backend, some: Sequence[Upload]) -> Sequence[Staged | StorageError]:
+            if begun and begun.backend is backend:
+                return begun.finish()
             fresh = [
                 replace(u, staging_name=self.own.staging(u.name)) if u.name in spoilt else u for u in some
             ]

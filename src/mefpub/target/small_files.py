@@ -19,8 +19,10 @@ from mefpub.target.connection import Target
 
 
 def stage_file(target: Target, name: str, data: bytes) -> Staged:
-    upload = target.upload(name, data)
-    [answer] = target.stage([upload])
+    return _require_staged(target, name, data, target.stage([target.upload(name, data)])[0])
+
+
+def _require_staged(target: Target, name: str, data: bytes, answer: Staged | StorageError) -> Staged:
     if isinstance(answer, NotFoundError):
         # Our folder is new, or another holder swept the file away while it was being written.
         if target.own.folder:
@@ -58,12 +60,7 @@ def replace_file(target: Target, name: str, data: bytes, look: Callable[[], Cont
     `look` runs after staging, and raises to call the write off. That order is what stops a process
     that is paused here: whoever takes the lease over removes staged files, so its rename fails.
     """
-    staged = stage_file(target, name, data)
-    try:
-        current = look()
-    except MefpubError:
-        abandon(target, staged)
-        raise
+    staged, current = _stage_and_look(target, name, data, look)
     backend = target.backend
     try:
         if current is None:
@@ -80,6 +77,28 @@ def replace_file(target: Target, name: str, data: bytes, look: Callable[[], Cont
             abandon(target, staged)
         raise write_failure(target, name, error) from error
     return staged
+
+
+def _stage_and_look(
+    target: Target, name: str, data: bytes, look: Callable[[], Content | None]
+) -> tuple[Staged, Content | None]:
+    """In that order, and in one round trip if the store keeps to it."""
+    upload = target.upload(name, data)
+    begun = target.stage_ahead([upload]) if target.backend.abilities.ordered else None
+    try:
+        current = look() if begun else None
+    except MefpubError:
+        target.call_off(begun)
+        raise
+    staged = _require_staged(target, name, data, target.stage([upload], begun)[0])
+    # A copy under another name is from a second try, and so was made after that look.
+    if begun and staged.token == upload.staging_name:
+        return staged, current
+    try:
+        return staged, look()
+    except MefpubError:
+        abandon(target, staged)
+        raise
 
 
 def write_failure(target: Target, name: str, error: StorageError) -> MefpubError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import pytest
 
@@ -64,6 +64,33 @@ class CommitChecks:
         own = ours.target.own.folder
         left = {*theirs.names(), *theirs.names(own)} - {MEF}
         require(not left, f"commit() must leave only the file, but left {sorted(left)}")
+
+    @pytest.mark.parametrize("count", [1, 60])
+    def test_staging_ahead(self, trial: Trial, count: int) -> None:
+        ours = trial.ours
+        uploads = [ours.upload(name, name.encode()) for name in mefs(count)]
+        finish = ours.do("stage_ahead", uploads) if trial.visibility is Visibility.RENAME else None
+        if finish is None:
+            trial.skip("only for a backend that takes up stage_ahead()")
+        require(
+            ours.find(uploads[0].staging_name) or count > 1 or not ours.backend.abilities.ordered,
+            "A later call did not find the lone file given to stage_ahead(). Do not declare ordered.",
+        )
+        ours.put(REPORT, b"written meanwhile")
+        staged = ours.attempt(finish)
+        require(
+            isinstance(staged, list)
+            and [getattr(file, "token", None) for file in staged] == [each.staging_name for each in uploads],
+            "The function from stage_ahead() must give a Staged for each upload, in order",
+        )
+        require(
+            not ours.names("", ("mef_",)), "A file shows after stage_ahead(). Keep it hidden until commit()."
+        )
+        ours.all("commit", cast(list[Staged], staged))
+        require(
+            all(ours.content(each.name).data == each.source for each in uploads),
+            "commit() must show the content that was given to stage_ahead()",
+        )
 
     def test_no_part_shows_during_an_upload(self, trial: Trial) -> None:
         theirs, source = trial.connect(), trial.file(noise(LARGE))
