@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from mefpub.backend import (
@@ -121,8 +122,12 @@ class S3Backend(Backend):
         cut = len(self._prefix)
         widest = {own for own in prefixes if not any(own != p and own.startswith(p) for p in prefixes)}
         try:
-            for own in sorted(widest):
-                for page in pages(self._bucket, base + own, {"delimiter": "/"}):
+            listings = [pages(self._bucket, base + own, {"delimiter": "/"}) for own in sorted(widest)]
+            # Most have one page, so the first ones are asked for side by side.
+            for first, rest in zip(self.each(listings, next), listings, strict=True):
+                if isinstance(first, StorageError):
+                    raise first
+                for page in chain([first], rest):
                     for entry in page.objects:
                         if not entry.key.endswith("/"):
                             mtime_ns = 0 if entry.key.startswith(brief, len(base)) else entry.mtime_ns

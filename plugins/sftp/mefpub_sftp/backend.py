@@ -21,7 +21,7 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.protocol import Attributes, RefusedError
+from mefpub_sftp.protocol import SOME_FILE, Attributes, RefusedError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -102,8 +102,8 @@ class SftpBackend(Backend):
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""
-        for name, attributes in self.client.scan(self.path(folder), prefixes):
-            yield _describe(base + name, attributes)
+        for name, attributes in self.client.scan(self.path(folder), prefixes, brief):
+            yield FileInfo(base + name) if attributes is SOME_FILE else _describe(base + name, attributes)
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
         answers = self.client.stat([self.path(name) for name in names])

@@ -76,13 +76,15 @@ class Client:
     def close(self) -> None:
         self._session.close()
 
-    def scan(self, folder: str, prefixes: tuple[str, ...] = ("",)) -> Iterator[tuple[str, Attributes]]:
+    def scan(
+        self, folder: str, prefixes: tuple[str, ...] = ("",), brief: tuple[str, ...] = ()
+    ) -> Iterator[tuple[str, Attributes]]:
         """Each name in a folder, with links followed."""
         unclear = []
         try:
             for page in self._pages(folder):
-                for entry in protocol.read_names(page, prefixes):
-                    if entry[1].is_complete:
+                for entry in protocol.read_names(page, prefixes, brief):
+                    if entry[1] is protocol.SOME_FILE or entry[1].is_complete:
                         yield entry
                     else:
                         unclear.append(entry[0])

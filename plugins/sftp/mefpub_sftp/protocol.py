@@ -1,5 +1,6 @@
 """The packets of SFTP version 3, and what each reply means. No I/O."""
 
+import re
 import stat
 import struct
 from collections.abc import Generator, Iterator
@@ -35,6 +36,7 @@ HEADER = struct.Struct(">IBI")
 SPAN = struct.Struct(">QI")
 _USUAL_FLAGS = b"\0\0\0\x0f"
 _USUAL_ATTRIBUTES = struct.Struct(">4xQ8xI4xI")
+_USUAL_FILE = re.compile(rb"\0\0\0\x0f.{18}[\x80-\x8f].{9}", re.DOTALL)
 _SUCCESS = bytes(4)
 
 
@@ -121,6 +123,9 @@ class Attributes(NamedTuple):
         return (self.size >= 0 and self.mtime >= 0 and not is_link) or self.is_folder
 
 
+SOME_FILE = Attributes(0, stat.S_IFREG, 0)
+
+
 def printable(text: str) -> str:
     """A server's text, made fit for a one-line message."""
     return "".join(c if c.isprintable() else " " for c in text[:300]).strip()
@@ -166,14 +171,23 @@ def read_attributes(body: bytes, at: int = 0) -> tuple[Attributes, int]:
     return Attributes(size, mode, mtime), at
 
 
-def read_names(body: bytes, prefixes: tuple[str, ...]) -> Iterator[tuple[str, Attributes]]:
-    """The entries in one page of a listing whose name has one of the prefixes."""
+def read_names(
+    body: bytes, prefixes: tuple[str, ...], brief: tuple[str, ...]
+) -> Iterator[tuple[str, Attributes]]:
+    """The entries in one page of a listing whose name has one of the prefixes.
+
+    A regular file whose name begins with one of `brief` may be given as `SOME_FILE`.
+    """
     number = UINT.unpack_from
     at = 4
     for _ in range(number(body)[0]):
         end = at + 4 + number(body, at)[0]
         name = body[at + 4 : end].decode("utf-8", "surrogateescape")
-        attributes, at = read_attributes(body, end + 4 + number(body, end)[0])
+        at = end + 4 + number(body, end)[0]
+        if name.startswith(brief) and _USUAL_FILE.match(body, at):
+            attributes, at = SOME_FILE, at + 32
+        else:
+            attributes, at = read_attributes(body, at)
         # A name with a slash could lead out of the folder.
         if name.startswith(prefixes) and name not in ("", ".", "..") and "/" not in name:
             yield name, attributes

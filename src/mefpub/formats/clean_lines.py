@@ -36,8 +36,11 @@ def blocks(data: bytes) -> Iterator[bytes]:
 
 def read_clean(block: bytes) -> CleanBlock | None:
     """The columns of a block, if every line of it is clean."""
-    if len(block) > _BLOCK_BYTES or not _LINE.match(text := block.decode("latin-1")):
+    if len(block) > _BLOCK_BYTES or not (first := _LINE.match(text := block.decode("latin-1"))):
         return None
+    if first.end() == len(text):
+        low, high = int(first[1]), int(first[2])
+        return CleanBlock([low], [high], [first[3]], [first[4]]) if low <= high <= MAX_GTC else None
     parts = _LINE.split(text)
     if any(parts[0::5]):
         return None

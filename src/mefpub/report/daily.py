@@ -1,7 +1,7 @@
 """Brings one day's report up to date, and closes it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from mefpub.backend import Content, PermanentError, StorageError, TransientError, Visibility
@@ -29,7 +29,9 @@ def final_name(day: date, existing: Iterable[ReportName], calendar: Calendar) ->
     return name.as_closed() if calendar.is_over(day) else name
 
 
-def update_report(lease: Lease, day: date, entries: Sequence[Entry], known: Sequence[str]) -> ReportUpdate:
+def update_report(
+    lease: Lease, day: date, entries: Sequence[Entry], known: Sequence[str], *, may_close: bool = True
+) -> ReportUpdate:
     """Add the entries that the day's report lacks, and merge the day's files into one.
 
     `known` are the day's files as last seen. If one has gone other than by being closed, it may have
@@ -49,7 +51,7 @@ def update_report(lease: Lease, day: date, entries: Sequence[Entry], known: Sequ
             raise TransientError(f"{name} is no longer there")
 
     existing = [report for name in files if (report := report_name(target, name))]
-    final = final_name(day, existing, calendar)
+    final = final_name(day, existing, calendar if may_close else replace(calendar, trusted=False))
     current = files.get(str(final))
     others = [name for name in files if name != str(final)]
     versions = [each.data for each in (current, *(files[name] for name in others)) if each is not None]

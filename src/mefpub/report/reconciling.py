@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from zoneinfo import ZoneInfo
@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from mefpub.errors import DamagedFileError
 from mefpub.formats.days import day_of
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, ReportName
 from mefpub.report.daily import ReportUpdate, final_name, update_report
@@ -23,6 +24,7 @@ from mefpub.target.target_time import Calendar
 log = logging.getLogger(__name__)
 
 _LONGEST_DAY = 25 * 3600
+_LINES_AT_ONCE = 25_000
 _PURGE_GROUP = 2000
 _ORPHANS_SHOWN = 100
 
@@ -129,23 +131,34 @@ def reconcile(
     for plan in plans:
         if not plan.is_needed or unreadable.intersection(plan.files):
             continue
-        entries = [
+        entries = (
             Entry(mef, each.events) for each in survey.due(plan.day) if (mef := MefName.parse(each.mef))
-        ]
+        )
         if lease is None:
             closes = plan.name.closed and not any(survey.reports[file].closed for file in plan.files)
-            tally.add_report(ReportUpdate(plan.name, bool(entries), closes), len(entries))
+            lines = sum(1 for _ in entries)
+            tally.add_report(ReportUpdate(plan.name, lines > 0, closes), lines)
             continue
         try:
-            update = update_report(lease, plan.day, entries, plan.files)
+            names[plan.day] = _carry_out(plan, entries, lease, tally)
         except DamagedFileError as error:
             tally.add_findings([Finding("unreadable-file", str(error), None, target.name)])
             complete = False
-            continue
-        names[plan.day] = update.name
-        tally.add_report(update, len(entries))
-        lease.keep()
     return list(names.values()) if complete else None
+
+
+def _carry_out(plan: DayPlan, entries: Iterable[Entry], lease: Lease, tally: Tally) -> ReportName:
+    """In several writes if the lines are too many to hold. Only the last one closes the day."""
+    groups, files = in_groups(entries, _LINES_AT_ONCE), plan.files
+    group = next(groups, [])
+    while True:
+        following = next(groups, [])
+        update = update_report(lease, plan.day, group, files, may_close=not following)
+        tally.add_report(update, len(group))
+        lease.keep()
+        if not following:
+            return update.name
+        group, files = following, (str(update.name),)
 
 
 def purge_meta_files(survey: Survey, calendar: Calendar, lease: Lease | None, tally: Tally) -> None:

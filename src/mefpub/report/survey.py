@@ -173,9 +173,9 @@ class Survey:
     def due_days(self) -> set[date]:
         return {date.fromisoformat(day) for (day,) in self._db.execute("SELECT DISTINCT day FROM due")}
 
-    def due(self, day: date) -> list[Listing]:
+    def due(self, day: date) -> Iterator[Listing]:
         rows = self._db.execute("SELECT mef, events FROM due WHERE day = ?", (day.isoformat(),))
-        return [Listing(mef, _number(events), day) for mef, events in rows]
+        return (Listing(mef, _number(events), day) for mef, events in rows)
 
     def listings(self) -> Iterator[Listing]:
         """Every line that the reports have or are due to get."""
