@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fuzz.properties import check_whole
 from mefpub.backend import EventFormat, hookimpl
 from mefpub.backend.registry import Registry
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.formats.limits import MAX_GZIP_HEADER_BYTES
 from mefpub.publish.counting import Count, EventCounter
 from samples import mef_bytes, write_config, write_mef
 
@@ -17,8 +19,11 @@ NOISE = gzip.compress(b"ROWS\n" + random.Random(1).randbytes(500_000).hex().enco
 
 
 def count(data, plugins=None, **rule):
-    stream = io.BytesIO(data) if isinstance(data, bytes) else data
-    return EventCounter(EventSettings(**rule), plugins).count(stream)
+    counter = EventCounter(EventSettings(**rule), plugins)
+    if isinstance(data, bytes):
+        check_whole(data, counter)
+        data = io.BytesIO(data)
+    return counter.count(data)
 
 
 class Trickle:
@@ -69,7 +74,7 @@ def test_the_count_and_size_cover_every_member_however_the_stream_cuts_them(size
     with gzip.GzipFile("a-name.xml", "wb", fileobj=named) as file:
         file.write(b"<MtxEventRecordData/>")
     data = GOOD + gzip.compress(b"") + named.getvalue() + b"\0" * 9
-    assert count(Trickle(data, size)) == Count(51, "xml", len(data))
+    assert count(Trickle(data, size)) == count(data) == Count(51, "xml", len(data))
 
 
 def test_every_truncation_is_damage():
@@ -103,12 +108,27 @@ def test_no_flipped_bit_changes_the_count_unnoticed():
         (GOOD[:-4] + b"\1\0\0\0", "corrupt: Incorrect length"),
         (gzip.compress(b'{"json": 1}'), r"neither XML nor CMDC.*json.*\[events\]"),
         (gzip.compress(GOOD), "neither XML nor CMDC"),
+        (GOOD[:3] + b"\x08" + GOOD[4:10] + b"n" * MAX_GZIP_HEADER_BYTES + b"\0" + GOOD[10:], "header"),
+        (gzip.compress(b"<a" + "<r/>".encode("utf-16-le") * 30 + b"<r/>"), "neither XML nor CMDC"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_damage_is_named(data, cause):
     with pytest.raises(DamagedFileError, match=cause):
         count(data)
+
+
+@pytest.mark.parametrize("over", [-1, 0, 1, 21, 22])
+def test_content_that_ends_near_the_end_of_the_window(over):
+    event = b"<MtxEventRecordData/>"
+    content = event + b" " * (384 * 1024 + over - 2 * len(event)) + event
+    # A gzip's last bytes give the size of only its last member.
+    for stored in (gzip.compress(content), gzip.compress(content[:-99]) + gzip.compress(content[-99:])):
+        assert count(stored).events == 2
+        with pytest.raises(DamagedFileError, match="CRC"):
+            count(stored[:-8] + bytes(4) + stored[-4:])
+        with pytest.raises(DamagedFileError, match="other bytes follow"):
+            count(stored + b"some trailing text\0\0\0\0")
 
 
 def test_a_named_format_refuses_the_other():

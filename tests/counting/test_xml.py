@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from fuzz.properties import in_pieces, parsed_count
+from fuzz.properties import check_whole, in_pieces, parsed_count
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError
 from mefpub.formats.xml_events import XmlCounter
@@ -16,7 +16,9 @@ WORD = "MtxEventRecordData"
 
 def count(content, **rule):
     data = content.encode() if isinstance(content, str) else content
-    return EventCounter(EventSettings(**rule)).count(io.BytesIO(gzip.compress(data, 1))).events
+    counter, stored = EventCounter(EventSettings(**rule)), gzip.compress(data, 1)
+    check_whole(stored, counter)
+    return counter.count(io.BytesIO(stored)).events
 
 
 TAGS = ["Ev", "Ev", "Ev", "p:Ev", "Ev:p", "Eve", "Ev.1", "xEv", "ev", "x", "x", "é", "Evé"]
@@ -69,6 +71,7 @@ def test_the_count_is_expats_whatever_the_markup_and_the_borders():
         cuts = sorted(rng.choices(range(len(data)), k=rng.randrange(3)))
         members = b"".join(gzip.compress(data[a:b], 1) for a, b in pairwise([0, *cuts, None]))
         assert counter.count(io.BytesIO(members)).events == expected, text
+        assert counter.count_whole(members) == expected, text
         size = rng.randint(1, 40)
         assert in_pieces(scanner.count, data, size) == expected, text
         assert in_pieces(scanner.count, text.replace("é", "z").encode(), size) == expected, text
@@ -83,7 +86,9 @@ def test_one_odd_thing_in_a_row_of_like_events_is_seen():
             odd = rng.choice([node(rng, 1), "Ev Ev", event.format("") * 2])
             row.insert(rng.randrange(len(row) + 1), rng.choice([odd, event.format(odd)]))
         data = f"<r>{''.join(row)}</r>".encode()
-        assert counter.count(io.BytesIO(gzip.compress(data, 1))).events == parsed_count(data), data
+        stored = gzip.compress(data, 1)
+        assert counter.count(io.BytesIO(stored)).events == parsed_count(data), data
+        check_whole(stored, counter)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,20 @@ def parsed_count(data, element=ELEMENT):
     return sum(found)
 
 
+def check_whole(stored, counter=_COUNTER):
+    """The shortcut for a file in memory gives the same count, or the same damage."""
+
+    def outcome(count):
+        try:
+            return count(stored)
+        except DamagedFileError as error:
+            return str(error)
+
+    assert outcome(counter.count_whole) == outcome(lambda data: counter.count(io.BytesIO(data)).events)
+
+
 def check_xml(data):
+    check_whole(gzip.compress(data, 1))
     counts = {in_pieces(_XML.count, data, size) for size in (1 + len(data) % 13, 4096)}
     expected = parsed_count(data)
     assert expected is None or counts == {expected}
@@ -90,6 +103,7 @@ def _descended_count(data):
 
 def check_gzip(data):
     """A file that is counted is one that the standard library unpacks, and a refusal has our type."""
+    check_whole(data)
     try:
         count = _COUNTER.count(io.BytesIO(data))
     except DamagedFileError:
@@ -161,7 +175,13 @@ CHECKS = {
     ),
     "xml": (
         check_xml,
-        [_DOCUMENT, _DECLARING, b'<r><Ev>1</Ev><Ev/><a name="Ev"/></r>', _DOCUMENT.decode().encode("utf-16")],
+        [
+            _DOCUMENT,
+            _DECLARING,
+            b'<r><Ev>1</Ev><Ev/><a name="Ev"/></r>',
+            b'<?xml version="1.0"?>\n<r><Ev>1</Ev>\n<Ev>2!</Ev>\n<Ev a=">">3?</Ev><x name="&#69;v"/></r>\n',
+            _DOCUMENT.decode().encode("utf-16"),
+        ],
     ),
     "cmdc": (
         check_cmdc,

@@ -84,7 +84,10 @@ class Gunzip:
 
 def inflate_whole(stored: bytes, buffer: bytearray) -> int | None:
     """The size of a small, sound gzip's content, now in `buffer`. For any other, ask `Gunzip`."""
-    if not (stored.startswith(b"\x1f\x8b") and int.from_bytes(stored[-4:], "little") < len(buffer)):
+    # A reader of bytes in memory puts no limit on a header, so the file must be too short to pass ours.
+    if not stored.startswith(b"\x1f\x8b") or len(stored) >= MAX_GZIP_HEADER_BYTES:
+        return None
+    if int.from_bytes(stored[-4:], "little") >= len(buffer):
         return None
     try:
         reader = isal_zlib._GzipReader(cast(BinaryIO, stored))
