@@ -20,6 +20,9 @@ class Quirks:
     """The defaults are those of a plain, correct server. Change them before the client connects."""
 
     extensions: set = field(default_factory=lambda: {"posix-rename@openssh.com", "fsync@openssh.com"})
+    banner: str | None = None
+    handles: str = "fresh"
+    """Or the closed one that is given out again: the "newest", as OpenSSH does, or the "oldest"."""
     unsupported: set = field(default_factory=set)
     """Requests that are refused, whatever was advertised."""
     limits: tuple | None = None
@@ -68,6 +71,8 @@ class SftpServer(Account):
         self.quirks = Quirks()
         self.requests = Counter()
         """By name: "open", "write", "rename", "posix-rename", "fsync" and so on."""
+        self.stray_requests = 0
+        """Those for a handle that named no file."""
         self.history = []
         """Each request's name and last path."""
         self.connections = self.channels = self.largest_write = 0
@@ -103,9 +108,14 @@ class SftpServer(Account):
         """Spoil requests whose last path contains `path`, after letting `skip` of them pass.
 
         Effects: "failure", "denied", "stall", "garbage", "hang up" (before acting), "lose reply" (after),
-        "failure after acting", and for a rename "link only" (both names stay, and the line goes dead).
+        "failure after acting", "late" (other channels overtake it), and for a rename "link only" (both
+        names stay, and the line goes dead).
         """
         self._faults.append(Fault(request, effect, path, skip, times))
+
+    def pass_for_openssh(self, handles="newest"):
+        self.quirks.banner, self.quirks.handles = "SSH-2.0-OpenSSH_9.2", handles
+        self.quirks.extensions.add("fstatvfs@openssh.com")
 
     def mend(self):
         self._faults.clear()
@@ -138,6 +148,7 @@ class SftpServer(Account):
                 continue
             stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             transport = paramiko.Transport(stream)
+            transport.local_version = self.quirks.banner or transport.local_version
             transport.set_log_channel("servers.sftp.paramiko")
             transport.add_server_key(paramiko.Ed25519Key(filename=str(self.home / "host_key")))
             self.transports.append(transport)

@@ -59,6 +59,7 @@ class Subsystem:
         self.channel = channel
         self.files = {}
         self.serial = 0
+        self.closed = []
         self.inbox = bytearray()
 
     def serve(self):
@@ -91,6 +92,7 @@ class Subsystem:
         if name in ON_HANDLES:
             self.handle = message.get_binary()
             if self.handle not in self.files:
+                self.server.stray_requests += 1
                 return status(4, "No such handle")
             subjects = [self.files[self.handle]]
             path = subjects[0].path
@@ -107,6 +109,9 @@ class Subsystem:
             return 105, b"\0\0\0\x0f\x01"
         if effect == "stall":
             self.server.stopped.wait()
+        if effect == "late":
+            self.server.stopped.wait(0.2)
+            effect = None
         if effect == "link only":
             os.link(*subjects)
         if effect in (None, "lose reply", "failure after acting"):
@@ -142,9 +147,15 @@ class Subsystem:
                 refuse(errno.EMFILE)
             file = make()
             self.connection.open_files += 1
+        handle = self.next_handle()
+        self.files[handle] = file
+        return 102, string(handle)
+
+    def next_handle(self):
+        if self.closed and self.quirks.handles != "fresh":
+            return self.closed.pop(-1 if self.quirks.handles == "newest" else 0)
         self.serial += 1
-        self.files[b"%d" % self.serial] = file
-        return 102, string(b"%d" % self.serial)
+        return b"%d" % self.serial if self.quirks.handles == "fresh" else struct.pack(">I", self.serial - 1)
 
     def do_limits(self, message):
         return 201, struct.pack(">4Q", *self.quirks.limits)
@@ -166,6 +177,7 @@ class Subsystem:
 
     def do_close(self, file, message):
         del self.files[self.handle]
+        self.closed.append(self.handle)
         with self.server.lock:
             self.connection.open_files -= 1
         if file.descriptor is None:

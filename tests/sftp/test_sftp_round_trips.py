@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from samples import write_config, write_mef
 from servers.relay import Relay, relay_process
 
 
@@ -27,6 +28,8 @@ def test_round_trips(openssh_store, relay, connect):
             return answer
 
         count("connect", lambda: target.backend)
+        count("first read", lambda: target.read(names, 1 << 20))
+        count("first stage", lambda: target.stage([target.upload("mef_first", b"first")]))
         staged = count("stage", lambda: target.stage([target.upload(name, bytes(99_000)) for name in names]))
         count("commit", lambda: target.commit(staged[1:]))
         count("replace", lambda: target.replace(staged[0], None))
@@ -37,7 +40,8 @@ def test_round_trips(openssh_store, relay, connect):
         target.close()
         return counts
 
-    most = {"connect": 8, "stage": 2, "commit": 1, "replace": 1, "stat": 1, "read": 2, "list": 2, "remove": 1}
+    most = {"connect": 8, "first read": 1, "first stage": 2, "list": 2}
+    most |= dict.fromkeys(["stage", "commit", "replace", "stat", "read", "remove"], 1)
     # On a busy machine, a request may happen to follow a reply that it did not wait for.
     for tag in range(8):
         counts = measure(tag)
@@ -45,6 +49,21 @@ def test_round_trips(openssh_store, relay, connect):
         if not most:
             break
     assert not most, counts
+
+
+def test_round_trips_of_a_routine_pass(openssh_store, openssh_server, cli, spool, tmp_path):
+    with Relay(openssh_server.port, 0.02) as relay:
+        settings = openssh_store.settings(url=openssh_server.url(openssh_store.folder, relay.port))
+        write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"billing": settings}})
+
+        def measure(low):
+            write_mef(spool, low, low + 9)
+            before = relay.round_trips
+            assert cli("publish").code == 0
+            return relay.round_trips - before
+
+        measure(1)
+        assert any(measure(low) <= 22 for low in range(11, 91, 10))
 
 
 def test_a_pass_imports_no_more_than_it_needs(openssh_store):

@@ -64,6 +64,11 @@ class Channel:
             self._outbox.append(data)
         return reply
 
+    @property
+    def last_awaited(self) -> Reply | None:
+        """The reply to the latest request that has none yet."""
+        return next(reversed(self._pending.values()), None)
+
     def close_file(self, handle: bytes) -> Reply:
         reply = self.ask(protocol.CLOSE, handle)
         self.free_handle = handle

@@ -34,6 +34,8 @@ class Session:
         """A further channel was refused during this batch. Some servers hang up next."""
         self._woken: deque[Task] = deque()
         self._begun: list[Batch] = []
+        self._lead: Reply | None = None
+        """Until it has come, other batches keep to the main channel, since a further one could overtake."""
         self._end: str | None = None
 
     def close(self, cause: str = "the connection is closed") -> None:
@@ -60,20 +62,24 @@ class Session:
         """Let a batch go on whenever the session waits for something else, on the further channels.
 
         With `now`, it is a small one, and its requests go on the main channel before any later one.
+        If it has only one job, no later batch is served before that job's first requests.
         """
         self._begun.append(batch)
         if now:
             with self._working(flush=False):
                 while self._end is None and batch.can_start():
                     batch.start_job(self.main)
+            if len(batch.answers) == 1:
+                self._lead = self.main.last_awaited
 
     def complete(self, batch: Batch) -> list[Any]:
         """Run a batch to its end, before any other. Each answer is its job's, or a `StorageError`."""
         if batch in self._begun:
             self._begun.remove(batch)
-        channels = self._channels if batch.spread else [self.main]
         with self._working():
             while batch.running or (batch.unstarted and self._end is None):
+                is_led = self._lead is not None and not self._lead.kind
+                channels = self._channels if batch.spread and not is_led else [self.main]
                 if self._end is None and batch.start_jobs(channels) and not batch.running:
                     continue
                 if not batch.unstarted or not batch.spread:
