@@ -37,11 +37,9 @@ def number(value, digits=2):
     return "" if value is None else f"{value:.{digits}f}"
 
 
-def run_row(row, scale, repeats, scratch):
-    with (
-        tempfile.TemporaryDirectory(prefix="mefpub-bench-", dir=scratch) as folder,
-        row.set_up(Bench(Path(folder), scale)) as (ours, peer),
-    ):
+def run_row(row, scale, repeats, folder):
+    folder.mkdir()
+    with row.set_up(Bench(folder, scale)) as (ours, peer):
         theirs, mine = zip(*((peer(), ours()) for _ in range(repeats)), strict=True)
     ratios = [own.seconds / other.seconds for own, other in zip(mine, theirs, strict=True)]
     return (
@@ -74,12 +72,14 @@ def main():
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, scale {arguments.scale:g}, {arguments.repeats} runs\n")
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|", flush=True)
-    for key in arguments.rows or ROWS:
-        try:
-            cells = run_row(ROWS[key], arguments.scale, arguments.repeats, arguments.scratch)
-        except (pytest.skip.Exception, pytest.fail.Exception) as missing_program:
-            sys.exit(missing_program.msg)
-        print(f"| {' | '.join(cells)} |", flush=True)
+    # Deleted only at the end: a file system is slow for minutes after it has freed many files.
+    with tempfile.TemporaryDirectory(prefix="mefpub-bench-", dir=arguments.scratch) as folder:
+        for key in dict.fromkeys(arguments.rows or ROWS):
+            try:
+                cells = run_row(ROWS[key], arguments.scale, arguments.repeats, Path(folder, key))
+            except (pytest.skip.Exception, pytest.fail.Exception) as missing_program:
+                sys.exit(missing_program.msg)
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 main()

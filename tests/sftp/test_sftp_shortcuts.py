@@ -73,6 +73,18 @@ def test_no_guess_is_made_if_the_option_says_so(sftp_store, connect):
     assert sftp_store.server.stray_requests == 0
 
 
+def test_the_folder_is_synced_after_a_file_that_opened_on_its_second_try(sftp_store, connect):
+    server, target = sftp_store.server, connect(sftp_store)
+    server.pass_for_openssh("newest")
+    target.stage([target.upload("warm", b"x")])
+    syncs = server.requests["fsync"]
+    server.fail("open", "failure", path="stage-mef", skip=1)
+    staged = target.stage([target.upload(f"mef_{number}", b"x") for number in range(3)])
+    assert all(isinstance(file, Staged) for file in staged)
+    # Two files and the folder, and then the third file and the folder again.
+    assert server.requests["fsync"] - syncs == 5
+
+
 def test_a_file_that_does_not_open_gets_no_other_files_content(openssh_store, connect):
     target = connect(openssh_store)
     write_and_read(target, openssh_store, "a")

@@ -129,6 +129,9 @@ class SftpBackend(Backend):
         # A limit on open files is for the whole connection, and each batch would use it up alone.
         if (server := self.client.server).open_files or not server.options.pipeline:
             return None
+        # A lent connection outlives `close`, and the batch would too.
+        if self.borrowed:
+            return None
         finish = self.client.begin_write(self._placed(uploads))
         return lambda: _staged(uploads, finish())
 

@@ -40,6 +40,9 @@ _READS_PER_CHANNEL = 512
 _READ_CHANNELS = 4
 # Up to this many share one budget for writing. With a full window on each, sshd needs twice the CPU.
 _SHARING_CHANNELS = 4
+_BULK = 8
+# This much holds up no other request on the main channel for long.
+_AT_ONCE_BYTES = 1 << 20
 _PAGES_AHEAD = 256
 _SMALL_WRITE = 16 * 1024
 
@@ -52,6 +55,8 @@ class Client:
         self._limits = (
             main.ask(protocol.EXTENDED, protocol.string(protocol.LIMITS)) if offers_limits else None
         )
+        self._reads_large_files = False
+        """The last bulk read met many files that one request does not hold, and so began them twice."""
         self._held: dict[str, Reply] = {}
         if server.is_openssh and server.fsync and not server.options.open_files:
             self._held[root] = main.ask(protocol.OPEN, protocol.path(root) + protocol.FOR_READING)
@@ -102,11 +107,17 @@ class Client:
 
     def read(self, paths: Sequence[str], limit: int) -> list[bytes | StorageError]:
         self._session.widen(min(1 + len(paths) // _READS_PER_CHANNEL, _READ_CHANNELS))
-        return self._open_each(
-            paths,
-            lambda channel, openings, path: transfers.download(channel, self.server, openings, path, limit),
-            lambda path: 0,
-        )()
+        server, is_bulk = self.server, len(paths) >= _BULK
+        likely_small = not (is_bulk and self._reads_large_files)
+
+        def start(channel: Channel, openings: Openings, path: str) -> Job[bytes]:
+            return transfers.download(channel, server, openings, path, limit, likely_small)
+
+        answers = self._open_each(paths, start, lambda path: 0)()
+        if is_bulk:
+            large = sum(isinstance(data, bytes) and len(data) >= server.read_size for data in answers)
+            self._reads_large_files = large * _BULK > len(paths)
+        return answers
 
     def open(self, path: str) -> BinaryIO:
         self._take_limits()
@@ -125,9 +136,11 @@ class Client:
         total = sum(upload.size for upload in uploads.values())
         worth = 1 + max(len(paths) // _WRITES_PER_CHANNEL, total // _BYTES_PER_CHANNEL)
         session.widen(channels := min(worth, len(paths)))
-        sync = self._folder_sync(paths)
+        sync, started = self._folder_sync(paths), 0
 
         def start(channel: Channel, openings: Openings, path: str) -> Job[Attributes]:
+            nonlocal started
+            started += 1
             # The folder is synced on the main channel, and must not be before another has made its file.
             is_ordered = channel is session.main
             sent = sync.sent if is_ordered else lambda path: None
@@ -140,7 +153,9 @@ class Client:
         def weigh(path: str) -> int:
             return min(uploads[path].size, transfers.WINDOW) * min(session.width, _SHARING_CHANNELS)
 
-        first = self._open_each(paths, start, weigh, now=channels == 1)
+        is_lone = len(files) == 1 and isinstance(files[0][1].source, bytes)
+        is_small = channels == 1 and total <= _AT_ONCE_BYTES and len(paths) < self._most_open
+        first = self._open_each(paths, start, weigh, now=is_lone or is_small)
 
         def finish() -> list[Attributes | StorageError]:
             answers = dict(zip(paths, first(), strict=True))
@@ -152,7 +167,9 @@ class Client:
             ]
             if spoilt and not self.server.is_openssh:
                 answers.update(self._send_gently(spoilt, lambda some: self._open_each(some, start, weigh)()))
-            return _unless_lost([answers[path] for path in paths], sync)
+            # A file that went twice may have been made after the folder's sync.
+            last_sync = self._folder_sync(paths) if started > len(paths) else sync
+            return _unless_lost([answers[path] for path in paths], last_sync)
 
         return finish
 
@@ -209,6 +226,10 @@ class Client:
     def _folder_sync(self, paths: Sequence[str], *also: str) -> FolderSync:
         return FolderSync(self._session, self.server, self._held, paths, *also)
 
+    @property
+    def _most_open(self) -> int:
+        return min(max((self.server.handles or _OPEN_FILES) - 2, 1), _OPEN_FILES)
+
     def _take_limits(self) -> None:
         if self._limits is not None and (self._limits.kind or not self.server.is_openssh):
             self.server.take_limits(self._session.wait(self._limits))
@@ -261,7 +282,7 @@ class Client:
         Those refused while others were open go again, fewer at a time.
         """
         self._take_limits()
-        least = BUDGET // min(max((self.server.handles or _OPEN_FILES) - 2, 1), _OPEN_FILES)
+        least = BUDGET // self._most_open
 
         def begin(some: Sequence[str], at_once: int) -> tuple[Batch, Openings]:
             openings = Openings()

@@ -245,11 +245,13 @@ def _data(channel: Channel, handle: bytes, reply: Reply) -> Job[bytes]:
     raise reply.error()
 
 
-def download(channel: Channel, server: Server, openings: Openings, path: str, limit: int) -> Job[bytes]:
+def download(
+    channel: Channel, server: Server, openings: Openings, path: str, limit: int, likely_small: bool
+) -> Job[bytes]:
     """One file whole. A small one takes one round trip on OpenSSH, and two elsewhere."""
     request = protocol.path(path) + protocol.FOR_READING
     size = min(server.read_size, limit + 1)
-    if server.reuses_handles and (guess := channel.free_handle):
+    if likely_small and server.reuses_handles and (guess := channel.free_handle):
         opened = channel.ask(protocol.OPEN, request)
         first = channel.ask(protocol.READ, guess + SPAN.pack(0, size))
         yield channel.close_file(guess)

@@ -61,4 +61,4 @@ class Abilities:
     staged_uploads: bool = False
     """A put can wait unfinished and unseen, so that `Upload.once` gets a staged copy."""
     ordered: bool = False
-    """A lone file given to `stage_ahead` has its hidden name before the store serves any later call."""
+    """A lone upload from memory given to `stage_ahead` exists before the store serves any later call."""

@@ -70,7 +70,8 @@ class Worker:
 
 def _serve() -> None:
     # Counting can fill the waits for the link, but the link cannot make up for time that it lost.
-    os.nice(_NICENESS)
+    with suppress(OSError):
+        os.nice(_NICENESS)
     answers = os.fdopen(os.dup(1), "wb")
     # Whatever a plugin prints must not get among the answers.
     os.dup2(2, 1)
