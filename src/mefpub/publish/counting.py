@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO
 
-from mefpub.config.schema import suggestion
-from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.formats.cmdc_events import count_containers, looks_like_cmdc
 from mefpub.formats.window import Window
@@ -20,6 +18,7 @@ from mefpub.publish.gunzip import Gunzip, inflate_whole
 if TYPE_CHECKING:
     from mefpub.backend.event_format import EventFormat
     from mefpub.backend.registry import Registry
+    from mefpub.config.settings import EventSettings
 
 # A small MEF fits whole, and a piece of a large one is still in the processor's cache when it is scanned.
 _WINDOW_BYTES = 384 * 1024
@@ -40,11 +39,12 @@ class Count:
 class EventCounter:
     """One counting rule. Threads may share it. An unknown format is a `ConfigError` here."""
 
-    def __init__(self, rule: EventSettings, plugins: "Registry | None" = None) -> None:
+    def __init__(self, rule: "EventSettings", plugins: "Registry | None" = None) -> None:
         # Not at the top: a counting process gets its counter ready-made, and starts twice as fast.
         from mefpub.backend.registry import installed
+        from mefpub.config.schema import suggestion
 
-        self.rule = rule
+        self._format, self._element = rule.format, rule.element
         self._plugins: dict[str, EventFormat] = {}
         if rule.format not in ("xml", "cmdc"):
             self._plugins = {each.name: each for each in (plugins or installed()).event_formats}
@@ -56,6 +56,12 @@ class EventCounter:
                 f"events.element: {rule.element!r} is not an XML name in ASCII letters and digits"
             )
         self._xml = XmlCounter(rule.element)
+
+    @property
+    def rule(self) -> "EventSettings":
+        from mefpub.config.settings import EventSettings
+
+        return EventSettings(format=self._format, element=self._element)
 
     @property
     def is_portable(self) -> bool:
@@ -75,7 +81,7 @@ class EventCounter:
 
     def count_whole(self, stored: bytes) -> int:
         """The events of a file that is in memory. A small one of plain XML takes a third less time so."""
-        if self.rule.format in ("auto", "xml") and not self._plugins:
+        if self._format in ("auto", "xml") and not self._plugins:
             buffer = _thread.buffer = _take_buffer()
             size = inflate_whole(stored, buffer)
             if size and (events := self._xml.count_plain(buffer, size)) is not None:
@@ -83,7 +89,7 @@ class EventCounter:
         return self.count(io.BytesIO(stored)).events
 
     def _choose(self, window: Window) -> tuple[str, Callable[[Window], int]]:
-        name = self.rule.format
+        name = self._format
         if name == "auto" and self._plugins:
             head = window.peek(_HEAD_BYTES)
             name = next((each for each in self._plugins if self._recognises(each, head)), name)
@@ -109,7 +115,7 @@ class EventCounter:
 
     def _count_by_plugin(self, name: str, window: Window) -> int:
         try:
-            events = self._plugins[name].count(iter(window.take, b""), self.rule.element)
+            events = self._plugins[name].count(iter(window.take, b""), self._element)
         except DamagedFileError:
             raise
         except (Exception, SystemExit) as error:
@@ -147,9 +153,11 @@ def _take_buffer() -> bytearray:
 
 
 def count_events(
-    path: str | os.PathLike[str], rule: EventSettings | None = None, plugins: "Registry | None" = None
+    path: str | os.PathLike[str], rule: "EventSettings | None" = None, plugins: "Registry | None" = None
 ) -> Count:
     """Check one MEF on this machine, and count its events by `rule`, or else by the default one."""
+    from mefpub.config.settings import EventSettings
+
     counter = EventCounter(rule or EventSettings(), plugins)
     try:
         with open(path, "rb", buffering=0) as stream:

@@ -13,7 +13,8 @@ from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.publishing import send_files
 from mefpub.publish.records import Record, State
-from mefpub.publish.scanning import Scan, Scanner
+from mefpub.publish.scan import Scan
+from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile, list_spool
 from mefpub.publish.state import StateFolder
 from mefpub.report.tally import Tally, TargetResult

@@ -2,26 +2,25 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, StateError
+from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import batches, deliver
+from mefpub.publish.head_start import HeadStart
 from mefpub.publish.keeping import remove_delivered
-from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import Finished, SpoolFile, list_spool, mef_names, other_names, require_folder
+from mefpub.publish.spool import Finished, SpoolFile, list_spool, other_names, require_folder
 from mefpub.publish.staging import Staging
 from mefpub.publish.state import StateFolder
 from mefpub.publish.triage import Triage
@@ -31,8 +30,6 @@ from mefpub.target.opening import configured_targets
 
 log = logging.getLogger(__name__)
 
-_HEAD_START = 1000
-_LOOKED_AT = 10_000
 
 Answer = TypeVar("Answer")
 Progress = Callable[[str, int, int], None]
@@ -75,33 +72,20 @@ def publish_spool(
         if not targets:
             raise ConfigError("no target is given")
         scanner = stack.enter_context(closing(Scanner(EventCounter(config.events, targets[0].plugins))))
-        if not dry_run:
+        if dry_run:
+            source = (spool, partial(due_files, config), scanner)
+            results = side_by_side(lambda target: preview(target, state, spool=source), targets)
+        else:
             stack.enter_context(state.as_publisher())
-            _start_counting(config, state, targets[0], scanner)
+            look_at = partial(due_files, config, Tally(targets[0]))
+            early = stack.enter_context(closing(HeadStart(spool, state.ledger(targets[0]), look_at, scanner)))
 
-        def run(target: Target) -> TargetResult:
             def send(books: Books) -> None:
-                files = due_files(config, books.tally, finished=books.ledger.finished)
+                files = due_files(config, books.tally, finished=books.ledger.finished, seen=early.files())
                 send_files(books, scanner, spool, files, progress=progress)
 
-            if dry_run:
-                return preview(target, state, spool=(spool, partial(due_files, config), scanner))
-            return Publisher(target, state).run(send)
-
-        results = side_by_side(run, targets)
+            results = side_by_side(lambda target: Publisher(target, state).run(send), targets)
         return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
-
-
-def _start_counting(config: Config, state: StateFolder, target: Target, scanner: Scanner) -> None:
-    """Give the other cores work for the time that connecting takes. The pass itself reports what is wrong."""
-    file = state.ledger(target)
-    with suppress(StateError), ledger_errors(file):
-        names = set(islice(mef_names(config.require_spool()), _LOOKED_AT))
-        if file.exists():
-            with closing(Ledger(file)) as ledger:
-                names -= ledger.states(list(names)).keys()
-        # By name, and so by time. That is nearly the order of the batches, and needs no parsing.
-        scanner.start(due_files(config, Tally(target), sorted(names)[:_HEAD_START]))
 
 
 def _log_ignored(spool: Path) -> None:
@@ -112,7 +96,12 @@ def _log_ignored(spool: Path) -> None:
 
 
 def due_files(
-    config: Config, tally: Tally, only: Iterable[str] | None = None, *, finished: Finished | None = None
+    config: Config,
+    tally: Tally,
+    only: Iterable[str] | None = None,
+    *,
+    finished: Finished | None = None,
+    seen: Mapping[str, SpoolFile] | None = None,
 ) -> Iterator[SpoolFile]:
     """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
     target, delay = tally.target, config.spool.delay
@@ -122,6 +111,7 @@ def due_files(
         config.require_spool(),
         only=only,
         finished=finished,
+        seen=seen,
         unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
     ):
         if file.mef.gtcs.max_gtc >= start and (not delay or file.mtime_ns <= newest):

@@ -1,22 +1,16 @@
 """Reads spool files on every core, once for all targets, while they are on their way."""
 
-import hashlib
-import io
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, cast
 
-from mefpub.errors import DamagedFileError
 from mefpub.formats.groups import in_batches
 from mefpub.publish.counting import EventCounter
+from mefpub.publish.scan import Scan, Unfit, scan_files
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.worker import Worker, WorkerError, cores
 
-_SMALL_BYTES = 64 * 1024
 # Enough work in one task to hide the cost of handing it over.
 _TASK_BYTES = 1024 * 1024
 # A target that falls further behind the fastest one has its files read again.
@@ -25,56 +19,6 @@ _REMEMBERED = 50_000
 _WORKER_BYTES = 16 * 1024 * 1024
 # Each process takes 25 MB, and this many count faster than any link carries.
 _MOST_CORES = 6
-
-
-class Scan(NamedTuple):
-    events: int
-    digest: bytes
-
-
-@dataclass(frozen=True, slots=True)
-class Unfit:
-    """Why a file cannot be sent."""
-
-    cause: str
-    is_damage: bool = False
-    """The content is at fault, so reading the same file again is pointless."""
-
-
-class _Hashing(io.RawIOBase):
-    """A file of which `head` has been read already."""
-
-    def __init__(self, descriptor: int, head: bytes) -> None:
-        self._descriptor = descriptor
-        self._head = head
-        self.hash = hashlib.sha256()
-
-    def read(self, size: int = -1, /) -> bytes:
-        data, self._head = self._head[:size], self._head[size:]
-        data = data or os.read(self._descriptor, size)
-        self.hash.update(data)
-        return data
-
-
-def scan_files(paths: Sequence[str], counter: EventCounter) -> list[Scan | Unfit]:
-    return [_scan_file(path, counter) for path in paths]
-
-
-def _scan_file(path: str, counter: EventCounter) -> Scan | Unfit:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            head = os.read(descriptor, _SMALL_BYTES)
-            if not (more := os.read(descriptor, _SMALL_BYTES)):
-                return Scan(counter.count_whole(head), hashlib.sha256(head).digest())
-            stream = _Hashing(descriptor, head + more)
-            return Scan(counter.count(cast(BinaryIO, stream)).events, stream.hash.digest())
-        finally:
-            os.close(descriptor)
-    except DamagedFileError as error:
-        return Unfit(str(error), is_damage=True)
-    except OSError as error:
-        return Unfit(f"cannot be read: {error.strerror}")
 
 
 class Scanner:

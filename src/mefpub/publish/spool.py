@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,12 +56,14 @@ def list_spool(
     *,
     only: Iterable[str] | None = None,
     finished: Finished | None = None,
+    seen: Mapping[str, SpoolFile] | None = None,
     unusable: Callable[[str, str], None] | None = None,
 ) -> Iterator[SpoolFile]:
     """The MEFs in a folder, or those of them named in `only`, in no order.
 
-    `finished` picks files to leave out, which is far cheaper here than later. `unusable` hears of each
-    file that is meant to be a MEF and cannot be taken for one, with the cause.
+    `finished` picks files to leave out, which is far cheaper here than later. Those that were `seen`
+    are not looked at again. `unusable` hears of each file that is meant to be a MEF and cannot be taken for
+    one, with the cause.
     """
     base = f"{folder}/"
     for names in in_groups(filter(_is_meant_as_mef, _names(folder) if only is None else only), _GROUP):
@@ -69,6 +71,9 @@ def list_spool(
         names.sort()
         left_out = finished(names) if finished else ()
         for name in names:
+            if seen and name in seen:
+                yield seen[name]
+                continue
             try:
                 status = os.stat(base + name)
             except OSError as error:

@@ -10,7 +10,8 @@ from mefpub.publish.books import finding_for
 from mefpub.publish.comparing import Copy, compare, digest_of
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
-from mefpub.publish.scanning import Scan, Scanner
+from mefpub.publish.scan import Scan
+from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile
 from mefpub.report.meta_files import MetaFile
 from mefpub.report.tally import Tally
