@@ -17,8 +17,8 @@ from mefpub_sftp.server import Server
 
 log = logging.getLogger(__name__)
 
-# Spread over the ten round trips of a commit, a begun batch holds up none of them for long.
-_BEGUN_SHARE = 0.1
+# Spread over the eight round trips of a commit, a begun batch holds up none of them for long.
+_BEGUN_SHARE = 0.15
 
 
 class Session:
