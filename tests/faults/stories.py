@@ -106,6 +106,19 @@ def pause_before_a_report_write(world):
     finish(world)
 
 
+def pause_before_a_report_is_staged_again(world):
+    def standby_adds_a_line():
+        world.make_mef()
+        standby_takes_over(world)()
+
+    first_delivery(world)
+    world.make_mef()
+    first = at(on("stage", "rep_"), Fault.ERROR)
+    second = at(on("stage", "rep_"), standby_adds_a_line, skip=1)
+    world.nodes[0].publish(lambda step: second(step) or first(step))
+    finish(world)
+
+
 def crash_while_a_report_is_aside(world):
     first_delivery(world)
     interrupted(world, Fault.CRASH_BEFORE, on("commit", "rep_"))

@@ -44,6 +44,17 @@ def test_in_memory(scene, kind, drained):
         survive_all(world, scene, may_doubt=may_doubt)
 
 
+def test_while_the_next_batch_is_staged_ahead():
+    def backlog(world):
+        world.make_mef()
+        world.nodes[0].publish()
+        world.make_mef()
+        world.make_mef()
+
+    with world_of("rename", drained=True, batch_size=1, **SETTINGS) as world:
+        survive_all(world, backlog, may_doubt=False)
+
+
 def survive_some(make_store, scene, drained, choose):
     with world_of(make_store(), drained=drained, **SETTINGS) as world:
         scene(world)

@@ -1,5 +1,6 @@
 """Each story keeps the promises as mefpub is, and breaks one when a single safeguard is taken out."""
 
+import functools
 import os
 from dataclasses import replace
 from unittest.mock import patch
@@ -16,6 +17,7 @@ from mefpub.publish.books import Books
 from mefpub.publish.records import Standing
 from mefpub.publish.triage import Triage
 from mefpub.report.survey import Sighting, Survey
+from mefpub.target import small_files
 from mefpub.target.connection import Target
 from mefpub.target.lease import Lease
 from mefpub.target.own_names import OwnNames
@@ -36,6 +38,10 @@ def judging_as_if(**evidence):
     return changed(settling, "judge", lambda judge, found: judge(replace(found, **evidence)))
 
 
+def _with_the_first_look(real, target, name, data, look):
+    return real(target, name, data, functools.cache(look))
+
+
 SAFEGUARDS = {
     "staging under a hidden name": changed(
         OwnNames, "staging", lambda real, own, name: name if name.startswith("mef_") else real(own, name)
@@ -44,6 +50,7 @@ SAFEGUARDS = {
     "the committing record": changed(Books, "advance", lambda real, books, records: real(books, [])),
     "the lease check before a commit": skipped(Lease, "advance"),
     "the other lease checks": skipped(Lease, "check"),
+    "the look after a second try": changed(small_files, "_stage_and_look", _with_the_first_look),
     "the sweep of staged MEFs": changed(
         publisher, "survey_and_sweep", lambda real, lease, survey, spared: real(lease, survey, spared=None)
     ),
@@ -81,6 +88,7 @@ CASES = [
     ("the lease check before a commit", stories.pause_before_staging, "put", "twice"),
     ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
     ("the other lease checks", stories.mount_vanishes_during_a_rebuild, "rename", "twice"),
+    ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
     ("the sweep of staged MEFs", stories.pause_before_the_commit, "rename", "twice"),
     ("the sweep of unfinished uploads", stories.pause_before_the_commit, "multipart", "twice"),
     ("the sweep of staged leases", stories.pause_before_a_lease_write, "rename", "twice"),

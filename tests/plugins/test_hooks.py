@@ -12,6 +12,7 @@ from mefpub.backend import EventFormat, hookimpl
 from samples import (
     EXAMPLE_META,
     EXAMPLE_META_NAME,
+    EXAMPLE_REPORT,
     EXAMPLE_REPORT_NAME,
     EXAMPLE_TIME,
     EXAMPLE_ZONE,
@@ -94,6 +95,21 @@ def test_a_closed_day_is_told_once(publish, local_store):
     publish(recorder, reconcile_every=0)
     publish(recorder, reconcile_every=0)
     assert recorder.days == [("billing", date(2023, 4, 14), EXAMPLE_REPORT_NAME, True)]
+
+
+def test_a_day_whose_lines_take_several_writes_is_closed_by_the_last(publish, local_store, monkeypatch):
+    class Reader:
+        @hookimpl
+        def mefpub_day_closed(self, report):
+            told.append(local_store.get(report))
+
+    told = []
+    monkeypatch.setattr("mefpub.report.reconciling._LINES_AT_ONCE", 2)
+    plant_a_past_day(local_store)
+    [result] = publish(Reader()).targets
+    assert told == [EXAMPLE_REPORT]
+    assert (result.reported, result.reports) == (6, (EXAMPLE_REPORT_NAME,))
+    assert local_store.names(("rep_", "cmr_")) == [EXAMPLE_REPORT_NAME]
 
 
 def test_findings_of_publishing_and_of_the_audit_are_told(publish, local_store, spool):
