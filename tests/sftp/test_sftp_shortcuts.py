@@ -166,6 +166,46 @@ def test_a_cut_while_the_next_batch_is_under_way(sftp_store, connect, config, sp
     assert len(set(staged)) == len(staged)
 
 
+def mefs_opened(server):
+    return sum(request == "open" and "stage-mef" in path for request, path in server.history)
+
+
+@pytest.mark.parametrize("request_name", ["open", "write"])
+def test_the_next_batch_gives_way_when_the_disk_is_full(sftp_store, connect, config, spool, request_name):
+    server = sftp_store.server
+    server.pass_for_openssh()
+    target = connect(sftp_store, batch_size=BATCH, drained=True)
+    widen(target, sftp_store)
+    server.fail(request_name, "failure", path="stage-file")
+    left = []
+
+    def look(name, done, total):
+        left.extend(leftovers(sftp_store) if done else ())
+
+    result = publish_spool(config, [target], progress=look)
+    assert (result.finished, result.findings, left) == (True, (), [])
+    assert_holds(sftp_store, spool, range(3 * BATCH))
+
+
+@pytest.mark.parametrize(("seconds", "sets_out"), [(0, True), (6, False)])
+def test_the_next_batch_sets_out_only_on_a_fast_link(
+    sftp_store, connect, config, monkeypatch, seconds, sets_out
+):
+    server = sftp_store.server
+    server.pass_for_openssh()
+    target = connect(sftp_store, batch_size=BATCH)
+    widen(target, sftp_store)
+    before, now, opened = mefs_opened(server), [0], []
+    monkeypatch.setattr(target.clock, "monotonic", lambda: now[0])
+
+    def pass_time(name, done, total):
+        now[0] += seconds
+        opened.append(mefs_opened(server) - before)
+
+    assert publish_spool(config, [target], progress=pass_time).finished
+    assert (opened[1] > BATCH) == sets_out
+
+
 def test_a_backlog_on_a_server_with_one_session(tmp_path, connect, config, spool):
     with OpenSsh(tmp_path / "sshd", "MaxSessions 1") as server:
         store = FolderStore(tmp_path / "in", server.url(tmp_path / "in"), server.options)

@@ -17,7 +17,7 @@ from mefpub_sftp.server import Server
 
 log = logging.getLogger(__name__)
 
-# Spread over the eight round trips of a commit, a begun batch holds up none of them for long.
+# Enough to spread a begun batch over the eight round trips of a commit. More would only delay those.
 _BEGUN_SHARE = 0.15
 
 

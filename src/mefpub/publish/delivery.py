@@ -58,7 +58,7 @@ def _attempt(
     target, tally = books.target, books.tally
     batch = triage.sort(files, books.lease.calendar)
     # Staged files are hidden, so they can travel while they are still being checked and counted.
-    results = staging.finish([candidate.file for candidate in batch.to_send])
+    results, start = staging.stage([candidate.file for candidate in batch.to_send])
     ready: list[tuple[Candidate, Staged]] = []
     for candidate in triage.check(batch.to_send):
         answer = results.pop(candidate.file.name)
@@ -76,7 +76,7 @@ def _attempt(
     for candidate, staged in ready:
         record = candidate.record
         record.state, record.token, record.reported = State.COMMITTING, staged.token, False
-        record.time, record.target_time, record.note = staging.began, staging.began_on_target, None
+        record.time, record.target_time, record.note = start.time, start.target_time, None
     return _commit(
         books, [candidate.record for candidate, _ in ready], [staged for _, staged in ready], before
     )

@@ -49,7 +49,9 @@ class HeadStart:
         for start in range(0, len(names), _FIRST_FILES):
             counted = []
             for file in self._look_at(names[start : start + _FIRST_FILES]):
-                self._files[file.name] = file
+                # A newer one may still be growing.
+                if file.mtime_ns < (time.time() - _FRESH_SECONDS) * 1e9:
+                    self._files[file.name] = file
                 if self._bytes < _MOST_BYTES:
                     self._bytes += file.size
                     counted.append(file)

@@ -132,21 +132,21 @@ def send_files(
     total, done = books.ledger.enqueue(files), 0
     triage = Triage(books.ledger, scanner, books.tally)
     queue = batches(books.ledger.queued(folder), target)
-    batch, staging, next_staging = next(queue, []), Staging(books), Staging(books)
+    batch, staging = next(queue, []), Staging(books)
     try:
         staging.begin(triage.read_ahead(batch))
         while batch and not (stop and stop.is_set()):
             if progress:
                 progress(target.name, done, total)
             following = next(queue, [])
-            next_staging.begin(triage.read_ahead(following))
+            staging.next_batch(triage.read_ahead(following))
             deliver(books, triage, batch, staging)
             books.lease.keep()
             done += len(batch)
-            batch, staging, next_staging = following, next_staging, Staging(books)
+            batch = following
     except Exception:
+        # Not on an interrupt, which must end the process at once.
         staging.call_off()
-        next_staging.call_off()
         raise
     staging.call_off()
     if progress and total:

@@ -78,7 +78,7 @@ def list_spool(
                 status = os.stat(base + name)
             except OSError as error:
                 if unusable and os.path.lexists(base + name):
-                    unusable(name, f"cannot be read: {error.strerror}")
+                    unusable(name, f"cannot be read: {error.strerror}" if MefName.parse(name) else _MISNAMED)
                 continue
             if (name, status.st_size, status.st_mtime_ns) in left_out:
                 continue

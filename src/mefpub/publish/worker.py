@@ -16,8 +16,6 @@ from mefpub.errors import MefpubError
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
-_NICENESS = 10
-
 
 class WorkerError(Exception):
     """The process did not start, or has died."""
@@ -69,9 +67,9 @@ class Worker:
 
 
 def _serve() -> None:
-    # Counting can fill the waits for the link, but the link cannot make up for time that it lost.
-    with suppress(OSError):
-        os.nice(_NICENESS)
+    # The same share of the processor, but without interrupting the transfer at each wake-up.
+    with suppress(OSError, AttributeError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     answers = os.fdopen(os.dup(1), "wb")
     # Whatever a plugin prints must not get among the answers.
     os.dup2(2, 1)

@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from mefpub.backend import (
@@ -39,11 +39,13 @@ _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
 
 
-class Begun(NamedTuple):
+@dataclass
+class Begun:
     """Staging that is under way on one connection."""
 
     uploads: Sequence[Upload]
-    backend: Backend
+    backend: Backend | None
+    """None once it was called off."""
     finish: Callable[[], Sequence[Staged | StorageError]]
 
 
@@ -76,6 +78,8 @@ class Target:
         self._make_backend = make_backend
         self._backend = make_backend()
         self._started = False
+        self._giving_way: Begun | None = None
+        self._is_cramped = False
 
     def __enter__(self) -> Self:
         return self
@@ -208,32 +212,60 @@ class Target:
             size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
         return Upload(name, source, size, self.own.staging(name), once)
 
-    def stage_ahead(self, uploads: Sequence[Upload]) -> Begun | None:
-        """Begin staging beside other work, if the backend can. Give the result to `stage` or `call_off`."""
-        if not uploads or (backend := self.backend).visibility is not Visibility.RENAME:
+    def stage_ahead(self, uploads: Sequence[Upload], *, gives_way: bool = False) -> Begun | None:
+        """Begin staging beside other work, if the backend can. Give the result to `stage` or `call_off`.
+
+        With `gives_way`, `make_room` may undo it, and `stage` then starts afresh.
+        """
+        if not uploads or (gives_way and self._is_cramped):
+            return None
+        if (backend := self.backend).visibility is not Visibility.RENAME:
             return None
         try:
             finish = backend.stage_ahead(uploads)
         except Exception as error:
             self.pause(0, backend.classify(error))
-            return Begun(uploads, backend, list)
-        return finish and Begun(uploads, backend, finish)
+            finish = list
+        begun = Begun(uploads, backend, finish) if finish else None
+        if gives_way:
+            self._giving_way = begun
+        return begun
+
+    def make_room(self) -> bool:
+        """After a refused write, remove what may have filled the disk. Whether there was any."""
+        if self._giving_way is None:
+            return False
+        self._is_cramped = True
+        # The refusals may have ended the connection, and `call_off` makes none.
+        _ = self.backend
+        self.call_off(self._giving_way)
+        return True
 
     def call_off(self, begun: Begun | None) -> None:
         """Remove what was staged ahead, if that is easy. Otherwise the next full reconcile does."""
-        if begun and begun.backend is self._backend:
+        if begun is None:
+            return
+        if self._take_up(begun) is self._backend:
             self._attempt(begun.uploads, lambda backend, some: begun.finish())
-        if begun and self._started:
+        if self._started:
             names = [upload.staging_name for upload in begun.uploads]
             self._attempt(names, lambda backend, some: backend.remove(some))
+
+    def _take_up(self, begun: Begun) -> Backend | None:
+        """The backend that has its answers, which can be asked for only once."""
+        if begun is self._giving_way:
+            self._giving_way = None
+        backend, begun.backend = begun.backend, None
+        return backend
 
     def stage(self, uploads: Sequence[Upload], begun: Begun | None = None) -> list[Staged | StorageError]:
         """Stage each file. A failed attempt's remains are removed, and its hidden name is not reused."""
         spoilt = {upload.name: upload.staging_name for upload in uploads} if begun else {}
         remains: list[str] = []
+        begun_on = self._take_up(begun) if begun else None
 
         def attempt(backend: Backend, some: Sequence[Upload]) -> Sequence[Staged | StorageError]:
-            if begun and begun.backend is backend:
+            if begun and begun_on is backend:
                 return begun.finish()
             fresh = [
                 replace(u, staging_name=self.own.staging(u.name)) if u.name in spoilt else u for u in some

@@ -23,6 +23,8 @@ def stage_file(target: Target, name: str, data: bytes) -> Staged:
 
 
 def _require_staged(target: Target, name: str, data: bytes, answer: Staged | StorageError) -> Staged:
+    if isinstance(answer, StorageError) and target.make_room():
+        [answer] = target.stage([target.upload(name, data)])
     if isinstance(answer, NotFoundError):
         # Our folder is new, or another holder swept the file away while it was being written.
         if target.own.folder:
