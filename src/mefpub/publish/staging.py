@@ -33,15 +33,17 @@ class Staging:
         self._target = books.target
         self._ahead: tuple[Begun, Start] | None = None
         self._following: Sequence[SpoolFile] = ()
+        self._was_declined = False
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
 
     def begin(self, files: Sequence[SpoolFile]) -> None:
         """Send files that are likely to be wanted. They stay hidden, so a wrong guess only costs time."""
-        if sum(file.size for file in files) <= _AHEAD_BYTES:
+        if files and not self._was_declined and sum(file.size for file in files) <= _AHEAD_BYTES:
             start = self._now()
             begun = self._target.stage_ahead(self._uploads(files), gives_way=True)
             self._ahead = (begun, start) if begun else None
+            self._was_declined = not begun
 
     def next_batch(self, following: Sequence[SpoolFile]) -> None:
         """Go on to the batch that was begun, if one was. `following` may set out once it is staged."""
