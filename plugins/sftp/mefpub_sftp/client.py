@@ -57,6 +57,8 @@ class Client:
         )
         self._reads_large_files = False
         """The last bulk read met many files that one request does not hold, and so began them twice."""
+        self._large: list[str] = []
+        """The last such files in any other read, such as a long report."""
         self._held: dict[str, Reply] = {}
         if server.is_openssh and server.fsync and not server.options.open_files:
             self._held[root] = main.ask(protocol.OPEN, protocol.path(root) + protocol.FOR_READING)
@@ -108,15 +110,21 @@ class Client:
     def read(self, paths: Sequence[str], limit: int) -> list[bytes | StorageError]:
         self._session.widen(min(1 + len(paths) // _READS_PER_CHANNEL, _READ_CHANNELS))
         server, is_bulk = self.server, len(paths) >= _BULK
-        likely_small = not (is_bulk and self._reads_large_files)
 
         def start(channel: Channel, openings: Openings, path: str) -> Job[bytes]:
+            likely_small = not (self._reads_large_files if is_bulk else path in self._large)
             return transfers.download(channel, server, openings, path, limit, likely_small)
 
         answers = self._open_each(paths, start, lambda path: 0)()
+        large = [
+            path
+            for path, data in zip(paths, answers, strict=True)
+            if isinstance(data, bytes) and len(data) >= server.read_size
+        ]
         if is_bulk:
-            large = sum(isinstance(data, bytes) and len(data) >= server.read_size for data in answers)
-            self._reads_large_files = large * _BULK > len(paths)
+            self._reads_large_files = len(large) * _BULK > len(paths)
+        elif large:
+            self._large = large
         return answers
 
     def open(self, path: str) -> BinaryIO:

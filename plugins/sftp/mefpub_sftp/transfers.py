@@ -284,10 +284,12 @@ def download(
 
 
 def _rest(reader: Reader, first: bytes, limit: int) -> Job[bytes]:
-    pieces = [first]
+    # Joining the pieces would hold a large file twice.
+    whole = io.BytesIO()
+    whole.write(first)
     while reader.offset <= limit and (piece := (yield from reader.next_piece())):
-        pieces.append(piece)
-    return b"".join(pieces)
+        whole.write(piece)
+    return whole.getvalue()
 
 
 class RemoteFile(io.RawIOBase):

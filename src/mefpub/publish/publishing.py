@@ -71,7 +71,8 @@ def publish_spool(
             targets = [stack.enter_context(target) for target in configured_targets(config)]
         if not targets:
             raise ConfigError("no target is given")
-        scanner = stack.enter_context(closing(Scanner(EventCounter(config.events, targets[0].plugins))))
+        counter = EventCounter(config.events, targets[0].plugins)
+        scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
         if dry_run:
             source = (spool, partial(due_files, config), scanner)
             results = side_by_side(lambda target: preview(target, state, spool=source), targets)

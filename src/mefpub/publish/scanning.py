@@ -22,8 +22,10 @@ _MOST_CORES = 6
 
 
 class Scanner:
-    def __init__(self, counter: EventCounter) -> None:
+    def __init__(self, counter: EventCounter, *, shared: bool = True) -> None:
+        """If it is not `shared` by several targets, it forgets each result that it has given."""
         self.counter = counter
+        self._shared = shared
         self._pool = ThreadPoolExecutor(min(cores(), _MOST_CORES), thread_name_prefix="mefpub-scan")
         self._workers: dict[int, Worker] = {}
         self._may_start_workers = counter.is_portable and cores() > 1
@@ -54,7 +56,7 @@ class Scanner:
         results = [task.result()[at] for task, at in tasks]
         with self._lock:
             for file, result in zip(files, results, strict=True):
-                if isinstance(result, Unfit):
+                if isinstance(result, Unfit) or not self._shared:
                     self._tasks.pop(file, None)
         return results
 
