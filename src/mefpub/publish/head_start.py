@@ -35,10 +35,12 @@ class HeadStart:
             names = sorted(_new_names(spool, ledger))
         self._take(names[:_FIRST_FILES])
         self._thread = threading.Thread(target=self._take, args=(names[_FIRST_FILES:],), daemon=True)
-        self._thread.start()
+        if len(names) > _FIRST_FILES:
+            self._thread.start()
 
     def close(self) -> None:
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def files(self) -> Mapping[str, SpoolFile]:
         """Those that were seen only a moment ago, and so need no second look."""
