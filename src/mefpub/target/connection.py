@@ -1,9 +1,8 @@
-"""A target's connection. It repeats what is safe to repeat, and reconnects in between."""
+"""The operations on one target's files, and which of them are safe to repeat."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,17 +25,12 @@ from mefpub.backend import (
 )
 from mefpub.backend.registry import Registry
 from mefpub.config.settings import TargetSettings
-from mefpub.errors import ConfigError, DamagedFileError, MefpubError, TargetError
+from mefpub.errors import DamagedFileError
 from mefpub.target.clock import Clock
 from mefpub.target.own_names import OwnNames
+from mefpub.target.retrying import Retrying
 
-log = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-
-_FIRST_PAUSE = 0.2
-_LONGEST_PAUSE = 10.0
 
 
 @dataclass
@@ -49,7 +43,7 @@ class Begun:
     finish: Callable[[], Sequence[Staged | StorageError]]
 
 
-class Target:
+class Target(Retrying):
     """One target, connected when first used. Make it with `open_target`, and close it after use.
 
     Reads, staging and removals are retried here, and end in a `TargetError` that names the target.
@@ -68,16 +62,10 @@ class Target:
         clock: Clock,
         plugins: Registry,
     ) -> None:
-        self.name = name
-        self.settings = settings
-        self.location = location
+        super().__init__(name, settings, location, make_backend, clock)
         self.timezone = timezone
-        self.clock = clock
         self.plugins = plugins
         self.own = OwnNames(settings.staging_prefix)
-        self._make_backend = make_backend
-        self._backend = make_backend()
-        self._started = False
         self._giving_way: Begun | None = None
         self._is_cramped = False
 
@@ -90,20 +78,6 @@ class Target:
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
 
-    @property
-    def url(self) -> str:
-        return self.location.url
-
-    @property
-    def is_connected(self) -> bool:
-        return self._started
-
-    def close(self) -> None:
-        """Drop the connection. Using the target again makes a new one."""
-        backend, self._backend, self._started = self._backend, self._make_backend(), False
-        with suppress(Exception):
-            backend.close()
-
     def twin(self) -> "Target":
         """The same target on a connection of its own, for another thread."""
         return Target(
@@ -115,20 +89,6 @@ class Target:
             clock=self.clock,
             plugins=self.plugins,
         )
-
-    @property
-    def backend(self) -> Backend:
-        """The connected backend, for its declarations."""
-        return self._backend if self._started else self._retry(lambda backend: backend, "connect")
-
-    def failure(self, doing: str, cause: Exception) -> TargetError:
-        return TargetError(f"{self.name}: cannot {doing}: {cause}")
-
-    def pause(self, attempt: int, cause: Exception) -> None:
-        """Wait before another attempt, and start it on a new connection."""
-        log.info("%s: trying again after: %s", self.name, cause)
-        self.close()
-        self.clock.sleep(min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE))
 
     def scan(
         self,
@@ -153,10 +113,6 @@ class Target:
                     raise self.missing() from None
 
         return self._retry(lambda backend: consume(listing(backend)), f"list {folder or self.url}", own=True)
-
-    def missing(self) -> TargetError:
-        place = "" if self.name == self.url else f" {self.url}"
-        return TargetError(f"{self.name}: the directory or bucket{place} does not exist; create or mount it")
 
     def files(
         self, folder: str = "", *, prefixes: tuple[str, ...] = ("",), brief: tuple[str, ...] = ()
@@ -353,82 +309,3 @@ class Target:
         if isinstance(answer, StorageError):
             raise self.failure(doing, answer)
         return answer
-
-    @contextmanager
-    def _classified(self, backend: Backend) -> Iterator[None]:
-        try:
-            yield
-        except MefpubError:
-            raise
-        except Exception as error:
-            raise backend.classify(error) from error
-
-    def _connected(self) -> Backend:
-        if not self._started:
-            try:
-                with self._classified(self._backend):
-                    self._backend.start()
-            except ConfigError as error:
-                raise ConfigError(f"{self.name}: {error}") from None
-            except NotFoundError:
-                raise self.missing() from None
-            except PermanentError as error:
-                raise self.failure("connect", error) from error
-            self._started = True
-        return self._backend
-
-    def _retry(self, action: Callable[[Backend], Answer], doing: str, *, own: bool = False) -> Answer:
-        """With `own`, the action sorts the backend's errors itself, and its others pass through."""
-        attempt = 0
-        while True:
-            try:
-                backend = self._connected()
-                if own:
-                    return action(backend)
-                with self._classified(backend):
-                    return action(backend)
-            except StorageError as error:
-                if not isinstance(error, TransientError) or attempt == self.settings.retries:
-                    failure = self.failure(doing if self._started else "connect", error)
-                    if isinstance(error, TransientError):
-                        self.close()
-                    raise failure from error
-                self.pause(attempt, error)
-                attempt += 1
-
-    def _attempt(
-        self,
-        items: Sequence[Item],
-        call: Callable[[Backend, Sequence[Item]], Sequence[Answer | StorageError]],
-    ) -> list[Answer | StorageError]:
-        if not items:
-            return []
-        try:
-            backend = self._connected()
-            with self._classified(backend):
-                return list(call(backend, items))
-        except StorageError as error:
-            return [error] * len(items)
-
-    def _batch(
-        self,
-        items: Sequence[Item],
-        call: Callable[[Backend, Sequence[Item]], Sequence[Answer | StorageError]],
-    ) -> list[Answer | StorageError]:
-        answers = self._attempt(items, call)
-        attempt = 0
-        while failed := [at for at, answer in enumerate(answers) if isinstance(answer, TransientError)]:
-            cause = answers[failed[0]]
-            assert isinstance(cause, TransientError)
-            if attempt == self.settings.retries:
-                if not self._started:
-                    raise self.failure("connect", cause)
-                self.close()
-                break
-            self.pause(attempt, cause)
-            again = self._attempt([items[at] for at in failed], call)
-            for at, answer in zip(failed, again, strict=True):
-                answers[at] = answer
-            # Only attempts that get nowhere count, so a long batch survives a flaky link.
-            attempt += all(isinstance(answer, TransientError) for answer in again)
-        return answers
