@@ -22,8 +22,9 @@ from mefpub.config.settings import TargetSettings
 from mefpub.errors import MefpubError
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.deciding import settle_files
+from mefpub.publish.delivery import send_files
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import due_files, send_files
+from mefpub.publish.publishing import due_files
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.state import StateFolder
 from mefpub.report.tally import TargetResult
@@ -102,10 +103,10 @@ class World:
         self.next_gtc = 1
 
     def target(self, process):
-        def connect():
+        def connect(location):
             if isinstance(self.store, MemoryStore):
-                return Stepped(MemoryBackend(self.location, self.store, process.midway), process)
-            return Stepped(self._connect(), process)
+                return Stepped(MemoryBackend(location, self.store, process.midway), process)
+            return Stepped(self._connect(location), process)
 
         return Target(
             "target",

@@ -15,10 +15,10 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
+from mefpub.publish.delivery import send_files
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import send_files
 from mefpub.publish.records import Record, State
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import list_spool
@@ -103,7 +103,7 @@ class _Repair:
             shutil.rmtree(folder, ignore_errors=True)
 
         with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
-            result = Publisher(self._target, state).run(work, full=True, purge=False)
+            result = Publisher.of(self._config, self._target).run(work, full=True, purge=False)
         if result.error:
             raise result.error
         return result.findings

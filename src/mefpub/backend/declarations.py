@@ -62,3 +62,5 @@ class Abilities:
     """A put can wait unfinished and unseen, so that `Upload.once` gets a staged copy."""
     ordered: bool = False
     """A lone upload from memory given to `stage_ahead` exists before the store serves any later call."""
+    put_once: bool = False
+    """A put is sent once: neither the library nor its HTTP stack repeats it when the reply is lost."""

@@ -46,6 +46,12 @@ def _own_prefix(value: object) -> str:
     return text
 
 
+def _engine(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", value, re.ASCII):
+        raise ValueError('must be a name of up to 64 letters, digits and ._-, such as "east"')
+    return value
+
+
 def _address(value: object) -> str:
     match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", str(value), re.ASCII)
     if not match or not 0 < int(match[1]) < 2**16:
@@ -94,6 +100,8 @@ class TargetSettings:
     start_gtc: Gtc | None = None
     accepted: tuple[Accepted, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    atomic_rename: bool | None = None
+    put_once: bool | None = None
 
     @property
     def excused(self) -> GtcSet:
@@ -164,6 +172,7 @@ class Config:
     service: ServiceSettings = ServiceSettings()
     folder: Path = field(default_factory=Path.cwd, metadata=_DERIVED)
     """Where relative paths start."""
+    engine: Annotated[str, _engine] | None = None
 
     @property
     def state_folder(self) -> Path | None:

@@ -8,10 +8,10 @@ from mefpub.errors import ConfigError
 from mefpub.formats.names import MefName
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
+from mefpub.publish.delivery import send_files
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import send_files
 from mefpub.publish.records import Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
@@ -76,7 +76,7 @@ def settle_files(
             unsettled(ledger)
         return TargetResult(target=target.name, planned=tuple(file.name for file in to_send))
     with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
-        result = Publisher(target, state).run(work, purge=False)
+        result = Publisher.of(config, target).run(work, purge=False)
     if result.error:
         raise result.error
     return result

@@ -1,7 +1,9 @@
 """Delivers one batch: stage, name in a meta file, record, make visible, report."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, Staged, StorageError, TransientError, Visibility
 from mefpub.errors import MefpubError
@@ -9,6 +11,7 @@ from mefpub.formats.groups import in_batches
 from mefpub.formats.lines import Entry
 from mefpub.publish.books import Books
 from mefpub.publish.records import Record, State
+from mefpub.publish.scanning import Scanner
 from mefpub.publish.settling import is_refusal, settle, unvouch
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.staging import Staging
@@ -18,10 +21,47 @@ from mefpub.target.connection import Target
 
 log = logging.getLogger(__name__)
 
+Progress = Callable[[str, int, int], None]
+
 # Keeps a batch well inside `staging_grace`, and a backlog's first files from waiting for its last.
 _BATCH_BYTES = 1024**3
 # Where a drained store cannot stage, a crash leaves the whole batch in doubt.
 _UNSTAGED_BATCH = 32
+
+
+def send_files(
+    books: Books,
+    scanner: Scanner,
+    folder: Path,
+    files: Iterable[SpoolFile],
+    *,
+    progress: Progress | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
+    target = books.target
+    total, done = books.ledger.enqueue(files), 0
+    triage = Triage(books.ledger, scanner, books.tally)
+    queue = batches(books.ledger.queued(folder), target)
+    batch, staging = next(queue, []), Staging(books)
+    try:
+        staging.begin(triage.read_ahead(batch))
+        while batch and not (stop and stop.is_set()):
+            if progress:
+                progress(target.name, done, total)
+            following = next(queue, [])
+            staging.next_batch(triage.read_ahead(following))
+            deliver(books, triage, batch, staging)
+            books.lease.keep()
+            done += len(batch)
+            batch = following
+    except Exception:
+        # Not on an interrupt, which must end the process at once.
+        staging.call_off()
+        raise
+    staging.call_off()
+    if progress and total:
+        progress(target.name, done, total)
 
 
 def batches(files: Iterable[SpoolFile], target: Target) -> Iterator[list[SpoolFile]]:

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from typing import Self
 
 from mefpub.backend import Visibility
+from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError, TargetError
 from mefpub.publish import rebuilding
 from mefpub.publish.books import Books
@@ -15,8 +17,9 @@ from mefpub.publish.records import Standing, State
 from mefpub.publish.settling import check_unconfirmed, settle
 from mefpub.publish.state import StateFolder
 from mefpub.report.purging import is_expired
-from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile, survey_and_sweep
+from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
 from mefpub.report.survey import Survey
+from mefpub.report.sweep import survey_and_sweep
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.attempts import give_back, with_attempts
 from mefpub.target.connection import Target
@@ -34,14 +37,29 @@ _NOTE_EVERY = 20.0
 class Publisher:
     """Runs passes on one target with its ledger. With `stay`, it keeps the lease until `release`."""
 
-    def __init__(self, target: Target, state: StateFolder, *, stay: bool = False) -> None:
+    def __init__(
+        self, target: Target, state: StateFolder, *, stay: bool = False, config: Config | None = None
+    ) -> None:
+        """Without a `config` it has no spool and no engine, and may only report and purge."""
         self.target = target
         self.state = state
+        self._config = config
         self._stay = stay
         self._lease = Lease(target)
         self._holding = False
         self._clean = False
         """Nothing of an earlier pass or holder can be left on the target."""
+
+    @classmethod
+    def of(cls, config: Config, target: Target, *, stay: bool = False) -> Self:
+        return cls(target, StateFolder.of(config), stay=stay, config=config)
+
+    def observe(self) -> None:
+        """Learn which target this is without taking it, so that an empty mount point never passes for it."""
+        file = self.state.ledger(self.target)
+        with self.state.turn(self.target), ledger_errors(file), closing(Ledger(file)) as ledger:
+            if ledger.standing.target_id is None:
+                _remember_target(ledger, read_lease(self.target))
 
     def run(
         self,
@@ -120,6 +138,8 @@ class Publisher:
         self._holding = False
         if not adopt:
             require_known(self.target, ledger, standing, found)
+        _remember_target(ledger, found)
+        standing = ledger.standing
         holder = record.holder if record else None
         # Whoever used this ledger before us has let go of the local lock, and so has ended.
         was_us = holder and mark and holder.has_ledger and mark.id == standing.id
@@ -218,6 +238,11 @@ class Publisher:
         if stale := [upload for upload in target.staged_uploads(names) if upload.token not in spared]:
             self._lease.check()
             target.discard(stale)
+
+
+def _remember_target(ledger: Ledger, found: FoundLease | None) -> None:
+    if found and found.record and ledger.standing.target_id is None:
+        ledger.save_standing(replace(ledger.standing, target_id=found.record.target_id))
 
 
 def require_known(target: Target, ledger: Ledger, standing: Standing, found: FoundLease | None) -> None:

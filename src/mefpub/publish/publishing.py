@@ -14,16 +14,14 @@ from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
-from mefpub.publish.delivery import batches, deliver
+from mefpub.publish.delivery import Progress, send_files
 from mefpub.publish.head_start import HeadStart
 from mefpub.publish.keeping import remove_delivered
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import Finished, SpoolFile, list_spool, other_names, require_folder
-from mefpub.publish.staging import Staging
 from mefpub.publish.state import StateFolder
-from mefpub.publish.triage import Triage
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
@@ -32,7 +30,6 @@ log = logging.getLogger(__name__)
 
 
 Answer = TypeVar("Answer")
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ def publish_spool(
                 files = due_files(config, books.tally, finished=books.ledger.finished, seen=early.files())
                 send_files(books, scanner, spool, files, progress=progress)
 
-            results = side_by_side(lambda target: Publisher(target, state).run(send), targets)
+            results = side_by_side(lambda target: Publisher.of(config, target).run(send), targets)
         return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
 
 
@@ -117,41 +114,6 @@ def due_files(
     ):
         if file.mef.gtcs.max_gtc >= start and (not delay or file.mtime_ns <= newest):
             yield file
-
-
-def send_files(
-    books: Books,
-    scanner: Scanner,
-    folder: Path,
-    files: Iterable[SpoolFile],
-    *,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-) -> None:
-    """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
-    target = books.target
-    total, done = books.ledger.enqueue(files), 0
-    triage = Triage(books.ledger, scanner, books.tally)
-    queue = batches(books.ledger.queued(folder), target)
-    batch, staging = next(queue, []), Staging(books)
-    try:
-        staging.begin(triage.read_ahead(batch))
-        while batch and not (stop and stop.is_set()):
-            if progress:
-                progress(target.name, done, total)
-            following = next(queue, [])
-            staging.next_batch(triage.read_ahead(following))
-            deliver(books, triage, batch, staging)
-            books.lease.keep()
-            done += len(batch)
-            batch = following
-    except Exception:
-        # Not on an interrupt, which must end the process at once.
-        staging.call_off()
-        raise
-    staging.call_off()
-    if progress and total:
-        progress(target.name, done, total)
 
 
 def side_by_side(work: Callable[[Target], Answer], targets: Sequence[Target]) -> list[Answer]:

@@ -8,8 +8,9 @@ from mefpub.publish.ledger import ledger_errors
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.state import StateFolder
-from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile, survey_and_sweep
+from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
 from mefpub.report.survey import Survey
+from mefpub.report.sweep import survey_and_sweep
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.attempts import give_back, with_attempts
 from mefpub.target.connection import Target

@@ -12,8 +12,9 @@ from mefpub.errors import BusyError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
 from mefpub.publish.books import Books, finding_for
+from mefpub.publish.delivery import send_files
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import due_files, send_files
+from mefpub.publish.publishing import due_files
 from mefpub.publish.records import State
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile, list_spool
@@ -71,7 +72,7 @@ class Feeder(Task):
         self._delay = config.spool.delay
         self._config = replace(config, spool=replace(config.spool, delay=0.0))
         self._scanner, self._roles, self._stop = scanner, roles, stop
-        self._publisher = Publisher(target, StateFolder.of(config), stay=True)
+        self._publisher = Publisher.of(config, target, stay=True)
         self._ledger = StateFolder.of(config).ledger(target)
         self._ledger_stamp: int | None = None
         self._released_serial: int | None = None

@@ -56,7 +56,7 @@ class Target(Retrying):
         name: str,
         settings: TargetSettings,
         location: Location,
-        make_backend: Callable[[], Backend],
+        make_backend: Callable[[Location], Backend],
         *,
         timezone: ZoneInfo | None,
         clock: Clock,
@@ -77,6 +77,13 @@ class Target(Retrying):
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
+
+    @property
+    def commits_atomically(self) -> bool:
+        """Whether a staged copy that is still there proves that its file was never visible."""
+        if self.settings.atomic_rename is not None:
+            return self.settings.atomic_rename
+        return self.backend.abilities.atomic_rename or self.backend.abilities.staged_uploads
 
     def twin(self) -> "Target":
         """The same target on a connection of its own, for another thread."""

@@ -104,7 +104,7 @@ def make_target(
             name,
             replace(settings, url=location.url),
             location,
-            lambda: kind(location, options, filesystem),
+            lambda place: kind(place, options, filesystem),
             timezone=timezone,
             clock=clock or Clock(),
             plugins=plugins,

@@ -34,7 +34,7 @@ class Retrying:
         name: str,
         settings: TargetSettings,
         location: Location,
-        make_backend: Callable[[], Backend],
+        make_backend: Callable[[Location], Backend],
         clock: Clock,
     ) -> None:
         self.name = name
@@ -42,7 +42,7 @@ class Retrying:
         self.location = location
         self.clock = clock
         self._make_backend = make_backend
-        self._backend = make_backend()
+        self._backend = make_backend(location)
         self._started = False
 
     @property
@@ -55,7 +55,7 @@ class Retrying:
 
     def close(self) -> None:
         """Drop the connection. Using the target again makes a new one."""
-        backend, self._backend, self._started = self._backend, self._make_backend(), False
+        backend, self._backend, self._started = self._backend, self._make_backend(self.location), False
         with suppress(Exception):
             backend.close()
 
