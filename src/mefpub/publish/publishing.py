@@ -20,7 +20,15 @@ from mefpub.publish.keeping import remove_delivered
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import Finished, SpoolFile, list_spool, other_names, require_folder
+from mefpub.publish.spool import (
+    Finished,
+    SpoolFile,
+    due_at,
+    future_finding,
+    list_spool,
+    other_names,
+    require_folder,
+)
 from mefpub.publish.state import StateFolder
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
@@ -103,7 +111,7 @@ def due_files(
 ) -> Iterator[SpoolFile]:
     """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
     target, delay = tally.target, config.spool.delay
-    newest = (target.clock.time() - delay) * 1e9
+    now = target.clock.time()
     start = target.settings.start_gtc or 0
     for file in list_spool(
         config.require_spool(),
@@ -112,8 +120,12 @@ def due_files(
         seen=seen,
         unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
     ):
-        if file.mef.gtcs.max_gtc >= start and (not delay or file.mtime_ns <= newest):
+        if file.mef.gtcs.max_gtc < start:
+            continue
+        if not delay or due_at(file, delay, now) <= now:
             yield file
+        elif finding := future_finding(file, delay, now, target.name):
+            tally.add_findings([finding])
 
 
 def side_by_side(work: Callable[[Target], Answer], targets: Sequence[Target]) -> list[Answer]:

@@ -1,12 +1,15 @@
 """The folder in which MEFs wait."""
 
 import os
+import shlex
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mefpub.errors import ConfigError, StateError
+from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MEF_PREFIX, MefName
 
@@ -14,6 +17,8 @@ Finished = Callable[[list[str]], Container[tuple[str, int | None, int | None]]]
 """From names to the name, size and mtime of those that need nothing more."""
 
 _GROUP = 20_000
+# A file server's clock may be this many seconds ahead of ours without a word being said.
+_SKEW_ALLOWED = 300.0
 _MISNAMED = "the name is not mef_<time>_<minGtc>_<maxGtc>.xml.gz with minGtc <= maxGtc; rename the file"
 
 
@@ -43,6 +48,32 @@ class SpoolFile:
             return self.matches(os.stat(f"{self.folder}/{self.mef.text}"))
         except OSError:
             return False
+
+
+def due_at(file: SpoolFile, delay: float, now: float) -> float:
+    """When the file may be sent, in seconds since the epoch."""
+    written = written_at(file, now)
+    return written + delay if delay else min(written, now)
+
+
+def written_at(file: SpoolFile, now: float) -> float:
+    """Its mtime or, if that is far ahead, its ctime, which each write sets and no program can choose."""
+    mtime = file.mtime_ns / 1e9
+    if mtime > now + _SKEW_ALLOWED:
+        with suppress(OSError):
+            return min(mtime, os.stat(file.path).st_ctime)
+    return mtime
+
+
+def future_finding(file: SpoolFile, delay: float, now: float, target: str) -> Finding | None:
+    """For a file that was stamped by a clock so far ahead that nothing shows whether it is still written."""
+    if not delay or written_at(file, now) <= now + _SKEW_ALLOWED:
+        return None
+    message = (
+        "it is dated in the future, so spool.delay holds it back; set the clocks of this machine and of "
+        f"the spool's server by NTP, and run `touch {shlex.quote(str(file.path))}`"
+    )
+    return Finding("future-file", message, file.name, target)
 
 
 def require_folder(folder: Path) -> Path:
