@@ -1,5 +1,6 @@
 """The ledger and the lease of one pass, written in the order that keeps them in step."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, Standing, State
 from mefpub.report.daily import update_report
 from mefpub.report.tally import Tally
 from mefpub.target.connection import Target
@@ -33,6 +34,17 @@ def finding_for(record: Record, target: str) -> Finding:
     )
 
 
+def standing_findings(target: Target, standing: Standing) -> list[Finding]:
+    """What stays wrong with a target from one pass to the next."""
+    if not standing.has_undeclared_consumer or target.is_declared_drained:
+        return []
+    message = (
+        "its MEFs vanish soon after delivery, so it is treated as drained; if a consumer takes them, set "
+        f"drained = true; if they were lost, run `mefpub report --adopt {shlex.quote(target.name)}`"
+    )
+    return [Finding("undeclared-consumer", message, None, target.name)]
+
+
 @dataclass(frozen=True)
 class Books:
     lease: Lease
@@ -49,18 +61,20 @@ class Books:
         A backup of the ledger from before the step then no longer matches the lease, and is rebuilt. So
         this comes before any MEF is made visible, and before a committing MEF's staged copy is removed.
         """
-        standing = self.ledger.standing.advanced()
+        standing = self.ledger.standing.advanced(self.lease.record.ledger)
         with self.ledger.transaction():
             self.ledger.save(records)
             self.ledger.save_standing(standing)
         self.lease.advance(standing.mark)
 
-    def record_delivered(self, records: Sequence[Record], *, sent: bool = True) -> None:
+    def record_delivered(
+        self, records: Sequence[Record], evidence: Evidence = Evidence.ANSWERED, *, sent: bool = True
+    ) -> None:
         if not records:
             return
         now = self.target.clock.time()
         for record in records:
-            record.state, record.time = State.DELIVERED, now
+            record.state, record.time, record.evidence = State.DELIVERED, now, evidence
             record.token = record.target_time = record.note = None
         with self.ledger.transaction():
             self.ledger.save(records)

@@ -1,9 +1,10 @@
 """One target's ledger, in SQLite."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -11,23 +12,12 @@ from typing import Any, Self
 from mefpub.errors import StateError
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.records import Record, Standing, State
+from mefpub.publish.ledger_schema import VERSION, migrate, version_of
+from mefpub.publish.records import PROOF, Evidence, Record, Standing, State
 from mefpub.publish.spool import SpoolFile
 
-SCHEMA_VERSION = 1
-# GTCs are zero-padded text, which sorts as numbers do: SQLite's integers end at 2**63.
-_SCHEMA = (
-    "CREATE TABLE standing (json TEXT NOT NULL)",
-    """CREATE TABLE mefs (
-        name TEXT PRIMARY KEY, state TEXT NOT NULL, events INTEGER, meta TEXT, day TEXT,
-        reported INTEGER NOT NULL, size INTEGER, mtime_ns INTEGER, digest BLOB, token TEXT,
-        time REAL, target_time REAL, note TEXT
-    ) WITHOUT ROWID""",
-    "CREATE INDEX open_mefs ON mefs (state) WHERE NOT reported",
-    "CREATE TABLE coverage (min_gtc TEXT PRIMARY KEY, max_gtc TEXT NOT NULL) WITHOUT ROWID",
-    "CREATE TABLE reports (day TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
-)
+# Room that a ledger holds for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
+RESERVE_BYTES = 1024 * 1024
 _QUEUE = """CREATE TEMP TABLE IF NOT EXISTS queue (
     known INTEGER, place TEXT, name TEXT, size INTEGER, mtime_ns INTEGER, PRIMARY KEY (known, place, name)
 ) WITHOUT ROWID"""
@@ -41,6 +31,8 @@ def ledger_errors(path: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         damaged = type(error) is sqlite3.DatabaseError
         advice = "move it away, and it is rebuilt from the target" if damaged else "check the disk"
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            advice = "make room on its disk, and give `state` a disk that the spool cannot fill"
         raise StateError(f"{path}: cannot use the ledger: {error}; {advice}") from error
 
 
@@ -49,10 +41,11 @@ class Ledger:
 
     def __init__(self, file: Path | None) -> None:
         """Open the file, or create it. Without one, the ledger is temporary."""
-        self._db = sqlite3.connect(file or "", timeout=60, isolation_level=None)
+        self._file = file
+        self._db = _connect(file)
         try:
-            # A rollback journal, since the file may lie on NFS. Truncating one needs no directory sync.
-            self._db.execute("PRAGMA journal_mode = TRUNCATE")
+            # A rollback journal, since the file may lie on NFS. One that persists keeps its room on the disk.
+            self._db.execute("PRAGMA journal_mode = PERSIST")
             self._db.execute("PRAGMA synchronous = FULL")
             self._prepare(file)
         except BaseException:
@@ -64,9 +57,35 @@ class Ledger:
         """A temporary copy for a dry run, or an empty ledger if there is no file."""
         copy = cls(None)
         if file and file.exists():
-            with closing(cls(file)) as original:
-                original._db.backup(copy._db)
+            with closing(_connect(file)) as original:
+                if version_of(original):
+                    original.backup(copy._db)
+            copy._prepare(file)
         return copy
+
+    @classmethod
+    def for_reading(cls, file: Path | None) -> Self:
+        """Unlike opening it, this migrates no ledger, since an older release may still be using it."""
+        if file and file.exists():
+            with closing(_connect(file)) as original:
+                if version_of(original) >= VERSION:
+                    return cls(file)
+        return cls.copy_of(file)
+
+    def reserve_room(self) -> None:
+        """Hold free pages, so that deliveries are still recorded when a spool fills the same disk."""
+        db = self._db
+        [(pages,)], [(page_size,)] = db.execute("PRAGMA freelist_count"), db.execute("PRAGMA page_size")
+        if self._file is None or pages * page_size >= RESERVE_BYTES // 2:
+            return
+        # On a disk that is already full, a later pass does it.
+        with suppress(sqlite3.OperationalError, OSError):
+            # Two transactions, since SQLite never writes a page that was freed in the one that made it.
+            db.execute("INSERT INTO reserve VALUES (zeroblob(?))", (RESERVE_BYTES,))
+            with self.transaction():
+                db.execute("DELETE FROM reserve")
+                with open(f"{self._file}-journal", "r+b") as journal:
+                    os.posix_fallocate(journal.fileno(), 0, RESERVE_BYTES)
 
     def close(self) -> None:
         self._db.close()
@@ -116,11 +135,42 @@ class Ledger:
     def delivered(self) -> Iterator[Record]:
         return map(_record, self._db.execute("SELECT * FROM mefs WHERE state = 'delivered'"))
 
+    def unproved(self, names: Sequence[str]) -> dict[str, Evidence | None]:
+        """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
+        query = (
+            "SELECT name, evidence FROM json_each(?) CROSS JOIN mefs ON name = value "
+            "WHERE state = 'delivered' AND evidence IN ('inferred', 'reported')"
+        )
+        return {name: Evidence(evidence) for name, evidence in self._db.execute(query, (json.dumps(names),))}
+
+    def proved_with(self, digests: Sequence[bytes]) -> dict[bytes, Record]:
+        """Proved deliveries of these contents. This reads every row."""
+        query = (
+            "SELECT * FROM mefs WHERE state = 'delivered' AND evidence IN (?, ?, ?) "
+            "AND hex(digest) IN (SELECT upper(value) FROM json_each(?))"
+        )
+        rows = self._db.execute(query, (*PROOF, json.dumps([digest.hex() for digest in digests])))
+        return {row[8]: _record(row) for row in rows}
+
+    def answered_between(self, start: float, end: float) -> list[str]:
+        """The MEFs that this ledger's own commits made visible in that time. This reads every row."""
+        query = "SELECT name FROM mefs WHERE state = 'delivered' AND evidence = 'answered' AND time BETWEEN ? AND ?"
+        return [name for (name,) in self._db.execute(query, (start, end))]
+
+    def supply_evidence(self, compared: Evidence) -> None:
+        """Give each delivery from schema 1 its evidence: `compared` if its content is known."""
+        with self.transaction():
+            self._db.execute(
+                "UPDATE mefs SET evidence = iif(digest IS NULL, 'reported', ?) "
+                "WHERE state = 'delivered' AND evidence IS NULL",
+                (compared,),
+            )
+
     def save(self, records: Sequence[Record]) -> None:
         if not records:
             return
         with self.transaction():
-            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 13)})", map(_row, records))
+            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 17)})", map(_row, records))
 
     def mark_reported(self, names: Iterable[str]) -> None:
         with self.transaction():
@@ -149,6 +199,15 @@ class Ledger:
             "AND min_gtc >= coalesce((SELECT max(min_gtc) FROM coverage WHERE min_gtc <= ?1), '')",
             (f"{within.min_gtc:020}", f"{within.max_gtc:020}"),
         )
+        return [GtcRange(int(low), int(high)) for low, high in rows]
+
+    def coverage_outline(self, most: int) -> list[GtcRange]:
+        """The highest `most` runs of published GTCs, and one range that spans all the others."""
+        rows = self._db.execute(
+            "SELECT * FROM coverage ORDER BY min_gtc DESC LIMIT ?", (most + 1,)
+        ).fetchall()
+        if len(rows) > most:
+            rows[-1] = (self._db.execute("SELECT min(min_gtc) FROM coverage").fetchone()[0], rows[-1][1])
         return [GtcRange(int(low), int(high)) for low, high in rows]
 
     def finished(self, names: Sequence[str]) -> set[tuple[str, int | None, int | None]]:
@@ -217,24 +276,25 @@ class Ledger:
         self._db.execute("COMMIT")
 
     def _prepare(self, file: Path | None) -> None:
-        if self._version() == 0:
+        if version_of(self._db) < VERSION:
             self._db.execute("BEGIN IMMEDIATE")
-            if self._version() == 0:
-                for statement in _SCHEMA:
-                    self._db.execute(statement)
-                self._db.execute("INSERT INTO standing VALUES (?)", (json.dumps(vars(Standing())),))
+            migrate(self._db)
             self._commit()
-        if self._version() != SCHEMA_VERSION:
+        if version_of(self._db) != VERSION:
             raise StateError(f"{file}: this ledger was written by a newer mefpub; upgrade this one")
 
-    def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+def _connect(file: Path | None) -> sqlite3.Connection:
+    return sqlite3.connect(file or "", timeout=60, isolation_level=None)
 
 
 def _record(row: Sequence[Any]) -> Record:
     try:
         day = date.fromisoformat(row[4]) if row[4] else None
-        return Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:])
+        record = Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:13])
+        record.evidence, record.witness = row[13] and Evidence(row[13]), row[14]
+        record.atomic, record.forced = None if row[15] is None else bool(row[15]), bool(row[16])
+        return record
     except (TypeError, ValueError):
         raise sqlite3.DatabaseError(f"its row for {row[0]} is unreadable") from None
 
@@ -254,4 +314,8 @@ def _row(record: Record) -> tuple[object, ...]:
         record.time,
         record.target_time,
         record.note,
+        record.evidence and record.evidence.value,
+        record.witness,
+        record.atomic,
+        record.forced,
     )

@@ -6,7 +6,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.report.survey import Survey, Testimony
 from mefpub.target.target_time import Calendar
 
@@ -63,7 +63,15 @@ def _learn_published(ledger: Ledger, survey: Survey) -> None:
         # With no size or digest, the spool's copy is compared before it counts as this one.
         ledger.save(
             [
-                Record(listing.mef, State.DELIVERED, listing.events, day=listing.day, reported=True, time=now)
+                Record(
+                    listing.mef,
+                    State.DELIVERED,
+                    listing.events,
+                    day=listing.day,
+                    reported=True,
+                    time=now,
+                    evidence=Evidence.REPORTED,
+                )
                 for listing in news
                 if known.get(listing.mef) not in _KEPT
             ]

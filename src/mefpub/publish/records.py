@@ -1,6 +1,7 @@
 """What the ledger knows of a MEF, and of its target."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Self
@@ -30,6 +31,24 @@ class State(enum.StrEnum):
     """It was seen on the target with no meta file and no report line."""
 
 
+class Evidence(enum.StrEnum):
+    """How a delivery is known."""
+
+    ANSWERED = "answered"
+    """The store answered that the commit succeeded."""
+    SEEN = "seen"
+    """The target had the same content."""
+    INFERRED = "inferred"
+    """Its staged copy vanished beside a witness, and nothing else shows that it arrived."""
+    REPORTED = "reported"
+    """A report or an earlier publisher says so, and does not say how it knew."""
+    DECIDED = "decided"
+    """An operator said so."""
+
+
+PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED)
+
+
 @dataclass(slots=True)
 class Record:
     """One row of the ledger."""
@@ -51,6 +70,13 @@ class Record:
     target_time: float | None = None
     """When staging began, on the target's clock. None once a missing staged copy would prove nothing."""
     note: str | None = None
+    evidence: Evidence | None = None
+    witness: str | None = None
+    """While it is committing, the token of a staged item that is older than its copy and never committed."""
+    atomic: bool | None = None
+    """While it is committing, whether a staged copy that is still there proves that it was never visible."""
+    forced: bool = False
+    """It is sent against a rule or a report line, so that such a line does not show that it arrived."""
     parsed: MefName | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -62,6 +88,11 @@ class Record:
     @property
     def entry(self) -> Entry:
         return Entry(self.mef, self.events)
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether the consumer is known to have got the content with this row's digest."""
+        return self.evidence in PROOF and self.digest is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +113,16 @@ class Standing:
     last_success: float | None = None
     last_error: str | None = None
     skew: float | None = None
+    lacks_evidence: bool = False
+    """Its deliveries were recorded under schema 1, which did not say how each was known."""
+    inherited: Sequence[Sequence[int]] = ()
+    """Ranges of GTCs that earlier ledgers may have delivered, whether or not a report lists them."""
+    unlisted_until: float = 0.0
+    """A MEF from before this time may be on a report that could not be read."""
+    last_mef: str | None = None
+    watched_since: float = 0.0
+    """MEFs that were delivered before this time and have gone are no sign of a consumer."""
+    has_undeclared_consumer: bool = False
 
     @property
     def mark(self) -> LedgerMark:
@@ -91,5 +132,8 @@ class Standing:
         """Whether this ledger has seen everything that was sent up to the lease's `mark`."""
         return mark is not None and mark.id == self.id and mark.token in (self.token, self.previous_token)
 
-    def advanced(self) -> Self:
-        return replace(self, counter=self.counter + 1, token=unique(), previous_token=self.token)
+    def advanced(self, confirmed: LedgerMark | None) -> Self:
+        """The next step after the one that the target is known to show."""
+        return replace(
+            self, counter=self.counter + 1, token=unique(), previous_token=confirmed and confirmed.token
+        )

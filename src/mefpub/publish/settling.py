@@ -1,7 +1,7 @@
 """Finds out what became of MEFs that were being made visible when a reply or a process was lost."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, StorageError
 from mefpub.publish.books import Books, finding_for
@@ -76,7 +76,7 @@ def check_unconfirmed(target: Target, ledger: Ledger, mark: LedgerMark) -> None:
     with ledger.transaction():
         ledger.save(records)
         # The lease never gets that step's token, since a backup that has it knows nothing of this look.
-        ledger.save_standing(replace(ledger.standing.advanced(), previous_token=mark.token))
+        ledger.save_standing(ledger.standing.advanced(mark))
 
 
 def unvouch(ledger: Ledger, records: Sequence[Record]) -> None:

@@ -66,6 +66,7 @@ class Target(Retrying):
         self.timezone = timezone
         self.plugins = plugins
         self.own = OwnNames(settings.staging_prefix)
+        self.is_declared_drained = settings.drained
         self._giving_way: Begun | None = None
         self._is_cramped = False
 
@@ -84,6 +85,14 @@ class Target(Retrying):
         if self.settings.atomic_rename is not None:
             return self.settings.atomic_rename
         return self.backend.abilities.atomic_rename or self.backend.abilities.staged_uploads
+
+    def treat_as_drained(self, drained: bool) -> None:
+        """Follow what the target itself records. The setting `drained = true` always holds."""
+        drained |= self.is_declared_drained
+        if drained != self.settings.drained:
+            self.settings = replace(self.settings, drained=drained)
+            self.location = replace(self.location, drained=drained)
+            self.close()
 
     def twin(self) -> "Target":
         """The same target on a connection of its own, for another thread."""
