@@ -1,0 +1,36 @@
+"""The other servers listen on loopback alone, take a MEF, and keep their port and files over a restart."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from samples import write_config, write_mef
+
+
+def listening_addresses(pid):
+    sockets = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            sockets.add(os.readlink(descriptor))
+    tables = [path for path in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if path.exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+@pytest.mark.parametrize("server", ["proftpd", "seaweedfs", "rclone_s3", "rclone_sftp"])
+def test_a_server_is_on_loopback_and_comes_back_after_a_restart(request, server, cli, spool, tmp_path):
+    store = request.getfixturevalue(f"{server}_store")
+    assert listening_addresses(store.server.process.pid) == {"0100007F"}
+    write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"it": store.settings()}})
+
+    first = write_mef(spool, 1, 10)
+    assert cli("publish").code == 0
+    store.server.restart()
+    second = write_mef(spool, 11, 20)
+    assert cli("publish").code == 0
+
+    assert {name: store.get(name) for name in store.names("mef_")} == {
+        path.name: path.read_bytes() for path in (first, second)
+    }
