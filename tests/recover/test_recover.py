@@ -161,7 +161,7 @@ def test_the_advice_for_expired_gtcs_works_as_printed(cli, configure, spool, loc
     sorted(spool.glob("mef_*"), key=lambda path: int(path.name.split("_")[2]))[1].unlink()
     assert cli("publish").code == cli("stream", "archive").code == cli("stream", "expire").code == 0
 
-    advice = re.search("`mefpub (stream fill .*)`", cli("recover", "--apply").out)[1]
+    advice = re.search("`mefpub (stream fill .*?)`", cli("recover", "--apply").out)[1]
 
     assert cli(*advice.split()).code == cli("recover", "--apply").code == 0
     assert events_on(local_store) == Counter(ids)

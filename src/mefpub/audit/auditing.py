@@ -8,7 +8,7 @@ from datetime import date
 
 from mefpub.audit.acceptance import Acceptance
 from mefpub.audit.listing import Days, Listing
-from mefpub.audit.reports import ReportFile, scan_reports
+from mefpub.audit.reports import ReportFile, archived_findings, from_start_on, scan_reports
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.audit.wording import gap_finding, no_report_finding, overlap_finding
 from mefpub.backend.registry import installed
@@ -95,6 +95,10 @@ def _audit(
         *(run for gap in all_gaps for run in acceptance.inside("gap", gap.gtcs)),
         *(run for overlap in all_overlaps for run in acceptance.inside("overlap", overlap.gtcs)),
     ]
+    archived = listing.archived
+    if not (days.first or days.last):
+        archived = from_start_on(archived, listing.first_day, coverage.min_gtc, start_gtc)
+    needed = listing.archived if gaps else [report for report in archived if report.day in days]
     totals, uncounted = listing.totals(coverage.repeats)
     return Audit(
         target=target,
@@ -115,6 +119,7 @@ def _audit(
             *(overlap_finding(overlap, target) for overlap in overlaps),
             *(no_report_finding(first, last, target) for first, last in days.without(listing.reported)),
             *listing.findings,
+            *archived_findings(needed, target),
         ),
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mefpub.audit.inventory import MetaLine, Record, ReportLine
 from mefpub.audit.wording import some_of
-from mefpub.formats.days import first_instant
+from mefpub.formats.days import LONGEST_DAY, first_instant
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
@@ -13,7 +13,6 @@ from mefpub.target.target_time import Calendar
 
 # A header and a trailer.
 _SMALLEST_GZIP = 18
-_LONGEST_DAY = 25 * 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +99,7 @@ class Judge:
     def _fits_own_midnight(self, line: ReportLine, mtime: int) -> bool:
         """A report that was written in another zone is judged by its own midnight."""
         epoch = self.epochs[line.file]
-        return epoch != first_instant(line.day, self.calendar.zone) and epoch <= mtime < epoch + _LONGEST_DAY
+        return epoch != first_instant(line.day, self.calendar.zone) and epoch <= mtime < epoch + LONGEST_DAY
 
 
 def _newest(record: Record) -> MetaLine:

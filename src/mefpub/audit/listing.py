@@ -64,6 +64,8 @@ class Listing:
     names: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     reported: set[date] = field(default_factory=set)
+    archived: list[ReportFile] = field(default_factory=list)
+    """They are in no finding yet, since that depends on the coverage."""
     _parts: list[_Part] = field(default_factory=list)
 
     @classmethod
@@ -73,6 +75,9 @@ class Listing:
         for report in reports:
             if report.day:
                 listing.reported.add(report.day)
+            if report.archived:
+                listing.archived.append(report)
+                continue
             try:
                 if report.failure is not None:
                     raise DamagedFileError(report.failure)
@@ -97,6 +102,11 @@ class Listing:
             self.events += columns.events
             self.names += columns.names
         self._parts.append(_Part(day, start, len(self.names), shown))
+
+    @property
+    def first_day(self) -> date | None:
+        """The first day that has a line."""
+        return min((part.day for part in self._parts if part.day and part.stop > part.start), default=None)
 
     def shown_days(self, names: set[str]) -> dict[str, date | None]:
         """The day of each of `names` that is listed on a day that is shown."""

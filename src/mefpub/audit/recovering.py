@@ -41,6 +41,8 @@ class Recovery:
     plan: tuple[RepairStep, ...]
     """The steps for the gaps that are left."""
     findings: tuple[Finding, ...]
+    has_tree: bool = True
+    """`stream.path` is set, so a `logs` step can go through `stream fill`."""
 
 
 def recover_target(config: Config, target: Target, *, apply: bool = False) -> Recovery:
@@ -61,6 +63,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
         done=tuple(step for step in repair.tried if gaps.missing(step.gtcs) == [step.gtcs]),
         plan=tuple(repair.plan),
         findings=(*earlier, *findings),
+        has_tree=config.stream.path is not None,
     )
 
 

@@ -1,7 +1,7 @@
 """Reads every report of a target, while a publisher may be closing or replacing one."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import TypeVar
 
@@ -9,7 +9,8 @@ from mefpub.backend import Content
 from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine
-from mefpub.report.reading import list_reports, read_lists
+from mefpub.report.history import is_archived
+from mefpub.report.reading import MAKE_READABLE, list_reports, read_lists
 from mefpub.target.connection import Target
 
 Answer = TypeVar("Answer")
@@ -17,6 +18,7 @@ Answer = TypeVar("Answer")
 _LISTINGS = 6
 _PAUSE = 0.05
 _BAD_LINES_SHOWN = 100
+_ARCHIVED_SHOWN = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class ReportFile:
     day: date | None
     data: bytes = b""
     failure: str | None = None
+    archived: bool = False
+    """It is an old closed report that the store will not give."""
 
 
 class _Vanished(Exception):
@@ -53,13 +57,36 @@ def _reports(target: Target) -> Iterator[ReportFile]:
         if isinstance(answer, Content):
             yield ReportFile(file.name, days[file.name], answer.data)
         else:
-            yield ReportFile(file.name, days[file.name], failure=str(answer))
+            archived = is_archived(target, file.name, answer)
+            yield ReportFile(file.name, days[file.name], failure=str(answer), archived=archived)
 
 
 def unreadable_file(name: str, cause: object, target: str | None) -> Finding:
-    return Finding(
-        "unreadable-file", f"cannot be read: {cause}; what it lists is left out until it can", name, target
-    )
+    message = f"cannot be read, so what it lists is left out: {cause}; {MAKE_READABLE}"
+    return Finding("unreadable-file", message, name, target)
+
+
+def archived_findings(reports: Sequence[ReportFile], target: str | None) -> list[Finding]:
+    """For archived reports that a command needs. There may be one for each day of years."""
+    advice = "or, to leave its day out, set the target's start_gtc to the first GTC of the later reports"
+    findings = [unreadable_file(report.name, report.failure, target) for report in reports[:_ARCHIVED_SHOWN]]
+    findings = [replace(each, message=f"{each.message}; {advice}") for each in findings]
+    if rest := reports[_ARCHIVED_SHOWN:]:
+        message = f"{len(rest):,} more old reports cannot be read, up to {rest[-1].name}; treat them alike"
+        findings.append(Finding("unreadable-file", message, None, target))
+    return findings
+
+
+def from_start_on(
+    archived: Sequence[ReportFile], first_day: date | None, lowest_gtc: int | None, start_gtc: int | None
+) -> list[ReportFile]:
+    """The archived reports, without those that lie before `start_gtc`.
+
+    `first_day` and `lowest_gtc` are those of the reports that could be read.
+    """
+    if first_day is None or lowest_gtc is None or start_gtc is None or start_gtc < lowest_gtc:
+        return list(archived)
+    return [report for report in archived if report.day and report.day >= first_day]
 
 
 def unreadable_lines(name: str, lines: list[BadLine], target: str | None) -> list[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from mefpub.audit.recovering import Recovery, recover_target
-from mefpub.audit.repair_plan import RepairStep
+from mefpub.audit.repair_wording import done_text, repair_text
 from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.passes import show_passes
@@ -15,21 +15,6 @@ from mefpub.errors import ConfigError
 from mefpub.publish.deciding import settle_files, targets_awaiting
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
-
-_TO_DO = {
-    "report": "add the delivered MEFs to the report",
-    "decide": "first settle {file}; see `mefpub status`",
-    "publish": "run `mefpub publish`: {file} is waiting, and reaches past the gap",
-    "send": "send {file} from {source}",
-    "generate": "generate a MEF from the event files, and send it",
-    "rebuild": "rebuild a MEF from the event files, and send it",
-    "logs": "take them from the transaction logs with "
-    "`mefpub stream fill --log FILE --from {low} --to {high}`, then recover again",
-}
-_DONE = {
-    "send": "sent {file} from {source}",
-    "rebuild": "rebuilt from the event files, and sent",
-}
 
 
 @click.command()
@@ -85,18 +70,12 @@ def _the_one(config: Config, targets: Sequence[Target], names: Sequence[str]) ->
 
 def print_recovery(recovery: Recovery) -> None:
     for step in recovery.done:
-        say(f"{recovery.target}: {step.gtcs}: {_words(_DONE, step)}")
+        say(f"{recovery.target}: {step.gtcs}: {done_text(step)}")
     if recovery.plan:
         print_table(
             ("Target", "Missing GTCs", "Repair"),
-            ((recovery.target, step.gtcs, _words(_TO_DO, step)) for step in recovery.plan),
+            ((recovery.target, step.gtcs, repair_text(step, recovery)) for step in recovery.plan),
         )
     else:
         say(f"{recovery.target}: no gaps")
     print_findings(finding for finding in recovery.findings if finding.kind != "gap")
-
-
-def _words(phrases: dict[str, str], step: RepairStep) -> str:
-    return phrases[step.action].format(
-        file=step.file, source=step.source, low=step.min_gtc, high=step.max_gtc
-    )

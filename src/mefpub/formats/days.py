@@ -8,6 +8,7 @@ from mefpub.errors import ConfigError
 
 # Spelt out because `%b` follows the locale.
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+LONGEST_DAY = 25 * 3600
 # A stray mtime can lie outside what `datetime` holds. These leave room for any zone and the next day.
 _EARLIEST, _LATEST = -62_000_000_000, 253_000_000_000
 _LABEL = re.compile(r"([0-9]{1,2})([A-Za-z]{3})([0-9]{4})")

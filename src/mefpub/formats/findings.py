@@ -1,5 +1,6 @@
 """What an operator should look at."""
 
+import shlex
 from dataclasses import dataclass
 
 
@@ -18,3 +19,8 @@ class Finding:
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.target, self.file, self.message) if part)
+
+
+def command(*words: object) -> str:
+    """A command line as a message advises it: in backticks, and quoted for a shell. None is left out."""
+    return f"`mefpub {shlex.join(str(word) for word in words if word is not None)}`"

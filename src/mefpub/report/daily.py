@@ -6,10 +6,12 @@ from datetime import date
 
 from mefpub.backend import Content, PermanentError, StorageError, TransientError, Visibility
 from mefpub.errors import DamagedFileError
+from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
-from mefpub.report.reading import report_name
+from mefpub.report.reading import MAKE_READABLE, report_name
+from mefpub.target.connection import Target
 from mefpub.target.lease import Lease
 from mefpub.target.small_files import replace_file, write_failure
 from mefpub.target.target_time import Calendar
@@ -29,6 +31,13 @@ def final_name(day: date, existing: Iterable[ReportName], calendar: Calendar) ->
     return name.as_closed() if calendar.is_over(day) else name
 
 
+def not_updated(target: Target, name: str, cause: object) -> str:
+    return (
+        f"{name}: cannot be read, so it was not updated: {cause}; {MAKE_READABLE}, "
+        f"then run {command('report', target.name)}"
+    )
+
+
 def update_report(
     lease: Lease, day: date, entries: Sequence[Entry], known: Sequence[str], *, may_close: bool = True
 ) -> ReportUpdate:
@@ -43,7 +52,7 @@ def update_report(
     files: dict[str, Content] = {}
     for name, answer in zip(names, target.read(names, MAX_LIST_BYTES), strict=True):
         if isinstance(answer, PermanentError):
-            raise DamagedFileError(f"{name}: cannot be read, so it was not updated: {answer}")
+            raise DamagedFileError(not_updated(target, name, answer))
         if answer is not None:
             files[name] = answer
     for name in known:

@@ -8,6 +8,7 @@ from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.target.connection import Target
 
+MAKE_READABLE = "make it readable: restore it if the store has archived it, or correct its permissions"
 _GROUP_FILES = 5000
 _GROUP_BYTES = 16 * 1024 * 1024
 

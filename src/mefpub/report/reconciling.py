@@ -9,12 +9,12 @@ from datetime import date
 from zoneinfo import ZoneInfo
 
 from mefpub.errors import DamagedFileError
-from mefpub.formats.days import day_of
+from mefpub.formats.days import LONGEST_DAY, day_of
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, ReportName
-from mefpub.report.daily import ReportUpdate, final_name, update_report
+from mefpub.report.daily import ReportUpdate, final_name, not_updated, update_report
 from mefpub.report.purging import plan_purge
 from mefpub.report.survey import Listing, Sighting, Survey
 from mefpub.report.tally import Tally
@@ -23,7 +23,6 @@ from mefpub.target.target_time import Calendar
 
 log = logging.getLogger(__name__)
 
-_LONGEST_DAY = 25 * 3600
 _LINES_AT_ONCE = 25_000
 _PURGE_GROUP = 2000
 _ORPHANS_SHOWN = 100
@@ -43,7 +42,7 @@ def needs_line(sighting: Sighting, day: date, calendar: Calendar) -> bool:
     for report in sighting.reports:
         if report.day == day or report.day in calendar.former_days(sighting.mtime):
             return False
-        if _is_foreign(report, calendar.zone) and 0 <= sighting.mtime - report.epoch < _LONGEST_DAY:
+        if _is_foreign(report, calendar.zone) and 0 <= sighting.mtime - report.epoch < LONGEST_DAY:
             return False
     return sighting.published
 
@@ -91,18 +90,24 @@ def reconcile(
 ) -> list[ReportName] | None:
     """Update and close the reports. Without a lease, only tally what that would do.
 
-    Returns the reports' names, or None if one of them could not be brought up to date.
+    Returns the reports' names, or None if one of them could not be brought up to date. An archived
+    report counts as up to date unless a line is due in it.
     """
     target = survey.target
-    findings = survey.findings()
-    tally.add_findings(findings)
-    unreadable = {each.file for each in findings if each.kind == "unreadable-file"} & survey.reports.keys()
-    complete = not unreadable
+    tally.add_findings(each for each in survey.findings() if each.file not in survey.archived)
+    unreadable = survey.reports.keys() & survey.unreadable()
+    complete = unreadable <= survey.archived
     plans = plan_reports(survey, calendar)
     _warn_of_foreign_zone(survey, calendar)
     names = {plan.day: plan.name for plan in plans}
     for plan in plans:
-        if not plan.is_needed or unreadable.intersection(plan.files):
+        if not plan.is_needed:
+            continue
+        if blocking := unreadable.intersection(plan.files):
+            for name in sorted(blocking & survey.archived):
+                message = not_updated(target, name, "the store refuses it, and it may lack lines")
+                tally.add_findings([Finding("unreadable-file", message, None, target.name)])
+            complete = False
             continue
         entries = (
             Entry(mef, each.events) for each in survey.due(plan.day) if (mef := MefName.parse(each.mef))

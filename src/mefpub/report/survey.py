@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Self
 
 from mefpub.backend import Content, FileInfo, PermanentError, TransientError
+from mefpub.formats.days import LONGEST_DAY
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine, read_counts
-from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MetaName, ReportName
-from mefpub.report.reading import read_lists, report_name
+from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
+from mefpub.report.history import is_archived
+from mefpub.report.reading import MAKE_READABLE, read_lists, report_name
 from mefpub.target.connection import Target
 
 _VERSION = 1
@@ -91,6 +93,8 @@ class Survey:
         self.target = target
         self.own_files: list[str] = []
         self.reports: dict[str, ReportName] = {}
+        self.archived: set[str] = set()
+        """The old closed reports that the store will not give. They are among the `unreadable`."""
         self._report_ids: dict[str, ReportName] = {}
         self._file = file
         self._db = _open(file, afresh)
@@ -113,6 +117,7 @@ class Survey:
 
     def read_files(self) -> None:
         """Read the meta files and reports that are new or changed since the last survey."""
+        self.archived.clear()
         with self._db as db:
             db.execute(
                 "DELETE FROM files WHERE id IN (SELECT file FROM problems WHERE kind = 'unreadable-file') "
@@ -188,12 +193,19 @@ class Survey:
         return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
 
     def orphans(self) -> Iterator[str]:
-        """Names like a MEF's that are present, and that no meta file, report or ledger knows."""
+        """Names like a MEF's that are present, and that no meta file, report or ledger knows.
+
+        Those that are old enough to be in an archived report are left out.
+        """
         rows = self._db.execute(
             "SELECT mef FROM present p WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = p.mef) "
             "AND NOT EXISTS (SELECT 1 FROM named n WHERE n.mef = p.mef) AND mef NOT IN (SELECT mef FROM told)"
         )
-        return (mef for (mef,) in rows)
+        names: Iterator[str] = (mef for (mef,) in rows)
+        if not self.archived:
+            return names
+        end = max(self.reports[name].epoch for name in self.archived) + LONGEST_DAY
+        return (name for name in names if not ((mef := MefName.parse(name)) and mef.time < end))
 
     def meta_files(self) -> Iterator[FileInfo]:
         """Those that could be read to the last line."""
@@ -218,6 +230,13 @@ class Survey:
             "GROUP BY n.mef HAVING count(*) > 1"
         )
         return {frozenset(names.split(",")) for (names,) in rows}
+
+    def unreadable(self) -> list[str]:
+        """The meta files and reports that the store would not give, archived ones included."""
+        rows = self._db.execute(
+            "SELECT name FROM problems JOIN files ON id = file WHERE kind = 'unreadable-file' ORDER BY name"
+        )
+        return [name for (name,) in rows]
 
     def findings(self) -> list[Finding]:
         rows = self._db.execute(
@@ -274,7 +293,9 @@ class Survey:
                 continue
             rows["files"].append((number, file.name, file.size, *divmod(file.mtime_ns, 10**9)))
             if isinstance(content, PermanentError):
-                message = f"cannot be read: {content}; mend or move the file"
+                if is_archived(self.target, file.name, content):
+                    self.archived.add(file.name)
+                message = f"cannot be read: {content}; {MAKE_READABLE}"
                 rows["problems"].append((number, "unreadable-file", message))
                 continue
             lines, bad = rows["named" if is_meta else "listed"], 0
