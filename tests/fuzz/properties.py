@@ -91,6 +91,8 @@ def _descended_count(data):
             at = match.end() + int(match[1])
             if data[at : at + 1] != b")":
                 return None
+        elif data.startswith(b"()", at):
+            at += 1
         elif byte == b"{":
             awaited.append(b"}")
         elif byte in b"<>[]{}()" and awaited.pop() != byte:

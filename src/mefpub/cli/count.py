@@ -53,6 +53,14 @@ def _count(invocation: Invocation, names: Sequence[str]) -> int:
     total = sum(each.events for _, each in counts)
     for each_error in errors:
         log.error("%s", each_error)
+    if suspects := [name for name, each in counts if each.is_suspect]:
+        log.warning(
+            "%s%s: holds records, but no <%s> element, so it counts as 0 events; "
+            "`mefpub count --learn` finds the rule for [events] from a target's meta files",
+            suspects[0],
+            f" (and {len(suspects) - 1:,} more)" if len(suspects) > 1 else "",
+            rule.element,
+        )
     if invocation.as_json:
         print_json({"events": total, "files": [_described(*answer) for answer in answers]})
     elif counts:

@@ -8,7 +8,10 @@ from mefpub.formats.window import Window
 
 _HEADER = rb"<(?:-?[0-9]{0,20},){5}-?[0-9]{0,20}>\["
 _LONGEST_HEADER = 140
-_LENGTH = re.compile(rb"\(([0-9]{1,20}):")
+_LENGTH = re.compile(rb"\((?:([0-9]{1,20}):|\))")
+_NEXT_STRING = re.compile(rb"[,{[]" + _LENGTH.pattern)
+_BINARY_ESCAPE = re.compile(rb"\\(?:\\|[0-9A-Fa-f]{2})")
+_ANY_ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _SPACE = re.compile(rb"\s*+")
 _CONTAINER, _LIST = ord("]"), ord("}")
 
@@ -89,28 +92,43 @@ def _skip_container(window: Window) -> None:
 
 
 def _skip_string(window: Window) -> None:
-    """Step over `(n:...)`, where n counts either the bytes as written or an escape as one byte."""
+    """Step over `(n:...)`, or over `()`, which is empty."""
     prefix = _LENGTH.match(window.peek(22))
     if not prefix:
         raise window.damage("a CMDC string must begin with its length, as in (5:hello)")
-    length = int(prefix[1])
+    if prefix[1] is None:
+        window.start += prefix.end()
+        return
+    start, length = prefix.end(), int(prefix[1])
     if length > MAX_TOKEN_BYTES // 2 - 32:
         raise window.damage(f"a CMDC string is longer than the limit of {MAX_TOKEN_BYTES // 2 - 32:,} bytes")
-    written = prefix.end() + length
-    text = window.peek(written + 1)
-    ends = [written]
+    end: int | None = start + length
+    text = window.peek(start + length + 1)
     if b"\\" in text:
         # One byte more than the longest reading shows what follows it.
-        text = window.peek(written + length + 2)
-        ends.insert(0, _unescaped_end(text, prefix.end(), length))
-    fitting = [end for end in ends if text[end : end + 1] == b")"]
-    if not fitting:
+        text = window.peek(min(start + 3 * length + 2, MAX_TOKEN_BYTES))
+        end = _likeliest_end(text, start, length)
+    if end is None or not text.startswith(b")", end):
         raise window.damage(f"a CMDC string does not have the {length:,} bytes that it declares")
-    window.start += next((end for end in fitting if text[end + 1 : end + 2] in b",]}"), fitting[0]) + 1
+    window.start += end + 1
 
 
-def _unescaped_end(text: bytes, start: int, length: int) -> int:
+def _likeliest_end(text: bytes, start: int, length: int) -> int | None:
+    """Where a string with a backslash ends. The vendor's codec escapes binary fields, but not text."""
+    binary, escaped = (_end(escape, text, start, length) for escape in (_BINARY_ESCAPE, _ANY_ESCAPE))
+    ends = [end for end in (max(binary, escaped), escaped, start + length) if text.startswith(b")", end)]
+    ends = [end for end in ends if text[end + 1 : end + 2] in b",]}"] or ends
+    # Plain text that is read as binary can end at the bracket of a later string.
+    if len(ends) > 1 and ends[0] > escaped and _NEXT_STRING.search(text, ends[1], ends[0] + 1):
+        return ends[1]
+    return next(iter(ends), None)
+
+
+def _end(escape: re.Pattern[bytes], text: bytes, start: int, length: int) -> int:
+    """The end of `length` bytes, of which each escape is one."""
     end = start + length
-    while (escape := text.find(b"\\", start, end)) >= 0:
-        start, end = escape + 2, end + 1
+    for match in escape.finditer(text, start):
+        if match.start() >= end:
+            break
+        end += len(match[0]) - 1
     return end

@@ -7,6 +7,7 @@ So those four are stepped over, and between them only tags that hold the element
 import codecs
 import functools
 import re
+from collections import Counter
 
 from stringzilla import count
 
@@ -17,6 +18,8 @@ ELEMENT_PATTERN = r"[A-Za-z_][A-Za-z0-9_.:-]{0,199}"
 
 _SAMPLE = 16 * 1024
 _LONGEST_JOINT = 512
+# A header and a trailer may both have an element, so two of a kind are no records yet.
+_FEWEST_RECORDS = 3
 _QUOTED = rb""""[^"<]*+"|'[^'<]*+'"""
 _WHOLE_TAG = re.compile(rb"""<(?:[^<>"']++|%b)*+>""" % _QUOTED)
 _DOCTYPE = re.compile(
@@ -37,6 +40,14 @@ _BANG, _QUERY, _REFERENCE = (re.compile(each) for each in (rb"!(?<=<!)", rb"\?(?
 def looks_like_xml(head: bytes) -> bool:
     text = head.decode(wide_encoding(head) or "utf-8", "replace").lstrip("\ufeff \t\r\n")
     return re.match(r"<(?:[!?:_A-Za-z]|[^\0-\x7f])", text) is not None
+
+
+def holds_records(head: bytes) -> bool:
+    """Whether XML that begins so repeats an element, as records do and an empty envelope does not."""
+    text = head.decode(wide_encoding(head) or "latin-1", "replace")
+    text = re.sub(r"(?s)<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)", "", text)
+    kinds = Counter(re.findall(r"""<([^\s<>/!]++)(?:[^<>]*?\sname=["']([^<>"']*+))?""", text))
+    return max(kinds.values(), default=0) >= _FEWEST_RECORDS
 
 
 class XmlCounter:

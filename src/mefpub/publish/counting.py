@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.formats.cmdc_events import count_containers, looks_like_cmdc
 from mefpub.formats.window import Window
-from mefpub.formats.xml_events import ELEMENT_PATTERN, XmlCounter, looks_like_xml
+from mefpub.formats.xml_events import ELEMENT_PATTERN, XmlCounter, holds_records, looks_like_xml
 from mefpub.publish.gunzip import Gunzip, inflate_whole
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # A small MEF fits whole, and a piece of a large one is still in the processor's cache when it is scanned.
 _WINDOW_BYTES = 384 * 1024
 _HEAD_BYTES = 4096
+# Some dozens of real events.
+_SAMPLE_BYTES = 128 * 1024
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 _thread = threading.local()
 
@@ -34,6 +36,12 @@ class Count:
     """The format that counted them, or `empty` where `auto` found no content to judge."""
     size: int
     """Bytes as stored."""
+    is_suspect: bool = False
+    """The rule found no events in XML that repeats an element, so it is probably the wrong rule."""
+
+
+class UncountableError(DamagedFileError):
+    """The gzip is valid to its end, but its content cannot be counted."""
 
 
 class EventCounter:
@@ -76,8 +84,10 @@ class EventCounter:
         content = Gunzip(stream)
         with opened_content(content) as window:
             name, count = self._choose(window)
+            sample = window.data[window.start : min(window.start + _SAMPLE_BYTES, window.end)]
             events = count(window)
-        return Count(events, name, content.stored.size)
+        is_suspect = not events and name == "xml" and holds_records(bytes(sample))
+        return Count(events, name, content.stored.size, is_suspect)
 
     def count_whole(self, stored: bytes) -> int:
         """The events of a file that is in memory. A small one of plain XML takes a third less time so."""
@@ -103,7 +113,7 @@ class EventCounter:
             what = "neither XML nor CMDC" if name == "auto" else f"not {name.upper()}"
             raise DamagedFileError(
                 f"its content is {what}: it begins {head[:24]!r}; "
-                "if the file is sound, set format under [events] to the format that it has"
+                "if the file is valid, set format under [events] to the format that it has"
             )
         return found, count_containers if found == "cmdc" else self._xml.count
 
@@ -122,7 +132,7 @@ class EventCounter:
             raise _plugin_failure(name, error) from error
         if type(events) is not int or not 0 <= events < 2**63:
             raise DamagedFileError(
-                f"the event format {name!r} gave {events!r:.40} for a count; mend its plugin"
+                f"the event format {name!r} gave {events!r:.40} for a count; fix its plugin"
             )
         return events
 
@@ -145,7 +155,7 @@ def opened_content(content: Gunzip) -> Iterator[Window]:
     finally:
         _thread.buffer = buffer
     if complaint:
-        raise complaint
+        raise UncountableError(str(complaint)) from complaint.__cause__
 
 
 def _take_buffer() -> bytearray:

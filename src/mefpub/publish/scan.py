@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple, cast
 
 from mefpub.errors import DamagedFileError
-from mefpub.publish.counting import EventCounter
+from mefpub.publish.counting import EventCounter, UncountableError
 
 _SMALL_BYTES = 64 * 1024
 
@@ -15,6 +15,8 @@ _SMALL_BYTES = 64 * 1024
 class Scan(NamedTuple):
     events: int
     digest: bytes
+    is_suspect: bool = False
+    """The rule found no events, although the content plainly holds records."""
 
 
 class Unfit(NamedTuple):
@@ -23,6 +25,8 @@ class Unfit(NamedTuple):
     cause: str
     is_damage: bool = False
     """The content is at fault, so reading the same file again is pointless."""
+    digest: bytes | None = None
+    """Set only for a wholly valid gzip whose content cannot be counted."""
 
 
 class _Hashing(io.RawIOBase):
@@ -48,14 +52,26 @@ def _scan_file(path: str, counter: EventCounter) -> Scan | Unfit:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            head = os.read(descriptor, _SMALL_BYTES)
-            if not (more := os.read(descriptor, _SMALL_BYTES)):
-                return Scan(counter.count_whole(head), hashlib.sha256(head).digest())
-            stream = _Hashing(descriptor, head + more)
-            return Scan(counter.count(cast(BinaryIO, stream)).events, stream.hash.digest())
+            return _scan(descriptor, counter)
         finally:
             os.close(descriptor)
     except DamagedFileError as error:
         return Unfit(str(error), is_damage=True)
     except OSError as error:
         return Unfit(f"cannot be read: {error.strerror}")
+
+
+def _scan(descriptor: int, counter: EventCounter) -> Scan | Unfit:
+    head = os.read(descriptor, _SMALL_BYTES)
+    if not (more := os.read(descriptor, _SMALL_BYTES)):
+        try:
+            if events := counter.count_whole(head):
+                return Scan(events, hashlib.sha256(head).digest())
+        except UncountableError as error:
+            return Unfit(str(error), is_damage=True, digest=hashlib.sha256(head).digest())
+    stream = _Hashing(descriptor, head + more)
+    try:
+        count = counter.count(cast(BinaryIO, stream))
+    except UncountableError as error:
+        return Unfit(str(error), is_damage=True, digest=stream.hash.digest())
+    return Scan(count.events, stream.hash.digest(), count.is_suspect)
