@@ -7,7 +7,7 @@ import pytest
 from samples import line, mef_name, write_mef
 from servers.http_front import lose_reply, lose_request
 from servers.object_targets import Consumer, configure, reported
-from servers.s3_front import COMMITS, refusal, refuse
+from servers.s3_front import COMMITS, refuse
 
 FIRST, SECOND = mef_name(1, 10), mef_name(11, 20)
 LINES = line(1, 10) + line(11, 20)
@@ -60,16 +60,9 @@ def test_a_mef_that_was_taken_before_its_reply_was_lost_is_not_sent_again(publis
     assert (consumer.take(), reported(s3_store)) == (sorted([FIRST, SECOND]), LINES)
 
 
-def test_an_upload_that_a_conflict_voided_does_not_pass_for_delivered(publish, s3_front, s3_store):
-    def void(request, forward):
-        upload = request.query["uploadId"]
-        s3_store.client.abort_multipart_upload(Bucket=s3_store.bucket, Key=request.key, UploadId=upload)
-        return refusal(409, "ConditionalRequestConflict")
-
-    s3_front.on("complete", void, name=FIRST)
-    outcome = publish(drained=True)
-    assert outcome.code == 3 and FIRST in outcome.out + outcome.err
-    assert reported(s3_store) == line(11, 20)
+def test_an_upload_that_a_conflict_voided_is_sent_again(publish, s3_front, s3_store, spool):
+    s3_front.on("complete", s3_front.void, name=FIRST)
+    assert_delivered(publish(drained=True), s3_store, spool)
 
 
 @both_ways

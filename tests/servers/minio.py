@@ -74,6 +74,11 @@ class MinioServer:
         self.process.kill()
         self.process.wait()
 
+    def forget_parts(self):
+        """Leave each unfinished upload as a crash just before it shows the object would."""
+        for path in self.folder.glob("data/.minio.sys/multipart/*/*/*/part.*.meta"):
+            path.unlink()
+
     def _is_ready(self):
         if self.process.poll() is not None:
             raise RuntimeError(f"MinIO ended: {(self.folder / 'minio.log').read_text()}")

@@ -39,6 +39,12 @@ class S3Front(Front):
         else:
             request.operation = "begin" if "uploads" in query else request.method.lower()
 
+    def void(self, request, forward):
+        """Answer a completion with a conflict, after which Amazon has the upload no more."""
+        upload = request.query["uploadId"]
+        self.store.client.abort_multipart_upload(Bucket=self.store.bucket, Key=request.key, UploadId=upload)
+        return refusal(409, "ConditionalRequestConflict")
+
     def refuse_conditions(self, *headers):
         def act(request, forward):
             if request.headers.keys() & set(headers or ("if-none-match", "if-match")):

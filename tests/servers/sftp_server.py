@@ -29,6 +29,8 @@ class Quirks:
     """Packet size, read size, write size and open files, to be advertised."""
     rename: str = "refuses"
     """What a plain rename does to a taken name: "refuses" or "overwrites"."""
+    file_system_id: int = 1
+    """What statvfs gives. A FUSE mount's is 0."""
     channels: int | None = None
     hangs_up_on_extra_channel: bool = False
     open_files: int | None = None
@@ -115,7 +117,7 @@ class SftpServer(Account):
 
     def pass_for_openssh(self, handles="newest"):
         self.quirks.banner, self.quirks.handles = "SSH-2.0-OpenSSH_9.2", handles
-        self.quirks.extensions.add("fstatvfs@openssh.com")
+        self.quirks.extensions |= {"fstatvfs@openssh.com", "statvfs@openssh.com"}
 
     def mend(self):
         self._faults.clear()

@@ -160,6 +160,10 @@ class Subsystem:
     def do_limits(self, message):
         return 201, struct.pack(">4Q", *self.quirks.limits)
 
+    def do_statvfs(self, path, message):
+        os.stat(path)
+        return 201, struct.pack(">11Q", 4096, 4096, *[1000] * 6, self.quirks.file_system_id, 0, 255)
+
     def do_open(self, path, message):
         wishes = message.get_int()
         if not wishes & 0x02:

@@ -60,7 +60,7 @@ def test_a_commit_never_overwrites(store, drained):
         answers = target.commit([*staged, Staged("mef_c", ".gone")])
         assert list(map(type, answers)) == [AlreadyExistsError, type(None), AlreadyExistsError, NotFoundError]
         assert target.find_staged(staged) == [True, False, True]
-        assert target.backend.abilities.atomic_rename == drained
+        assert target.backend.abilities.atomic_rename == (drained and target.backend.client.server.is_openssh)
     assert store.get("mef_a") == b"theirs"
 
 

@@ -72,6 +72,8 @@ def test_a_report_that_was_moved_aside_loses_no_line(publish, sftp_store, server
 @pytest.mark.parametrize("drained", [False, True])
 @pytest.mark.parametrize(("effect", "renames"), [("lose reply", 1), ("hang up", 2)])
 def test_a_lost_rename(publish, sftp_store, server, spool, drained, effect, renames):
+    if drained:
+        server.pass_for_openssh()
     write_mef(spool, 1, 10)
     server.fail("posix-rename" if drained else "rename", effect, path="/mef_")
     assert_delivered(publish(drained=drained), sftp_store, spool, line(1, 10))
@@ -96,10 +98,13 @@ def test_both_names_exist(publish, sftp_store, server, spool):
     assert server.connections > 1
 
 
-def test_without_posix_rename_a_drained_target_is_left_in_doubt(publish, sftp_store, server, spool):
-    server.quirks.extensions = set()
+@pytest.mark.parametrize("rename", ["rename", "posix-rename"])
+def test_a_rename_not_known_to_be_atomic_leaves_a_drained_target_in_doubt(
+    publish, sftp_store, server, spool, rename
+):
+    server.quirks.extensions &= {f"{rename}@openssh.com"}
     write_mef(spool, 1, 10)
-    server.fail("rename", "hang up", path="/mef_")
+    server.fail(rename, "hang up", path="/mef_")
     outcome = publish(drained=True)
     assert (outcome.code, sftp_store.names("mef_")) == (3, [])
     assert mef_name(1, 10) in outcome.out + outcome.err

@@ -41,7 +41,7 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> StorageErro
     # An organisation's policy can also answer 412, and then the name is not taken.
     if status == 412 and reason in ("conditionNotMet", "") and "violates" not in words:
         return ConditionError(text)
-    if status == 429 or reason in ("rateLimitExceeded", "userRateLimitExceeded"):
+    if status == 429 or (status == 403 and reason in ("rateLimitExceeded", "userRateLimitExceeded")):
         wait = headers.get("Retry-After", "")
         return TooFastError(text, float(wait) if wait.isdecimal() else None)
     if status == 401:

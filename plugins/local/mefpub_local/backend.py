@@ -67,6 +67,8 @@ class LocalBackend(Backend):
 
     def start(self) -> None:
         _revalidate(self.root)
+        if not syscalls.renames_atomically(self.root):
+            self.abilities = replace(self.abilities, atomic_rename=False)
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""
@@ -111,7 +113,7 @@ class LocalBackend(Backend):
         return answers
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        answers = self.each(staged, lambda file: self._rename(file.token or "", file.name))
+        answers = self.each(staged, self._commit)
         self._sync_folders(name for file in staged for name in (file.name, file.token or ""))
         return answers
 
@@ -164,6 +166,17 @@ class LocalBackend(Backend):
         if status.st_size != upload.size:
             raise TransientError(f"the copy has {status.st_size} of {upload.size} bytes")
         return Staged(upload.name, upload.staging_name, upload, status.st_mtime_ns)
+
+    def _commit(self, file: Staged) -> None:
+        try:
+            self._rename(file.token or "", file.name)
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except OSError as error:
+            if self.location.drained and not self.abilities.atomic_rename:
+                # The mount may have shown a copy, which a consumer has taken, and failed after that.
+                raise TransientError(str(self.classify(error))) from error
+            raise
 
     def _rename(self, source: str, destination: str) -> None:
         old, new = self.path(source), self.path(destination)

@@ -59,7 +59,7 @@ class S3Backend(Backend):
         kept_by_rename=False,
         redate="copy the object onto itself, which dates it now",
     )
-    abilities = Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True)
+    abilities = Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True, put_once=True)
 
     def __init__(
         self, location: Location, options: S3Options, filesystem: "AbstractFileSystem | None" = None
@@ -76,7 +76,7 @@ class S3Backend(Backend):
             raise ConfigError("the URL's prefix has an empty part, . or ..; write it out plainly")
         self._prefix = f"{folder}/" if folder else ""
         if not options.conditional_writes:
-            self.abilities = Abilities(staged_uploads=True)
+            self.abilities = Abilities(staged_uploads=True, put_once=True)
 
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
@@ -202,16 +202,20 @@ class S3Backend(Backend):
             if self.location.drained:
                 raise
             return []
-        if not found and self._bucket.server != "AmazonS3":
-            # MinIO takes the prefix for a whole key.
-            for answer in self.each(names, lambda name: unfinished(self._bucket, self._prefix + name)):
-                if isinstance(answer, StorageError):
-                    raise answer
-                found += answer
+        # MinIO takes the prefix for a whole key.
+        has_all_mefs = bool(found) or self._bucket.server == "AmazonS3"
+        others = [name for name in names if not (has_all_mefs and name.startswith(_MEF_PREFIX))]
+        for answer in self.each(others, lambda name: unfinished(self._bucket, self._prefix + name)):
+            if isinstance(answer, StorageError):
+                raise answer
+            found += answer
+        wanted = set(names)
         return [
             Staged(name, token)
             for key, token in sorted({(upload.key, upload.id) for upload in found})
-            if key.startswith(self._prefix + _MEF_PREFIX) and "/" not in (name := key[len(self._prefix) :])
+            for name in [key.removeprefix(self._prefix)]
+            if key.startswith(self._prefix)
+            and (name in wanted or (name.startswith(_MEF_PREFIX) and "/" not in name))
         ]
 
     def remove(self, names: Sequence[str]) -> list[StorageError | None]:

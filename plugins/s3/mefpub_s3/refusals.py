@@ -6,11 +6,10 @@ from email.utils import parsedate_to_datetime
 from typing import Self
 from xml.etree import ElementTree
 
-from mefpub.backend import NotFoundError, PermanentError, StorageError, TransientError
+from mefpub.backend import CutOffError, NotFoundError, PermanentError, StorageError, TransientError
 
 _STALE_KEYS = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId", "InvalidTokenId"}
 _TRY_AGAIN = {"RequestTimeout", "BadDigest", "IncompleteBody", "KMS.ThrottlingException"}
-_THROTTLED = {"SlowDown", "SlowDownWrite", "SlowDownRead", "RequestLimitExceeded"}
 
 
 class NoBucketError(PermanentError):
@@ -23,10 +22,6 @@ class DeniedError(PermanentError):
 
 class ConditionError(PermanentError):
     """`If-None-Match` or `If-Match` did not hold."""
-
-
-class ConflictError(TransientError):
-    """Another request to the same key got in the way."""
 
 
 class UnsupportedError(PermanentError):
@@ -76,6 +71,8 @@ class Refusal:
             return NoBucketError(f"the bucket {bucket} does not exist; create it, or correct the URL")
         if code in ("NoSuchKey", "NoSuchUpload"):
             return NotFoundError("no such object" if code == "NoSuchKey" else "no such unfinished upload")
+        if code == "InvalidPart":
+            return CutOffError("the unfinished upload has lost its parts")
         if status == 412 or code == "PreconditionFailed":
             return ConditionError(str(self))
         if status == 501 or code == "NotImplemented":
@@ -90,14 +87,17 @@ class Refusal:
         if code == "AccessDenied":
             return DeniedError(f"{self}; this request needs {permission}")
         if status == 409 or code == "ConditionalRequestConflict":
-            return ConflictError(str(self), refused=True)
-        if status in (307, 408, 429) or code in _TRY_AGAIN:
             return TransientError(str(self), refused=True)
-        if status == 503 and code in _THROTTLED:
+        if status == 507 or code == "XMinioStorageFull":
+            return PermanentError(str(self))
+        # Not even "slow down" proves anything: MinIO says so when a write reached too few of its drives.
+        if status == 200 or status >= 499:
+            return TransientError(str(self))
+        if status in (307, 408, 429) or code in _TRY_AGAIN:
             return TransientError(str(self), refused=True)
         if status in (301, 308):
             return PermanentError(f"{self}; redirects are not followed, so correct endpoint_url or region")
-        if 400 <= status < 500 or code == "XMinioStorageFull":
+        if status >= 400:
             return PermanentError(str(self) if code else f"{self}, and not as S3 would; check endpoint_url")
         return TransientError(str(self))
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 
-from mefpub.backend import PermanentError, StorageError, TransientError, Upload
+from mefpub.backend import CutOffError, NotFoundError, PermanentError, StorageError, TransientError, Upload
 from mefpub_s3.bucket import Bucket
 from mefpub_s3.listing import decoder
 
@@ -16,6 +16,10 @@ from mefpub_s3.listing import decoder
 _PIECE = 2**18
 _MOST_PARTS = 10_000
 _PUT = "s3:PutObject"
+_LIST_UPLOADS = "s3:ListBucketMultipartUploads"
+# MinIO stops a completion halfway if its client dies, and then nobody can tell whether the object showed.
+# It watches the connection only once it has read a request to the end, and it stops reading at the last tag.
+_PADDING = b" " * 8192
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,18 @@ def begin(bucket: Bucket, key: str, upload: Upload, part_size: int) -> Multipart
     return started
 
 
-def parts(bucket: Bucket, upload: Multipart) -> dict[int, str]:
-    """The tags of the parts that the store holds, or `NotFoundError` if the upload is gone."""
+def recall(bucket: Bucket, key: str, upload_id: str) -> Multipart:
+    """An upload that `begin` left and that can still be completed, or `NotFoundError`."""
+    if etags := _parts(bucket, Multipart(key, upload_id)):
+        return Multipart(key, upload_id, etags)
+    # MinIO forgets the parts just before it shows the object, and the upload just after.
+    if any(upload.id == upload_id for upload in unfinished(bucket, key)):
+        raise CutOffError("the store began to complete the upload, and stopped")
+    # SeaweedFS lists no parts, and no error, for an upload that it does not have.
+    raise NotFoundError("no such unfinished upload")
+
+
+def _parts(bucket: Bucket, upload: Multipart) -> dict[int, str]:
     etags: dict[int, str] = {}
     query = {"uploadId": upload.id}
     while True:
@@ -72,6 +86,8 @@ def complete(bucket: Bucket, upload: Multipart, condition: Mapping[str, str]) ->
         for number, etag in sorted((upload.etags or {}).items())
     )
     body = f"<CompleteMultipartUpload>{listed}</CompleteMultipartUpload>".encode()
+    if bucket.server == "MinIO":
+        body += _PADDING
     headers = {"content-type": "application/xml", "content-length": str(len(body)), **condition}
     bucket.document(
         "POST", upload.key, _PUT, "CompleteMultipartUpload", {"uploadId": upload.id}, headers, body
@@ -92,7 +108,11 @@ def unfinished(bucket: Bucket, prefix: str) -> list[Multipart]:
     found: list[Multipart] = []
     query = {"uploads": "", "prefix": prefix, "encoding-type": "url"}
     while True:
-        document = bucket.document("GET", "", "s3:ListBucketMultipartUploads", "ListMultipartUploads", query)
+        try:
+            document = bucket.document("GET", "", _LIST_UPLOADS, "ListMultipartUploads", query)
+        except NotFoundError:
+            # rclone's gateway answers so for a bucket that has had no upload since it started.
+            return found
         decode = decoder(document)
         page = [
             Multipart(decode(item.findtext("Key", "")), item.findtext("UploadId", ""))

@@ -3,11 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from mefpub.backend import AlreadyExistsError, ChangedError, NotFoundError, Staged, TransientError, Upload
+from mefpub.backend import (
+    AlreadyExistsError,
+    ChangedError,
+    CutOffError,
+    NotFoundError,
+    Staged,
+    TransientError,
+    Upload,
+)
 from mefpub_s3 import listing, uploads
 from mefpub_s3.bucket import Bucket
 from mefpub_s3.options import S3Options
-from mefpub_s3.refusals import ConditionError, ConflictError, UnsupportedError
+from mefpub_s3.refusals import ConditionError, UnsupportedError
 from mefpub_s3.uploads import Multipart
 
 CREATE = "if-none-match"
@@ -31,7 +39,9 @@ class Writer:
 
     def is_staged(self, key: str, token: str) -> bool:
         try:
-            uploads.parts(self._bucket, Multipart(key, token))
+            uploads.recall(self._bucket, key, token)
+        except CutOffError:
+            raise
         except NotFoundError:
             return False
         return True
@@ -77,14 +87,8 @@ class Writer:
         bucket, upload = self._bucket, file.upload
         if file.token is not None:
             with _before_the_commit():
-                staged = self._begun.pop(file.token, None) or self._recall(key, file.token)
-            try:
-                yield lambda condition: uploads.complete(bucket, staged, condition)
-            except ConflictError:
-                # A conflict can void the upload, and its absence must not pass for our commit.
-                with _before_the_commit():
-                    uploads.parts(bucket, staged)
-                raise
+                staged = self._begun.pop(file.token, None) or uploads.recall(bucket, key, file.token)
+            yield lambda condition: uploads.complete(bucket, staged, condition)
             return
         assert upload is not None
         if upload.size <= self._part_size:
@@ -103,9 +107,6 @@ class Writer:
             return uploads.begin(self._bucket, key, upload, self._part_size)
         except NotFoundError as error:
             raise TransientError("the upload was aborted by somebody else", refused=True) from error
-
-    def _recall(self, key: str, token: str) -> Multipart:
-        return Multipart(key, token, uploads.parts(self._bucket, Multipart(key, token)))
 
 
 @contextmanager

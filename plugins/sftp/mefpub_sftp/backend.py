@@ -86,10 +86,10 @@ class SftpBackend(Backend):
         server = self.client.server
         # OpenSSH's plain rename is a link and an unlink. A crash between them, and a quick consumer,
         # would leave a staged copy of a file that was delivered.
-        atomic = self.location.drained and server.posix_rename
+        by_posix_rename = self.location.drained and server.posix_rename
         self.abilities = Abilities(
-            exclusive_create=server.is_openssh and not atomic,
-            atomic_rename=atomic,
+            exclusive_create=server.is_openssh and not by_posix_rename,
+            atomic_rename=by_posix_rename and server.renames_atomically,
             rename_replaces=server.posix_rename,
             ordered=server.is_openssh,
         )

@@ -24,7 +24,7 @@ from mefpub_sftp.link import Link
 from mefpub_sftp.options import SftpOptions
 from mefpub_sftp.protocol import Answer, Attributes, Job, Reply
 from mefpub_sftp.renames import FolderSync
-from mefpub_sftp.server import Server, is_openssh_banner
+from mefpub_sftp.server import Server, is_openssh_banner, is_proftpd_banner
 from mefpub_sftp.session import Session
 from mefpub_sftp.transfers import Openings
 
@@ -71,10 +71,15 @@ class Client:
             with link.phase("the start of SFTP"):
                 main = Channel(link.open_sftp())
                 seen = main.ask(protocol.STAT, protocol.path(root))
+                mount = _ask_for_file_system(main, link.banner, root) if location.drained else None
                 extensions = main.greet(eager=is_openssh_banner(link.banner))
             server = Server(location.url, link.banner, extensions, options)
             client = cls(link, main, server, root, protocol.LIMITS in extensions)
             _require_folder(client._session.wait(seen), root)
+            if mount is not None:
+                if client._session.wait(mount).lost:
+                    raise mount.error()
+                server.take_file_system(mount)
         except BaseException:
             link.close()
             raise
@@ -335,6 +340,13 @@ class Client:
             return {}
         self.server.step_down("it fails on large or overlapping writes", pipeline=False, write_size=size)
         return dict(zip(paths, answers + send(paths[1:]), strict=True))
+
+
+def _ask_for_file_system(main: Channel, banner: str, root: str) -> Reply | None:
+    """Only of servers whose rename depends on nothing else. It travels with the first request."""
+    if is_openssh_banner(banner) or is_proftpd_banner(banner):
+        return main.ask(protocol.EXTENDED, protocol.string(protocol.STATVFS) + protocol.path(root))
+    return None
 
 
 def _require_folder(seen: Reply, root: str) -> None:

@@ -26,6 +26,7 @@ _REFUSALS = {PERMISSION_DENIED, BAD_MESSAGE, UNSUPPORTED, 12, 14, 15, 18, 19, 20
 FSYNC = b"fsync@openssh.com"
 LIMITS = b"limits@openssh.com"
 POSIX_RENAME = b"posix-rename@openssh.com"
+STATVFS = b"statvfs@openssh.com"
 
 NO_ATTRIBUTES = bytes(4)
 FOR_READING = struct.pack(">I", 0x01) + NO_ATTRIBUTES

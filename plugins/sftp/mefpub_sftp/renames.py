@@ -23,20 +23,27 @@ def rename(
 ) -> Job[None]:
     """Give a file or folder a free name, with one attempt."""
     old, new = protocol.path(source), protocol.path(destination)
-    atomic = drained and server.posix_rename
+    by_posix_rename = drained and server.posix_rename
     # posix-rename overwrites, and so does the plain rename of some servers, against the protocol.
-    if atomic or not server.is_openssh:
+    if looks_first := by_posix_rename or not server.is_openssh:
         yield from _require_free(channel, new)
-    if atomic:
+    if by_posix_rename:
         reply = channel.ask(protocol.EXTENDED, _POSIX_RENAME + old + new)
     else:
         reply = channel.ask(protocol.RENAME, old + new)
     sent(destination)
     yield reply
-    if atomic:
+    if by_posix_rename:
         _require_support(server, reply)
-    if not reply.ok:
-        raise (yield from _diagnose(channel, reply, old, new, trust_source=atomic or not drained))
+    if reply.ok:
+        return
+    error = yield from _diagnose(channel, reply, old, new)
+    if reply.code is None or not drained or server.renames_atomically:
+        raise error
+    if isinstance(error, NotFoundError) or (isinstance(error, AlreadyExistsError) and not looks_first):
+        raise error
+    # The server may have shown a copy, which a consumer may have taken, and failed to remove the original.
+    raise TransientError(str(reply.error()))
 
 
 def replace(
@@ -69,13 +76,8 @@ def _require_support(server: Server, reply: Reply) -> None:
         raise TransientError("the server refuses the posix-rename that it offers", refused=True)
 
 
-def _diagnose(
-    channel: Channel, reply: Reply, old: bytes, new: bytes, trust_source: bool
-) -> Job[StorageError]:
-    """Version 3 says only "failure" for a taken name, so see which of the two names exist.
-
-    With `trust_source`, an old name without a new one proves that nothing happened.
-    """
+def _diagnose(channel: Channel, reply: Reply, old: bytes, new: bytes) -> Job[StorageError]:
+    """Version 3 says only "failure" for a taken name, so see which of the two names exist."""
     error = reply.error()
     if reply.code is None or isinstance(error, AlreadyExistsError):
         return error
@@ -90,7 +92,7 @@ def _diagnose(
         # To the core, "not found" would mean that the staged copy is gone.
         return PermanentError("the folder of the new name does not exist")
     if isinstance(error, TransientError):
-        return TransientError(str(error), refused=trust_source and destination.absent)
+        return TransientError(str(error), refused=destination.absent)
     return error
 
 

@@ -17,6 +17,9 @@ _SAFE_SIZE = 32 * 1024
 _LARGEST_SIZE = 255 * 1024
 # As many requests as OpenSSH's own client has in flight, so any server has met them.
 _MODEST_NUMBER = 64
+# These belong to later versions of the protocol, which OpenSSH does not speak.
+_NOT_OPENSSH = frozenset((b"versions", b"vendor-id", b"supported", b"supported2", b"newline"))
+_FILE_SYSTEM_ID = slice(64, 72)
 # A lesson outlives the connection, since the core reconnects after a failure. It expires because its
 # cause may have been a passing one.
 _LESSON_SECONDS = 3600
@@ -28,11 +31,19 @@ def is_openssh_banner(banner: str) -> bool:
     return re.match(r"SSH-[0-9.]+-OpenSSH_[0-9]", banner) is not None
 
 
+def is_proftpd_banner(banner: str) -> bool:
+    return re.match(r"SSH-[0-9.]+-mod_sftp\b", banner) is not None
+
+
 class Server:
     def __init__(self, url: str, banner: str, extensions: frozenset[bytes], options: SftpOptions) -> None:
-        # sshd can run any program as its SFTP subsystem, and the imitators lack this extension.
-        self.is_openssh = is_openssh_banner(banner) and b"fstatvfs@openssh.com" in extensions
+        # sshd can run any program as its SFTP subsystem. The others lack this extension, or offer more.
+        is_sftp_server = b"fstatvfs@openssh.com" in extensions and not extensions & _NOT_OPENSSH
+        self.is_openssh = is_openssh_banner(banner) and is_sftp_server
         """It works through a channel's requests in order, and its plain rename never overwrites."""
+        self._calls_rename = self.is_openssh or is_proftpd_banner(banner)
+        """Its posix-rename is the system call. A gateway's may be a copy and a removal."""
+        self._is_on_disk = False
         self._url = url
         self._extensions = extensions
         self._read_size = self._write_size = _SAFE_SIZE
@@ -48,6 +59,10 @@ class Server:
             self._read_size = min(read or _SAFE_SIZE, room)
             self._write_size = min(write or _SAFE_SIZE, room)
             self.handles = handles or None
+
+    def take_file_system(self, reply: protocol.Reply) -> None:
+        """Adopt the answer to `statvfs@openssh.com`. A disk has an id, and a FUSE mount's is 0."""
+        self._is_on_disk = reply.kind == protocol.EXTENDED_REPLY and any(reply.body[_FILE_SYSTEM_ID])
 
     def step_down(self, reason: str, **options: Any) -> None:
         """Go on as if these options were set."""
@@ -96,3 +111,8 @@ class Server:
     @property
     def posix_rename(self) -> bool:
         return self.options.posix_rename and protocol.POSIX_RENAME in self._extensions
+
+    @property
+    def renames_atomically(self) -> bool:
+        """Whether posix-rename is known to be one step in the target's folder."""
+        return self.posix_rename and self._calls_rename and self._is_on_disk

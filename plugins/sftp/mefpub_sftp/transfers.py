@@ -68,6 +68,9 @@ def upload(
         yield seen
     else:
         yield (opened := channel.ask(protocol.OPEN, name + protocol.FOR_WRITING))
+    if opened.code == protocol.FAILURE:
+        openings.refused.add(path)
+        yield from _stored(opened, "create")
     if (handle := openings.handle(path, opened)) != guess:
         _guess_no_more(server, guess)
         try:

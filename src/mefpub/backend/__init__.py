@@ -5,6 +5,7 @@ from mefpub.backend.declarations import Abilities, MtimeClock, MtimeSemantics, S
 from mefpub.backend.errors import (
     AlreadyExistsError,
     ChangedError,
+    CutOffError,
     NotFoundError,
     PermanentError,
     StorageError,
@@ -28,6 +29,7 @@ __all__ = [
     "ChangedError",
     "ConfigError",
     "Content",
+    "CutOffError",
     "DamagedFileError",
     "Duration",
     "Entry",

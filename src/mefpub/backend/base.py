@@ -242,8 +242,9 @@ class Backend:
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         """Make each file visible, durably, with one attempt.
 
-        A taken name is `AlreadyExistsError`, and a staged copy that is gone is `NotFoundError`. Do not
-        look at the name afterwards: a consumer may have the file already.
+        A taken name is `AlreadyExistsError`, and a staged copy that is gone is `NotFoundError`. Any
+        other `PermanentError`, like `refused`, asserts that the file never showed. Do not look at the
+        name afterwards: a consumer may have the file already.
         """
 
         def commit_one(file: Staged) -> None:
@@ -260,7 +261,11 @@ class Backend:
         self._place(staged, overwrite=True)
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
-        """Whether each staged copy is still there. Only asked about copies with a token."""
+        """Whether each staged copy can still be committed. Only asked about copies with a token.
+
+        False may be taken for a sign that it was committed. Where the store shows a commit that stopped
+        halfway, answer `CutOffError` instead.
+        """
         answers = self.stat([file.token or "" for file in staged])
         return [
             isinstance(answer, FileInfo) if isinstance(answer, FileInfo | NotFoundError) else answer
@@ -268,11 +273,14 @@ class Backend:
         ]
 
     def discard(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        """Remove staged copies, so that nobody can commit them. Only asked about copies with a token."""
+        """Remove staged copies, so that nobody can commit them. Only asked about copies with a token.
+
+        One that is gone or was committed may answer `NotFoundError` or success.
+        """
         return self.remove([file.token or "" for file in staged])
 
     def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
-        """The unfinished uploads of MEFs to this target, by anybody: at least those of `names`."""
+        """The unfinished uploads to this target, by anybody: those of `names`, and any of other MEFs."""
         return []
 
     def move(self, source: str, destination: str) -> None:

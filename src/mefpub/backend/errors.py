@@ -27,6 +27,10 @@ class NotFoundError(PermanentError):
     """The store answered that there is no such file. Never use it when the store did not answer."""
 
 
+class CutOffError(NotFoundError):
+    """A commit that was cut off has used the staged copy up, and may or may not have shown the file."""
+
+
 class AlreadyExistsError(PermanentError):
     """The name is taken, and the file there was left alone."""
 
