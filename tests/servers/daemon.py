@@ -10,19 +10,24 @@ from pathlib import Path
 from servers import wait_until
 
 
+def family_of(pid):
+    """A process's id and those of its descendants."""
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+    family = [pid]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == member]
+    return family
+
+
 def kill_tree(process):
     """SIGKILL for a process and its descendants. An SSH server's sessions leave its process group."""
     if process.poll() is not None:
         return
     process.send_signal(signal.SIGSTOP)
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
-    family = [process.pid]
-    for member in family:
-        family += [pid for pid, parent in parents.items() if parent == member]
-    for pid in family:
+    for pid in family_of(process.pid):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     process.wait()

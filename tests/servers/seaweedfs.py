@@ -1,32 +1,82 @@
-"""A real SeaweedFS on loopback ports: master, volume server, filer and S3 in one process."""
+"""A real SeaweedFS on loopback ports."""
 
 import functools
-import http.client
 import json
 import socket
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from servers import require_program
 from servers.daemon import Daemon
 from servers.s3 import S3Store, s3_client
 
-_PARTS = ("master", "volume", "filer", "s3")
-_PORTS = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
 
-
-class SeaweedFs(Daemon):
-    def __init__(self, home):
+class _Weed(Daemon):
+    def __init__(self, home, *parts):
         self.program = require_program("weed", "seaweedfs from conda-forge")
         self.home = home
         # All are held open together, so that no two are the same.
         with ExitStack() as held:
-            self._ports = {
+            self.ports = {
                 name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for name in _PORTS
+                for part in parts
+                for name in (f"{part}.port", f"{part}.port.grpc")
             }
-        self.port = self._ports["s3.port"]
+        self.port = self.ports[f"{parts[-1]}.port"]
+
+    def weed(self):
+        (self.home / "data").mkdir(exist_ok=True)
+        ports = [f"-{name}={port}" for name, port in self.ports.items()]
+        private = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+        return [self.program, "-logtostderr", "server", "-dir=data", *private, *ports]
+
+    def stop(self):
+        super().stop()
+        # No option moves these out of /tmp.
+        for name, port in self.ports.items():
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
+
+
+class _Volumes(_Weed):
+    def __init__(self, home):
+        super().__init__(home, "master", "volume")
+
+    def command(self):
+        return [
+            *self.weed(),
+            "-master.peers=none",
+            # Each bucket takes a volume of its own.
+            *("-master.volumeSizeLimitMB=256", "-volume.max=2000", "-volume.minFreeSpace=0"),
+        ]
+
+    def environment(self):
+        return {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+
+
+class SeaweedFs(_Weed):
+    """A restart is that of S3 and the filer, which hold the names and the unfinished uploads.
+
+    The master and the volume server stay up, since a master takes no writes in its first 15 seconds.
+    """
+
+    def __init__(self, home):
+        super().__init__(home, "filer", "s3")
         self.endpoint = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        with ExitStack() as started:
+            self.volumes = started.enter_context(_Volumes(self.home / "volumes"))
+            self.start()
+            started.callback(self.stop)
+            # The first write makes a volume, and the second waits until the master is ready.
+            warm_up = self.store()
+            for name in ("first", "second"):
+                warm_up.put(name, b"content")
+            self._started = started.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._started.close()
 
     @functools.cached_property
     def client(self):
@@ -42,38 +92,11 @@ class SeaweedFs(Daemon):
         keys = [{"accessKey": "testing", "secretKey": "testing-secret"}]
         identity = {"name": "testing", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
         (self.home / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        (self.home / "data").mkdir(exist_ok=True)
+        master = self.volumes.ports
         return [
-            *(self.program, "-logtostderr", "server", "-dir=data", "-s3", "-s3.config=s3.json"),
-            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false"),
-            *(f"-{name}={port}" for name, port in self._ports.items()),
-            *("-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-            # Alone, the master need not wait for an election. Each bucket takes volumes of its own.
-            *("-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=2000"),
-            "-volume.minFreeSpace=0",
+            *self.weed(),
+            f"-master.peers=127.0.0.1:{master['master.port']}.{master['master.port.grpc']}",
+            *("-master=false", "-volume=false", "-filer", "-filer.localSocket=filer.sock"),
+            *("-s3", "-s3.config=s3.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
+            "-s3.localSocket=s3.sock",
         ]
-
-    def environment(self):
-        # Before it adds a second volume, a master that has just started waits 15 seconds.
-        return {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-
-    def stop(self):
-        super().stop()
-        # No option moves these out of /tmp.
-        for part in _PARTS:
-            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(
-                missing_ok=True
-            )
-
-    def is_ready(self):
-        """S3 answers before the volume server has joined, and then fails each write."""
-        if not super().is_ready():
-            return False
-        with closing(
-            http.client.HTTPConnection("127.0.0.1", self._ports["master.port"], timeout=10)
-        ) as master:
-            try:
-                master.request("GET", "/dir/status")
-                return f"127.0.0.1:{self._ports['volume.port']}".encode() in master.getresponse().read()
-            except OSError:
-                return False

@@ -22,7 +22,8 @@ def listening_addresses(pid):
 @pytest.mark.parametrize("server", ["proftpd", "seaweedfs", "rclone_s3", "rclone_sftp"])
 def test_a_server_is_on_loopback_and_comes_back_after_a_restart(request, server, cli, spool, tmp_path):
     store = request.getfixturevalue(f"{server}_store")
-    assert listening_addresses(store.server.process.pid) == {"0100007F"}
+    for daemon in (store.server, getattr(store.server, "volumes", store.server)):
+        assert listening_addresses(daemon.process.pid) == {"0100007F"}
     write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"it": store.settings()}})
 
     first = write_mef(spool, 1, 10)
