@@ -1,36 +1,11 @@
 """The service with a `stream_events` tree, alone and as one of two instances with their own state."""
 
-import gzip
-import io
 import json
 import os
-import re
 
-from mefpub import make_config
-from mefpub.stream.writing import write_stream
+from pods import billed, pod, transact
 from samples import write_config
 from servers import wait_until
-
-
-def pod(tmp_path, name, stores, **generate):
-    (tmp_path / name).mkdir()
-    return {
-        "spool": {"path": tmp_path / name / "spool"},
-        "targets": {f"t{at}": store.settings(lease="2s", drained=True) for at, store in enumerate(stores)},
-        "stream": {"path": tmp_path / name / "tree", "gtcs_per_file": 10, "files_per_dir": 2},
-        "generate": {"max_age": 0, **generate},
-    }
-
-
-def transact(settings, gtcs):
-    event = "<MtxEventRecordData>{}</MtxEventRecordData>".format
-    lines = "".join(json.dumps({"gtc": gtc, "time": 1, "events": [event(gtc)]}) + "\n" for gtc in gtcs)
-    write_stream(make_config(settings), io.BytesIO(lines.encode()))
-
-
-def billed(store):
-    texts = (gzip.decompress(store.get(name)).decode() for name in store.names("mef_"))
-    return sorted(int(gtc) for text in texts for gtc in re.findall(r"Data>(\d+)<", text))
 
 
 def test_transactions_are_filled_archived_generated_published_and_expired(start, tmp_path, local_store):

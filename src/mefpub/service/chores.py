@@ -11,8 +11,8 @@ from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError
 from mefpub.formats.findings import Finding
-from mefpub.formats.ranges import MAX_GTC, GtcRange
-from mefpub.publish.records import State
+from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+from mefpub.publish.repeats import generates as generates
 from mefpub.publish.state import StateFolder
 from mefpub.service.backlog import reading
 from mefpub.service.mounts import require_spool
@@ -23,15 +23,18 @@ from mefpub.stream.archiving import archive_stream
 from mefpub.stream.expiring import expire_stream
 from mefpub.stream.filling import fill_stream
 from mefpub.stream.generating import generate_mefs
+from mefpub.stream.recutting import recut_mefs
 from mefpub.stream.trees import open_archive, stream_path
 from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
 
 _TREE_POLL = 0.5
-
-
-def generates(config: Config) -> bool:
-    return bool(config.stream.path and config.spool.path and config.generate.enabled)
+# An operator may be running the same command. A lock that is held for longer counts as a failure.
+_LOCK_PATIENCE = 10.0
+_LOCK_ADVICE = (
+    "its lock stays taken, so this task does nothing; if the holder is paused or hangs, find it with "
+    "`lslocks` on each machine that uses the tree, and end it"
+)
 
 
 class StreamChore(Task):
@@ -48,22 +51,25 @@ class StreamChore(Task):
         self._notices = Notices(plugins, clock)
         self._shape: object = None
         self._last = -math.inf
+        self._busy_since: float | None = None
 
     def work(self) -> None:
         raise NotImplementedError
 
     def step(self) -> float:
         if self._roles.role not in self.roles:
-            self._last = -math.inf
+            self._last, self._busy_since = -math.inf, None
+            self.note_trouble(None)
             return self.period
         idle = self.clock.monotonic() - self._last
         if idle >= min(self.spacing, self.period):
-            shape = self._tree_shape()
+            shape = self._inputs()
             if idle >= self.period or shape != self._shape:
+                busy_since, self._busy_since = self._busy_since, None
                 try:
                     self.work()
-                except BusyError:
-                    # An operator is running the same command.
+                except BusyError as error:
+                    self._wait_for_lock(error, busy_since)
                     return 1.0
                 self._shape, self._last = shape, self.clock.monotonic()
         return _TREE_POLL
@@ -72,11 +78,17 @@ class StreamChore(Task):
         if self._archive:
             self._archive.close()
 
+    def _wait_for_lock(self, error: BusyError, since: float | None) -> None:
+        now = self.clock.monotonic()
+        self._busy_since = now if since is None else since
+        if now - self._busy_since >= min(_LOCK_PATIENCE, self._config.service.rescan):
+            self.note_trouble(f"{error}; {_LOCK_ADVICE}")
+
     def _conclude(self, findings: Iterable[Finding], unreachable: Sequence[str] = ()) -> None:
         self._notices.hear(findings)
         self.note_trouble("; ".join(unreachable) or None)
 
-    def _tree_shape(self) -> object:
+    def _inputs(self) -> object:
         """Changes whenever an event file is closed, and costs one small listing."""
         root = stream_path(self._config)
         if not root.is_dir():
@@ -171,17 +183,27 @@ class Generator(StreamChore):
             last = done.mefs[-1].mef
             message = f"generated {last}" if count == 1 else f"generated {count:,} MEFs, up to {last}"
             tell(logging.INFO, "generated", message, files=count, max_gtc=last.gtcs.max_gtc)
-        self._conclude(done.findings, done.unreachable)
+        recut = recut_mefs(config, archive=self._archive, clock=self.clock, plugins=self._plugins)
+        for entry in recut.mefs:
+            message = f"generated {entry.mef}, which a target lacks of a held MEF"
+            tell(logging.INFO, "generated", message, files=1, max_gtc=entry.mef.gtcs.max_gtc)
+        self._conclude([*done.findings, *recut.findings], [*done.unreachable, *recut.unreachable])
+
+    def _inputs(self) -> object:
+        return super()._inputs(), self._roles.recuts
 
     def _billed(self) -> list[GtcRange]:
-        """What a predecessor may have sent. Taking the leases has brought the ledgers up to date."""
-        billed: list[GtcRange] = []
+        """What a predecessor has sent to every target that we hold, by their rebuilt ledgers."""
+        billed, lacking = GtcSet(), GtcSet()
         for target in self._targets:
             if self._roles.hold(target.name) is Hold.OURS:
                 with reading(StateFolder.of(self._config), target) as ledger:
-                    billed += ledger.coverage(GtcRange(0, MAX_GTC))
-                    billed += (record.mef.gtcs for record in ledger.unreported(State.IN_DOUBT, State.FOUND))
-        return billed
+                    runs = ledger.coverage(GtcRange(0, MAX_GTC))
+                for gtcs in runs:
+                    billed.add(gtcs)
+                for gtcs in GtcSet(runs).missing(GtcRange(target.settings.start_gtc or 0, MAX_GTC)):
+                    lacking.add(gtcs)
+        return [part for gtcs in billed for part in lacking.missing(gtcs)]
 
 
 def stream_chores(

@@ -16,10 +16,11 @@ from mefpub.publish.delivery import send_files
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.publishing import due_files
 from mefpub.publish.records import State
+from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import SpoolFile, list_spool
+from mefpub.publish.spool import SpoolFile, due_at, future_finding, list_spool
 from mefpub.publish.state import StateFolder
-from mefpub.report.tally import TargetResult
+from mefpub.report.tally import Tally, TargetResult
 from mefpub.service.backlog import MOST_NAMES
 from mefpub.service.mounts import require_state, state_is_unmounted
 from mefpub.service.roles import Hold, Roles
@@ -88,6 +89,8 @@ class Feeder(Task):
         self._next_round = self._midnight = 0.0
         self._refusal: str | None = None
         """The error of this pass if nothing is wrong but those files."""
+        self._to_cut: set[Finding] = set()
+        """The findings of held MEFs that the service cuts again by itself."""
 
     def offer(self, names: Collection[str] | None) -> None:
         self._inbox.add(names)
@@ -99,7 +102,9 @@ class Feeder(Task):
         require_state(self._config)
         if self._roles.must_yield(name):
             self._publisher.release()
-            return self._stand_by()
+            pause = self._stand_by()
+            self._observe()
+            return pause
         try:
             if self._roles.hold(name) is Hold.THEIRS and self._was_just_released():
                 return min(_RIGHT_OF_RETURN, self.target.settings.lease / 2)
@@ -107,6 +112,7 @@ class Feeder(Task):
         except BusyError as error:
             if self._roles.hold(name) is not Hold.THEIRS:
                 tell(logging.INFO, "busy", str(error), target=name)
+            self.note_trouble(None)
             return self._stand_by()
         except BaseException as error:
             self._inbox.add(None)
@@ -127,6 +133,16 @@ class Feeder(Task):
         self._inbox.add(None)
         self._roles.note(self.target.name, Hold.THEIRS)
         return min(self.target.settings.lease / 6, 10.0)
+
+    def _observe(self) -> None:
+        """A standby that runs no pass on this target must still be able to tell it from a mount point."""
+        try:
+            self._publisher.observe()
+        except MefpubError as error:
+            # Backing off would delay a takeover.
+            self.note_trouble(str(error))
+        else:
+            self.note_trouble(None)
 
     def _was_just_released(self) -> bool:
         found = read_lease(self.target)
@@ -155,14 +171,21 @@ class Feeder(Task):
 
     def _pass(self, names: set[str] | None) -> None:
         began = self.clock.monotonic()
-        self._refusal = None
+        self._refusal, self._to_cut = None, set()
         result = self._publisher.run(lambda books: self._work(books, names))
         self._ledger_stamp = _mtime(self._ledger)
         _tell_of(result, self.clock.monotonic() - began)
         self._notices.hear(self._findings(result))
-        if result.error and not (self._refusal and str(result.error) == self._refusal):
+        if self._to_cut.intersection(result.findings):
+            self._roles.recuts += 1
+        if not result.error or str(result.error) == self._refusal:
+            self.note_trouble(self._refusal)
+        elif result.published and not isinstance(result.error, BusyError):
+            # A target that takes some files each time, as a full one does, is no reason to back off.
+            self._inbox.add(None)
+            self.note_trouble(str(result.error))
+        else:
             raise result.error
-        self.note_trouble(self._refusal)
 
     def _work(self, books: Books, names: set[str] | None) -> None:
         tally, calendar = books.tally, books.lease.calendar
@@ -170,30 +193,41 @@ class Feeder(Task):
         # A second late, since the target's time is known only to within its resolution.
         midnight = ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1
         self._midnight = self.clock.monotonic() + midnight - calendar.now
+        config, ledger = self._config, books.ledger
+        if names is not None and generates(config):
+            # What they repeat may have been in doubt, and have been decided since.
+            names = names | {record.name for record in awaiting_cut(ledger)}
         if names is None or names:
-            files = self._old_enough(due_files(self._config, tally, only=names))
-            send_files(books, self._scanner, self._config.require_spool(), files, stop=self._stop)
-        self._defer(tally.failures, names or ())
+            due = self._old_enough(due_files(config, tally, only=names, finished=ledger.finished), tally)
+            files = without_repeats(config, ledger, tally, due)
+            if generates(config):
+                self._to_cut = {waiting_finding(r, self.target.name) for r in awaiting_cut(ledger)}
+            send_files(books, self._scanner, config.require_spool(), files, stop=self._stop)
+        self._defer(tally.failures, names or (), has_delivered=tally.published > 0)
         tally.add_findings(finding_for(r, self.target.name) for r in books.ledger.unreported(State.IN_DOUBT))
         self._refusal = str(tally.result().error) if self._refused else None
 
-    def _old_enough(self, files: Iterator[SpoolFile]) -> Iterator[SpoolFile]:
+    def _old_enough(self, files: Iterator[SpoolFile], tally: Tally) -> Iterator[SpoolFile]:
         now = self.clock.time()
         for file in files:
-            due = file.mtime_ns / 1e9 + self._delay
-            if not self._delay or due <= now:
+            if not self._delay or (due := due_at(file, self._delay, now)) <= now:
                 yield file
+            elif finding := future_finding(file, self._delay, now, self.target.name):
+                tally.add_findings([finding])
             elif len(self._later) < MOST_NAMES:
                 self._later[file.name] = due
 
-    def _defer(self, failures: dict[str, str], tried: Collection[str]) -> None:
+    def _defer(self, failures: dict[str, str], tried: Collection[str], *, has_delivered: bool) -> None:
         """A file that the target refuses backs off by itself, and holds up no other."""
         if len(failures) > MOST_NAMES:
             self._refused.clear()
             return
-        for name in tried:
-            if name not in failures:
-                self._refused.pop(name, None)
+        accepted = [name for name in tried if name not in failures and self._refused.pop(name, None)]
+        if accepted and has_delivered:
+            # The cause is passing, as when a consumer makes room, so all the others start their waits anew.
+            for name, (cause, _) in self._refused.items():
+                self._refused[name] = (cause, 1)
+                self._later[name] = self.clock.time() + backoff(1)
         for name, cause in failures.items():
             if name not in self._refused or name not in self._later:
                 tries = self._refused.get(name, ("", 0))[1] + 1
@@ -206,6 +240,8 @@ class Feeder(Task):
         if result.skew is not None and abs(result.skew) > self.target.settings.max_clock_skew:
             yield Finding("skew", _SKEWED, None, self.target.name)
         for finding in result.findings:
+            if finding in self._to_cut:
+                continue
             if not (finding.kind == State.DAMAGED and finding.file and self._is_fresh(finding.file)):
                 yield finding
 

@@ -1,7 +1,8 @@
 """Whether this instance is the active one, going by the leases of its targets.
 
 Two instances that both generate would cut the same events into different MEFs. So only the one that no
-other instance keeps from any target generates.
+other instance keeps from any target generates. The role can be out of date after a pause or an outage, so
+it only saves work: `publish/repeats.py` is what keeps an event from going out twice.
 """
 
 import enum
@@ -55,6 +56,8 @@ class Roles:
         self.role = next_role(Role.STARTING, list(self._holds.values()))
         self.term = 0
         """Rises each time that this instance becomes the active one."""
+        self.recuts = 0
+        """Rises with each pass that leaves a generated MEF to be cut again."""
 
     def hold(self, target: str) -> Hold:
         return self._holds[target]

@@ -1,0 +1,91 @@
+"""Holds back the MEFs of our own `generate` that repeat GTCs which a target has.
+
+Two instances cut the same events at different places, and a MEF can be older than a failover. So what is
+new is decided here, under the lease. `stream/recutting.py` makes MEFs of the GTCs that the target lacks.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mefpub.config.settings import Config
+from mefpub.formats.findings import Finding
+from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+from mefpub.publish.books import finding_for
+from mefpub.publish.ledger import Ledger
+from mefpub.publish.records import Record, State
+from mefpub.publish.spool import SpoolFile
+from mefpub.report.tally import Tally
+
+# What ISA-L writes for `generate`: no name, no time and no operating system. gzip and zlib name the system.
+_GZIP_HEADER = bytes.fromhex("1f8b08000000000000ff")
+_TO_CUT = "some of its GTCs are published, or may be, under other names"
+_UNPROVED = "unproved\n"
+_SENDABLE = (State.PENDING, State.RESEND, State.HELD)
+
+
+def generates(config: Config) -> bool:
+    return bool(config.stream.path and config.spool.path and config.generate.enabled)
+
+
+def without_repeats(
+    config: Config, ledger: Ledger, tally: Tally, files: Iterable[SpoolFile]
+) -> Iterable[SpoolFile]:
+    """Call it under the lease. Those that are left out are recorded as held, each with a finding."""
+    if not generates(config):
+        return files
+    ordered = sorted(files, key=lambda file: file.mef)
+    known = ledger.records([file.name for file in ordered])
+    taken = taken_gtcs(ledger)
+    passed, held = [], []
+    for file in ordered:
+        record = known.get(file.name) or Record(file.name, State.PENDING)
+        gtcs = file.mef.gtcs
+        is_repeat = record.state in (State.PENDING, State.HELD) and taken.missing(gtcs) != [gtcs]
+        if is_repeat and _is_generated(file):
+            note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT
+            held.append(replace(record, state=State.HELD, note=note, size=file.size, mtime_ns=file.mtime_ns))
+            continue
+        passed.append(file)
+        if record.state in _SENDABLE:
+            # A MEF and the parts that were cut from it for another target can be in one pass.
+            taken.add(gtcs)
+    ledger.save([record for record in held if record != known.get(record.name)])
+    name = tally.target.name
+    tally.add_findings(waiting_finding(r, name) if awaits_cut(r) else finding_for(r, name) for r in held)
+    return passed
+
+
+def taken_gtcs(ledger: Ledger) -> GtcSet:
+    """The GTCs that the target has, or may have."""
+    unsure = ledger.unreported(State.IN_DOUBT, State.COMMITTING, State.FOUND)
+    return GtcSet([*ledger.coverage(GtcRange(0, MAX_GTC)), *(record.mef.gtcs for record in unsure)])
+
+
+def awaits_cut(record: Record) -> bool:
+    return record.state is State.HELD and record.note == _TO_CUT
+
+
+def awaiting_cut(ledger: Ledger) -> list[Record]:
+    return list(filter(awaits_cut, ledger.unreported(State.HELD)))
+
+
+def as_unproved(record: Record, cause: str) -> Record:
+    """The target has all of its GTCs, but perhaps with other events. That is for an operator."""
+    return replace(record, note=f"{_UNPROVED}all of its GTCs are published under other names, but {cause}")
+
+
+def waiting_finding(record: Record, target: str) -> Finding:
+    message = (
+        f"{_TO_CUT}; once no file is in doubt, run `mefpub generate` to make a MEF of the others, and then "
+        "`mefpub publish`"
+    )
+    return Finding(State.HELD.value, message, record.name, target)
+
+
+def _is_generated(file: SpoolFile) -> bool:
+    try:
+        with file.path.open("rb") as stream:
+            return stream.read(len(_GZIP_HEADER)) == _GZIP_HEADER
+    except OSError:
+        # It could become readable before it is staged.
+        return True
