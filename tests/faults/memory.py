@@ -1,6 +1,7 @@
 """A store in memory behind the backend API, in each way that a store can make a file visible."""
 
 import hashlib
+import io
 import itertools
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ KINDS = {
     "link": Abilities(exclusive_create=True, rename_replaces=True),
     "aside": Abilities(exclusive_create=True, atomic_rename=True),
     "multipart": Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True),
-    "put": Abilities(exclusive_create=True, conditional_replace=True),
+    "put": Abilities(exclusive_create=True, conditional_replace=True, put_once=True),
 }
 
 
@@ -43,12 +44,17 @@ class MemoryStore:
 
     def __init__(self, kind, time):
         self.kind, self.time = kind, time
+        self.abilities = KINDS[kind]
+        self.visibility = Visibility.PUT if self.abilities.conditional_replace else Visibility.RENAME
         self.files = {}
         self.uploads = {}
         self.mount_point = {}
         """What the folder holds while nothing is mounted on it."""
         self.mounted = True
         self._serials = itertools.count(1)
+
+    def backend(self, location, midway):
+        return MemoryBackend(location, self, midway)
 
     def new_file(self, data):
         return File(data, int(self.time.on_target()), next(self._serials), self.time.true)
@@ -93,8 +99,7 @@ class MemoryBackend(Backend):
     def __init__(self, location, store, midway):
         super().__init__(location, None)
         self.store, self.midway = store, midway
-        self.abilities = KINDS[store.kind]
-        self.visibility = Visibility.PUT if self.abilities.conditional_replace else Visibility.RENAME
+        self.abilities, self.visibility = store.abilities, store.visibility
 
     @property
     def files(self):
@@ -105,6 +110,9 @@ class MemoryBackend(Backend):
 
     def scan(self, folder, prefixes, brief):
         return iter([self._stat(name) for name in self.files if name.startswith(prefixes)])
+
+    def open(self, name):
+        return io.BytesIO(self._get(name).data)
 
     def read(self, names, limit):
         return self.each(names, lambda name: Content(self._get(name).data, self._version(name)))
@@ -119,7 +127,7 @@ class MemoryBackend(Backend):
         if self.visibility is Visibility.RENAME:
             self.files[staged.name] = self._take(staged.token)
         elif staged.name in self.files and self._version(staged.name) == version:
-            self.files[staged.name] = self.store.new_file(_content(staged.upload))
+            self.files[staged.name] = self.store.new_file(content_of(staged.upload))
         else:
             raise ChangedError("the file has changed")
 
@@ -147,21 +155,21 @@ class MemoryBackend(Backend):
     def _stage(self, upload):
         token = upload.staging_name
         if self.visibility is Visibility.RENAME:
-            data = _content(upload)
+            data = content_of(upload)
             self.files[token] = self.store.new_file(data[: len(data) // 2])
             self.midway("write", upload.name)
             self._get(token)
             self.files[token] = self.store.new_file(data)
             return Staged(upload.name, token, upload, self._stat(token).mtime_ns)
         if upload.once and self.abilities.staged_uploads:
-            self.store.uploads[token] = upload.name, self.store.new_file(_content(upload))
+            self.store.uploads[token] = upload.name, self.store.new_file(content_of(upload))
             return Staged(upload.name, token, upload)
         return Staged(upload.name, None, upload)
 
     def _commit(self, file):
         if file.token is None:
             self._require_free(file.name)
-            self.files[file.name] = self.store.new_file(_content(file.upload))
+            self.files[file.name] = self.store.new_file(content_of(file.upload))
         elif self.visibility is Visibility.PUT:
             if file.token not in self.store.uploads:
                 raise NotFoundError("no such upload")
@@ -196,6 +204,6 @@ class MemoryBackend(Backend):
         return hashlib.sha256(self.files[name].data).hexdigest()
 
 
-def _content(upload):
+def content_of(upload):
     with upload.open() as source:
         return source.read()

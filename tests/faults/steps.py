@@ -1,10 +1,12 @@
 """Cuts a process's work into steps, on the target and on the ledger, at each of which a fault can strike."""
 
 import enum
+import errno
 import sqlite3
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from unittest.mock import patch
 
 from mefpub.backend import PermanentError, StorageError, TransientError
@@ -39,7 +41,7 @@ class Fault(enum.Enum):
 @dataclass(frozen=True, slots=True)
 class Step:
     place: str
-    """`target`, `midway` through a request to it, `ledger` or `spool`."""
+    """`target`, `midway` through a request to it, `ledger`, `spool`, or `disk` for any other local file."""
     action: str
     name: str = ""
     writes: bool = False
@@ -89,6 +91,8 @@ class Process:
             self.world.in_flight.append((step, action))
         if step.place == "ledger":
             raise sqlite3.OperationalError("disk I/O error")
+        if step.place == "disk":
+            raise OSError(errno.ENOSPC, "No space left on device")
         raise {Fault.REFUSAL: PermanentError, Fault.DISCONNECT: Disconnected}.get(fault, TransientError)(
             f"injected {fault.name}"
         )
@@ -102,7 +106,7 @@ class Process:
         try:
             return action()
         finally:
-            if step.writes and step.place != "ledger":
+            if step.writes and step.place in ("target", "spool"):
                 self.world.look(spools=step.place == "spool")
 
 
@@ -179,10 +183,11 @@ class Stepped:
         return answers
 
 
-def _as_step(step, function):
-    def stepped(*arguments):
+def as_step(step, function):
+    def stepped(*arguments, **options):
+        action = partial(function, *arguments, **options)
         process = getattr(_running, "process", None)
-        return process.step(step, lambda: function(*arguments)) if process else function(*arguments)
+        return process.step(step, action) if process else action()
 
     return stepped
 
@@ -200,16 +205,16 @@ def _beating_on_request(lease):
 
 
 @contextmanager
-def stepping():
-    """Make steps of the ledger's and the spool's operations, and leave the heartbeat to the plan."""
-    reads = {name: _as_step(Step("ledger", name), getattr(Ledger, name)) for name in _LEDGER_READS}
+def stepping(*, heartbeat=False):
+    """Make steps of the ledger's and the spool's operations. With no `heartbeat`, plans renew the lease."""
+    reads = {name: as_step(Step("ledger", name), getattr(Ledger, name)) for name in _LEDGER_READS}
     with ExitStack() as stack:
         for change in (
             patch.multiple(Ledger, **reads),
-            patch.object(Ledger, "_prepare", _as_step(Step("ledger", "open"), Ledger._prepare)),
-            patch.object(Ledger, "_commit", _as_step(Step("ledger", "write", writes=True), Ledger._commit)),
-            patch.object(keeping, "_remove", _as_step(Step("spool", "remove", writes=True), keeping._remove)),
-            patch.object(Lease, "kept_alive", _beating_on_request),
+            patch.object(Ledger, "_prepare", as_step(Step("ledger", "open"), Ledger._prepare)),
+            patch.object(Ledger, "_commit", as_step(Step("ledger", "write", writes=True), Ledger._commit)),
+            patch.object(keeping, "_remove", as_step(Step("spool", "remove", writes=True), keeping._remove)),
+            nullcontext() if heartbeat else patch.object(Lease, "kept_alive", _beating_on_request),
         ):
             stack.enter_context(change)
         yield

@@ -9,7 +9,6 @@ import pytest
 
 from faults import every_step, stories
 from faults.real import Disk
-from faults.simulation import simulate
 from faults.witness import BrokenPromise
 from faults.world import world_of
 from mefpub.publish import delivery, keeping, publisher, rebuilding, settling
@@ -22,6 +21,7 @@ from mefpub.target.connection import Target
 from mefpub.target.lease import Lease
 from mefpub.target.own_names import OwnNames
 from mefpub_local import syscalls
+from simulation import simulate
 
 
 def skipped(owner, name):

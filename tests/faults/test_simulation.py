@@ -1,26 +1,37 @@
-"""A quick slice of the simulation. `faults.simulation` says how to run more."""
+"""A quick slice of the simulation. The package `simulation` says how to run more."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from faults.simulation import simulate
+from simulation import simulate
+from simulation.summary import Summary
 
 
-@pytest.mark.parametrize("first", range(0, 60, 10))
+@pytest.mark.parametrize("first", range(0, 40, 10))
 def test_ten_histories_keep_the_promises(first):
-    assert sum(simulate(seed)[0].total() for seed in range(first, first + 10)) > 100
+    outcomes = [simulate(seed) for seed in range(first, first + 10)]
+
+    assert {outcome.setup.sort for outcome in outcomes} == {"cron", "service", "single fault"}
+    assert sum(outcome.faults.total() for outcome in outcomes) > 1000
+    assert all(outcome.counts["events"] for outcome in outcomes)
 
 
-def test_a_seed_gives_the_same_history_in_another_process():
-    faults, _ = simulate(3)
+@pytest.mark.parametrize("seed", [3, 7])
+def test_a_seed_gives_the_same_history_in_another_process(seed):
+    summary = Summary()
+    summary.add(simulate(seed), 0)
 
-    command = [sys.executable, "-m", "faults.simulation", "--seed", "3"]
     output = subprocess.run(
-        command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True
+        [sys.executable, "-m", "simulation", "--seed", str(seed), "--jobs", "2"],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"PYTHONHASHSEED": str(seed)},
+        capture_output=True,
+        text=True,
+        check=True,
     )
 
-    assert all(f"{count:7} {fault}\n" in output.stdout for fault, count in faults.items())
-    assert f"{faults.total()} faults" in output.stdout
+    assert str(summary).splitlines()[0] in output.stdout

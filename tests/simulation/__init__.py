@@ -1,0 +1,9 @@
+"""A seeded simulation of an engine, two publishers, one target, its consumer and an operator, under faults.
+
+cd tests && python -m simulation --faults 1000000 --jobs 2
+cd tests && python -m simulation --seed 17        # one history again
+"""
+
+from simulation.seeds import simulate
+
+__all__ = ["simulate"]

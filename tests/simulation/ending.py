@@ -1,0 +1,70 @@
+"""The end of every history: with no more faults, ordinary passes and the operator must finish the job."""
+
+from faults.world import HOUR, LEASE
+from simulation.operator import Operator
+
+# Rounds in which no event arrives. A file may need a pass, an answer and another pass, on each machine.
+_IDLE_ROUNDS = 5
+
+
+def come_to_rest(world):
+    world.note("the faults end")
+    world.faults.calm = True
+    for command in world.commands:
+        command.paused = False
+    world.time.block(lambda: world.time.is_idle, HOUR)
+    while world.in_flight:
+        world.deliver_late()
+    world.store.mounted = True
+    world.look()
+    world.time.host_error = world.time.target_error = 0
+    for node in world.nodes:
+        node.stop_service()
+    world.time.sleep(HOUR)
+    idle, arrived = 0, len(world.witness.events)
+    while (problems := _round(world)) and idle < _IDLE_ROUNDS:
+        idle = idle + 1 if len(world.witness.events) == arrived else 0
+        arrived = len(world.witness.events)
+    world.witness.broken += [f"stuck: {problem}" for problem in problems]
+    world.witness.require_events(world.engine.events)
+    world.witness.require_complete(world.time.on_target())
+    if world.setup.store == "repeated put" and world.drained and "repeated-put" not in world.kinds_found:
+        world.witness.broken.append("twice: the library may repeat a put, and no finding said so")
+    world.require_promises()
+
+
+def _round(world):
+    """Each publisher in turn. Returns what is still wrong."""
+    problems = []
+    for node in world.publishers:
+        if world.setup.stream and world.engine.is_behind(node):
+            node.write_stream().wait()
+        if world.drained:
+            world.consume()
+        if world.setup.sort == "service":
+            node.start_service()
+            world.time.sleep(LEASE / 2)
+        else:
+            if world.setup.stream:
+                node.generate(flush=True).wait()
+            node.publish().wait()
+        if found := _problems(node):
+            Operator(world).attend(node)
+        problems += found
+        node.stop_service()
+        world.require_promises()
+    if not problems and len(world.witness.events) < len(world.engine.events):
+        problems.append("every status is good, and events are missing")
+    return problems
+
+
+def _problems(node):
+    command = node.status().wait()
+    status = command.result
+    if status is None:
+        return [f"{node.name}: {command.error}"]
+    problems = [finding for finding in status.findings if finding.kind != "repeated-put"]
+    problems += [status.error] if status.error else []
+    problems += [f"a backlog of {status.backlog}"] if status.backlog else []
+    problems += [f"the gap {gap}" for gap in status.gaps]
+    return [f"{node.name}: {problem}" for problem in problems]

@@ -1,0 +1,149 @@
+"""A machine, and the commands that run on it, each as a process with threads of its own."""
+
+import shutil
+from functools import partial
+
+from faults.steps import Process
+from mefpub import (
+    MefpubError,
+    generate_mefs,
+    make_config,
+    publish_spool,
+    purge_target,
+    read_status,
+    reconcile_target,
+    recover_target,
+    run_service,
+    settle_files,
+)
+from mefpub.target.opening import make_target
+from simulation.threads import Event
+
+TARGET = "billing"
+# Long enough for any command that is not paused, with all its retries.
+_PATIENCE = 1800
+
+
+class Command(Process):
+    """`result` stays None if it crashes, or ends in an `error`."""
+
+    def __init__(self, node, name, work, *, faulty=True, pausing=True):
+        super().__init__(node.world, f"{node.name} {name}")
+        self.node, self.may_pause, self.paused = node, pausing, False
+        self.plan = partial(node.world.faults.at, self) if faulty else None
+        self.result = self.error = None
+        self._thread = node.world.time.start(self, partial(self._run, work))
+
+    @property
+    def has_ended(self):
+        return self._thread.has_ended
+
+    @property
+    def succeeded(self):
+        return self.result is not None and not getattr(self.result, "error", None)
+
+    def wait(self):
+        """Until it ends or is paused."""
+        self.world.time.block(lambda: self.has_ended or self.paused, _PATIENCE)
+        return self
+
+    def kill(self):
+        self.dead = True
+        self.world.time.sleep(0)
+
+    def _run(self, work):
+        try:
+            self.result = work()
+        except MefpubError as error:
+            self.error = error
+        self.error = self.error or getattr(self.result, "error", None)
+        self.world.note(f"{self.name} ended: {self.error}")
+        self.world.hear(getattr(self.result, "findings", ()))
+
+
+class Node:
+    def __init__(self, world, name):
+        self.world, self.name = world, name
+        setup, own = world.setup, world.folder / name
+        self.spool = (world.folder if setup.shared_spool else own) / "spool"
+        self.tree = (world.folder if setup.shared_tree else own) / "tree"
+        self.state = own / "state"
+        self.spool.mkdir(parents=True, exist_ok=True)
+        if setup.stream:
+            self.tree.mkdir(parents=True, exist_ok=True)
+        self.config = make_config(setup.settings(self.spool, self.tree, self.state, TARGET))
+        self.knows_target = False
+        """Its ledger can tell the target from an empty mount point."""
+        self._commands, self._service, self._stop = [], None, None
+
+    @property
+    def commands(self):
+        """Those that have not ended."""
+        self._commands = [command for command in self._commands if self.world.time.is_running(command)]
+        return self._commands
+
+    @property
+    def service(self):
+        return self._service if self._service in self.commands else None
+
+    def start(self, name, work, **options):
+        self._commands.append(Command(self, name, work, **options))
+        return self._commands[-1]
+
+    def start_service(self):
+        self._stop = stop = Event(self.world.time)
+        run = partial(run_service, self.config, stop=stop, clock=self.world.time, plugins=[self.world.plugin])
+        self._service = self.start("run", run)
+        return self._service
+
+    def stop_service(self):
+        """As on SIGTERM. The process exits under the threads that are still at work."""
+        if service := self.service:
+            self._stop.set()
+            if service.wait().has_ended:
+                service.kill()
+
+    def publish(self, **options):
+        return self._on_target("publish", lambda t: publish_spool(self.config, [t]).targets[0], **options)
+
+    def report(self, *, ledger=True):
+        return self._on_target("report", partial(reconcile_target, state=self.state if ledger else None))
+
+    def purge(self, *, ledger=True):
+        return self._on_target("purge", partial(purge_target, state=self.state if ledger else None))
+
+    def repair(self, **options):
+        return self._on_target("recover --apply", partial(recover_target, self.config, apply=True), **options)
+
+    def decide(self, **words):
+        return self._on_target(f"recover {words}", partial(settle_files, self.config, **words), pausing=False)
+
+    def status(self):
+        return self._on_target("status", lambda t: read_status(self.config, [t]).targets[0], faulty=False)
+
+    def write_stream(self):
+        return self.start("stream write", partial(self.world.engine.feed, self))
+
+    def generate(self, *, flush=False):
+        return self.start("generate", partial(generate_mefs, self.config, flush=flush, clock=self.world.time))
+
+    def back_up(self):
+        return {path.name: path.read_bytes() for path in self.state.glob("*.ledger.sqlite")}
+
+    def restore(self, backup):
+        """An empty backup loses the ledger."""
+        shutil.rmtree(self.state, ignore_errors=True)
+        self.state.mkdir(parents=True)
+        for name, data in backup.items():
+            (self.state / name).write_bytes(data)
+        self.knows_target = bool(backup)
+
+    def _on_target(self, name, work, **options):
+        def run():
+            config = self.config
+            with make_target(
+                config.targets[TARGET], name=TARGET, timezone=config.timezone, clock=self.world.time
+            ) as target:
+                return work(target)
+
+        return self.start(name, run, **options)

@@ -1,0 +1,144 @@
+"""The engine, the machines and the store of one history, with the oracle that watches them."""
+
+import os
+import tempfile
+import traceback
+from collections import deque
+from contextlib import contextmanager
+from pathlib import Path
+
+from faults.lying import LyingStore
+from faults.memory import MemoryBackend
+from faults.steps import Crash, Stepped
+from faults.world import FAST_FOLDER, World
+from mefpub.backend import Visibility, hookimpl
+from mefpub.backend.registry import installed
+from mefpub.publish import ledger
+from mefpub.service import tasks
+from simulation.engine import Engine
+from simulation.machine import replaced, simulated_machine
+from simulation.node import Node
+from simulation.oracle import Oracle
+from simulation.scheduler import Scheduler
+
+_OWN = (".mefpub-stage", ".mefpub-lease", ".mefpub-journal")
+
+
+@contextmanager
+def simulated_world(setup, dice, faults):
+    scheduler = Scheduler(dice)
+    with (
+        tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder,
+        simulated_machine(scheduler, folder, dice.random()),
+    ):
+        world = faults.world = SimulatedWorld(Path(folder), setup, scheduler, dice, faults)
+        with replaced(world.probes()):
+            try:
+                yield world
+            finally:
+                scheduler.kill_all()
+
+
+class SimulatedWorld(World):
+    def __init__(self, folder, setup, scheduler, dice, faults):
+        self.folder, self.setup, self.time, self.faults = folder, setup, scheduler, faults
+        self.store = LyingStore(setup.store, scheduler, dice, faults)
+        self.store.files = _WatchedFiles()
+        self.witness = Oracle(self.store)
+        self.drained = setup.drained
+        self.consuming = setup.drained and dice.random() < 0.7
+        self.trace = deque(maxlen=int(os.environ.get("SIMULATION_STEPS", 400)))
+        self.in_flight, self.delivering_late = [], False
+        self.plugin = _Plugin(self)
+        self.engine = Engine(self)
+        self.publishers = [Node(self, name) for name in ("a" if setup.has_one_publisher else "ab")]
+        self.bystander = Node(self, "c")
+        self.nodes = [*self.publishers, self.bystander]
+        self.in_doubt, self.kinds_found = set(), set()
+
+    @property
+    def commands(self):
+        return [command for node in self.nodes for command in node.commands]
+
+    def hear(self, findings):
+        for finding in findings:
+            self.kinds_found.add(finding.kind)
+            if finding.kind == "in-doubt":
+                self.in_doubt.add(finding.file)
+
+    def look(self, *, spools=False):
+        self.witness.latest = max(self.witness.latest, self.time.on_target())
+        if self.store.files.have_changed or not self.store.mounted:
+            super().look()
+            self.store.files.have_changed = False
+
+    def require_promises(self):
+        for error in self.time.errors:
+            self.witness.broken.append(f"a traceback: {''.join(traceback.format_exception(error))}")
+        self.time.errors.clear()
+        super().require_promises()
+
+    def probes(self):
+        """What the oracle sees from inside mefpub, and the sizes that the history changes."""
+        save, unlink = ledger.Ledger.save, os.unlink
+
+        def saving(book, records):
+            for record in records:
+                if getattr(record, "evidence", None) == "inferred" and record.state == "delivered":
+                    self.witness.see_inference(record.name)
+            save(book, records)
+
+        def unlinking(path, **options):
+            folder, name = os.path.split(path)
+            if self.time.current.process and folder.endswith("/spool") and name.startswith("mef_"):
+                self.witness.see_removal(name)
+            unlink(path, **options)
+
+        def unexpected(error):
+            if not isinstance(error, Crash) and not self.time.current.process.dead:
+                self.time.errors.append(error)
+            return repr(error)
+
+        return [
+            (ledger.Ledger, "save", saving),
+            (ledger, "RESERVE_BYTES", 8192),
+            (os, "unlink", unlinking),
+            (tasks, "unexpected", unexpected),
+            (installed(), "backends", [*installed().backends, *self.plugin.mefpub_backends()]),
+        ]
+
+
+class _WatchedFiles(dict):
+    """Most writes are to mefpub's own files, after which the oracle need not look."""
+
+    have_changed = False
+
+    def __setitem__(self, name, file):
+        self.have_changed |= not name.startswith(_OWN)
+        super().__setitem__(name, file)
+
+    def pop(self, name, *default):
+        self.have_changed |= not name.startswith(_OWN)
+        return super().pop(name, *default)
+
+
+class _Plugin:
+    def __init__(self, world):
+        self._world = world
+
+    @hookimpl
+    def mefpub_backends(self):
+        world = self._world
+
+        class Simulated(MemoryBackend):
+            name, schemes, visibility = "simulated", ("simulated",), Visibility.RENAME
+
+            def __new__(cls, location, options, filesystem):
+                process = world.time.current.process
+                return Stepped(world.store.backend(location, process.midway), process)
+
+        return [Simulated]
+
+    @hookimpl
+    def mefpub_finding(self, finding):
+        self._world.hear([finding])
