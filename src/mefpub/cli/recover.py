@@ -13,6 +13,8 @@ from mefpub.cli.per_target import conclude, on_each
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.publish.deciding import settle_files, targets_awaiting
+from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.spool import mef_names
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
@@ -21,8 +23,11 @@ from mefpub.target.opening import configured_targets
 @click.argument("target", required=False)
 @spool_option
 @click.option("--apply", is_flag=True, help="Carry the plan out.")
-@click.option("--resend", metavar="NAME", multiple=True, help="Send this held or doubtful MEF. Repeatable.")
+@click.option(
+    "--resend", metavar="NAME", multiple=True, help="Send this MEF, whatever its state. Repeatable."
+)
 @click.option("--delivered", metavar="NAME", multiple=True, help="Take this one as delivered. Repeatable.")
+@click.option("--release", is_flag=True, help="Let spool.keep remove what the consumer has confirmed.")
 @dry_run_option
 @shared_options
 def recover(
@@ -32,25 +37,35 @@ def recover(
     apply: bool,
     resend: tuple[str, ...],
     delivered: tuple[str, ...],
+    release: bool,
     dry_run: bool,
 ) -> int:
     """Repair gaps, or settle a file in doubt.
 
     For each gap it sends a MEF that the spool or another target still has, else rebuilds the missing
     GTCs from the event files, else names the range that must come from the transaction logs. Without
-    --apply it only shows the plan. --resend and --delivered act at once, and repair nothing else.
+    --apply it only shows the plan. --resend, --delivered and --release act at once, and repair nothing else.
     """
     config = invocation.with_spool(spool)
     targets = configured_targets(config, [] if target is None else [target])
-    if resend or delivered:
+    if resend or delivered or release:
         with _the_one(config, targets, [*resend, *delivered]) as chosen:
-            result = settle_files(config, chosen, resend=resend, delivered=delivered, dry_run=dry_run)
+            result = settle_files(
+                config, chosen, resend=resend, delivered=delivered, dry_run=dry_run, release=release
+            )
+        removed = remove_delivered(config, [chosen]) if release and not dry_run else 0
         if invocation.as_json or result.published or result.planned:
-            return show_passes(invocation, [result], dry_run=dry_run)
-        settled = counted(len(resend) + len(delivered), "MEF")
-        say(f"{chosen.name}: {'would settle' if dry_run else 'settled'} {settled}, with nothing sent")
+            return show_passes(invocation, [result], dry_run=dry_run, removed=removed)
+        if resend or delivered:
+            settled = counted(len(resend) + len(delivered), "MEF")
+            say(f"{chosen.name}: {'would settle' if dry_run else 'settled'} {settled}, with nothing sent")
         if resend and not result.findings:
             say("what the spool does not have is sent by `mefpub recover --apply`, once it is a gap")
+        if release:
+            released = counted(result.released, "MEF")
+            say(f"{chosen.name}: {'would release' if dry_run else 'released'} {released}")
+        if removed:
+            say(f"spool: removed {counted(removed, 'delivered MEF')}")
         print_findings(result.findings)
         return FINDINGS if result.findings else 0
     outcomes = on_each(targets, lambda each: recover_target(config, each, apply=apply and not dry_run))
@@ -61,7 +76,7 @@ def _the_one(config: Config, targets: Sequence[Target], names: Sequence[str]) ->
     """What one consumer says of a file tells nothing of another's."""
     if len(targets) == 1:
         return targets[0]
-    awaiting = {each for name in names for each in targets_awaiting(config, targets, name)}
+    awaiting = targets_awaiting(config, targets, names or list(mef_names(config.require_spool())))
     if len(awaiting) != 1:
         choices = ", ".join(sorted(each.name for each in awaiting or targets))
         raise ConfigError(f"name the target that this is about: one of {choices}")

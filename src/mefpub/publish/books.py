@@ -1,4 +1,4 @@
-"""The ledger and the lease of one pass, written in the order that keeps them in step."""
+"""The ledger, the lease and the journal of one pass, written in the order that keeps them in step."""
 
 import shlex
 from collections import defaultdict
@@ -9,40 +9,14 @@ from datetime import date
 from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
+from mefpub.publish.journaling import journal_of
 from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Evidence, Record, Standing, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.report.daily import update_report
 from mefpub.report.tally import Tally
 from mefpub.target.connection import Target
+from mefpub.target.journal import Journal
 from mefpub.target.lease import Lease
-
-_ADVICE = {
-    State.IN_DOUBT: "ask the consumer whether it has the file, then run "
-    "`mefpub recover --delivered {name}` or `mefpub recover --resend {name}`",
-    State.HELD: "run `mefpub recover --delivered {name}` to leave it unsent, "
-    "or `mefpub recover --resend {name}` to send it all the same",
-    State.CONFLICT: "both copies were left alone; find out which is right, and move the other away",
-    State.DAMAGED: "it was not sent; put a sound copy in the spool",
-}
-
-
-def finding_for(record: Record, target: str) -> Finding:
-    """For a record that is in doubt, held, in conflict or damaged."""
-    cause = (record.note or "").rpartition("\n")[2]
-    return Finding(
-        record.state.value, f"{cause}; {_ADVICE[record.state].format(name=record.name)}", record.name, target
-    )
-
-
-def standing_findings(target: Target, standing: Standing) -> list[Finding]:
-    """What stays wrong with a target from one pass to the next."""
-    if not standing.has_undeclared_consumer or target.is_declared_drained:
-        return []
-    message = (
-        "its MEFs vanish soon after delivery, so it is treated as drained; if a consumer takes them, set "
-        f"drained = true; if they were lost, run `mefpub report --adopt {shlex.quote(target.name)}`"
-    )
-    return [Finding("undeclared-consumer", message, None, target.name)]
 
 
 @dataclass(frozen=True)
@@ -50,32 +24,50 @@ class Books:
     lease: Lease
     ledger: Ledger
     tally: Tally
+    journal: Journal
 
     @property
     def target(self) -> Target:
         return self.lease.target
 
-    def advance(self, records: Sequence[Record]) -> None:
-        """Save records as a step that the lease also shows, which proves that the lease is still ours.
+    @property
+    def quoted_name(self) -> str:
+        """The target, as a command takes it."""
+        return shlex.quote(self.target.name)
 
-        A backup of the ledger from before the step then no longer matches the lease, and is rebuilt. So
+    @property
+    def has_forced_commits(self) -> bool:
+        """The journal names a commit that no report line can show to have ended."""
+        journal = self.journal.record
+        return journal is not None and any(entry.forced for entry in journal.committing)
+
+    def advance(self, records: Sequence[Record]) -> None:
+        """Save records as a step that the target also shows, which proves that the lease is still ours.
+
+        A backup of the ledger from before the step then no longer matches the target, and is rebuilt. So
         this comes before any MEF is made visible, and before a committing MEF's staged copy is removed.
+        A drained target shows the step in its journal, and any other in its lease.
         """
-        standing = self.ledger.standing.advanced(self.lease.record.ledger)
+        journal = self.journal.record
+        standing = self.ledger.standing.advanced(journal.ledger if journal else self.lease.record.ledger)
         with self.ledger.transaction():
             self.ledger.save(records)
             self.ledger.save_standing(standing)
-        self.lease.advance(standing.mark)
+        if self.target.settings.drained:
+            self.journal.write(journal_of(self.ledger))
+        else:
+            self.lease.advance(standing.mark)
 
     def record_delivered(
-        self, records: Sequence[Record], evidence: Evidence = Evidence.ANSWERED, *, sent: bool = True
+        self, records: Sequence[Record], evidence: Evidence | None = Evidence.ANSWERED, *, sent: bool = True
     ) -> None:
         if not records:
             return
         now = self.target.clock.time()
         for record in records:
             record.state, record.time, record.evidence = State.DELIVERED, now, evidence
-            record.token = record.target_time = record.note = None
+            record.token = record.target_time = record.note = record.witness = record.atomic = None
+            record.forced = False
         with self.ledger.transaction():
             self.ledger.save(records)
             self.ledger.cover(record.mef.gtcs for record in records)
@@ -104,7 +96,8 @@ class Books:
                 self.ledger.mark_reported(record.name for record in records)
                 # Not sooner: until the lease was seen again, the meta file may lie in an empty mount point.
                 if meta := records[-1].meta:
-                    self.ledger.save_standing(replace(self.ledger.standing, last_meta=meta))
+                    last = records[-1].name
+                    self.ledger.save_standing(replace(self.ledger.standing, last_meta=meta, last_mef=last))
             self.tally.add_report(update, len(entries))
             self.announce(zip(records, entries, strict=True))
 

@@ -1,18 +1,23 @@
-"""An operator's word on a file that is held or in doubt."""
+"""An operator's word on MEFs: to be sent, or delivered."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 
+from mefpub.backend import Staged
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, TargetError
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcSet
+from mefpub.publish.advice import WAS_DIFFERENT
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import send_files
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile, list_spool
@@ -20,8 +25,8 @@ from mefpub.publish.state import StateFolder
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
 
-_UNSETTLED = (State.IN_DOUBT, State.HELD, State.FOUND)
 _COVERED = (State.DELIVERED, State.HELD, State.WAIVED)
+_UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
 
 
 def settle_files(
@@ -31,92 +36,220 @@ def settle_files(
     resend: Sequence[str] = (),
     delivered: Sequence[str] = (),
     dry_run: bool = False,
+    release: bool = False,
 ) -> TargetResult:
-    """Settle MEFs that are held or in doubt: send them from the spool, or take them as delivered.
+    """End whatever state these MEFs are in: send them from the spool, or take them as delivered.
 
-    A file in doubt that is taken as delivered is reported. A held one is not, since its GTCs already are.
-    `resend` also sends a MEF again that has gone from a target that is not `drained`.
+    One that is taken as delivered is reported, unless it was held or damaged. A proved delivery is sent
+    again only if the target has lost it or the spool's content is another. `release` confirms every
+    delivery that is only inferred or reported, so that `spool.keep` applies to it.
     """
-    for name in (*resend, *delivered):
+    names = [*resend, *delivered]
+    for name in names:
         if not MefName.parse(name):
             raise ConfigError(f"{name!r} is not the name of a MEF")
         if name in resend and name in delivered:
             raise ConfigError(f"{name} cannot be both resent and taken as delivered")
-    state, spool = StateFolder.of(config), config.spool.path
-    files = {file.name: file for file in list_spool(spool, only=[*resend, *delivered])} if spool else {}
-    to_send = [files[name] for name in resend if name in files]
-    decided = False
-
-    def unsettled(ledger: Ledger) -> list[Record]:
-        records = [_unsettled(ledger, target, name, resend=name in resend) for name in (*resend, *delivered)]
-        for record in records:
-            # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
-            if record.name in resend and record.name not in files and record.state in _COVERED:
-                raise ConfigError(f"{target.name}: {record.name} is not in the spool; put a copy there first")
-        return records
-
-    def work(books: Books) -> None:
-        nonlocal decided
-        # The word is for one delivery, so a repeated attempt must not give it again.
-        if not decided:
-            with books.ledger.transaction():
-                for record in unsettled(books.ledger):
-                    if record.name in resend:
-                        record.state, record.reported, record.note = State.RESEND, False, None
-                        books.ledger.save([record])
-                    else:
-                        _take_as_delivered(books, record, files.get(record.name), scanner)
-            decided = True
-        if spool and to_send:
-            send_files(books, scanner, spool, to_send)
-        books.report()
-
-    if dry_run:
-        with foresee(Tally(target), state) as (ledger, _):
-            unsettled(ledger)
-        return TargetResult(target=target.name, planned=tuple(file.name for file in to_send))
     with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
-        result = Publisher.of(config, target).run(work, purge=False)
+        decision = _Decision(config, target, scanner, resend, delivered, release=release)
+        if dry_run:
+            return decision.preview()
+        decision.stop_commits()
+        result = Publisher.of(config, target).run(decision.carry_out, purge=False)
     if result.error:
         raise result.error
-    return result
+    return replace(result, released=decision.released)
 
 
-def targets_awaiting(config: Config, targets: Sequence[Target], name: str) -> list[Target]:
-    """Those of the targets whose ledger has the file as held or in doubt."""
+def targets_awaiting(config: Config, targets: Sequence[Target], names: Sequence[str]) -> list[Target]:
+    """Those of the targets on which one of the MEFs has not ended with a proved delivery."""
 
     def awaits(target: Target) -> bool:
         file = StateFolder.of(config).ledger(target)
-        if not file.exists():
-            return False
-        with ledger_errors(file), closing(Ledger(file)) as ledger:
-            return ledger.states([name]).get(name) in _UNSETTLED
+        with ledger_errors(file), closing(Ledger.for_reading(file)) as ledger:
+            is_open = any(
+                state not in (State.DELIVERED, State.WAIVED) for state in ledger.states(names).values()
+            )
+            return is_open or bool(ledger.unproved(names))
 
     return list(filter(awaits, targets))
 
 
-def _unsettled(ledger: Ledger, target: Target, name: str, *, resend: bool) -> Record:
-    record = ledger.records([name]).get(name)
-    if record is None:
-        raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; `mefpub status` lists those")
-    if record.state in _UNSETTLED or (resend and record.state in (State.WAIVED, State.RESEND)):
-        return record
-    if (
-        resend
-        and record.state is State.DELIVERED
-        and not target.settings.drained
-        and target.stat([name]) == [None]
-    ):
-        return record
-    raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
+class _Decision:
+    def __init__(
+        self,
+        config: Config,
+        target: Target,
+        scanner: Scanner,
+        resend: Sequence[str],
+        delivered: Sequence[str],
+        *,
+        release: bool,
+    ) -> None:
+        self._target, self._scanner, self._state = target, scanner, StateFolder.of(config)
+        self._spool = config.require_spool() if release else config.spool.path
+        self._resend, self._names, self._release = resend, [*resend, *delivered], release
+        files = list_spool(self._spool, only=self._names) if self._spool else ()
+        self._files = {file.name: file for file in files}
+        self._to_send = [self._files[name] for name in resend if name in self._files]
+        self._before: dict[str, Record] = {}
+        """The rows as the operator saw them. The pass may resolve some before the word is applied."""
+        self._is_recorded = False
+        self.released = 0
 
+    def preview(self) -> TargetResult:
+        tally = Tally(self._target)
+        with foresee(tally, self._state) as (ledger, _):
+            self._before = ledger.records(self._names)
+            self._require_open(ledger)
+            released = self._confirm_all(ledger, tally)
+        planned = tuple(file.name for file in self._to_send)
+        return TargetResult(target=self._target.name, planned=planned, released=released)
 
-def _take_as_delivered(books: Books, record: Record, file: SpoolFile | None, scanner: Scanner) -> None:
-    if record.state is State.HELD:
-        record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
-        books.ledger.save([record])
-        return
-    if record.events is None and file and isinstance(scan := scanner.results([file])[0], Scan):
-        record.events = scan.events
-    record.day = record.day or books.lease.calendar.today
-    books.record_delivered([record], sent=False)
+    def stop_commits(self) -> None:
+        """The operator has asked the consumer by now, so the pass must not try these commits again."""
+        file = self._state.ledger(self._target)
+        with self._state.turn(self._target), ledger_errors(file), closing(Ledger(file)) as ledger:
+            self._before = ledger.records(self._names)
+            ledger.save(
+                [
+                    replace(record, state=State.IN_DOUBT, note="its commit was stopped", target_time=None)
+                    for record in self._before.values()
+                    if record.state is State.COMMITTING
+                ]
+            )
+
+    def carry_out(self, books: Books) -> None:
+        # The word is for one delivery, so a repeated attempt must not give it again.
+        if not self._is_recorded:
+            records = self._require_open(books.ledger)
+            self._fence(books, records)
+            with books.ledger.transaction():
+                for record in records:
+                    (self._allow if record.name in self._resend else self._take_as_delivered)(books, record)
+            self._is_recorded = True
+        self.released += self._confirm_all(books.ledger, books.tally)
+        if self._spool and self._to_send:
+            send_files(books, self._scanner, self._spool, self._to_send)
+        books.report()
+
+    def _require_open(self, ledger: Ledger) -> list[Record]:
+        target, known = self._target, ledger.records(self._names)
+        for name in self._names:
+            record = known.get(name)
+            if record is None:
+                raise ConfigError(
+                    f"{target.name}: {name} is neither held nor in doubt; `mefpub status` lists those"
+                )
+            if not self._is_open(record):
+                raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
+            if name not in self._resend:
+                continue
+            # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
+            if name not in self._files and record.state in _COVERED:
+                raise ConfigError(f"{target.name}: {name} is not in the spool; put a copy there first")
+            if record.state is State.CONFLICT and target.stat([name]) != [None]:
+                raise ConfigError(
+                    f"{target.name}: {name} is never overwritten; move the target's copy away first"
+                )
+            if record.state is State.DAMAGED and not self._is_gzip(record):
+                raise ConfigError(f"{target.name}: {name} is no valid gzip; put a valid copy in the spool")
+        return [known[name] for name in dict.fromkeys(self._names)]
+
+    def _is_open(self, record: Record) -> bool:
+        if record.name not in self._resend:
+            return record.evidence in _UNPROVED if record.state is State.DELIVERED else True
+        if record.state is not State.DELIVERED:
+            return True
+        before = self._before.get(record.name)
+        was_delivered = before is not None and before.state is State.DELIVERED
+        is_unproved = was_delivered and record.evidence in _UNPROVED
+        digest = self._digest(record.name)
+        is_other = was_delivered and None not in (digest, record.digest) and digest != record.digest
+        may_be_lost = not self._target.is_declared_drained and (
+            was_delivered or not self._target.settings.drained
+        )
+        return (is_unproved or is_other or may_be_lost) and self._target.stat([record.name]) == [None]
+
+    def _is_gzip(self, record: Record) -> bool:
+        return record.name not in self._files or self._digest(record.name) is not None
+
+    def _digest(self, name: str) -> bytes | None:
+        return self._scanner.results([self._files[name]])[0].digest if name in self._files else None
+
+    def _fence(self, books: Books, records: Sequence[Record]) -> None:
+        copies = [Staged(each.name, each.token) for each in records if each.token]
+        if copies:
+            stopped = [
+                replace(each, state=State.IN_DOUBT) for each in records if each.state is State.COMMITTING
+            ]
+            books.advance(stopped)
+            # A store that will not let go of the copy is one reason to come here.
+            with suppress(TargetError):
+                books.target.discard(copies)
+        for record in records:
+            books.tally.forget(record.name)
+
+    def _allow(self, books: Books, record: Record) -> None:
+        if record.state is State.DAMAGED:
+            record.digest = self._digest(record.name)
+        record.forced, record.reported, record.evidence, record.token = True, False, None, None
+        books.ledger.save([record.put_back()])
+        standing, denied = books.ledger.standing, GtcSet([record.mef.gtcs])
+        kept = [
+            (part.min_gtc, part.max_gtc) for run in standing.inherited_gtcs for part in denied.missing(run)
+        ]
+        books.ledger.save_standing(replace(standing, inherited=kept))
+
+    def _take_as_delivered(self, books: Books, record: Record) -> None:
+        file = self._files.get(record.name)
+        if record.state in (State.HELD, State.DAMAGED, State.WAIVED):
+            record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
+            books.ledger.save([record])
+            return
+        if record.state is State.DELIVERED:
+            books.ledger.save([self._confirmed(record, file, books.tally) or record])
+            return
+        evidence: Evidence | None = Evidence.DECIDED
+        if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
+            # What arrived is not the spool's file, which therefore stays.
+            evidence = record.digest = record.events = None
+            record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
+        elif file and record.digest is None:
+            [scan] = self._scanner.results([file])
+            if isinstance(scan, Scan) and record.events in (None, scan.events):
+                record.events, record.digest = scan.events, scan.digest
+                record.size, record.mtime_ns = file.size, file.mtime_ns
+        record.day = record.day or books.lease.calendar.today
+        books.record_delivered([record], evidence, sent=False)
+
+    def _confirm_all(self, ledger: Ledger, tally: Tally) -> int:
+        count = 0
+        for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
+            records = ledger.records(list(ledger.unproved([file.name for file in files])))
+            files = [file for file in files if file.name in records]
+            self._scanner.start(files)
+            confirmed = [each for file in files if (each := self._confirmed(records[file.name], file, tally))]
+            ledger.save(confirmed)
+            count += len(confirmed)
+        return count
+
+    def _confirmed(self, record: Record, file: SpoolFile | None, tally: Tally) -> Record | None:
+        """The spool's file must agree with what is known of the delivered one: its digest, or its count."""
+        if file is None:
+            return replace(record, evidence=Evidence.DECIDED)
+        [scan] = self._scanner.results([file])
+        if record.digest is None:
+            agrees = isinstance(scan, Scan) and record.events in (None, scan.events)
+        else:
+            agrees = scan.digest == record.digest
+        if agrees and file.is_unchanged():
+            return replace(
+                record, evidence=Evidence.DECIDED, digest=scan.digest, size=file.size, mtime_ns=file.mtime_ns
+            )
+        message = (
+            "its content or its event count is not that of the delivered file, so spool.keep leaves it; "
+            "move it out of the spool"
+        )
+        tally.find("conflict", file.name, message)
+        return None

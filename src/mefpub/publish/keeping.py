@@ -1,12 +1,14 @@
-"""Removes spool files that every target has had for `spool.keep`."""
+"""Removes spool files that every target is proved to have had for `spool.keep`."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.groups import in_groups
+from mefpub.publish.advice import unproved_advice
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile, list_spool
@@ -18,8 +20,13 @@ from mefpub.target.opening import configured_targets
 log = logging.getLogger(__name__)
 
 
-def remove_delivered(config: Config, used: Sequence[Target], *, dry_run: bool = False) -> int:
-    """Every configured target counts, and not only those `used` this time. Returns how many went."""
+def remove_delivered(
+    config: Config, used: Sequence[Target], *, dry_run: bool = False, said: dict[str, int] | None = None
+) -> int:
+    """Every configured target counts, and not only those `used` this time. Returns how many went.
+
+    A frequent caller passes the same `said`, so that unproved deliveries are logged only when they change.
+    """
     if config.spool.keep is None or config.state_folder is None:
         return 0
     state = StateFolder(config.state_folder)
@@ -29,28 +36,37 @@ def remove_delivered(config: Config, used: Sequence[Target], *, dry_run: bool = 
     if not all(state.ledger(target).exists() for target in targets.values()):
         return 0
     latest = used[0].clock.time() - config.spool.keep
-    removed = 0
+    removed, unproved = 0, Counter[str]()
     try:
         with ledger_errors(state.path), ExitStack() as stack:
-            ledgers = [(t, stack.enter_context(closing(Ledger(state.ledger(t))))) for t in targets.values()]
+            ledgers = [
+                (target, stack.enter_context(closing(Ledger.for_reading(state.ledger(target)))))
+                for target in targets.values()
+            ]
             for target, ledger in ledgers:
                 # By the lease, since a link, a mount or an SFTP login can give one folder any name.
                 lease = lease_in_folder(config.require_spool(), target)
                 if lease and lease.target_id == ledger.standing.target_id:
                     raise StateError(f"the spool is the target {target.name} itself; remove spool.keep")
             for files in in_groups(list_spool(config.require_spool())):
-                for file in _had_by_all(files, ledgers, latest):
+                for file in _had_by_all(files, ledgers, latest, unproved):
                     removed += dry_run or _remove(file)
     except StateError as error:
         log.warning("spool files were kept: %s", error)
+    for name, count in unproved.items():
+        if count and (said is None or said.get(name) != count):
+            log.warning("%s: %s", name, unproved_advice(count, name))
+    if said is not None:
+        said.update(unproved)
     return removed
 
 
 def _had_by_all(
-    files: list[SpoolFile], ledgers: Sequence[tuple[Target, Ledger]], latest: float
+    files: list[SpoolFile], ledgers: Sequence[tuple[Target, Ledger]], latest: float, unproved: Counter[str]
 ) -> list[SpoolFile]:
-    delivered = set()
+    names, delivered = [file.name for file in files], set()
     for target, ledger in ledgers:
+        unproved[target.name] += len(ledger.unproved(names))
         records = ledger.records([file.name for file in files])
         had = {file.name for file in files if _has(records.get(file.name), file, latest)}
         delivered |= had
@@ -62,8 +78,8 @@ def _had_by_all(
 def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
     if record is None or (record.size, record.mtime_ns) != (file.size, file.mtime_ns):
         return False
-    proven = record.state is State.DELIVERED and record.reported and record.digest is not None
-    return (proven or record.state is State.WAIVED) and record.time is not None and record.time <= latest
+    has_ended = (record.state is State.DELIVERED and record.reported) or record.state is State.WAIVED
+    return has_ended and record.is_proved and record.time is not None and record.time <= latest
 
 
 def _remove(file: SpoolFile) -> bool:

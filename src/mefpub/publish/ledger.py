@@ -154,7 +154,10 @@ class Ledger:
 
     def answered_between(self, start: float, end: float) -> list[str]:
         """The MEFs that this ledger's own commits made visible in that time. This reads every row."""
-        query = "SELECT name FROM mefs WHERE state = 'delivered' AND evidence = 'answered' AND time BETWEEN ? AND ?"
+        query = (
+            "SELECT name FROM mefs WHERE state = 'delivered' AND evidence = 'answered' "
+            "AND time > ? AND time <= ?"
+        )
         return [name for (name,) in self._db.execute(query, (start, end))]
 
     def supply_evidence(self, compared: Evidence) -> None:

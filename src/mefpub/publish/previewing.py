@@ -24,8 +24,10 @@ from mefpub.report.survey import Survey
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.attempts import with_attempts
 from mefpub.target.connection import Target
+from mefpub.target.journal import last_mark, read_journal
 from mefpub.target.lease import choose_zone
-from mefpub.target.lease_record import FormerZone, read_lease
+from mefpub.target.lease_record import FormerZone, read_lease, require_engine
+from mefpub.target.risks import risk_findings
 from mefpub.target.target_time import Calendar
 
 Spool = tuple[Path, Callable[[Tally], Iterable[SpoolFile]], Scanner]
@@ -39,13 +41,17 @@ def preview(
     purge: bool = True,
     rezone: bool = False,
     adopt: bool = False,
+    engine: str | None = None,
 ) -> TargetResult:
     def attempt() -> TargetResult:
         tally = Tally(target)
-        with foresee(tally, state, purge=purge, rezone=rezone) as (ledger, outlook):
+        with foresee(tally, state, spool=spool and spool[0], purge=purge, rezone=rezone) as (ledger, outlook):
+            found = read_lease(target)
             if not adopt:
-                require_known(target, ledger, ledger.standing, read_lease(target))
+                require_known(target, ledger, ledger.standing, found)
             if spool:
+                require_engine(target, found.record if found else None, engine)
+                tally.add_findings(risk_findings(target))
                 _plan(ledger, tally, outlook.calendar, *spool)
             orphans = (record.name for record in ledger.unreported(State.FOUND))
             tally.add_findings(orphan_findings(target.name, orphans))
@@ -67,15 +73,20 @@ class Outlook:
 
 @contextmanager
 def foresee(
-    tally: Tally, state: StateFolder | None, *, purge: bool = False, rezone: bool = False
+    tally: Tally,
+    state: StateFolder | None,
+    *,
+    spool: Path | None = None,
+    purge: bool = False,
+    rezone: bool = False,
 ) -> Iterator[tuple[Ledger, Outlook]]:
     """A temporary ledger, as a full reconcile would leave the real one. The tally gets what that would do."""
     file = state.ledger(tally.target) if state else None
     with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
-        yield ledger, _look(ledger, tally, purge=purge, rezone=rezone)
+        yield ledger, _look(ledger, tally, spool, purge=purge, rezone=rezone)
 
 
-def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Outlook:
+def _look(ledger: Ledger, tally: Tally, spool: Path | None, *, purge: bool, rezone: bool) -> Outlook:
     target, standing = tally.target, ledger.standing
     found = read_lease(target)
     record = found.record if found else None
@@ -84,16 +95,20 @@ def _look(ledger: Ledger, tally: Tally, *, purge: bool, rezone: bool) -> Outlook
     if record and record.zone != zone.key:
         former = (*former, FormerZone(record.zone, int(now) + 1))
     calendar = Calendar(zone, now, True, former)
-    is_rebuild = standing.needs_rebuild or not standing.continues(record.ledger if record else None)
+    target.treat_as_drained(bool(record and record.drained))
+    found_journal = read_journal(target, record) if target.settings.drained else None
+    journal = found_journal.record if found_journal else None
+    is_rebuild = standing.needs_rebuild or not standing.continues(last_mark(record, found_journal))
     if is_rebuild:
-        rebuilding.distrust(ledger, drained=target.settings.drained)
+        rebuilding.distrust(target, ledger, journal)
     with Survey(target) as survey:
         survey.list_target()
         survey.read_files()
-        survey.hear(rebuilding.testimony(ledger, drained=target.settings.drained))
+        rebuilding.disregard_conflicts(ledger, survey, spool)
+        survey.hear(rebuilding.testimony(target, ledger, calendar))
         if reconcile(survey, calendar, None, tally) is not None and purge:
             purge_meta_files(survey, calendar, None, tally)
-        rebuilding.learn(ledger, survey, calendar, rebuilding=is_rebuild)
+        rebuilding.learn(ledger, survey, calendar, journal, rebuilding=is_rebuild)
         names = (MefName.parse(each.mef) for day in survey.due_days() for each in survey.due(day))
         return Outlook(calendar, GtcSet(name.gtcs for name in names if name))
 

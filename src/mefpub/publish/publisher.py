@@ -1,34 +1,37 @@
 """One pass on one target: take the lease, settle the past, do the work, reconcile, let go."""
 
-import logging
 import os
+import shlex
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Self
+from zoneinfo import ZoneInfo
 
-from mefpub.backend import Visibility
+from mefpub.backend import TransientError
 from mefpub.config.settings import Config
-from mefpub.errors import BusyError, MefpubError, StateError, TargetError
-from mefpub.publish import rebuilding
+from mefpub.errors import BusyError, MefpubError, TargetError
+from mefpub.publish.advice import standing_findings
 from mefpub.publish.books import Books
+from mefpub.publish.consumer import has_gone
+from mefpub.publish.full_target import remove_staged, require_expired
 from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.records import Standing, State
+from mefpub.publish.records import Evidence, Standing, State
+from mefpub.publish.resync import occasion, resync
 from mefpub.publish.settling import check_unconfirmed, settle
 from mefpub.publish.state import StateFolder
 from mefpub.report.purging import is_expired
-from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
-from mefpub.report.survey import Survey
-from mefpub.report.sweep import survey_and_sweep
+from mefpub.report.reconciling import orphan_findings
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.attempts import give_back, with_attempts
 from mefpub.target.connection import Target
+from mefpub.target.journal import Journal, last_mark, read_journal
 from mefpub.target.lease import Lease, choose_zone
-from mefpub.target.lease_record import FoundLease, read_lease
+from mefpub.target.lease_record import FoundLease, read_lease, require_engine
 from mefpub.target.own_names import unique
-from mefpub.target.target_time import Calendar
-
-log = logging.getLogger(__name__)
+from mefpub.target.risks import risk_findings
+from mefpub.target.small_files import WriteRefusedError
 
 # A pass that changed nothing is noted in the ledger no more often than this, since each note syncs.
 _NOTE_EVERY = 20.0
@@ -46,6 +49,7 @@ class Publisher:
         self._config = config
         self._stay = stay
         self._lease = Lease(target)
+        self._journal = Journal(self._lease)
         self._holding = False
         self._clean = False
         """Nothing of an earlier pass or holder can be left on the target."""
@@ -81,7 +85,8 @@ class Publisher:
         def attempt(ledger: Ledger) -> None:
             self._take_lease(ledger, rezone=rezone, adopt=adopt)
             with self._lease.kept_alive():
-                self._work(Books(self._lease, ledger, tally), work, full=full, purge=purge)
+                books = Books(self._lease, ledger, tally, self._journal)
+                self._work(books, work, full=full, purge=purge, adopt=adopt)
 
         try:
             with self.state.turn(self.target), ledger_errors(file), closing(Ledger(file)) as ledger:
@@ -123,121 +128,121 @@ class Publisher:
             success = standing.last_success if error else now
             skew = standing.skew if result.skew is None else result.skew
             ledger.save_standing(replace(standing, last_success=success, last_error=error, skew=skew))
+        ledger.reserve_room()
 
     def _take_lease(self, ledger: Ledger, *, rezone: bool, adopt: bool) -> None:
-        lease, standing = self._lease, ledger.standing
+        target, lease, journal = self.target, self._lease, self._journal
         was_clean, self._clean = self._clean and not lease.needs_fence, False
-        found = read_lease(self.target)
+        found = read_lease(target)
         record = found.record if found else None
-        zone = choose_zone(self.target, record, rezone=rezone)
-        mark = record.ledger if record else None
-        if self._holding and was_clean and lease.is_ours(found) and mark == standing.mark and not rezone:
+        zone = choose_zone(target, record, rezone=rezone)
+        is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.standing.mark
+        if self._holding and was_clean and is_unchanged and not rezone:
             lease.keep()
             self._clean = True
             return
         self._holding = False
         if not adopt:
-            require_known(self.target, ledger, standing, found)
+            require_known(target, ledger, ledger.standing, found)
+        if self._config:
+            require_engine(target, record, self._config.engine)
         _remember_target(ledger, found)
-        standing = ledger.standing
-        holder = record.holder if record else None
-        # Whoever used this ledger before us has let go of the local lock, and so has ended.
-        was_us = holder and mark and holder.has_ledger and mark.id == standing.id
-        if not (was_us and holder and (standing.continues(mark) or holder.host == os.uname().nodename)):
-            lease.require_free(found)
+        target.treat_as_drained(bool(record and record.drained and not adopt))
+        has_journal = target.settings.drained or (record and record.drained)
+        journal.found = read_journal(target, record) if has_journal else None
+        try:
+            self._take_from(ledger, found, zone, adopt=adopt)
+        except WriteRefusedError:
+            if not (was_us := self._was_us(ledger, found)):
+                require_expired(target, found)
+            if not remove_staged(target, ledger, journal.record, keep_witness=was_us):
+                raise
+            raise TransientError("the target was full of staged files") from None
+        self._holding = True
+        if not target.settings.drained:
+            journal.found = None
+        lacks_journal = target.settings.drained and journal.record is None
+        self._clean = not (
+            lease.record.unfinished or lease.needs_fence or ledger.standing.needs_rebuild or lacks_journal
+        )
+        self._update_standing(ledger, adopt=adopt)
+
+    def _was_us(self, ledger: Ledger, found: FoundLease | None) -> bool:
+        """Whoever used this ledger before us has let go of the local lock, and so has ended."""
+        record, standing = found.record if found else None, ledger.standing
+        if not (record and record.holder and record.holder.has_ledger and record.ledger):
+            return False
+        is_current = standing.continues(last_mark(record, self._journal.found))
+        return record.ledger.id == standing.id and (is_current or record.holder.host == os.uname().nodename)
+
+    def _take_from(self, ledger: Ledger, found: FoundLease | None, zone: ZoneInfo, *, adopt: bool) -> None:
+        if not self._was_us(ledger, found):
+            self._lease.require_free(found)
+        mark, standing = last_mark(found.record if found else None, self._journal.found), ledger.standing
         if not standing.continues(mark):
             # Saved first: once the lease names this ledger, nothing else shows that it is behind.
             counter = max(standing.counter, mark.counter if mark else 0)
-            standing = replace(
-                standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True
+            ledger.save_standing(
+                replace(standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True)
             )
-            ledger.save_standing(standing)
         elif mark and mark != standing.mark:
-            check_unconfirmed(self.target, ledger, mark)
-            standing = ledger.standing
-        lease.take(found, zone, standing.mark, target_id=None if adopt else standing.target_id)
-        self._holding = True
-        self._clean = not (lease.record.unfinished or lease.needs_fence or standing.needs_rebuild)
-        if standing.target_id != lease.record.target_id:
-            ledger.save_standing(replace(standing, target_id=lease.record.target_id))
+            check_unconfirmed(self.target, ledger, mark, self._journal.record)
+        self._lease.take(
+            found,
+            zone,
+            ledger.standing.mark,
+            target_id=None if adopt else standing.target_id,
+            engine=self._config.engine if self._config else None,
+            adopt=adopt,
+        )
 
-    def _work(self, books: Books, work: Callable[[Books], None] | None, *, full: bool, purge: bool) -> None:
-        ledger, tally, lease = books.ledger, books.tally, self._lease
+    def _update_standing(self, ledger: Ledger, *, adopt: bool) -> None:
+        before = ledger.standing
+        standing = replace(before, target_id=self._lease.record.target_id, lacks_evidence=False)
+        if adopt:
+            now = self.target.clock.time()
+            standing = replace(standing, has_undeclared_consumer=False, watched_since=now, last_mef=None)
+        if standing == before:
+            return
+        with ledger.transaction():
+            if before.lacks_evidence:
+                # Only on a drained target could a delivery be inferred.
+                ledger.supply_evidence(
+                    Evidence.REPORTED if self.target.settings.drained else Evidence.ANSWERED
+                )
+            ledger.save_standing(standing)
+
+    def _work(
+        self, books: Books, work: Callable[[Books], None] | None, *, full: bool, purge: bool, adopt: bool
+    ) -> None:
+        target, ledger, tally, lease = self.target, books.ledger, books.tally, self._lease
+        spool = self._config.spool.path if self._config else None
+        reconcile = partial(resync, books, self.state.survey(target), spool, purge=purge, adopt=adopt)
         was_clean, self._clean = self._clean, False
         tally.skew = lease.reading.skew
         surveyed = full or not was_clean
         if surveyed:
-            self._reconcile(books, afresh=full, purge=purge)
+            reconcile(afresh=full)
         else:
             settle(books, list(ledger.unreported(State.COMMITTING)))
             books.report()
+        last_mef = ledger.standing.last_mef
         if work:
             work(books)
-        calendar, settings = lease.calendar, self.target.settings
-        standing = ledger.standing
-        age = self.target.clock.time() - standing.reconciled_at
-        is_due = not surveyed and not 0 <= age < settings.reconcile_every
+        calendar, settings, standing = lease.calendar, target.settings, ledger.standing
+        age = target.clock.time() - standing.reconciled_at
+        is_due = not surveyed and (not 0 <= age < settings.reconcile_every or has_gone(books, last_mef))
         wrote_expired = purge and any(is_expired(meta, calendar.now, settings) for meta in tally.meta_files)
-        if is_due or wrote_expired or standing.reconciled_for != _occasion(calendar):
-            self._reconcile(books, afresh=False, purge=purge)
+        if is_due or wrote_expired or standing.reconciled_for != occasion(calendar):
+            reconcile(afresh=False)
             surveyed = True
         if surveyed:
-            tally.add_findings(
-                orphan_findings(self.target.name, (r.name for r in ledger.unreported(State.FOUND)))
-            )
+            tally.add_findings(orphan_findings(target.name, (r.name for r in ledger.unreported(State.FOUND))))
+        tally.add_findings(standing_findings(target, ledger.standing))
+        if work:
+            tally.add_findings(risk_findings(target))
         tally.skew = lease.reading.skew
         self._clean = True
-
-    def _reconcile(self, books: Books, *, afresh: bool, purge: bool) -> None:
-        target, ledger, lease = self.target, books.ledger, self._lease
-        drained, is_rebuild = target.settings.drained, ledger.standing.needs_rebuild
-        log.info("%s: %s", target.name, "rebuilding the ledger" if is_rebuild else "reconciling")
-        if is_rebuild:
-            rebuilding.distrust(ledger, drained=drained)
-        committing = list(ledger.unreported(State.COMMITTING))
-        spared = {record.token for record in committing if record.token}
-        try:
-            survey = Survey(target, self.state.survey(target), afresh=afresh or is_rebuild)
-        except OSError as error:
-            raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
-        with survey:
-            survey_and_sweep(lease, survey, spared=spared)
-            self._abort_uploads(survey, spared)
-            if is_rebuild:
-                rebuilding.require_readable(survey)
-            settle(books, committing, is_listed=survey.is_listed)
-            survey.disregard(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
-            unreported = list(ledger.unreported(State.DELIVERED))
-            survey.hear(rebuilding.testimony(ledger, drained=drained))
-            calendar = lease.calendar
-            reports = reconcile(survey, calendar, lease, books.tally)
-            with ledger.transaction():
-                rebuilding.learn(ledger, survey, calendar, rebuilding=is_rebuild)
-                if reports is not None:
-                    ledger.save_reports(reports, all_there_are=True)
-                    ledger.mark_reported(record.name for record in unreported)
-                now, occasion = target.clock.time(), _occasion(calendar)
-                ledger.save_standing(
-                    replace(ledger.standing, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
-                )
-            if reports is not None:
-                books.announce((record, record.entry) for record in unreported)
-                if purge:
-                    purge_meta_files(survey, calendar, lease, books.tally)
-
-    def _abort_uploads(self, survey: Survey, spared: set[str]) -> None:
-        """The sweep, for a store whose staged copies are unfinished uploads that no listing shows."""
-        target, backend = self.target, self.target.backend
-        if not (
-            target.settings.drained
-            and backend.visibility is Visibility.PUT
-            and backend.abilities.staged_uploads
-        ):
-            return
-        names = [sighting.mef for sighting in survey.sightings(unpublished_only=True)]
-        if stale := [upload for upload in target.staged_uploads(names) if upload.token not in spared]:
-            self._lease.check()
-            target.discard(stale)
 
 
 def _remember_target(ledger: Ledger, found: FoundLease | None) -> None:
@@ -259,9 +264,6 @@ def require_known(target: Target, ledger: Ledger, standing: Standing, found: Fou
     target.files(prefixes=(target.own.stem,))
     raise TargetError(
         f"{target.name}: this is not the target that was here before: its lease and files are gone. "
-        "Is it mounted? If it was emptied or replaced on purpose, run `mefpub report --adopt`"
+        "Is it mounted? If it was emptied or replaced on purpose, "
+        f"run `mefpub report --adopt {shlex.quote(target.name)}`"
     )
-
-
-def _occasion(calendar: Calendar) -> str:
-    return f"{calendar.today} {calendar.zone.key} {len(calendar.former_zones)} {calendar.trusted}"

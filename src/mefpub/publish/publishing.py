@@ -80,7 +80,9 @@ def publish_spool(
         scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
         if dry_run:
             source = (spool, partial(due_files, config), scanner)
-            results = side_by_side(lambda target: preview(target, state, spool=source), targets)
+            results = side_by_side(
+                lambda target: preview(target, state, spool=source, engine=config.engine), targets
+            )
         else:
             stack.enter_context(state.as_publisher())
             look_at = partial(due_files, config, Tally(targets[0]))

@@ -8,6 +8,7 @@ from typing import Self
 
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.target.lease_record import LedgerMark
 from mefpub.target.own_names import unique
 
@@ -24,7 +25,7 @@ class State(enum.StrEnum):
     HELD = "held"
     """Its whole range was published under other names."""
     WAIVED = "waived"
-    """It was held, and an operator said that its events are delivered."""
+    """An operator said that it is not to be sent."""
     CONFLICT = "conflict"
     DAMAGED = "damaged"
     FOUND = "found"
@@ -89,6 +90,12 @@ class Record:
     def entry(self) -> Entry:
         return Entry(self.mef, self.events)
 
+    def put_back(self) -> Self:
+        """It is known not to have arrived. The token stays, to tell which commit that was about."""
+        self.state = State.RESEND if self.forced else State.PENDING
+        self.target_time = self.note = None
+        return self
+
     @property
     def is_proved(self) -> bool:
         """Whether the consumer is known to have got the content with this row's digest."""
@@ -103,7 +110,7 @@ class Standing:
     counter: int = 0
     token: str = field(default_factory=unique)
     previous_token: str | None = None
-    """The lease still has this one if a pass ended between the two writes."""
+    """The target still shows this one if a pass ended between the two writes."""
     needs_rebuild: bool = True
     target_id: str | None = None
     last_meta: str | None = None
@@ -128,12 +135,19 @@ class Standing:
     def mark(self) -> LedgerMark:
         return LedgerMark(self.id, self.counter, self.token)
 
+    @property
+    def inherited_gtcs(self) -> GtcSet:
+        return GtcSet(GtcRange(low, high) for low, high in self.inherited)
+
     def continues(self, mark: LedgerMark | None) -> bool:
-        """Whether this ledger has seen everything that was sent up to the lease's `mark`."""
+        """Whether this ledger has seen everything that was sent up to the target's `mark`."""
         return mark is not None and mark.id == self.id and mark.token in (self.token, self.previous_token)
 
     def advanced(self, confirmed: LedgerMark | None) -> Self:
         """The next step after the one that the target is known to show."""
         return replace(
-            self, counter=self.counter + 1, token=unique(), previous_token=confirmed and confirmed.token
+            self,
+            counter=self.counter + 1,
+            token=unique(),
+            previous_token=confirmed.token if confirmed else None,
         )

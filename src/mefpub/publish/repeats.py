@@ -10,7 +10,7 @@ from dataclasses import replace
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.books import finding_for
+from mefpub.publish.advice import finding_for
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile

@@ -1,27 +1,50 @@
 """Finds out what became of MEFs that were being made visible when a reply or a process was lost."""
 
-from collections.abc import Callable, Sequence
+import enum
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, StorageError
-from mefpub.publish.books import Books, finding_for
+from mefpub.backend import (
+    AlreadyExistsError,
+    NotFoundError,
+    PermanentError,
+    Staged,
+    StorageError,
+    TransientError,
+    Visibility,
+)
+from mefpub.publish.advice import DIFFERENT, finding_for
+from mefpub.publish.books import Books
 from mefpub.publish.comparing import Copy, compare
 from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.target.connection import Target
+from mefpub.target.journal import JournalRecord
 from mefpub.target.lease_record import LedgerMark
 
 
+class Retry(enum.Enum):
+    """What is to happen if a MEF's staged copy is still there."""
+
+    SAME_COPY = enum.auto()
+    """Of all the commits of one copy, whoever makes them and however late, only one can succeed."""
+    NEW_COPY = enum.auto()
+    """Its only commit was refused, so none can still arrive."""
+    NONE = enum.auto()
+    """The store will not commit this copy, and an earlier commit has an unknown fate."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Facts:
     drained: bool
     atomic: bool
     """A commit takes the staged copy away in the same step that makes the file visible."""
     final: Copy
     listed: bool
     staged: bool
-    vouched: bool
-    """There was a staged copy, and nothing but our own commit can have removed it."""
+    witnessed: bool
+    """There was a staged copy, and nothing but a commit can have removed it."""
+    retry: Retry
 
 
 @dataclass(frozen=True)
@@ -29,143 +52,224 @@ class Verdict:
     state: State
     """`COMMITTING` means that the staged copy is to be committed."""
     note: str | None = None
+    evidence: Evidence | None = None
 
 
-def judge(evidence: Evidence) -> Verdict:
-    if evidence.final is Copy.DIFFERENT:
-        return Verdict(State.CONFLICT, "the target has a different file under this name")
-    if evidence.final is Copy.SAME or evidence.listed:
-        return Verdict(State.DELIVERED)
-    if evidence.final is Copy.UNREADABLE:
-        if evidence.vouched and not evidence.staged:
-            return Verdict(State.DELIVERED)
+def judge(facts: Facts) -> Verdict:
+    if facts.final is Copy.DIFFERENT:
+        return Verdict(State.CONFLICT, DIFFERENT)
+    if facts.final is Copy.SAME:
+        return Verdict(State.DELIVERED, evidence=Evidence.SEEN)
+    if facts.listed:
+        return Verdict(State.DELIVERED, evidence=Evidence.REPORTED)
+    if facts.witnessed and not facts.staged and (facts.drained or facts.final is Copy.UNREADABLE):
+        return Verdict(State.DELIVERED, evidence=Evidence.INFERRED)
+    if facts.final is Copy.UNREADABLE:
         return Verdict(State.CONFLICT, "the target has a file under this name that we may not read")
-    if evidence.staged:
-        if evidence.drained and not evidence.atomic:
-            return Verdict(
-                State.IN_DOUBT, "its rename was interrupted, and on this store may have shown the file"
-            )
-        return Verdict(State.COMMITTING)
-    if evidence.vouched:
-        if evidence.drained:
-            return Verdict(State.DELIVERED)
+    if facts.staged:
+        return _judge_staged(facts)
+    if facts.drained:
+        return Verdict(State.IN_DOUBT, "its delivery was interrupted, and a consumer may have taken it")
+    if facts.witnessed:
         # Either an undeclared consumer took the file, or somebody removed the staged copy early.
         return Verdict(
             State.IN_DOUBT, "both it and its staged copy are gone, though the target is not `drained`"
         )
-    if evidence.drained:
-        return Verdict(State.IN_DOUBT, "its delivery was interrupted, and a consumer may have taken it")
     return Verdict(State.PENDING)
 
 
-def check_unconfirmed(target: Target, ledger: Ledger, mark: LedgerMark) -> None:
-    """For a ledger whose last step the lease, at `mark`, does not show.
+def _judge_staged(facts: Facts) -> Verdict:
+    if facts.drained and not facts.atomic:
+        return Verdict(State.IN_DOUBT, "its rename did not finish, and on this store may have shown the file")
+    if facts.drained and facts.retry is Retry.NONE:
+        return Verdict(State.IN_DOUBT, "its commit was interrupted, and the store will not finish it")
+    return Verdict(State.COMMITTING if facts.retry is Retry.SAME_COPY else State.PENDING)
 
-    That step's staged copies or meta file may have gone into an empty mount point, or been swept under
-    another copy of this ledger.
-    """
-    records = [record for record in ledger.unreported(State.COMMITTING) if record.token]
-    found = target.find_staged([Staged(record.name, record.token) for record in records])
-    names = sorted({record.meta for record in records if record.meta})
-    metas = dict(zip(names, target.stat(names), strict=True))
-    for record, is_staged in zip(records, found, strict=True):
-        if not is_staged:
+
+def is_refusal(error: StorageError) -> bool:
+    """The store did nothing, and will refuse again."""
+    return isinstance(error, PermanentError) and not isinstance(error, NotFoundError | AlreadyExistsError)
+
+
+def was_not_done(error: StorageError) -> bool:
+    return is_refusal(error) or (isinstance(error, TransientError) and error.refused)
+
+
+def note_failures(books: Books, failed: Sequence[tuple[Record, StorageError]], *, is_repeat: bool) -> None:
+    """Record what failed commits show, before the store is asked anything else."""
+    if not failed:
+        return
+    target = books.target
+    is_atomic, is_put = target.commits_atomically, target.backend.visibility is Visibility.PUT
+    for record, error in failed:
+        record.note = str(error)
+        was_not_tried = not is_repeat and isinstance(error, TransientError) and error.refused
+        record.atomic = was_not_tried or (is_atomic and record.atomic is not False)
+        if is_repeat:
+            # An earlier commit may be what took the copy away, but two at once can also void an upload.
+            may_vanish = is_put and not isinstance(error, NotFoundError)
+        else:
+            may_vanish = isinstance(error, NotFoundError) or (was_not_done(error) and target.settings.drained)
+        if may_vanish or isinstance(error, AlreadyExistsError):
             record.target_time = None
-        elif not metas.get(record.meta or ""):
-            record.state, record.token = State.PENDING, None
-    with ledger.transaction():
-        ledger.save(records)
-        # The lease never gets that step's token, since a backup that has it knows nothing of this look.
-        ledger.save_standing(ledger.standing.advanced(mark))
-
-
-def unvouch(ledger: Ledger, records: Sequence[Record]) -> None:
-    """From now on, a missing staged copy does not show that these were delivered."""
-    for record in records:
-        record.target_time = None
-    ledger.save(records)
+    books.ledger.save([record for record, _ in failed])
 
 
 def settle(
-    books: Books, records: Sequence[Record], *, is_listed: Callable[[str], bool] | None = None
+    books: Books,
+    records: Sequence[Record],
+    *,
+    is_listed: Callable[[str], bool] | None = None,
+    retries: Mapping[str, Retry] | None = None,
 ) -> None:
-    """Bring committing records to an end, where the target allows. Those that it refuses stay as they are."""
-    target = books.target
+    """Bring committing records to an end. Those whose commits keep failing stay, until `staging_grace`."""
+    target, retries = books.target, dict(retries or {})
     attempt = 0
     while records:
-        ready = _apply(books, records, _verdicts(books, records, is_listed))
+        ready = _apply(books, records, _verdicts(books, records, is_listed, retries), is_listed)
+        staged_at = {record.name: record.target_time for record in ready}
+        _record_repeat(books, ready)
         answers = target.commit([Staged(record.name, record.token) for record in ready])
-        books.record_delivered(
-            [record for record, error in zip(ready, answers, strict=True) if error is None]
-        )
-        failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error is not None]
+        failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error]
+        for record, error in failed:
+            if isinstance(error, NotFoundError):
+                # The repeat met no upload, and so has voided none.
+                record.target_time = staged_at[record.name]
+        note_failures(books, failed, is_repeat=True)
+        books.record_delivered([record for record, error in zip(ready, answers, strict=True) if not error])
         books.tally.failures.update((record.name, str(error)) for record, error in failed)
-        unvouch(books.ledger, [record for record, error in failed if isinstance(error, AlreadyExistsError)])
-        records = [record for record, error in failed if not is_refusal(error)]
-        if records and len(failed) == len(ready):
-            if attempt == target.settings.retries:
-                return
-            attempt += 1
+        attempt += len(failed) == len(ready)
+        is_last = attempt > target.settings.retries
+        for record, error in failed:
+            if is_refusal(error) or (is_last and not _is_recent(books, record)):
+                retries[record.name] = Retry.NONE
+        records = [record for record, _ in failed if not is_last or retries.get(record.name) is Retry.NONE]
         if records:
             target.pause(attempt, failed[0][1])
 
 
-def is_refusal(error: StorageError) -> bool:
-    """The store did nothing, and nothing about the file has changed."""
-    return isinstance(error, PermanentError) and not isinstance(error, NotFoundError | AlreadyExistsError)
+def check_unconfirmed(
+    target: Target, ledger: Ledger, mark: LedgerMark, journal: JournalRecord | None
+) -> None:
+    """For a ledger whose last step the target, at `mark`, does not show.
+
+    That step's staged copies or meta file may have gone into an empty mount point, or been swept under
+    another copy of this ledger. No commit follows a step that a journal lacks.
+    """
+    records = list(ledger.unreported(State.COMMITTING))
+    if journal:
+        begun = {(entry.name, entry.token) for entry in journal.committing}
+        records = [record.put_back() for record in records if (record.name, record.token) not in begun]
+    else:
+        records = [record for record in records if record.token]
+        found = target.find_staged([Staged(record.name, record.token) for record in records])
+        names = sorted({record.meta for record in records if record.meta})
+        metas = dict(zip(names, target.stat(names), strict=True))
+        for record, is_staged in zip(records, found, strict=True):
+            if not is_staged:
+                record.target_time = None
+            elif not metas.get(record.meta or ""):
+                record.put_back()
+    with ledger.transaction():
+        ledger.save(records)
+        # The target never gets that step's token, since a backup that has it knows nothing of this look.
+        ledger.save_standing(ledger.standing.advanced(mark))
+
+
+def _record_repeat(books: Books, records: Sequence[Record]) -> None:
+    """Say beforehand what will no longer be provable, since the answer to the repeat may be lost."""
+    target = books.target
+    if not (records and target.settings.drained):
+        return
+    is_atomic, is_put = target.commits_atomically, target.backend.visibility is Visibility.PUT
+    for record in records:
+        record.atomic = is_atomic
+        if is_put and record.note:
+            # The failed completion may still be under way, and the two may void the upload.
+            record.target_time = None
+    if not is_atomic or any(record.target_time is None for record in records):
+        books.advance(records)
 
 
 def _verdicts(
-    books: Books, records: Sequence[Record], is_listed: Callable[[str], bool] | None
+    books: Books,
+    records: Sequence[Record],
+    is_listed: Callable[[str], bool] | None,
+    retries: Mapping[str, Retry],
 ) -> list[Verdict]:
     target = books.target
-    held = [Staged(record.name, record.token) for record in records if record.token]
-    staged = {file.name for file, found in zip(held, target.find_staged(held), strict=True) if found}
+    staged = _found(target, [Staged(record.name, record.token) for record in records if record.token])
     finals = compare(target, records, target.stat([record.name for record in records]))
+    # After the copies: whatever removed them by age, or forgot them, has taken the witness by now.
+    tokens = sorted({record.witness for record in records if record.witness})
+    witnesses = _found(target, [Staged(target.own.witness, token) for token in tokens])
     # Only now: a successor's sweep or a vanished mount would also explain a missing staged copy. The
     # renewal reads the target's clock afresh as well.
     books.lease.renew()
-    abilities = target.backend.abilities
+    # Rows of schema 1, and of a target that is not drained, have no witness of their own.
+    keeps_copies = bool(staged) or target.backend.visibility is Visibility.RENAME
+    setting = target.settings.atomic_rename
     return [
         judge(
-            Evidence(
+            Facts(
                 drained=target.settings.drained,
-                atomic=abilities.atomic_rename or abilities.staged_uploads,
+                atomic=bool(setting) or (target.commits_atomically if each.atomic is None else each.atomic),
                 final=final,
-                listed=bool(is_listed and is_listed(record.name)),
-                staged=record.name in staged,
-                vouched=bool(record.token) and _is_within_grace(books, record),
+                listed=bool(is_listed and is_listed(each.name) and not each.forced),
+                staged=each.token in staged,
+                witnessed=bool(each.token)
+                and (each.witness in witnesses if each.witness else keeps_copies)
+                and _is_within_grace(books, each),
+                retry=retries.get(each.name, Retry.SAME_COPY),
             )
         )
-        for record, final in zip(records, finals, strict=True)
+        for each, final in zip(records, finals, strict=True)
     ]
+
+
+def _found(target: Target, copies: Sequence[Staged]) -> set[str | None]:
+    return {each.token for each, found in zip(copies, target.find_staged(copies), strict=True) if found}
 
 
 def _is_within_grace(books: Books, record: Record) -> bool:
     """By both clocks, since a janitor may go by either."""
-    target = books.target
-    if record.time is None or record.target_time is None:
+    if record.target_time is None:
         return False
-    ages = (target.clock.time() - record.time, books.lease.calendar.now - record.target_time)
-    slack = target.backend.mtime_semantics.resolution + 1
-    return all(-slack <= age < target.settings.staging_grace for age in ages)
+    return _is_recent(books, record) and _is_young(books, books.lease.calendar.now - record.target_time)
 
 
-def _apply(books: Books, records: Sequence[Record], verdicts: Sequence[Verdict]) -> list[Record]:
+def _is_recent(books: Books, record: Record) -> bool:
+    return record.time is not None and _is_young(books, books.target.clock.time() - record.time)
+
+
+def _is_young(books: Books, age: float) -> bool:
+    target = books.target
+    return -(target.backend.mtime_semantics.resolution + 1) <= age < target.settings.staging_grace
+
+
+def _apply(
+    books: Books,
+    records: Sequence[Record],
+    verdicts: Sequence[Verdict],
+    is_listed: Callable[[str], bool] | None,
+) -> list[Record]:
     """Record the verdicts, and return the records that are to be committed."""
-    ready, delivered, others, leftovers = [], [], [], []
-    for record, verdict in zip(records, verdicts, strict=True):
-        if verdict.state is State.COMMITTING:
-            ready.append(record)
-            continue
-        leftovers.append(Staged(record.name, record.token))
-        books.tally.failures.pop(record.name, None)
-        if verdict.state is State.DELIVERED:
-            delivered.append(record)
-        else:
-            record.state, record.note, record.token = verdict.state, verdict.note, None
+    ready, others, leftovers = [], [], []
+    with books.ledger.transaction():
+        for record, verdict in zip(records, verdicts, strict=True):
+            if verdict.state is State.COMMITTING:
+                ready.append(record)
+                continue
+            leftovers.append(Staged(record.name, record.token))
+            books.tally.failures.pop(record.name, None)
+            if verdict.evidence:
+                record.reported = bool(is_listed and is_listed(record.name) and not record.forced)
+                books.record_delivered([record], verdict.evidence, sent=not record.reported)
+                continue
+            record.put_back()
+            if verdict.state is not State.PENDING:
+                record.state, record.note = verdict.state, verdict.note
             others.append(record)
-    books.record_delivered(delivered)
     if others:
         books.advance(others)
         books.tally.add_findings(finding_for(record, books.target.name) for record in others if record.note)

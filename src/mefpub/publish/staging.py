@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from mefpub.backend import PermanentError, Staged, StorageError, Upload
 from mefpub.publish.books import Books
+from mefpub.publish.records import State
 from mefpub.publish.spool import SpoolFile
 from mefpub.target.connection import Begun
+from mefpub.target.small_files import abandon, stage_file
 
 # A larger batch gains little by setting out early.
 _AHEAD_BYTES = 128 * 1024 * 1024
@@ -23,6 +25,7 @@ class Start:
     time: float
     target_time: float
     monotonic: float
+    witness: str | None
 
 
 class Staging:
@@ -34,13 +37,14 @@ class Staging:
         self._ahead: tuple[Begun, Start] | None = None
         self._following: Sequence[SpoolFile] = ()
         self._was_declined = False
+        self._witness: Staged | None = None
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
 
     def begin(self, files: Sequence[SpoolFile]) -> None:
         """Send files that are likely to be wanted. They stay hidden, so a wrong guess only costs time."""
         if files and not self._was_declined and sum(file.size for file in files) <= _AHEAD_BYTES:
-            start = self._now()
+            start = self._now(files)
             begun = self._target.stage_ahead(self._uploads(files), gives_way=True)
             self._ahead = (begun, start) if begun else None
             self._was_declined = not begun
@@ -51,7 +55,7 @@ class Staging:
 
     def stage(self, wanted: Sequence[SpoolFile]) -> tuple[dict[str, Staged | StorageError], Start]:
         """The answers for `wanted`, and for any other file of this batch that was begun."""
-        target, start = self._target, self._now()
+        target, start = self._target, self._now(wanted)
         answers: dict[str, Staged | StorageError] = {}
         if self._is_due and self._ahead:
             (begun, start), self._ahead = self._ahead, None
@@ -72,13 +76,31 @@ class Staging:
         ahead, self._ahead = self._ahead, None
         self._target.call_off(ahead[0] if ahead else None)
 
+    def check_witness(self, token: str) -> bool:
+        """Whether it is still there. If not, later copies get a new one."""
+        [is_there] = self._target.find_staged([Staged(self._target.own.witness, token)])
+        if not is_there and self._witness and self._witness.token == token:
+            self._witness = None
+            self.call_off()
+        return is_there
+
+    def finish(self) -> None:
+        """After the last report. The witness stays for as long as a commit has not ended."""
+        self.call_off()
+        if self._witness and not any(self._books.ledger.unreported(State.COMMITTING)):
+            abandon(self._target, self._witness)
+
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
         allowed = min(_AHEAD_SECONDS, self._target.settings.lease * _AHEAD_SHARE_OF_LEASE)
         return sent > 0 and sum(file.size for file in self._following) * seconds <= sent * allowed
 
-    def _now(self) -> Start:
-        clock = self._target.clock
-        return Start(clock.time(), self._books.lease.calendar.now, clock.monotonic())
+    def _now(self, files: Sequence[SpoolFile]) -> Start:
+        """For copies of these files. On a drained target, a witness is staged before the first of them."""
+        target = self._target
+        if files and target.settings.drained and self._witness is None:
+            self._witness = stage_file(target, target.own.witness, b"\n", once=True)
+        witness = self._witness.token if self._witness else None
+        return Start(target.clock.time(), self._books.lease.calendar.now, target.clock.monotonic(), witness)
 
     def _uploads(self, files: Sequence[SpoolFile]) -> list[Upload]:
         target, once = self._target, self._target.settings.drained

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from mefpub.backend import FileInfo
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.books import finding_for
+from mefpub.publish.advice import DELIVERED_DIFFERENT, DIFFERENT, WAS_DIFFERENT, finding_for
 from mefpub.publish.comparing import Copy, compare, digest_of
 from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import SpoolFile
@@ -19,9 +19,17 @@ from mefpub.target.target_time import Calendar
 
 log = logging.getLogger(__name__)
 
-_DIFFERENT = "the target has a different file under this name"
 _UNREADABLE = "the target has a file under this name that we may not read"
-_DUPLICATE = "all of its GTCs are published, or may be, under other names"
+_DUPLICATE = (
+    "all of its GTCs are published, or may be, under other names, and its content is not known to be theirs"
+)
+_UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
+_NO_EVENTS = (
+    "the counting rule finds 0 events in content that holds records; set the rule under [events], "
+    "which `mefpub count --learn` finds from a target with known counts"
+)
+# Raise it when a change to the counting can make a damaged file valid, so that such files are read again.
+_COUNTING = 2
 
 
 @dataclass(slots=True)
@@ -43,8 +51,10 @@ class Triage:
         self._scanner = scanner
         self._tally = tally
         self._target = tally.target
-        self._rule = f"{scanner.counter.rule.format} {scanner.counter.rule.element}\n"
+        self._rule = f"{_COUNTING} {scanner.counter.rule.format} {scanner.counter.rule.element}\n"
         self._held: list[Record] = []
+        standing = ledger.standing
+        self._inherited, self._unlisted_until = standing.inherited_gtcs, standing.unlisted_until
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
         """Begin reading the files against which the ledger has nothing, and return those."""
@@ -82,6 +92,8 @@ class Triage:
             firsts = []
             for candidate in sound:
                 if candidate.file.mef.gtcs in ranges and candidate.record.state is not State.RESEND:
+                    # Without a digest, the next pass compares it with what is delivered by then.
+                    candidate.record.digest = None
                     self._hold(candidate, State.HELD, _DUPLICATE)
                 else:
                     ranges.add(candidate.file.mef.gtcs)
@@ -96,22 +108,29 @@ class Triage:
         return record.state is State.DAMAGED and same and (record.note or "").startswith(self._rule)
 
     def _scanned(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        sound = []
+        sound, suspect = [], []
         scans = self._scanner.results([candidate.file for candidate in candidates])
         for candidate, scan in zip(candidates, scans, strict=True):
             file, record = candidate.file, candidate.record
             if not file.is_unchanged():
                 log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
-            elif isinstance(scan, Scan):
-                if scan.events != record.events:
+            elif isinstance(scan, Scan) or (record.forced and scan.digest and scan.digest == record.digest):
+                events = scan.events if isinstance(scan, Scan) else None
+                if events != record.events:
                     record.meta = record.day = None
-                record.events, record.digest = scan.events, scan.digest
+                record.events, record.digest = events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
                 sound.append(candidate)
+                if isinstance(scan, Scan) and scan.is_suspect:
+                    suspect.append(file.name)
             elif scan.is_damage:
+                record.digest, record.evidence, record.forced = scan.digest, None, False
                 self._hold(candidate, State.DAMAGED, self._rule + scan.cause)
             else:
                 self._tally.find("unreadable-file", file.name, scan.cause)
+        if suspect:
+            more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
+            log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
         return sound
 
     def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Batch:
@@ -147,16 +166,28 @@ class Triage:
             elif copy is Copy.ABSENT:
                 self._absent(candidate, batch, was_there=True)
             else:
-                self._hold(candidate, State.CONFLICT, _DIFFERENT if copy is Copy.DIFFERENT else _UNREADABLE)
+                self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else _UNREADABLE)
         return batch
 
     def _absent(self, candidate: Candidate, batch: Batch, *, was_there: bool) -> None:
-        if was_there and self._target.settings.drained:
+        record, drained = candidate.record, self._target.settings.drained
+        if drained and record.state is State.CONFLICT and record.note == DIFFERENT:
+            self._hold(candidate, State.IN_DOUBT, WAS_DIFFERENT)
+        elif drained and was_there:
             self._hold(
                 candidate, State.IN_DOUBT, "the target had a file of this name, and a consumer may have it"
             )
+        elif drained and not record.forced and self._may_be_unlisted(candidate.file):
+            self._hold(candidate, State.IN_DOUBT, _UNLISTED)
         else:
+            if record.forced:
+                record.state = State.RESEND
             batch.to_send.append(candidate)
+
+    def _may_be_unlisted(self, file: SpoolFile) -> bool:
+        gtcs, made = file.mef.gtcs, min(file.mef.time, file.mtime_ns / 1e9)
+        is_suspect = self._inherited.covers(gtcs) or 0 <= made < self._unlisted_until
+        return is_suspect and not GtcSet(self._ledger.coverage(gtcs)).covers(gtcs)
 
     def _without_duplicates(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         if not candidates:
@@ -169,13 +200,31 @@ class Triage:
         for record in unsure:
             if record.name not in names:
                 published.add(record.mef.gtcs)
-        fresh = []
-        for candidate in candidates:
-            if candidate.record.state is not State.RESEND and published.covers(candidate.file.mef.gtcs):
-                self._hold(candidate, State.HELD, _DUPLICATE)
-            else:
-                fresh.append(candidate)
+        fresh: list[Candidate] = []
+        repeated: list[Candidate] = []
+        for each in candidates:
+            is_repeated = each.record.state is not State.RESEND and published.covers(each.file.mef.gtcs)
+            (repeated if is_repeated else fresh).append(each)
+        self._hold_repeated(repeated)
         return fresh
+
+    def _hold_repeated(self, candidates: Sequence[Candidate]) -> None:
+        """Each is compared once with the deliveries: equal GTCs do not make equal events."""
+        new = [each for each in candidates if not _was_compared(each)]
+        for each in new:
+            each.record.digest, each.record.evidence, each.record.note = (
+                self._digest(each.file),
+                None,
+                _DUPLICATE,
+            )
+        digests = [each.record.digest for each in new if each.record.digest]
+        proved = self._ledger.proved_with(digests) if digests else {}
+        for each in new:
+            if (same := proved.get(each.record.digest or b"")) and same.mef.gtcs == each.file.mef.gtcs:
+                each.record.evidence = Evidence.SEEN
+                each.record.note = f"the same content was delivered as {same.name}"
+        for each in candidates:
+            self._hold(each, State.HELD, each.record.note or _DUPLICATE)
 
     def _recognise(self, settled: Sequence[Candidate]) -> None:
         """Find out whether spool files are the ones that were delivered under their names."""
@@ -194,11 +243,13 @@ class Triage:
         copies = compare(self._target, [each.record for each in present], present_infos)
         for candidate, copy in zip(present, copies, strict=True):
             if copy is Copy.DIFFERENT:
-                self._hold(candidate, State.CONFLICT, _DIFFERENT)
+                # A report lists the other file, which must not hold this one back once that has gone.
+                candidate.record.forced = True
+                self._hold(candidate, State.CONFLICT, DIFFERENT)
+            elif copy is Copy.SAME:
+                proven.append(replace(candidate.record, evidence=Evidence.SEEN))
             else:
-                proven.append(
-                    candidate.record if copy is Copy.SAME else replace(candidate.record, digest=None)
-                )
+                proven.append(replace(candidate.record, digest=None))
         for candidate in settled:
             file, record = candidate.file, candidate.record
             if record.digest is None:
@@ -207,9 +258,7 @@ class Triage:
             if digest == record.digest:
                 proven.append(replace(record, mtime_ns=file.mtime_ns))
             elif digest is not None:
-                changed = replace(
-                    record, state=State.CONFLICT, note="a different file was delivered under this name"
-                )
+                changed = replace(record, state=State.CONFLICT, note=DELIVERED_DIFFERENT)
                 self._tally.add_findings([finding_for(changed, self._target.name)])
         self._ledger.save(proven)
 
@@ -236,6 +285,12 @@ class Triage:
         known = self._ledger.records([record.name for record in self._held]) if self._held else {}
         self._ledger.save([record for record in self._held if record != known.get(record.name)])
         self._held = []
+
+
+def _was_compared(candidate: Candidate) -> bool:
+    file, record = candidate.file, candidate.record
+    is_same_file = (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+    return record.state is State.HELD and is_same_file and record.digest is not None
 
 
 def _meta_file(info: FileInfo | None, calendar: Calendar) -> MetaFile | None:

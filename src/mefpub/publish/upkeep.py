@@ -10,7 +10,7 @@ from mefpub.publish.publisher import Publisher
 from mefpub.publish.state import StateFolder
 from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
 from mefpub.report.survey import Survey
-from mefpub.report.sweep import survey_and_sweep
+from mefpub.report.sweep import fence, finish_survey
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.attempts import give_back, with_attempts
 from mefpub.target.connection import Target
@@ -29,7 +29,8 @@ def reconcile_target(
     """List the target, add every published MEF to its day's report, and close past days.
 
     With the `state` directory of a publisher, its ledger adds the MEFs that a consumer has already
-    taken. `rezone` adopts the target's `timezone`, and `adopt` a target that was emptied or replaced.
+    taken. `rezone` adopts the target's `timezone`, and `adopt` a target that was emptied or replaced. That
+    also makes it forget its engine, and that it was drained.
     """
     return _keep_up(target, state, purge=False, rezone=rezone, adopt=adopt, dry_run=dry_run)
 
@@ -56,13 +57,13 @@ def _keep_up(
     elif folder and folder.ledger(target).exists():
         result = Publisher(target, folder).run(full=True, purge=purge, rezone=rezone, adopt=adopt)
     else:
-        result = _without_ledger(target, purge=purge, rezone=rezone)
+        result = _without_ledger(target, purge=purge, rezone=rezone, adopt=adopt)
     if result.error:
         raise result.error
     return result
 
 
-def _without_ledger(target: Target, *, purge: bool, rezone: bool) -> TargetResult:
+def _without_ledger(target: Target, *, purge: bool, rezone: bool, adopt: bool) -> TargetResult:
     """This leaves the publisher's mark and staged MEFs alone, so that its ledger stays valid."""
     tally, lease = Tally(target), Lease(target)
     holding = False
@@ -72,10 +73,10 @@ def _without_ledger(target: Target, *, purge: bool, rezone: bool) -> TargetResul
         found = read_lease(target)
         zone = choose_zone(target, found.record if found else None, rezone=rezone)
         lease.require_free(found)
-        lease.take(found, zone, None)
+        lease.take(found, zone, None, adopt=adopt)
         holding = True
         with lease.kept_alive(), ledger_errors(Path("the temporary directory")), Survey(target) as survey:
-            survey_and_sweep(lease, survey, spared=None)
+            finish_survey(lease, survey, (), relist=fence(lease, survey))
             calendar = lease.calendar
             if reconcile(survey, calendar, lease, tally) is not None and purge:
                 purge_meta_files(survey, calendar, lease, tally)

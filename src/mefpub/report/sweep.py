@@ -1,31 +1,35 @@
-"""Fences earlier holders of the lease, by removing what they have staged."""
+"""Stops earlier holders of the lease, by removing what they have staged."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from mefpub.report.survey import Survey
 from mefpub.target.lease import Lease
 
 
-def survey_and_sweep(lease: Lease, survey: Survey, *, spared: Collection[str] | None) -> None:
-    """Fill the survey, and remove the staged files of whoever came before, so that they cannot commit.
+def fence(lease: Lease, survey: Survey) -> bool:
+    """List the target, and stop every other process from writing anything but MEFs.
 
-    Of staged MEFs, the `spared` ones stay. With None they all do, since only a ledger can judge them.
+    Returns whether anything was removed, in which case its owner may have written since the listing.
     """
-    target, own = lease.target, lease.target.own
     survey.list_target()
-    kinds = {name: own.staged_kind(name) for name in survey.own_files}
     # Checked after the listing, so that nothing listed can be a successor's.
-    lease.fence([name for name, kind in kinds.items() if kind == "lease"])
-    stale = [
-        name
-        for name, kind in kinds.items()
-        if kind == "file" or (kind == "mef" and spared is not None and name not in spared)
-    ]
+    lease.fence(staged(survey, "lease"))
+    lease.target.remove(stale := staged(survey, "file"))
+    return bool(stale)
+
+
+def staged(survey: Survey, kind: str) -> list[str]:
+    return [name for name in survey.own_files if survey.target.own.staged_kind(name) == kind]
+
+
+def finish_survey(lease: Lease, survey: Survey, stale: Sequence[str], *, relist: bool) -> None:
+    """After `fence`: remove the `stale` files too, and read the meta files and reports."""
+    target, own = lease.target, lease.target.own
+    old_leases = [name for name in survey.own_files if own.moved_from(name) == own.lease]
     target.remove(stale)
-    if stale:
-        # Their owner may have committed others between the listing and the removal.
+    if stale or relist:
         survey.list_target()
-    if old_leases := [name for name in kinds if own.moved_from(name) == own.lease]:
+    if old_leases:
         lease.renew()
         target.remove(old_leases)
     survey.read_files()

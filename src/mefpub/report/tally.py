@@ -34,6 +34,8 @@ class TargetResult:
     findings: tuple[Finding, ...] = ()
     error: MefpubError | None = None
     """Why the pass did not finish. What is counted above was done all the same."""
+    released: int = 0
+    """Deliveries that an operator confirmed with `release`."""
 
 
 @dataclass
@@ -61,6 +63,11 @@ class Tally:
 
     def find(self, kind: str, file: str, message: str) -> None:
         self.add_findings([Finding(kind, message, file, self.target.name)])
+
+    def forget(self, file: str) -> None:
+        """Drop what was said of a file that has been dealt with since."""
+        self.failures.pop(file, None)
+        self._findings = {finding: None for finding in self._findings if finding.file != file}
 
     def result(self, error: MefpubError | None = None) -> TargetResult:
         if error is None and self.failures:

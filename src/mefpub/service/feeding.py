@@ -11,7 +11,8 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
-from mefpub.publish.books import Books, finding_for
+from mefpub.publish.advice import finding_for
+from mefpub.publish.books import Books
 from mefpub.publish.delivery import send_files
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.publishing import due_files

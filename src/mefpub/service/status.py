@@ -12,7 +12,7 @@ from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.books import finding_for
+from mefpub.publish.advice import finding_for
 from mefpub.publish.comparing import digest_of
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.records import Record, State

@@ -13,12 +13,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, TransientError, Visibility
+from mefpub.backend import Content, PermanentError, TransientError, Visibility
 from mefpub.errors import BusyError, ConfigError, MefpubError, TargetError
 from mefpub.formats.days import keep_same_time, zone_named
 from mefpub.target.clock import machine_zone
 from mefpub.target.connection import Target
-from mefpub.target.lease_record import FormerZone, FoundLease, Holder, LeaseRecord, LedgerMark, read_lease
+from mefpub.target.lease_record import (
+    FormerZone,
+    FoundLease,
+    Holder,
+    LeaseRecord,
+    LedgerMark,
+    as_lease,
+    read_lease,
+)
 from mefpub.target.own_names import unique
 from mefpub.target.small_files import replace_file, written_at
 from mefpub.target.target_time import Calendar, ClockReading, probe_clock
@@ -81,8 +89,13 @@ class Lease:
         mark: LedgerMark | None,
         *,
         target_id: str | None = None,
+        engine: str | None = None,
+        adopt: bool = False,
     ) -> None:
-        """Replace the lease that was `found`. Without a `mark`, the last ledger's stays on it."""
+        """Replace the lease that was `found`. Without a `mark`, the last ledger's stays on it.
+
+        `adopt` forgets the target's engine, and that it was drained.
+        """
         old = found.record if found else None
         if found and not old:
             log.warning("%s: %s is damaged, and is replaced", self.target.name, found.name)
@@ -91,6 +104,7 @@ class Lease:
             until = math.ceil(probe_clock(self.target).mtime)
             former = (*former, FormerZone(old.zone, until))[-_FORMER_ZONES_KEPT:]
         seconds = math.ceil(self.target.settings.lease)
+        kept = None if adopt else old
         self.record = LeaseRecord(
             target_id=old.target_id if old else target_id or unique(),
             serial=old.serial if old else 0,
@@ -99,6 +113,8 @@ class Lease:
             ledger=mark or (old.ledger if old else None),
             holder=Holder(self._session, os.uname().nodename, seconds, has_ledger=mark is not None),
             unfinished=old is None or old.unfinished or old.holder is not None,
+            engine=(kept.engine if kept else None) or engine,
+            drained=bool((kept and kept.drained) or (mark and self.target.settings.drained)),
         )
 
         def unchanged() -> Content | None:
@@ -113,6 +129,21 @@ class Lease:
         """Raise unless the lease is still ours."""
         with self._writing:
             self._require_ours(self.target)
+
+    def check_and_read(self, name: str, limit: int) -> Content | PermanentError | None:
+        """`check`, and read another file in the same round trip."""
+        target = self.target
+        with self._writing:
+            lease, answer = target.read([target.own.lease, name], limit)
+            if not self.is_ours(as_lease(target, target.own.lease, lease)):
+                self._require_ours(target)
+                [answer] = target.read([name], limit)
+        return answer
+
+    def record_drained(self) -> None:
+        with self._writing:
+            self.record = replace(self.record, drained=True)
+            self._renew(self.target)
 
     def advance(self, mark: LedgerMark) -> None:
         """Record the ledger's progress, which also proves that the lease is still ours."""
@@ -173,7 +204,8 @@ class Lease:
 
     def _beat(self, done: threading.Event) -> None:
         pause = self.target.settings.lease / _RENEWALS / 2
-        if done.wait(pause):
+        self.target.clock.wait(done, pause)
+        if done.is_set():
             return
         with self.target.twin() as connection:
             while not done.is_set():
@@ -182,7 +214,7 @@ class Lease:
                 except MefpubError as error:
                     log.info("%s: the lease was not renewed: %s", self.target.name, error)
                     connection.close()
-                done.wait(pause)
+                self.target.clock.wait(done, pause)
 
     def _renew(self, connection: Target) -> None:
         self._write(connection, lambda: self._in_place(self._require_ours(connection)))

@@ -2,21 +2,22 @@
 
 import functools
 import json
-from collections.abc import Iterator
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, FileInfo, TooLargeError, Visibility
+from mefpub.backend import Content, PermanentError, TooLargeError, Visibility
 from mefpub.config.schema import build
 from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.days import zone_named
 from mefpub.formats.limits import MAX_LEASE_BYTES
 from mefpub.target.clock import machine_zone
 from mefpub.target.connection import Target
+from mefpub.target.small_files import moved_aside
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Holder:
 
 @dataclass(frozen=True, kw_only=True)
 class LeaseRecord:
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     target_id: str
     serial: int
     """Rises with each write."""
@@ -55,9 +56,16 @@ class LeaseRecord:
     holder: Holder | None = None
     unfinished: bool = False
     """A pass ended early, and the ledger's next one must look for what it left."""
+    engine: str | None = None
+    drained: bool = False
+    """Its publishers keep the journal and the rules for a drained target, whatever their settings."""
 
     def encode(self) -> bytes:
-        return json.dumps(self, default=vars).encode() + b"\n"
+        """As format 1 where that says it all, so that an older release can still take over."""
+        fields = vars(self) | {"format": FORMAT}
+        if not (self.engine or self.drained):
+            fields = {key: fields[key] for key in fields if key not in ("engine", "drained")} | {"format": 1}
+        return json.dumps(fields, default=vars).encode() + b"\n"
 
 
 @dataclass(frozen=True)
@@ -71,18 +79,25 @@ class FoundLease:
 
 def read_lease(target: Target) -> FoundLease | None:
     """The lease, even one whose replacement is under way or was interrupted."""
-    own = target.own
-    found = _read(target, own.lease)
-    backend = target.backend
-    if found or backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
+    name = target.own.lease
+    if found := _read(target, name):
         return found
+    if target.backend.visibility is Visibility.PUT or target.backend.abilities.rename_replaces:
+        return None
+    copies = filter(None, (_read(target, aside) for aside in moved_aside(target, name)))
+    newest = max(copies, key=lambda each: each.record.serial if each.record else 0, default=None)
+    return _read(target, name) or newest
 
-    def moved_aside(files: Iterator[FileInfo]) -> list[str]:
-        return [file.name for file in files if own.moved_from(file.name) == own.lease]
 
-    aside = [_read(target, name) for name in target.scan(moved_aside, own.folder, prefixes=(own.stem,))]
-    newest = max(filter(None, aside), key=lambda each: each.record.serial if each.record else 0, default=None)
-    return _read(target, own.lease) or newest
+def require_engine(target: Target, record: LeaseRecord | None, engine: str | None) -> None:
+    """A target holds one sequence of GTCs. One without a name takes the first that it meets."""
+    if record and record.engine not in (None, engine):
+        ours = f"not of {engine!r}" if engine else "and no `engine` is set here"
+        raise ConfigError(
+            f"{target.name}: it holds the GTCs of the engine {record.engine!r}, {ours}; give each engine a "
+            f'target of its own. If this is that engine, set engine = "{record.engine}", or have the target '
+            f"forget the name with `mefpub report --adopt {shlex.quote(target.name)}`"
+        )
 
 
 def lease_in_folder(folder: Path, target: Target) -> LeaseRecord | None:
@@ -103,7 +118,10 @@ def target_zone(target: Target) -> ZoneInfo:
 
 
 def _read(target: Target, name: str) -> FoundLease | None:
-    [content] = target.read([name], MAX_LEASE_BYTES)
+    return as_lease(target, name, target.read([name], MAX_LEASE_BYTES)[0])
+
+
+def as_lease(target: Target, name: str, content: Content | PermanentError | None) -> FoundLease | None:
     if isinstance(content, TooLargeError):
         content = Content(b"")
     if isinstance(content, Exception):

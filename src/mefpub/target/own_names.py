@@ -29,9 +29,20 @@ class OwnNames:
     def lease(self) -> str:
         return f"{self.prefix}-lease"
 
+    @property
+    def journal(self) -> str:
+        return f"{self.prefix}-journal"
+
+    @property
+    def witness(self) -> str:
+        """What a witness is staged for. No file ever gets this name."""
+        return f"{self.prefix}-witness"
+
     def staging(self, final: str) -> str:
         """A hidden name, never used again, for a file on its way to the name `final`."""
-        kind = "mef" if final.startswith(MEF_PREFIX) else "lease" if final == self.lease else "file"
+        # A witness looks like a staged MEF, so that whatever removes those removes it too.
+        is_mef = final.startswith(MEF_PREFIX) or final == self.witness
+        kind = "mef" if is_mef else "lease" if final == self.lease else "file"
         return f"{self.prefix}-stage-{kind}-{unique()}"
 
     def staged_kind(self, name: str) -> str | None:
@@ -40,12 +51,12 @@ class OwnNames:
         return kind if name.startswith(f"{self.prefix}-stage-") and len(token) == 24 else None
 
     def aside(self, final: str) -> str:
-        """Where a report or the lease waits while its successor takes its name."""
-        return f"{self.prefix}-aside-{unique()}-{'lease' if final == self.lease else final}"
+        """Where a report, the lease or the journal waits while its successor takes its name."""
+        return f"{self.prefix}-aside-{unique()}-{final.removeprefix(f'{self.prefix}-')}"
 
     def moved_from(self, name: str) -> str | None:
         """The name that a file had, if `name` is one that was moved aside."""
         if not name.startswith(f"{self.prefix}-aside-"):
             return None
         final = name.removeprefix(f"{self.prefix}-aside-").partition("-")[2]
-        return self.lease if final == "lease" else final
+        return f"{self.prefix}-{final}" if final in ("lease", "journal") else final

@@ -1,4 +1,4 @@
-"""Writes meta files, reports and the lease so that each is seen whole or not at all."""
+"""Writes meta files, reports, the lease and the journal so that each is seen whole or not at all."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,29 +12,52 @@ from mefpub.backend import (
     Staged,
     StorageError,
     TransientError,
+    Upload,
     Visibility,
 )
-from mefpub.errors import MefpubError
+from mefpub.errors import MefpubError, TargetError
 from mefpub.target.connection import Target
 
 
-def stage_file(target: Target, name: str, data: bytes) -> Staged:
-    return _require_staged(target, name, data, target.stage([target.upload(name, data)])[0])
+class WriteRefusedError(TargetError):
+    """The store would not take a small file, and changed nothing. Its disk may be full."""
 
 
-def _require_staged(target: Target, name: str, data: bytes, answer: Staged | StorageError) -> Staged:
+def stage_file(target: Target, name: str, data: bytes, *, once: bool = False) -> Staged:
+    upload = target.upload(name, data, once=once)
+    return _require_staged(target, upload, target.stage([upload])[0])
+
+
+def moved_aside(target: Target, name: str) -> list[str]:
+    """Where a file is whose replacement is under way or was interrupted."""
+    own, backend = target.own, target.backend
+    if backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
+        return []
+    files = target.files(own.folder, prefixes=(own.stem,), brief=(own.stem,))
+    return [file.name for file in files if own.moved_from(file.name) == name]
+
+
+def _require_staged(target: Target, upload: Upload, answer: Staged | StorageError) -> Staged:
+    def stage_again() -> Staged | StorageError:
+        return target.stage([target.upload(upload.name, upload.source, once=upload.once)])[0]
+
     if isinstance(answer, StorageError) and target.make_room():
-        [answer] = target.stage([target.upload(name, data)])
+        answer = stage_again()
     if isinstance(answer, NotFoundError):
         # Our folder is new, or another holder swept the file away while it was being written.
         if target.own.folder:
             target.make_folder(target.own.folder)
-        [answer] = target.stage([target.upload(name, data)])
+        answer = stage_again()
     if isinstance(answer, NotFoundError):
         raise target.missing()
     if isinstance(answer, StorageError):
-        raise target.failure(f"write {name}", answer)
+        raise _failure(target, upload.name, answer)
     return answer
+
+
+def _failure(target: Target, name: str, error: StorageError) -> TargetError:
+    failure = target.failure(f"write {name}", error)
+    return WriteRefusedError(str(failure)) if isinstance(error, PermanentError) else failure
 
 
 def abandon(target: Target, staged: Staged) -> None:
@@ -92,7 +115,7 @@ def _stage_and_look(
     except MefpubError:
         target.call_off(begun)
         raise
-    staged = _require_staged(target, name, data, target.stage([upload], begun)[0])
+    staged = _require_staged(target, upload, target.stage([upload], begun)[0])
     # A copy under another name is from a second try, and so was made after that look.
     if begun and staged.token == upload.staging_name:
         return staged, current
@@ -107,7 +130,7 @@ def write_failure(target: Target, name: str, error: StorageError) -> MefpubError
     """A `TransientError` where starting the pass again, with a fresh look, may succeed."""
     if isinstance(error, TransientError | ChangedError | AlreadyExistsError | NotFoundError):
         return TransientError(f"cannot write {name}: {error}")
-    return target.failure(f"write {name}", error)
+    return _failure(target, name, error)
 
 
 def written_at(target: Target, staged: Staged) -> float:

@@ -1,0 +1,38 @@
+"""Notices a consumer that takes MEFs from a target that is not set `drained`."""
+
+from dataclasses import replace
+
+from mefpub.publish.books import Books
+from mefpub.target.journal import read_journal
+
+_RECENT_SECONDS = 24 * 3600
+_SAMPLE = 40
+# One MEF that has gone is a loss, for `verify` to find. So are a few among many that stay.
+_FEWEST_IF_ALL = 2
+_FEWEST_IF_MOST = 10
+
+
+def has_gone(books: Books, name: str | None) -> bool:
+    """The sign that a routine pass can afford, which calls for `notice_consumer`."""
+    return name is not None and not books.target.settings.drained and books.target.stat([name]) == [None]
+
+
+def notice_consumer(books: Books) -> None:
+    """If most recent deliveries have gone, apply the rules for a drained target, and record that there."""
+    target, ledger, standing = books.target, books.ledger, books.ledger.standing
+    if target.settings.drained:
+        return
+    now = target.clock.time()
+    names = ledger.answered_between(max(now - _RECENT_SECONDS, standing.watched_since), now)
+    sample = names[:: len(names) // _SAMPLE + 1]
+    gone = target.stat(sample).count(None)
+    if gone >= (_FEWEST_IF_ALL if gone == len(sample) else max(_FEWEST_IF_MOST, len(sample) // 2 + 1)):
+        # A vanished mount would look the same.
+        books.lease.check()
+        ledger.save_standing(replace(standing, has_undeclared_consumer=True))
+        target.treat_as_drained(True)
+        books.journal.found = read_journal(target, books.lease.record)
+        books.lease.record_drained()
+        books.advance([])
+    elif gone and standing.last_mef:
+        ledger.save_standing(replace(standing, last_mef=None))

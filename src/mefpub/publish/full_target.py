@@ -1,0 +1,50 @@
+"""Makes room for the lease and the journal on a target that staged files have filled."""
+
+import math
+
+from mefpub.backend import Staged, Visibility
+from mefpub.errors import BusyError
+from mefpub.publish.ledger import Ledger
+from mefpub.publish.records import Record, State
+from mefpub.target.connection import Target
+from mefpub.target.journal import Committing, JournalRecord
+from mefpub.target.lease_record import FoundLease
+
+
+def require_expired(target: Target, lease: FoundLease | None) -> None:
+    """By this machine's clock, since reading the target's takes a write."""
+    holder = lease.record.holder if lease and lease.record else None
+    if lease and holder and (info := target.stat([lease.name])[0]):
+        left = info.mtime + holder.seconds - target.clock.time()
+        if 0 < left <= 2 * holder.seconds:
+            raise BusyError(
+                f"{target.name}: a publisher on {holder.host} holds the lease; "
+                f"if that one has died, it is free in {math.ceil(left)} s"
+            )
+
+
+def remove_staged(
+    target: Target, ledger: Ledger, journal: JournalRecord | None, *, keep_witness: bool
+) -> bool:
+    """Remove the staged files of MEFs that are not committing. Whether there were any.
+
+    If another holder may be about to commit what is removed, its witness must go first, so that nothing
+    is inferred from a missing copy.
+    """
+    committing: list[Record | Committing] = [
+        *ledger.unreported(State.COMMITTING),
+        *(journal.committing if journal else ()),
+    ]
+    witnesses = {each.witness for each in committing}
+    spared = {each.token for each in committing} | (witnesses if keep_witness else set())
+    own = target.own
+    if target.backend.visibility is Visibility.RENAME:
+        names = (file.name for file in target.files(own.folder, prefixes=(own.stem,), brief=(own.stem,)))
+        copies = [Staged(name, name) for name in names if own.staged_kind(name)]
+    else:
+        pending = ledger.unreported(State.PENDING, State.RESEND)
+        copies = target.staged_uploads([own.witness, *(record.name for record in pending)])
+    stale = [copy for copy in copies if copy.token not in spared]
+    target.discard([copy for copy in stale if copy.token in witnesses])
+    target.discard([copy for copy in stale if copy.token not in witnesses])
+    return bool(stale)
