@@ -8,6 +8,7 @@ import re
 import pytest
 
 from mefpub.testing import BackendConformance, Place
+from mefpub.testing.commits import CommitChecks
 
 
 def on_folder(store, **more):
@@ -61,6 +62,11 @@ class TestLocal(BackendConformance):
     def place(self, local_store):
         return on_folder(local_store, outage=mount_outage(local_store.folder))
 
+    def test_a_lost_reply_to_a_commit(self, trial, monkeypatch):
+        """Only a network file system loses replies, and NFS has no RENAME_NOREPLACE."""
+        monkeypatch.setattr("mefpub_local.syscalls._RENAME_NOREPLACE", 1 << 20)
+        super().test_a_lost_reply_to_a_commit(trial)
+
 
 class TestSftp(BackendConformance):
     @pytest.fixture
@@ -72,6 +78,14 @@ class TestOpenSsh(BackendConformance):
     @pytest.fixture
     def place(self, openssh_store):
         return on_folder(openssh_store, wrong_login=as_nobody(openssh_store))
+
+
+class TestProFtpd(BackendConformance):
+    @pytest.fixture
+    def place(self, proftpd_store):
+        return on_folder(proftpd_store, settings={"drained": True})
+
+    test_more_than_a_thousand_files = None
 
 
 class TestOpenSshDrained:
@@ -102,6 +116,14 @@ class TestMinio(BackendConformance):
     def place(self, minio_store):
         keys = {"access_key_id": "testing", "secret_access_key": "not-the-secret"}
         return on_bucket(minio_store, wrong_login=Place(minio_store.url, minio_store.options | keys))
+
+
+class TestSeaweedFs(CommitChecks):
+    trial = BackendConformance.trial
+
+    @pytest.fixture
+    def place(self, seaweedfs_store):
+        return on_bucket(seaweedfs_store)
 
 
 class TestGcs(BackendConformance):

@@ -183,6 +183,27 @@ class RenameThatUploadsAgain(Honest):
         self.fs.rm_file(source)
 
 
+@caught_by("a_lost_reply_to_a_commit", "says that the file never showed")
+class TakesSilenceForRefusal(Honest):
+    def rename(self, source, destination, *, overwrite):
+        os.rename(source, destination)
+
+    def classify(self, error):
+        failure = super().classify(error)
+        return TransientError(str(failure), refused=True) if type(failure) is TransientError else failure
+
+
+@caught_by("a_lost_reply_to_a_commit", "delivered it again.*or declare put_once=False")
+class RepeatsAPut(HonestPut):
+    abilities = Abilities(put_once=True)
+
+    def write(self, upload, path):
+        try:
+            super().write(upload, path)
+        except OSError:
+            super().write(upload, path)
+
+
 @caught_by("a_file_shows_only_when_committed", "Keep it under Upload.staging_name", once=False)
 class StagesUnderTheFinalName(Honest):
     def stage(self, uploads):

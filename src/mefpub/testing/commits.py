@@ -10,12 +10,15 @@ from mefpub.backend import (
     AlreadyExistsError,
     ChangedError,
     Content,
+    FileInfo,
     NotFoundError,
     Staged,
     StorageError,
+    TransientError,
     Visibility,
 )
-from mefpub.testing.interference import copies_noted, cut_after, with_midpoint
+from mefpub.testing.interference import Wire, copies_noted, cut_after, inode_pinned, with_midpoint
+from mefpub.testing.lost_replies import LostReply
 from mefpub.testing.trial import LARGE, MEF, META, REPORT, Client, Trial, mefs, noise, require
 
 _WHOLE = (
@@ -104,18 +107,58 @@ class CommitChecks:
         trial.needs(trial.visibility is Visibility.RENAME, "Visibility.RENAME")
         trial.needs(method != "replace" or trial.abilities.rename_replaces, "rename_replaces")
         ours = trial.ours
-        staged = ours.stage(REPORT, b"content")
+        staged = ours.stage(REPORT, noise(LARGE))
         if method == "replace":
             ours.put(REPORT, b"old")
         version = ours.content(REPORT).version if method == "replace" else None
         arguments = {"commit": ([staged],), "move": (staged.token, REPORT), "replace": (staged, version)}
-        with copies_noted(ours.backend.fs) as copies:
-            ours.call(method, *arguments[method])
-        require(
-            not copies,
-            f"{method}() reached the filesystem's {' and '.join(copies)}, so a consumer can see a part of "
-            "the file. Override rename() with the one request by which the server renames.",
+        wire, backend = Wire(LARGE // 2, lambda sock: None), ours.backend
+        with inode_pinned(backend.path(staged.token or ""), LARGE) as is_copy:
+            with copies_noted(backend.fs) as copies, wire.tapped():
+                ours.call(method, *arguments[method])
+            is_new_file = is_copy(backend.path(REPORT))
+        advice = (
+            "so a consumer can see a part of the file. Override rename() with the one request by which the "
+            "server renames."
         )
+        require(not copies, f"{method}() reached the filesystem's {' and '.join(copies)}, {advice}")
+        require(not wire.reached, f"{method}() sent the content over the network again, {advice}")
+        require(not is_new_file, f"{method}() made a new file in place of the staged one, {advice}")
+
+    def test_a_lost_reply_to_a_commit(self, trial: Trial) -> None:
+        consumer = trial.ours
+
+        def take() -> bool:
+            if is_shown := isinstance(consumer.batch("stat", [MEF], may_raise=True)[0], FileInfo):
+                consumer.call("remove", [MEF])
+            return is_shown
+
+        reply = LostReply(take)
+        with reply.relaying():
+            ours = trial.connect(drained=True)
+            staged = ours.stage(MEF, b"content", once=True)
+            # Some libraries repeat a request only on a connection that has been used before.
+            ours.find(MEF)
+            with reply.losing():
+                [answer] = ours.batch("commit", [staged], may_raise=True)
+            is_sent_once = staged.token or ours.backend.abilities.put_once
+            ours.target.close()
+        if not reply.is_lost:
+            trial.skip("the commit used neither a Python socket nor os.rename")
+        is_denial = answer.refused if isinstance(answer, TransientError) else answer is not None
+        require(
+            not is_denial or isinstance(answer, NotFoundError),
+            f"A consumer took the file and the reply was lost, yet commit() answered {answer!r}, which says "
+            "that the file never showed. It would be sent again. Answer TransientError without refused.",
+        )
+        if trial.connect().find(MEF):
+            require(
+                not is_sent_once,
+                "A consumer took the file and the reply was lost, and commit() delivered it again. Turn the "
+                "retries of the library and of its HTTP stack off"
+                + ("." if staged.token else ", or declare put_once=False."),
+            )
+            trial.skip("the put was repeated, so a drained target has the finding repeated-put")
 
     def test_no_part_shows_after_a_lost_connection(self, trial: Trial) -> None:
         wire, upload = cut_after(LARGE // 2), trial.ours.upload(MEF, trial.file(noise(LARGE)))

@@ -135,6 +135,21 @@ def copies_noted(filesystem: AbstractFileSystem) -> Iterator[list[str]]:
 
 
 @contextmanager
+def inode_pinned(path: str, size: int) -> Iterator[Callable[[str], bool]]:
+    """Gives a test for whether another path is a copy of this file, where this machine can see both."""
+    if not (os.path.isfile(path) and os.path.getsize(path) == size and os.access(path, os.R_OK)):
+        yield lambda other: False
+        return
+    # While the file is open, no other can get its inode.
+    with open(path, "rb") as held:
+        yield (
+            lambda other: (
+                os.path.exists(other) and not os.path.samestat(os.fstat(held.fileno()), os.stat(other))
+            )
+        )
+
+
+@contextmanager
 def host_zone(name: str) -> Iterator[None]:
     try:
         with pytest.MonkeyPatch.context() as patch:
