@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mefpub.config.misplaced_secrets import Expanded, check_path
 from mefpub.config.schema import build
 from mefpub.config.settings import Config
 from mefpub.config.toml import parse_toml
@@ -22,6 +23,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     file = Path(named or "mefpub.toml")
     if not named and not os.path.lexists(file):
         return Config()
+    check_path(os.fspath(named or file), Path.cwd(), "the configuration" if path else "$MEFPUB_CONFIG")
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_CONFIG_BYTES + 1)
@@ -56,4 +58,8 @@ def _expand(value: Any, where: str) -> Any:
         return {key: _expand(item, f"{where}.{key}".lstrip(".")) for key, item in value.items()}
     if isinstance(value, list):
         return [_expand(item, where) for item in value]
-    return _VARIABLE.sub(look_up, value) if isinstance(value, str) else value
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    expanded = Expanded(_VARIABLE.sub(look_up, value))
+    expanded.written = value
+    return expanded

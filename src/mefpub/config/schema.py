@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union
 
+from mefpub.config.misplaced_secrets import check_path, check_place, check_text, plain
 from mefpub.errors import ConfigError
 
 T = TypeVar("T")
@@ -27,13 +28,13 @@ def parse_duration(value: object) -> float:
         return float(value)
     if isinstance(value, str) and re.fullmatch(f"(?:{_SPAN})+", value.strip()):
         return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_SPAN, value))
-    raise ValueError(f'{value!r} is not a duration; write one such as "30s", "15m", "24h" or "14d"')
+    raise ValueError('is not a duration; write one such as "30s", "15m", "24h" or "14d"')
 
 
 def parse_size(value: object) -> int:
     match = re.fullmatch(_AMOUNT + "([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in _BYTES:
-        raise ValueError(f'{value!r} is not a size; write one such as "100MB" or "64KiB"')
+        raise ValueError('is not a size; write one such as "100MB" or "64KiB"')
     return int(float(match[1]) * _BYTES[match[2]])
 
 
@@ -70,7 +71,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def build(shape: type[T], table: object, *, where: str = "", folder: Path | None = None) -> T:
     """An instance of the dataclass `shape`. Relative paths start at `folder`.
 
-    A field with the metadata `{"setting": False}` cannot be set from a table.
+    A field with the metadata `{"setting": False}` cannot be set from a table. `{"place": True}` marks
+    URLs or paths, and `{"options": True}` a table that is built again once its backend is known.
+    No message quotes a value, since any may be a secret in the wrong setting.
     """
     if not isinstance(table, Mapping):
         raise ConfigError(f"{where}: must be a table")
@@ -87,7 +90,9 @@ def build(shape: type[T], table: object, *, where: str = "", folder: Path | None
         if name not in table and field.default is field.default_factory is dataclasses.MISSING:
             raise ConfigError(f"{prefix}{name}: this setting is required")
     hints = _hints(typing.cast(Any, shape))
-    values = {key: _convert(hints[key], value, prefix + key, folder) for key, value in table.items()}
+    values = {
+        key: _setting(fields[key], hints[key], each, prefix + key, folder) for key, each in table.items()
+    }
     try:
         return shape(**values)
     except ValueError as error:
@@ -99,6 +104,18 @@ def _hints(shape: object) -> dict[str, Any]:
     return typing.get_type_hints(shape, include_extras=True)
 
 
+def _setting(field: dataclasses.Field[Any], hint: Any, given: Any, where: str, folder: Path | None) -> Any:
+    value = _convert(hint, given, where, folder)
+    if field.metadata.get("options"):
+        return value
+    if field.metadata.get("place"):
+        for place in filter(None, value if isinstance(value, tuple) else [value]):
+            check_place(place, folder or Path.cwd(), where)
+    elif isinstance(value, str) and isinstance(given, str) and field.repr:
+        check_text(given, where, setting=field.name)
+    return plain(value)
+
+
 def _convert(hint: Any, value: Any, where: str, folder: Path | None) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (Union, types.UnionType):
@@ -108,7 +125,9 @@ def _convert(hint: Any, value: Any, where: str, folder: Path | None) -> Any:
             for step in arguments[1:]:
                 value = step(value)
         except (ValueError, ConfigError) as error:
-            raise ConfigError(f"{where}: {error}") from None
+            # A plugin's own parser may quote it.
+            cause = str(error).replace(repr(value), "the value") if isinstance(value, str) else error
+            raise ConfigError(f"{where}: {cause}") from None
         return value
     if origin is Literal:
         return _choose({choice: choice for choice in arguments}, value, where)
@@ -140,6 +159,8 @@ def _convert_plain(hint: type, value: Any, where: str, folder: Path | None) -> A
     if hint is Path:
         if not isinstance(value, str | os.PathLike) or value == "" or "\0" in str(value):
             raise ConfigError(f"{where}: must be a path")
+        if isinstance(value, str):
+            check_path(value, folder or Path.cwd(), where, is_input=where.startswith("options."))
         return (folder or Path.cwd()) / os.path.expanduser(value)
     if isinstance(value, hint) and (hint is bool or not isinstance(value, bool)):
         return value

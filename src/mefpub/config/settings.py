@@ -15,10 +15,15 @@ from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 
 _HOUR = 3600.0
 _DERIVED = {"setting": False}
+_PLACE = {"place": True}
+_OPTIONS = {"options": True}
 
 
 def _zone(value: object) -> ZoneInfo:
-    return value if isinstance(value, ZoneInfo) else zone_named(str(value))
+    try:
+        return value if isinstance(value, ZoneInfo) else zone_named(str(value))
+    except ConfigError:
+        raise ValueError("is not a time zone; use a name such as America/Los_Angeles") from None
 
 
 def _gtc(value: object) -> int:
@@ -84,7 +89,7 @@ class Accepted:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetSettings:
-    url: str = field(repr=False)
+    url: str = field(repr=False, metadata=_PLACE)
     drained: bool = False
     meta_retention: Duration = 14 * 24 * _HOUR
     max_clock_skew: Duration = 120.0
@@ -99,7 +104,7 @@ class TargetSettings:
     duplicates: Literal["hold", "send"] = "hold"
     start_gtc: Gtc | None = None
     accepted: tuple[Accepted, ...] = ()
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     atomic_rename: bool | None = None
     put_once: bool | None = None
 
@@ -126,13 +131,13 @@ class EventSettings:
 @dataclass(frozen=True, kw_only=True)
 class StreamSettings:
     path: Path | None = None
-    archive: str | None = field(default=None, repr=False)
-    archive_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    archive: str | None = field(default=None, repr=False, metadata=_PLACE)
+    archive_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     gtcs_per_file: Count = 1_000_000
     files_per_dir: Count = 500
     retention: Duration = 24 * _HOUR
-    fill_from: tuple[str, ...] = field(default=(), repr=False)
-    fill_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    fill_from: tuple[str, ...] = field(default=(), repr=False, metadata=_PLACE)
+    fill_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     max_fill: Annotated[int, whole] = 100_000
     layout: str = "jsonl"
     compress: bool = True

@@ -58,11 +58,9 @@ class EventCounter:
             self._plugins = {each.name: each for each in (plugins or installed()).event_formats}
         known = ["auto", "xml", "cmdc", *self._plugins]
         if rule.format not in known:
-            raise ConfigError(f"events.format: {rule.format!r} is unknown; {suggestion(rule.format, known)}")
+            raise ConfigError(f"events.format: is unknown; {suggestion(rule.format, known)}")
         if rule.format in ("auto", "xml") and not re.fullmatch(ELEMENT_PATTERN, rule.element):
-            raise ConfigError(
-                f"events.element: {rule.element!r} is not an XML name in ASCII letters and digits"
-            )
+            raise ConfigError("events.element: is not an XML name in ASCII letters and digits")
         self._xml = XmlCounter(rule.element)
 
     @property
