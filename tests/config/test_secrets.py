@@ -26,7 +26,7 @@ RECOGNISABLE = {
     "key in base64": base64.b64encode(PEM.encode()).decode() + CORE,
     "service account": json.dumps({"type": "service_account", "private_key": CORE}),
     "Google token": f"ya29.{CORE}",
-    "Amazon key": f"{CORE}/sJ6fG1aE0uNoPi",
+    "Amazon key": f"{CORE}/sJ6fG1aE0uNoPiw",
     "Amazon key with a slash first": f"/{CORE}sJ6fG1aE0uNoPiw",
 }
 PASSWORD = "hunter2"

@@ -1,6 +1,7 @@
 """The `mefpub` command."""
 
 import atexit
+import copy
 import functools
 import gc
 import importlib
@@ -35,7 +36,37 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
+def _refuse_repeats(parent: click.Context, command: click.Command, name: str, arguments: list[str]) -> None:
+    """click keeps only the last value of an option. So parse once more, as if each could be repeated."""
+    single = [each for each in command.params if isinstance(each, click.Option) and not each.multiple]
+    trial = copy.copy(command)
+    trial.params = [copy.copy(each) for each in command.params]
+    for each in trial.params:
+        each.multiple = isinstance(each, click.Option) and not each.is_flag
+    # Any other mistake is left to the real parse.
+    context = click.Context(command, parent, name, resilient_parsing=True)
+    given, rest, _ = trial.make_parser(context).parse_args(list(arguments))
+    for option in single:
+        values = given.get(option.name or "")
+        if isinstance(values, list) and len(set(values)) > 1:
+            raise click.UsageError(
+                f"{'/'.join(option.opts)} takes one value, and was given {len(values)}; "
+                "run the command once for each",
+                context,
+            )
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(context, rest[0])):
+        _refuse_repeats(context, inner, rest[0], rest[1:])
+
+
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            _refuse_repeats(ctx, command, name, arguments)
+        return name, command, arguments
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

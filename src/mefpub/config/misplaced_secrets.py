@@ -40,7 +40,10 @@ def plain(value: Any) -> Any:
 def check_text(text: str, where: str, *, setting: str) -> None:
     """A plugin need not mark its secret options, so the `setting`'s name can let one in too."""
     if _is_secret(text) and not re.search(_SECRET_SETTING, setting):
-        raise ConfigError(f"{where}: seems to hold a secret, so it is not shown; this setting takes none")
+        raise ConfigError(
+            f"{where}: seems to hold a secret, by its form or its variable's name, so it is not shown; "
+            "this setting takes none"
+        )
 
 
 def check_place(text: str, folder: Path, where: str) -> None:
