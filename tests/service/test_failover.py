@@ -225,6 +225,20 @@ def test_a_mef_whose_event_files_are_gone_is_held(start, cli, pair, local_store,
         assert billed(local_store) == list(range(1, 31))
 
 
+def test_nothing_is_cut_from_a_tree_with_other_events(start, pair, local_store, tmp_path, caplog):
+    a, b = pair
+    stale = generate(a, range(1, 31))
+    generate(b, range(1, 11))
+    publish(b)
+    for folder in a["stream"]["path"].glob("[!.]*"):
+        shutil.rmtree(folder)
+    transact(other := pod(tmp_path, "c", []), range(1, 31), salt=" ")
+    a["stream"]["fill_from"] = [str(other["stream"]["path"])]
+    start(a)
+    assert "11-30" in advised(caplog, stale.name)[0]
+    assert list(a["spool"]["path"].glob("mef_*")) == [stale]
+
+
 @pytest.mark.parametrize(("is_taken", "other"), [(False, {"salt": " "}), (True, {"copies": 2})])
 def test_other_events_under_the_same_gtcs_stay_held(start, pair, local_store, caplog, is_taken, other):
     a, b = pair

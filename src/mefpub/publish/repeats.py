@@ -18,7 +18,11 @@ from mefpub.report.tally import Tally
 
 # What ISA-L writes for `generate`: no name, no time and no operating system. gzip and zlib name the system.
 _GZIP_HEADER = bytes.fromhex("1f8b08000000000000ff")
-_TO_CUT = "some of its GTCs are published, or may be, under other names"
+_TO_CUT = "to cut\n"
+_REPEATS = (
+    "some of its GTCs are published, or may be, under other names; `mefpub generate` makes a MEF of the "
+    "others, and compares the events once the target has them all"
+)
 _UNPROVED = "unproved\n"
 _SENDABLE = (State.PENDING, State.RESEND, State.HELD)
 
@@ -42,7 +46,7 @@ def without_repeats(
         gtcs = file.mef.gtcs
         is_repeat = record.state in (State.PENDING, State.HELD) and taken.missing(gtcs) != [gtcs]
         if is_repeat and _is_generated(file):
-            note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT
+            note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT + _REPEATS
             held.append(replace(record, state=State.HELD, note=note, size=file.size, mtime_ns=file.mtime_ns))
             continue
         passed.append(file)
@@ -62,7 +66,7 @@ def taken_gtcs(ledger: Ledger) -> GtcSet:
 
 
 def awaits_cut(record: Record) -> bool:
-    return record.state is State.HELD and record.note == _TO_CUT
+    return record.state is State.HELD and (record.note or "").startswith(_TO_CUT)
 
 
 def awaiting_cut(ledger: Ledger) -> list[Record]:
@@ -75,11 +79,7 @@ def as_unproved(record: Record, cause: str) -> Record:
 
 
 def waiting_finding(record: Record, target: str) -> Finding:
-    message = (
-        f"{_TO_CUT}; once no file is in doubt, run `mefpub generate` to make a MEF of the others, and then "
-        "`mefpub publish`"
-    )
-    return Finding(State.HELD.value, message, record.name, target)
+    return Finding(State.HELD.value, _REPEATS, record.name, target)
 
 
 def _is_generated(file: SpoolFile) -> bool:

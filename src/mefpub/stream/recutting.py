@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
@@ -24,8 +25,8 @@ from mefpub.publish.repeats import as_unproved, awaiting_cut, awaits_cut, taken_
 from mefpub.publish.spool import SpoolFile, list_spool
 from mefpub.publish.state import StateFolder
 from mefpub.stream import consumption, disk
-from mefpub.stream.event_digest import digest_of_events, digest_of_files
 from mefpub.stream.generating import BuildResult, build_mefs
+from mefpub.stream.mef_events import are_parts_of, digest_of_events, digest_of_files
 from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
 from mefpub.target.local_lock import local_lock
@@ -109,6 +110,10 @@ class _Recut:
         missing: list[GtcRange] = []
         for part in parts:
             built = self._build(part)
+            # After a reset of the GTCs, the tree has other events under the same numbers.
+            if not are_parts_of(self._paths(built), self._spool / record.name):
+                missing.append(part)
+                continue
             for entry in built.mefs:
                 disk.rename(self._scratch / entry.mef.text, self._spool / entry.mef.text)
                 log.info("made %s, which %s lacks of %s", entry.mef, self._target.name, record.name)
@@ -117,8 +122,8 @@ class _Recut:
         if missing:
             message = (
                 f"the target lacks its GTCs {', '.join(map(str, missing))} and has others, but no readable "
-                "event file holds them, so this MEF may be their last copy; add a tree that has them to "
-                "fill_from under [stream], or have the consumer drop what it gets twice and run "
+                "event file holds those events, so this MEF may be their last copy; add a tree that has "
+                "them to fill_from under [stream], or have the consumer drop what it gets twice and run "
                 f"`mefpub recover --resend {record.name} {shlex.quote(self._target.name)}`"
             )
             self._result.findings.append(Finding(State.HELD.value, message, record.name, self._target.name))
@@ -159,8 +164,10 @@ class _Recut:
             raise TargetError(f"{self._target.name}: cannot compare the GTCs {gtcs} yet")
         if built.missing:
             raise _UnprovedError(f"no event file is left by which to compare the GTCs {built.missing[0]}")
-        paths = [self._scratch / entry.mef.text for entry in built.mefs]
-        return sum(entry.events or 0 for entry in built.mefs), digest_of_files(paths)
+        return sum(entry.events or 0 for entry in built.mefs), digest_of_files(self._paths(built))
+
+    def _paths(self, built: BuildResult) -> list[Path]:
+        return [self._scratch / entry.mef.text for entry in built.mefs]
 
     def _build(self, gtcs: GtcRange) -> BuildResult:
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,84 @@
+"""Files that the service cannot send at once: those dated in the future, and those for a full target."""
+
+import os
+import threading
+import time
+
+from mefpub import make_config, make_target
+from mefpub.backend import PermanentError, hookimpl
+from mefpub.backend.registry import Registry
+from mefpub.publish.counting import EventCounter
+from mefpub.publish.scanning import Scanner
+from mefpub.service.feeding import Feeder
+from mefpub.service.roles import Roles
+from mefpub.target.clock import Clock
+from mefpub_local.backend import LocalBackend
+from samples import write_mef
+from servers import wait_until
+
+
+def test_a_mef_dated_next_year_is_sent_after_the_delay(start, spool, local_store):
+    mef = write_mef(spool, 1, 10, mtime=time.time() + 365 * 86400)
+    settings = {"spool": {"path": spool, "delay": "1s"}, "targets": {"t": local_store.settings()}}
+    start({**settings, "service": {"rescan": "1d"}})
+    wait_until(lambda: local_store.names("mef_") == [mef.name], "the MEF")
+
+
+class SkippingClock(Clock):
+    skipped = 0.0
+
+    def time(self):
+        return super().time() + self.skipped
+
+    def monotonic(self):
+        return super().monotonic() + self.skipped
+
+    def sleep(self, seconds):
+        self.skipped += seconds
+
+
+def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
+    room = 20
+
+    class Small(LocalBackend):
+        name = "small"
+        schemes = ("small",)
+
+        def stage(self, uploads):
+            answers = []
+            for upload in uploads:
+                used = sum("mef_" in name or "stage-mef" in name for name in os.listdir(local_store.folder))
+                is_full = upload.name.startswith("mef_") and used >= room
+                answers += [PermanentError("No space left")] if is_full else super().stage([upload])
+            return answers
+
+    class Plugin:
+        @hookimpl
+        def mefpub_backends(self):
+            return [Small]
+
+    made = [write_mef(spool, 10 * n + 1, 10 * n + 10).name for n in range(200)]
+    target = {"url": f"small://{local_store.folder}", "drained": True, "max_clock_skew": "1d", "retries": 0}
+    config, clock = make_config({"spool": {"path": spool}, "targets": {"t": target}}), SkippingClock()
+    target = make_target(config.targets["t"], name="t", clock=clock, plugins=Registry([Plugin()]))
+    scanner = Scanner(EventCounter(config.events, target.plugins))
+    roles = Roles(["t"], all_or_none=False, on_change=lambda: None)
+    feeder, taken = Feeder(config, target, scanner, roles, threading.Event()), []
+
+    def after(seconds, *, consume=True):
+        for name in local_store.names("mef_") if consume else ():
+            taken.append(name)
+            local_store.remove(name)
+        clock.skipped += seconds
+        feeder.step()
+
+    # The consumer is away for so long that each file waits the longest time between its tries.
+    for _ in range(8):
+        after(61, consume=False)
+    assert "No space left" in feeder.problem
+    after(61)
+    for _ in range(len(made) // room + 3):
+        after(1.5)
+    feeder.close()
+    scanner.close()
+    assert sorted(taken) == sorted(made) and feeder.problem is None
