@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from mefpub import make_config, make_target
+from mefpub import make_config
 from mefpub.backend import PermanentError, hookimpl
 from mefpub.backend.registry import Registry
 from mefpub.publish.counting import EventCounter
@@ -12,6 +12,7 @@ from mefpub.publish.scanning import Scanner
 from mefpub.service.feeding import Feeder
 from mefpub.service.roles import Roles
 from mefpub.target.clock import Clock
+from mefpub.target.opening import make_target
 from mefpub_local.backend import LocalBackend
 from samples import write_mef
 from servers import wait_until
@@ -62,6 +63,7 @@ def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
     config, clock = make_config({"spool": {"path": spool}, "targets": {"t": target}}), SkippingClock()
     target = make_target(config.targets["t"], name="t", clock=clock, plugins=Registry([Plugin()]))
     scanner = Scanner(EventCounter(config.events, target.plugins))
+    config.state_folder.mkdir()
     roles = Roles(["t"], all_or_none=False, on_change=lambda: None)
     feeder, taken = Feeder(config, target, scanner, roles, threading.Event()), []
 

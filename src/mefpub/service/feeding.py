@@ -196,8 +196,8 @@ class Feeder(Task):
         self._midnight = self.clock.monotonic() + midnight - calendar.now
         config, ledger = self._config, books.ledger
         if names is not None and generates(config):
-            # What they repeat may have been in doubt, and have been decided since.
-            names = names | {record.name for record in awaiting_cut(ledger)}
+            # Their events may have been compared since, or a doubt about their GTCs decided.
+            names = names | {record.name for record in ledger.unreported(State.HELD)}
         if names is None or names:
             due = self._old_enough(due_files(config, tally, only=names, finished=ledger.finished), tally)
             files = without_repeats(config, ledger, tally, due)
