@@ -300,7 +300,8 @@ def test_the_audit_agrees_with_counting_each_gtc(listed, accepted, start, base):
     assert [(gap.min_gtc, gap.max_gtc) for gap in whole.gaps] == runs(g for g in missing if g not in known)
     assert [(o.min_gtc, o.max_gtc) for o in whole.overlaps] == runs(g for g in doubled if g not in known)
     assert each_gtc(whole.accepted) == sorted(known.intersection(missing + doubled))
-    assert len(whole.findings) == len(whole.gaps) + len(whole.overlaps)
+    empty_at_the_end = 3 - max(map(max, days.values()))
+    assert len(whole.findings) == len(whole.gaps) + len(whole.overlaps) + empty_at_the_end
     for day, audit in daily.items():
         own = [each for each in days if day in days[each]]
         names = {mef_name(*each) for each in own}

@@ -1,5 +1,7 @@
 """Old reports that the store has archived, or that an operator has moved away."""
 
+import json
+import shutil
 import time
 
 import pytest
@@ -84,3 +86,108 @@ def test_a_recent_report_that_cannot_be_read_is_a_finding(cli, configure, spool,
     write_mef(spool, 11, 20)
 
     assert cli("publish").code == cli("audit", "--date", "today").code == 3
+
+
+def test_verify_and_trace_need_an_archived_report_only_from_start_gtc_on(cli, configure, spool, archived):
+    write_mef(spool, 11, 20, time=int(time.time()))
+    cli("publish")
+
+    assert kinds(cli("verify", "--json")) == kinds(cli("trace", 5, "--json")) == ["unreadable-file"]
+    assert cli("trace", 15).code == 0
+    configure(archived, start_gtc=11)
+    assert cli("verify").code == 0
+
+
+def report(day):
+    return f"cmr_{1681430400 + (day - 14) * DAY}_{day}Apr2023"
+
+
+def plan(outcome):
+    return [(step["action"], step["min_gtc"], step["max_gtc"]) for step in outcome.json["plan"]]
+
+
+@pytest.fixture(params=[False, True], ids=["kept", "drained"])
+def history(request, cli, tmp_path, spool, local_store):
+    """Sets up a target with the GTCs 1-40 on four days of 2023. The event files hold them too."""
+    rows = (
+        json.dumps({"gtc": gtc, "time": NOON, "events": ["<MtxEventRecordData/>"]}) for gtc in range(1, 41)
+    )
+
+    def configure(**more):
+        billing = local_store.settings(drained=request.param, **more)
+        settings = {"spool": {"path": spool}, "stream": {"path": "tree"}, "targets": {"billing": billing}}
+        write_config(tmp_path / "mefpub.toml", settings)
+
+    configure()
+    cli("stream", "write", input="\n".join(rows))
+    for day, low in zip(range(14, 18), range(1, 41, 10), strict=True):
+        local_store.put(report(day), line(low, low + 9))
+    return configure
+
+
+@pytest.mark.parametrize("ledger", ["kept", "lost"])
+@pytest.mark.parametrize(("day", "low"), [(14, 1), (15, 11)])
+def test_gtcs_whose_old_report_is_gone_are_never_sent_again(
+    cli, history, spool, local_store, ledger, day, low
+):
+    history(start_gtc=1)
+    assert cli("publish").code == 0
+    local_store.remove(report(day))
+    if ledger == "lost":
+        shutil.rmtree(spool / ".mefpub")
+
+    assert "archived" in cli("audit").out
+    assert plan(cli("recover", "--json")) == [("archived", low, low + 9)]
+    assert plan(cli("recover", "--apply", "--json")) == [("archived", low, low + 9)]
+    assert local_store.names("mef_") == []
+    assert report(day) not in local_store.names()
+
+
+def test_a_late_delivery_on_the_first_day_left_makes_no_repair_of_the_archived_ones(
+    cli, history, local_store
+):
+    local_store.put(report(14), line(11, 20))
+    local_store.put(report(15), line(1, 10) + line(21, 30))
+    local_store.put(report(16), line(31, 40))
+    local_store.remove(report(17))
+    local_store.remove(report(14))
+
+    assert plan(cli("recover", "--apply", "--json")) == [("archived", 11, 20)]
+
+
+def test_an_old_gap_is_repaired_once_no_report_is_known_to_be_gone(cli, history, local_store):
+    local_store.remove(report(15))
+    assert "complete_history = true" in cli("recover", "--apply").out
+
+    history(complete_history=True)
+
+    assert cli("recover", "--apply").code == cli("audit").code == 0
+    assert [name.split("_", 2)[2] for name in local_store.names("mef_")] == ["11_20.xml.gz"]
+
+
+def test_an_old_gap_among_unbroken_reports_is_repaired(cli, history, local_store):
+    history(meta_retention=f"{int(time.time()) - NOON - 4 * DAY}s")
+    local_store.put(report(16), line(25, 30))
+
+    assert cli("recover", "--apply").code == 0
+    assert [name.split("_", 2)[2] for name in local_store.names("mef_")] == ["21_24.xml.gz"]
+
+
+def test_archiving_as_the_manual_says_leaves_no_finding(cli, history, spool, local_store, tmp_path):
+    for low in range(1, 41, 10):
+        local_store.put(mef_name(low, low + 9), mef_bytes(3))
+    cli("publish")
+    (tmp_path / "old").mkdir()
+
+    history(start_gtc=21)
+    for day in (14, 15):
+        (local_store.folder / report(day)).rename(tmp_path / "old" / report(day))
+
+    for _ in ("with the ledger", "without it"):
+        for command in ("report", "publish", "audit", "verify", "recover"):
+            assert cli(command).code == 0, command
+        shutil.rmtree(spool / ".mefpub")
+    assert local_store.names("cmr_") == [report(16), report(17)]
+    assert cli("audit", "./old", "--json").json["files"] == 2
+    whole = cli("audit", *(tmp_path / "old").iterdir(), *local_store.folder.glob("cmr_*"), "--json")
+    assert (whole.code, whole.json["files"]) == (0, 4)

@@ -2,64 +2,86 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 
 from mefpub.audit.acceptance import Acceptance
+from mefpub.audit.arguments import Day, days_between
+from mefpub.audit.history import History
 from mefpub.audit.listing import Days, Listing
 from mefpub.audit.reports import ReportFile, archived_findings, from_start_on, scan_reports
 from mefpub.audit.results import Audit, DatedGap
-from mefpub.audit.wording import gap_finding, no_report_finding, overlap_finding
+from mefpub.audit.wording import (
+    empty_report_finding,
+    gap_finding,
+    no_report_finding,
+    nothing_audited_finding,
+    overlap_finding,
+)
+from mefpub.backend import FileInfo
 from mefpub.backend.registry import installed
-from mefpub.config.settings import Accepted
+from mefpub.errors import ConfigError
 from mefpub.formats.coverage import Coverage, Overlap, sweep
 from mefpub.formats.days import parse_day_label
-from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_LIST_BYTES
-from mefpub.formats.names import META_PREFIX, MetaName
+from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
+from mefpub.target.clock import Clock, machine_zone
 from mefpub.target.connection import Target
+from mefpub.target.lease_record import read_lease, target_zone
 
 # Not the whole name: a copy may have gained an ending such as .csv.
 _DATED = re.compile(r"(?:rep|cmr)_-?[0-9]+_([0-9]{2}[A-Za-z]{3}[0-9]{4})")
 
 
-def audit_target(target: Target, *, first_day: date | None = None, last_day: date | None = None) -> Audit:
+def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None) -> Audit:
     """Audit a target by its reports, writing nothing to it.
 
-    Coverage comes from every report. The days, both included, only select what the result shows.
+    Coverage comes from every report. The days, both included, only select what the result shows. Each
+    is a date, or text as `--date` takes it.
     """
-    audit = audit_quietly(target, Days(first_day, last_day))
-    if not (audit.days or audit.findings or first_day or last_day) and _has_meta_files(target):
-        advice = "it has meta files but no report, so nothing was audited; run `mefpub report`"
-        audit = replace(audit, findings=(Finding("no-report", advice, None, target.name),))
+    days = days_between(first_day, last_day, lambda: target_zone(target), target.clock)
+    audit = audit_quietly(target, days)
+    if not (audit.files or audit.findings) and (sign := _sign_of_deliveries(target)):
+        audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
     target.plugins.announce(audit.findings)
     return audit
 
 
-def _has_meta_files(target: Target) -> bool:
-    return target.scan(
-        lambda files: any(MetaName.parse(file.name) for file in files), prefixes=(META_PREFIX,)
-    )
+def _sign_of_deliveries(target: Target) -> str | None:
+    def sign(files: Iterator[FileInfo]) -> str | None:
+        names = (file.name for file in files if not file.is_folder)
+        name = next((name for name in names if MetaName.parse(name) or MefName.parse(name)), None)
+        return name and f"it has {name}"
+
+    kinds = (META_PREFIX, MEF_PREFIX)
+    if found := target.scan(sign, prefixes=kinds, brief=kinds):
+        return found
+    lease = read_lease(target)
+    mark = lease.record.ledger if lease and lease.record else None
+    return "its lease shows that MEFs were delivered" if mark and mark.counter else None
 
 
 def audit_quietly(target: Target, days: Days | None = None) -> Audit:
     """The same, with no listener told."""
     shown = days or Days(None, None)
     listing = scan_reports(target, lambda reports: Listing.read(reports, shown, target.name))
-    return _audit(listing, shown, target.name, target.settings.start_gtc, target.settings.accepted)
+    return _audit(listing, shown, target)
 
 
 def audit_files(
-    paths: Iterable[str | os.PathLike[str]], *, first_day: date | None = None, last_day: date | None = None
+    paths: Iterable[str | os.PathLike[str]] | os.PathLike[str], *, first_day: Day = None, last_day: Day = None
 ) -> Audit:
     """Audit reports on this machine as one sequence. Each one's day is the date in its name.
 
     A file whose name has no date adds to the coverage, and is shown only if no days are asked for.
     """
-    days = Days(first_day, last_day)
-    reports = map(_read_file, dict.fromkeys(os.fspath(path) for path in paths))
-    audit = _audit(Listing.read(reports, days, None), days, None, None, ())
+    days = days_between(first_day, last_day, machine_zone, Clock())
+    files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not files:
+        raise ConfigError("no report file is given; name at least one")
+    reports = map(_read_file, dict.fromkeys(map(os.fspath, files)))
+    audit = _audit(Listing.read(reports, days, None), days, None)
     installed().announce(audit.findings)
     return audit
 
@@ -77,9 +99,9 @@ def _read_file(path: str) -> ReportFile:
     return ReportFile(path, day, data)
 
 
-def _audit(
-    listing: Listing, days: Days, target: str | None, start_gtc: int | None, accepted: Sequence[Accepted]
-) -> Audit:
+def _audit(listing: Listing, days: Days, place: Target | None) -> Audit:
+    target = place.name if place else None
+    start_gtc, accepted = (place.settings.start_gtc, place.settings.accepted) if place else (None, ())
     coverage = sweep(listing.min_gtcs, listing.max_gtcs, listing.names, start=start_gtc)
     day_of = listing.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
     all_gaps, all_overlaps = _shown(coverage, day_of)
@@ -100,6 +122,7 @@ def _audit(
         archived = from_start_on(archived, listing.first_day, coverage.min_gtc, start_gtc)
     needed = listing.archived if gaps else [report for report in archived if report.day in days]
     totals, uncounted = listing.totals(coverage.repeats)
+    history = History(place, listing.all_days()) if place and gaps else None
     return Audit(
         target=target,
         first_day=days.first,
@@ -115,9 +138,10 @@ def _audit(
         accepted=tuple(sorted(excused, key=lambda run: run.min_gtc)),
         days=tuple(totals),
         findings=(
-            *(gap_finding(gap, target) for gap in gaps),
+            *(gap_finding(gap, target, old=bool(history and history.may_hide(gap.gtcs))) for gap in gaps),
             *(overlap_finding(overlap, target) for overlap in overlaps),
             *(no_report_finding(first, last, target) for first, last in days.without(listing.reported)),
+            *(empty_report_finding(name, target) for name in listing.empty_at_the_end()),
             *listing.findings,
             *archived_findings(needed, target),
         ),

@@ -9,6 +9,7 @@ from mefpub.audit.checkpoint import Checkpoint, open_checkpoint
 from mefpub.audit.cluster import Cluster
 from mefpub.audit.inventory import Inventory
 from mefpub.audit.recounting import Recount
+from mefpub.audit.wording import damaged_finding
 from mefpub.audit.workers import on_cores
 from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
@@ -16,6 +17,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_batches
 from mefpub.publish.worker import cores
+from mefpub.report.reading import MAKE_READABLE
 from mefpub.target.connection import Target
 
 _MIB = 1024 * 1024
@@ -92,11 +94,9 @@ class DeepRun:
             if each.events is not None:
                 self._count(each.file, each.events)
             elif each.damage is not None:
-                self.report(
-                    Finding("damaged", f"{each.damage}; replace it with a good copy", name, self.target.name)
-                )
+                self.report(damaged_finding(name, each.damage, self.target.name))
             elif each.refusal is not None:
-                message = f"cannot be read: {each.refusal}; it was not counted"
+                message = f"cannot be read, so it was not counted: {each.refusal}; {MAKE_READABLE}"
                 self.report(Finding("unreadable-file", message, name, self.target.name))
             else:
                 gone.append(name)

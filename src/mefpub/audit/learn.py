@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, TypeVar
 
+from mefpub.audit.arguments import whole_number
+from mefpub.audit.wording import damaged_finding
 from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError, StateError
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.formats.lines import Entry, read_lines
 from mefpub.formats.names import META_PREFIX, MetaName
 from mefpub.formats.xml_events import ELEMENT_PATTERN, as_bytewise
@@ -80,7 +82,7 @@ def learn_counting_rule(
     trials = [_Trial(EventCounter(replace(current, format=name), target.plugins)) for name in formats]
     findings: list[Finding] = []
     compared: list[Entry] = []
-    for entry in _sample(target, sample):
+    for entry in _sample(target, whole_number("sample", sample, least=1)):
         with _scratch_file() as copy:
             try:
                 if target.stream(entry.mef.text, functools.partial(_fetch, copy)) is None:
@@ -88,7 +90,7 @@ def learn_counting_rule(
                 names = _names_in(copy, entry.events if not compared else None)
             except DamagedFileError as error:
                 findings.append(
-                    Finding("damaged", f"{error}; left out of the sample", entry.mef.text, target.name)
+                    damaged_finding(entry.mef.text, f"{error}; left out of the sample", target.name)
                 )
                 continue
             trials += [_Trial(EventCounter(EventSettings(element=name), target.plugins)) for name in names]
@@ -174,7 +176,10 @@ def _names_in(copy: BinaryIO, events: int | None) -> list[str]:
 
 def _no_rule(target: str, trials: list[_Trial], compared: int, telling: bool) -> Finding:
     if not telling:
-        message = "no meta file names a MEF with events that is still there and whole; try again when one is"
+        message = (
+            "no meta file names a MEF with events that is still there and whole; "
+            f"when a delivery has left one, run {command('count', '--learn', target)}"
+        )
         return Finding("no-sample", message, target=target)
     nearest = min(trials, key=lambda trial: len(trial.misses))
     entry, outcome = nearest.misses[0]
@@ -182,6 +187,6 @@ def _no_rule(target: str, trials: list[_Trial], compared: int, telling: bool) ->
         f'no rule gives the listed counts. The nearest, format = "{nearest.rule.format}" with element = '
         f'"{nearest.rule.element}", fits {compared - len(nearest.misses)} of {compared} MEFs: '
         f"this one is listed with {entry.events:,} events, and {outcome}. "
-        "Check that file, or add an event format with a plugin"
+        "Correct its line in the meta file if that is wrong, or add an event format with a plugin"
     )
     return Finding("no-rule", message, entry.mef.text, target)

@@ -66,6 +66,7 @@ class Listing:
     reported: set[date] = field(default_factory=set)
     archived: list[ReportFile] = field(default_factory=list)
     """They are in no finding yet, since that depends on the coverage."""
+    _empty: list[ReportFile] = field(default_factory=list)
     _parts: list[_Part] = field(default_factory=list)
 
     @classmethod
@@ -89,10 +90,20 @@ class Listing:
             read.append((report.day, columns))
             if report.day in days:
                 listing.findings += unreadable_lines(report.name, list(columns.bad_lines), target)
+                if not (columns.names or columns.bad_lines):
+                    listing._empty.append(report)
         read.sort(key=lambda pair: (pair[0] not in days, pair[0] is None, pair[0]))
         for day, pairs in groupby(read, key=lambda pair: pair[0]):
             listing._extend(day, (columns for _, columns in pairs), shown=day in days)
+        listing._share_counts()
         return listing
+
+    def _share_counts(self) -> None:
+        """A line without a count takes that of another line for the same MEF."""
+        if None in self.events:
+            lines = list(zip(self.names, self.events, strict=True))
+            counts = {name: events for name, events in lines if events is not None}
+            self.events = [counts.get(name) if events is None else events for name, events in lines]
 
     def _extend(self, day: date | None, files: Iterable[Columns], *, shown: bool) -> None:
         start = len(self.names)
@@ -107,6 +118,22 @@ class Listing:
     def first_day(self) -> date | None:
         """The first day that has a line."""
         return min((part.day for part in self._parts if part.day and part.stop > part.start), default=None)
+
+    def empty_at_the_end(self) -> list[str]:
+        """The shown reports without a line, unless a later day's lines would show their loss as a gap."""
+        filled = [part.day for part in self._parts if part.shown and part.stop > part.start]
+        last = max(filter(None, filled), default=None)
+        return [each.name for each in self._empty if not (each.day and last and each.day <= last)]
+
+    def all_days(self) -> list[DayTotal]:
+        """The GTCs of each day, shown or not, with nothing counted."""
+        return [DayTotal(part.day, 0, 0, *self._span(part)) for part in self._parts]
+
+    def _span(self, part: _Part) -> tuple[int | None, int | None]:
+        return (
+            min(self.min_gtcs[part.start : part.stop], default=None),
+            max(self.max_gtcs[part.start : part.stop], default=None),
+        )
 
     def shown_days(self, names: set[str]) -> dict[str, date | None]:
         """The day of each of `names` that is listed on a day that is shown."""
@@ -125,15 +152,8 @@ class Listing:
             events, unknown = _add_up(self.events[part.start : part.stop])
             events_again, unknown_again = _add_up([self.events[at] for at in again])
             uncounted += unknown - unknown_again
-            totals.append(
-                DayTotal(
-                    part.day,
-                    part.stop - part.start - len(again),
-                    events - events_again,
-                    min(self.min_gtcs[part.start : part.stop], default=None),
-                    max(self.max_gtcs[part.start : part.stop], default=None),
-                )
-            )
+            files = part.stop - part.start - len(again)
+            totals.append(DayTotal(part.day, files, events - events_again, *self._span(part)))
         return totals, uncounted
 
 

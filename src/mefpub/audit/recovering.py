@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from mefpub.audit.archived_gtcs import archived_gtcs
 from mefpub.audit.auditing import audit_quietly
 from mefpub.audit.repair_plan import RepairStep, plan_repair
 from mefpub.audit.repair_sources import Sources
@@ -116,11 +117,13 @@ class _Repair:
         gaps = [gap.gtcs for gap in self.audit.gaps]
         for record in ledger.unreported(State.DELIVERED):
             unreported.add(record.mef.gtcs)
+        archived = archived_gtcs(self._target, self.audit, ledger) if gaps else GtcSet()
         if any(finding.kind in ("unreadable-file", "unreadable-line") for finding in self.audit.findings):
             # A report that cannot be read may list them, so such a gap does not disprove the ledger.
             for gtcs in (part for gap in gaps for part in ledger.coverage(gap)):
-                unreported.add(gtcs)
-        self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported)) if gaps else []
+                for part in archived.missing(gtcs):
+                    unreported.add(part)
+        self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported, archived)) if gaps else []
 
     def _next_steps(self, ledger: Ledger) -> list[RepairStep]:
         self._replan(ledger, GtcSet())

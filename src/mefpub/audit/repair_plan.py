@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
 
-Action = Literal["report", "decide", "publish", "send", "generate", "rebuild", "logs"]
+Action = Literal["report", "decide", "archived", "publish", "send", "generate", "rebuild", "logs"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,7 @@ class RepairStep:
 
     `report`: its MEFs are delivered, and only lack their lines. `decide`: `file` may have them, and an
     operator must settle it first. `publish`: `file` waits in the spool, and reaches past the gap.
+    `archived`: an old report that is gone may list them, so nothing is sent.
     `send`: `file` is copied from `source`. `generate`: the event files have them, and no MEF was made
     yet. `rebuild`: a MEF is made again from the event files. `logs`: only the transaction logs have them.
     """
@@ -47,6 +48,7 @@ class Means:
 
     unreported: GtcSet
     undecided: Sequence[MefName]
+    archived: GtcSet = field(default_factory=GtcSet)
     unnamed: Sequence[Offer]
     """On the target itself, but in no report. Nothing else may be sent for their GTCs."""
     waiting: Sequence[MefName]
@@ -73,6 +75,8 @@ def plan_repair(gaps: Sequence[GtcRange], means: Means) -> list[RepairStep]:
         claim("report", gtcs)
     for mef in means.undecided:
         claim("decide", mef.gtcs, mef)
+    for gtcs in means.archived:
+        claim("archived", gtcs)
     for offer in means.unnamed:
         claim("send", offer.mef.gtcs, offer.mef, offer.source)
     for mef in means.waiting:

@@ -10,7 +10,7 @@ from mefpub.audit.repair_plan import Means, Offer, RepairStep
 from mefpub.backend import FileInfo
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError, StateError, TargetError
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.publish.ledger import Ledger
@@ -48,7 +48,7 @@ class Sources:
         self._generated = GtcSet()
         self._exhausted = GtcSet()
 
-    def means(self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet) -> Means:
+    def means(self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet, archived: GtcSet) -> Means:
         """Leaves out what `fetch` has already tried, so that a bad copy gives way to the next source."""
         missing = GtcSet(gaps)
 
@@ -79,6 +79,7 @@ class Sources:
             offers=[offer for offer in offers if (offer.source, offer.mef.text) not in self._tried],
             ungenerated=GtcSet(part for gtcs in stored for part in self._ungenerated(gtcs)),
             stored=stored,
+            archived=archived,
         )
 
     def is_untried(self, step: RepairStep) -> bool:
@@ -165,5 +166,8 @@ class Sources:
     def _note(self, findings: Sequence[Finding], unreachable: Sequence[str] = ()) -> None:
         self.findings.update(dict.fromkeys(findings))
         for cause in unreachable:
-            message = f"a source could not be used: {cause}"
+            message = (
+                f"a source could not be used: {cause}; if a gap is left, fix that "
+                f"and run {command('recover', self._target.name, '--apply')}"
+            )
             self.findings[Finding("unavailable", message, None, self._target.name)] = None

@@ -2,11 +2,15 @@
 
 from mefpub.audit.recovering import Recovery
 from mefpub.audit.repair_plan import RepairStep
+from mefpub.audit.wording import accept_text
 from mefpub.formats.findings import command
 
 _TO_DO = {
     "report": "{apply} adds the delivered MEFs to the report",
     "decide": "first resolve {file}; `mefpub status` says how",
+    "archived": "nothing is sent, since an old report that is gone or unreadable may list them: put it back, "
+    "or, if it does list them, {accept}; if no report was ever removed, "
+    "set the target's complete_history = true and run {apply}",
     "publish": "run `mefpub publish`: {file} is waiting, and reaches past the gap",
     "send": "{apply} sends {file} from {source}",
     "generate": "{apply} generates a MEF from the event files, and sends it",
@@ -29,6 +33,7 @@ def repair_text(step: RepairStep, recovery: Recovery) -> str:
     return phrase.format(
         file=step.file,
         source=step.source,
+        accept=accept_text(step.gtcs),
         low=step.min_gtc,
         high=step.max_gtc,
         apply=command("recover", recovery.target, "--apply"),

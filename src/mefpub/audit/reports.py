@@ -10,7 +10,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine
 from mefpub.report.history import is_archived
-from mefpub.report.reading import MAKE_READABLE, list_reports, read_lists
+from mefpub.report.reading import FIX_LIST, list_reports, read_lists
 from mefpub.target.connection import Target
 
 Answer = TypeVar("Answer")
@@ -62,7 +62,7 @@ def _reports(target: Target) -> Iterator[ReportFile]:
 
 
 def unreadable_file(name: str, cause: object, target: str | None) -> Finding:
-    message = f"cannot be read, so what it lists is left out: {cause}; {MAKE_READABLE}"
+    message = f"cannot be read, so what it lists is left out: {cause}; {FIX_LIST}"
     return Finding("unreadable-file", message, name, target)
 
 
@@ -93,5 +93,7 @@ def unreadable_lines(name: str, lines: list[BadLine], target: str | None) -> lis
     """A finding for each line, up to a number: a file of another kind would give millions."""
     messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
     if rest := lines[_BAD_LINES_SHOWN:]:
-        messages.append(f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on")
+        messages.append(
+            f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"
+        )
     return [Finding("unreadable-line", message, name, target) for message in messages]

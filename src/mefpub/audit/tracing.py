@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from mefpub.audit.arguments import whole_number
 from mefpub.audit.reports import ReportFile, scan_reports, unreadable_file, unreadable_lines
 from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import Config
@@ -57,12 +58,13 @@ class Trace:
     findings: tuple[Finding, ...]
 
 
-def trace_gtc(config: Config, gtc: int, targets: Sequence[Target] | None = None) -> Trace:
+def trace_gtc(config: Config, gtc: int | str, targets: Sequence[Target] | None = None) -> Trace:
     """Find the files that hold `gtc`, writing nothing. A place that fails does not hide the others.
 
     `targets` are searched in place of the configured ones, and left open.
     """
-    if not 0 <= gtc <= MAX_GTC:
+    gtc = whole_number("a GTC", gtc, least=0)
+    if gtc > MAX_GTC:
         raise ConfigError(f"{gtc} is not a GTC; they go from 0 to 2**64")
     searched = list(targets) if targets is not None else configured_targets(config) if config.targets else []
     stream = config.stream
@@ -142,7 +144,7 @@ class _Mentions:
 
     @property
     def findings(self) -> list[Finding]:
-        """An unreadable line matters here only if it may be the one that was looked for."""
+        """An unreadable line or an archived report matters only if no other names the GTC."""
         return self.unreadable if self.files else self.unreadable + self.doubts
 
 
@@ -196,5 +198,6 @@ def _in_reports(target: Target, gtc: int, reports: Iterator[ReportFile]) -> _Men
         if report.failure is None:
             mentions.read(report.name, report.data)
         else:
-            mentions.unreadable.append(unreadable_file(report.name, report.failure, target.name))
+            findings = mentions.doubts if report.archived else mentions.unreadable
+            findings.append(unreadable_file(report.name, report.failure, target.name))
     return mentions

@@ -5,17 +5,26 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from mefpub.audit.activity import Activity
+from mefpub.audit.arguments import whole_number
 from mefpub.audit.cluster import require_dask
 from mefpub.audit.deep import DeepRun
 from mefpub.audit.inventory import Inventory, Record, temporary_inventory
 from mefpub.audit.judging import Judge
-from mefpub.audit.reports import ReportFile, scan_reports, unreadable_file, unreadable_lines
+from mefpub.audit.reports import (
+    ReportFile,
+    archived_findings,
+    from_start_on,
+    scan_reports,
+    unreadable_file,
+    unreadable_lines,
+)
 from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import EventSettings
-from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Columns, read_columns
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
@@ -71,7 +80,8 @@ def verify_target(
     """
     rule = events or EventSettings()
     if deep:
-        _check_deep(target, rule, workers, scheduler)
+        workers = None if workers is None else whole_number("workers", workers, least=1)
+        _check_deep(target, rule, scheduler)
     zone, activity = target_zone(target), Activity(target)
     with temporary_inventory() as inventory:
         survey = _Survey(target, inventory)
@@ -86,6 +96,7 @@ def verify_target(
             calendar=Calendar(zone, target.clock.time(), False, activity.former_zones),
             epochs=survey.epochs,
             excused=target.settings.excused,
+            start_gtc=target.settings.start_gtc,
             reported=functools.cache(lambda: _gtcs_of(inventory.reported())),
             busy_since=busy,
             complete=survey.complete,
@@ -113,11 +124,9 @@ def verify_target(
     )
 
 
-def _check_deep(target: Target, rule: EventSettings, workers: int | None, scheduler: str | None) -> None:
+def _check_deep(target: Target, rule: EventSettings, scheduler: str | None) -> None:
     """Mistakes are told before the listing, which may take long."""
     EventCounter(rule, target.plugins)
-    if workers is not None and workers < 1:
-        raise ConfigError("workers must be 1 or more")
     if scheduler is not None:
         require_dask()
 
@@ -208,26 +217,38 @@ class _Survey:
         spanned = GtcRange(min(columns.min_gtcs), max(columns.max_gtcs)) if columns.names else None
         if name and not findings and spanned != name.gtcs:
             lines = f"its lines cover {spanned}" if spanned else "it has no lines"
+            otherwise = f"rename it to {MetaName.of(name.time, spanned)}" if spanned else "remove it"
             message = (
-                f"its name gives the GTCs {name.gtcs}, but {lines}; it was cut short or edited, so restore it"
+                f"its name gives the GTCs {name.gtcs}, but {lines}; it was cut short or edited, so restore "
+                f"it with its mtime, or without a backup {otherwise}"
             )
             self.findings.add(Finding("meta-range", message, file.name, self._target.name))
 
     def _take_reports(self, reports: Iterator[ReportFile]) -> list[Finding]:
         self._inventory.forget_reports()
         self.epochs.clear()
-        found = []
+        found, archived = [], []
+        days: list[date] = []
+        lowest: list[int] = []
         for report in reports:
             name = report_name(self._target, report.name)
             assert name
             self.epochs[report.name] = name.epoch
+            if report.archived:
+                archived.append(report)
+                continue
             if report.failure is not None:
                 found.append(unreadable_file(report.name, report.failure, self._target.name))
                 continue
             columns, findings = self._read(report.name, report.data)
             self._inventory.add_report(report.name, name.day, columns)
             found += findings
-        return found
+            if columns.names:
+                days.append(name.day)
+                lowest.append(min(columns.min_gtcs))
+        start = self._target.settings.start_gtc
+        needed = from_start_on(archived, min(days, default=None), min(lowest, default=None), start)
+        return found + archived_findings(needed, self._target.name)
 
     def _read(self, name: str, data: bytes) -> tuple[Columns, list[Finding]]:
         try:

@@ -5,7 +5,7 @@ from datetime import date
 
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.formats.coverage import Overlap
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.formats.ranges import GtcRange
 
 _NAMED = 5
@@ -38,22 +38,59 @@ def _these(gtcs: GtcRange) -> str:
     return f"GTC {gtcs.min_gtc} is" if gtcs.width == 1 else f"{gtcs.width:,} GTCs, {gtcs}, are"
 
 
-def gap_finding(gap: DatedGap, target: str | None) -> Finding:
+def accept_text(gtcs: GtcRange) -> str:
+    return f"add {{min_gtc = {gtcs.min_gtc}, max_gtc = {gtcs.max_gtc}}} to the target's accepted ranges"
+
+
+def resend_text(name: str, target: str) -> str:
+    return f"with a good copy in the spool, run {command('recover', target, '--resend', name)}"
+
+
+def damaged_finding(name: str, cause: object, target: str) -> Finding:
+    """For a MEF on a target."""
+    message = f"{cause}; move it out of the target and keep it; then, {resend_text(name, target)}"
+    return Finding("damaged", message, name, target)
+
+
+def gap_finding(gap: DatedGap, target: str | None, *, old: bool = False) -> Finding:
+    """With `old`, a report that was archived may list the GTCs."""
     place = f"between {gap.before or 'start_gtc'} and {gap.after}"
-    return Finding(
-        "gap", f"{_these(gap.gtcs)} in no file, {place}; `mefpub recover` plans the repair", None, target
-    )
+    doubt = ", unless an old report that was archived lists that" if old else ""
+    advice = f"{command('recover', target, '--apply')} repairs it, or says what is needed"
+    return Finding("gap", f"{_these(gap.gtcs)} in no file, {place}{doubt}; {advice}", None, target)
 
 
 def overlap_finding(overlap: Overlap, target: str | None) -> Finding:
     message = (
-        f"{_these(overlap.gtcs)} in more than one of {some_of(overlap.files)}; "
-        "have the consumer drop the doubled events"
+        f"{_these(overlap.gtcs)} in more than one of {some_of(overlap.files)}; their events may differ, as "
+        "another engine's or a new sequence's do, so keep the files, and have the consumer compare by "
+        f"EventId and drop only what it has twice; then {accept_text(overlap.gtcs)}"
     )
     return Finding("overlap", message, None, target)
 
 
 def no_report_finding(first: date, last: date, target: str | None) -> Finding:
     days = str(first) if first == last else f"any day from {first} to {last}"
-    advice = "if MEFs were published then, run `mefpub report`" if target else "name that day's file too"
+    advice = f"if MEFs were published then, {_write_again(target)}" if target else "name that day's file too"
     return Finding("no-report", f"there is no report for {days}; {advice}", None, target)
+
+
+def nothing_audited_finding(sign: str, target: str) -> Finding:
+    message = f"there is no report, so nothing was audited, yet {sign}; {_write_again(target)}"
+    return Finding("no-report", message, None, target)
+
+
+def empty_report_finding(name: str, target: str | None) -> Finding:
+    advice = (
+        f"{_write_again(target)}, or remove it if nothing was published that day"
+        if target
+        else "copy it from the target again, or leave it out"
+    )
+    return Finding("empty-report", f"it lists no MEF; {advice}", name, target)
+
+
+def _write_again(target: str) -> str:
+    return (
+        f"run {command('report', target)}, which lists what the meta files and the ledger still show; "
+        "put an older report back from its archive or backup"
+    )

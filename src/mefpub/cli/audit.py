@@ -1,15 +1,13 @@
 """`mefpub audit`."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from datetime import date
-from zoneinfo import ZoneInfo
+from collections.abc import Sequence
+from functools import partial
 
 import click
 
+from mefpub.audit.arguments import check_days, days_between
 from mefpub.audit.auditing import audit_files, audit_target
-from mefpub.audit.listing import Days
 from mefpub.audit.results import Audit
 from mefpub.audit.wording import loss_text, period_text, run_text
 from mefpub.cli.invocation import Invocation, shared_options
@@ -17,11 +15,8 @@ from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.per_target import Failure, conclude, on_each
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, StateError
-from mefpub.formats.days import day_of, parse_day
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.target.clock import Clock, machine_zone
-from mefpub.target.connection import Target
-from mefpub.target.lease_record import target_zone
 from mefpub.target.opening import configured_targets
 
 _DAYS_SHOWN = 14
@@ -51,48 +46,23 @@ def audit(
     """
     if day is not None and (first, last) != (None, None):
         raise ConfigError("give either --date, or --from and --to")
-    asked = _Asked(first, last) if day is None else _Asked(day, day)
+    first, last = (first, last) if day is None else (day, day)
+    # A mistake is told once, and before any target is reached.
+    check_days(first, last)
     config = invocation.config
     files = _report_files(config, places)
     _check_outputs([path for path in (html, csv) if path is not None], files)
 
-    def of_target(target: Target) -> Audit:
-        days = asked.days(lambda: target_zone(target), target.clock)
-        return audit_target(target, first_day=days.first, last_day=days.last)
-
     outcomes: Sequence[Audit | Failure]
     if files:
-        days = asked.days(lambda: config.timezone or machine_zone(), Clock())
+        days = days_between(first, last, lambda: config.timezone or machine_zone(), Clock())
         outcomes = [audit_files(files, first_day=days.first, last_day=days.last)]
     else:
-        outcomes = on_each(configured_targets(config, places), of_target)
+        outcomes = on_each(
+            configured_targets(config, places), partial(audit_target, first_day=first, last_day=last)
+        )
     _export(outcomes, html, csv)
     return conclude(invocation, outcomes, print_audit)
-
-
-@dataclass(frozen=True)
-class _Asked:
-    """The dates as typed. What `today` means depends on the target."""
-
-    first: str | None
-    last: str | None
-
-    def __post_init__(self) -> None:
-        # A mistake is told once, and before any target is reached.
-        if self._relative:
-            self._parse(date.max)
-        else:
-            Days(*self._parse(date.max))
-
-    @property
-    def _relative(self) -> bool:
-        return any(text and text.strip().isalpha() for text in (self.first, self.last))
-
-    def _parse(self, today: date) -> list[date | None]:
-        return [None if text is None else parse_day(text, today) for text in (self.first, self.last)]
-
-    def days(self, zone: Callable[[], ZoneInfo], clock: Clock) -> Days:
-        return Days(*self._parse(day_of(clock.time(), zone()) if self._relative else date.max))
 
 
 def _report_files(config: Config, places: Sequence[str]) -> list[str]:
@@ -163,6 +133,7 @@ def print_audit(audit: Audit) -> None:
             ("Overlapping file", "GTCs lost if it alone is deleted"),
             ((name, loss_text(runs)) for name, runs in audit.lost_if_deleted.items()),
         )
+        say("This goes by GTCs alone: delete no file before its events are compared by EventId.")
 
 
 def _print_days(audit: Audit) -> None:

@@ -107,6 +107,7 @@ class TargetSettings:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     atomic_rename: bool | None = None
     put_once: bool | None = None
+    complete_history: bool = False
 
     @property
     def excused(self) -> GtcSet:

@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, groupby
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.clean_lines import CleanBlock, SortKey, blocks, is_clean_and_sorted, place_of, read_clean
@@ -122,11 +122,14 @@ def write_lines(entries: Iterable[Entry]) -> bytes:
     return "".join(f"{entry}\n" for entry in entries).encode()
 
 
-def merge_report(versions: Sequence[bytes], entries: Iterable[Entry]) -> bytes:
+def merge_report(versions: Sequence[bytes], entries: Iterable[Entry], *, add_counts: bool = False) -> bytes:
     """One report from a day's files and the entries that they do not list yet, by minimum GTC.
 
     No line is lost. A single file that gains nothing comes back byte for byte. Raises
     `DamagedFileError` for a file that is past a limit, since its lines could not all be kept.
+
+    With `add_counts`, an entry is also added if only lines without a count list its MEF. It replaces such
+    a line if that says nothing more, and otherwise stands before it.
     """
     new: dict[SortKey, Entry] = {}
     for entry in entries:
@@ -136,7 +139,7 @@ def merge_report(versions: Sequence[bytes], entries: Iterable[Entry]) -> bytes:
     only = versions[0] if versions else b""
     if len(versions) <= 1 and ((len(only), hash(only)) in _made or is_clean_and_sorted(only)):
         return _insert(only, new)
-    return _rewrite(versions, new)
+    return _rewrite(versions, new, add_counts)
 
 
 def _key(mef: MefName) -> SortKey:
@@ -172,17 +175,20 @@ class _Sorted:
     strays: list[bytes] = field(default_factory=list)
     restated: set[bytes] = field(default_factory=set)
     """The clean rows that lines in another layout stand for."""
+    uncounted: dict[bytes, bool] = field(default_factory=dict)
+    """The rows that are to get a count, each with whether it is bare."""
 
 
-def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry]) -> bytes:
+def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry], add_counts: bool) -> bytes:
     """Headings first, then every line that names a MEF, then the lines that cannot be read."""
-    files = [_sort_out(data, new) for data in versions]
+    files = [_sort_out(data, new, add_counts) for data in versions]
     if len(versions) == 1 and not new:
         return versions[0]
     restated = set().union(*(file.restated for file in files))
     whole = _Sorted(rows=sorted(_row(key, str(entry).encode()) for key, entry in new.items()))
     while files:
         file = files.pop(0)
+        whole.uncounted |= file.uncounted
         said_elsewhere = restated - file.restated
         whole.rows = list(_union(whole.rows, [row for row in file.rows if row not in said_elsewhere]))
         # One file's title can be another's stray line, so the two kinds share a tally.
@@ -190,12 +196,24 @@ def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry]) -> bytes:
         headings = _beyond(kept, file.headings)
         whole.headings += headings if any(line.strip() for line in headings) else []
         whole.strays += _beyond(kept, file.strays)
-    rows = (row.split(b"\n")[1] for row in whole.rows)
+    rows = (row.split(b"\n")[1] for row in _without_replaced(whole))
     output = io.BytesIO()
     output.writelines(line + b"\n" for line in chain(whole.headings, rows, whole.strays))
     merged = output.getvalue()
     # Kept bytes that look like UTF-16 must not change how the whole file is read.
     return b"\n" * 256 + merged if wide_encoding(merged) else merged
+
+
+def _without_replaced(file: _Sorted) -> Iterator[bytes]:
+    """The rows, without the bare ones whose MEF has a count. That count comes first, for other readers."""
+    if not file.uncounted:
+        yield from file.rows
+        return
+    for _, group in groupby(file.rows, key=lambda row: row.partition(b"\n")[0]):
+        rows = list(group)
+        counted = [row for row in rows if row not in file.uncounted]
+        yield from counted
+        yield from (row for row in rows if row in file.uncounted and not (counted and file.uncounted[row]))
 
 
 def _row(key: SortKey, line: bytes) -> bytes:
@@ -224,8 +242,8 @@ def _union(left: list[bytes], right: list[bytes]) -> Iterator[bytes]:
     yield from right[at:]
 
 
-def _sort_out(data: bytes, new: dict[SortKey, Entry]) -> _Sorted:
-    """The MEFs that the file lists are taken out of `new`."""
+def _sort_out(data: bytes, new: dict[SortKey, Entry], add_counts: bool) -> _Sorted:
+    """The entries that add nothing to the file are taken out of `new`."""
     file = _Sorted()
     for part in _parts(data):
         if isinstance(part, CleanBlock):
@@ -235,11 +253,15 @@ def _sort_out(data: bytes, new: dict[SortKey, Entry]) -> _Sorted:
         elif (reading := part.reading).doubt == _TOO_STRAY:
             raise DamagedFileError(f"{_TOO_STRAY}; move it out of the target")
         elif reading.mefs:
-            for mef in reading.mefs:
-                new.pop(_key(mef), None)
+            lacks_count = add_counts and reading.events is None
+            for key in map(_key, reading.mefs):
+                if key in new and (not lacks_count or new[key].events is None):
+                    del new[key]
             key = _key(reading.mefs[0])
             clean = _row(key, str(Entry(reading.mefs[0], reading.events)).encode())
             file.rows.append(clean if reading.standard else _row(key, part.raw))
+            if lacks_count:
+                file.uncounted[file.rows[-1]] = reading.bare
             if not reading.standard and not reading.doubt:
                 file.restated.add(clean)
         else:

@@ -26,6 +26,8 @@ class Reading:
     """Why the line, or a part of it, cannot be trusted."""
     standard: bool = False
     """It holds our four fields and nothing else, so writing it afresh loses nothing."""
+    bare: bool = False
+    """It holds no count, and nothing that the name does not tell."""
 
 
 def read_line(line: str) -> Reading:
@@ -43,7 +45,8 @@ def read_line(line: str) -> Reading:
     if re.search(r"\.\.[/\\]", line):
         doubt = "the MEF's name has a path that leads out of the target; only the name itself is used"
     standard = len(fields) == 4 and fields[3] == mefs[0].text and _agrees(fields[:2], mefs[0])
-    return Reading(mefs, events, doubt, standard and not doubt)
+    bare = events is None and (standard or line.strip(_WRAPPING + ",;|") == mefs[0].text)
+    return Reading(mefs, events, doubt, standard and not doubt, bare and not doubt)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

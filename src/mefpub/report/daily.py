@@ -10,7 +10,7 @@ from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
-from mefpub.report.reading import MAKE_READABLE, report_name
+from mefpub.report.reading import FIX_LIST, report_name
 from mefpub.target.connection import Target
 from mefpub.target.lease import Lease
 from mefpub.target.small_files import replace_file, write_failure
@@ -33,13 +33,19 @@ def final_name(day: date, existing: Iterable[ReportName], calendar: Calendar) ->
 
 def not_updated(target: Target, name: str, cause: object) -> str:
     return (
-        f"{name}: cannot be read, so it was not updated: {cause}; {MAKE_READABLE}, "
+        f"{name}: cannot be read, so it was not updated: {cause}; {FIX_LIST}; "
         f"then run {command('report', target.name)}"
     )
 
 
 def update_report(
-    lease: Lease, day: date, entries: Sequence[Entry], known: Sequence[str], *, may_close: bool = True
+    lease: Lease,
+    day: date,
+    entries: Sequence[Entry],
+    known: Sequence[str],
+    *,
+    may_close: bool = True,
+    add_counts: bool = False,
 ) -> ReportUpdate:
     """Add the entries that the day's report lacks, and merge the day's files into one.
 
@@ -64,7 +70,7 @@ def update_report(
     current = files.get(str(final))
     others = [name for name in files if name != str(final)]
     versions = [each.data for each in (current, *(files[name] for name in others)) if each is not None]
-    merged = merge_report(versions, entries)
+    merged = merge_report(versions, entries, add_counts=add_counts)
 
     def look() -> Content | None:
         lease.check()

@@ -9,6 +9,7 @@ from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.target.connection import Target
 
 MAKE_READABLE = "make it readable: restore it if the store has archived it, or correct its permissions"
+FIX_LIST = f"{MAKE_READABLE}; move it away if it is no list of MEFs"
 _GROUP_FILES = 5000
 _GROUP_BYTES = 16 * 1024 * 1024
 

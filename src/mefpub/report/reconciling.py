@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.days import LONGEST_DAY, day_of
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, ReportName
@@ -60,7 +61,7 @@ class DayPlan:
 
 
 def plan_reports(survey: Survey, calendar: Calendar) -> list[DayPlan]:
-    """What each day's report should become. The lines that it lacks are left in the survey."""
+    """What each day's report should become. The lines and counts that it lacks are left in the survey."""
 
     def missing_lines() -> Iterator[Listing]:
         for sighting in survey.sightings():
@@ -73,7 +74,7 @@ def plan_reports(survey: Survey, calendar: Calendar) -> list[DayPlan]:
     files: dict[date, list[str]] = defaultdict(list)
     for file, name in sorted(survey.reports.items()):
         files[name.day].append(file)
-    due = survey.due_days()
+    due = survey.due_days() | survey.find_uncounted()
     return [
         DayPlan(
             day,
@@ -109,9 +110,8 @@ def reconcile(
                 tally.add_findings([Finding("unreadable-file", message, None, target.name)])
             complete = False
             continue
-        entries = (
-            Entry(mef, each.events) for each in survey.due(plan.day) if (mef := MefName.parse(each.mef))
-        )
+        lacking = chain(survey.due(plan.day), survey.uncounted(plan.day))
+        entries = (Entry(mef, each.events) for each in lacking if (mef := MefName.parse(each.mef)))
         if lease is None:
             closes = plan.name.closed and not any(survey.reports[file].closed for file in plan.files)
             lines = sum(1 for _ in entries)
@@ -131,7 +131,7 @@ def _carry_out(plan: DayPlan, entries: Iterable[Entry], lease: Lease, tally: Tal
     group = next(groups, [])
     while True:
         following = next(groups, [])
-        update = update_report(lease, plan.day, group, files, may_close=not following)
+        update = update_report(lease, plan.day, group, files, may_close=not following, add_counts=True)
         tally.add_report(update, len(group))
         lease.keep()
         if not following:
@@ -162,6 +162,13 @@ def _warn_of_foreign_zone(survey: Survey, calendar: Calendar) -> None:
         )
 
 
+def orphan_advice(target: str) -> str:
+    return (
+        f"put a copy in the spool and run {command('publish', '--to', target)}, which compares, counts and "
+        "lists it; if its report was archived, raise the target's start_gtc above it instead"
+    )
+
+
 def orphan_findings(target: str, names: Iterator[str]) -> list[Finding]:
     findings: list[Finding] = []
     more = 0
@@ -169,10 +176,9 @@ def orphan_findings(target: str, names: Iterator[str]) -> list[Finding]:
         if len(findings) == _ORPHANS_SHOWN:
             more += 1
             continue
-        advice = (
-            "no meta file and no report names this MEF; put a copy in the spool to have it counted and listed"
-        )
+        advice = f"no meta file and no report names this MEF; {orphan_advice(target)}"
         findings.append(Finding("orphan", advice, name, target))
     if more:
-        findings.append(Finding("orphan", f"no meta file and no report names {more} more MEFs", None, target))
+        advice = f"no meta file and no report names {more} more MEFs; {command('verify', target)} lists more"
+        findings.append(Finding("orphan", advice, None, target))
     return findings

@@ -18,8 +18,8 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
-from mefpub.report.history import is_archived
-from mefpub.report.reading import MAKE_READABLE, read_lists, report_name
+from mefpub.report.history import is_archived, is_before_start
+from mefpub.report.reading import FIX_LIST, read_lists, report_name
 from mefpub.target.connection import Target
 
 _VERSION = 1
@@ -41,8 +41,12 @@ PRAGMA temp.cache_size = -16000;
 CREATE TEMP TABLE present (mef TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, size INTEGER, mtime INTEGER, nanos INTEGER) WITHOUT ROWID;
 CREATE TEMP TABLE due (day TEXT, mef TEXT, events TEXT, PRIMARY KEY (day, mef)) WITHOUT ROWID;
+CREATE TEMP TABLE uncounted (mef TEXT PRIMARY KEY, day TEXT, events TEXT) WITHOUT ROWID;
+CREATE INDEX temp.uncounted_by_day ON uncounted (day);
 CREATE TEMP TABLE told (mef TEXT PRIMARY KEY, events TEXT, day TEXT) WITHOUT ROWID;
 """
+# Of two lines for one MEF, the one with a count matters.
+_KEEP_COUNT = "ON CONFLICT (mef, file) DO UPDATE SET events = excluded.events WHERE events IS NULL"
 
 
 @dataclass(slots=True)
@@ -182,9 +186,33 @@ class Survey:
         rows = self._db.execute("SELECT mef, events FROM due WHERE day = ?", (day.isoformat(),))
         return (Listing(mef, _number(events), day) for mef, events in rows)
 
+    def find_uncounted(self) -> set[date]:
+        """Note the lines whose count only a meta file has, and give their days."""
+        rows = self._db.execute(
+            "SELECT l.mef, l.file, n.events, max(f.mtime + f.nanos / 1e9) "
+            "FROM listed l CROSS JOIN named n ON n.mef = l.mef CROSS JOIN files f ON f.id = n.file "
+            "WHERE l.events IS NULL AND n.events IS NOT NULL "
+            "AND NOT EXISTS (SELECT 1 FROM listed o WHERE o.mef = l.mef AND o.events IS NOT NULL) "
+            "GROUP BY l.mef"
+        )
+        with self._db as db:
+            db.executemany(
+                "INSERT OR IGNORE INTO uncounted VALUES (?, ?, ?)",
+                ((mef, self._report_ids[str(file)].day.isoformat(), events) for mef, file, events, _ in rows),
+            )
+        return {date.fromisoformat(day) for (day,) in db.execute("SELECT DISTINCT day FROM uncounted")}
+
+    def uncounted(self, day: date) -> Iterator[Listing]:
+        rows = self._db.execute("SELECT mef, events FROM uncounted WHERE day = ?", (day.isoformat(),))
+        return (Listing(mef, _number(events), day) for mef, events in rows)
+
     def listings(self) -> Iterator[Listing]:
         """Every line that the reports have or are due to get."""
-        for mef, events, file in self._db.execute("SELECT mef, events, file FROM listed"):
+        rows = self._db.execute(
+            "SELECT mef, coalesce(events, (SELECT events FROM uncounted u WHERE u.mef = l.mef), "
+            "(SELECT max(events) FROM listed o WHERE o.mef = l.mef)), file FROM listed l"
+        )
+        for mef, events, file in rows:
             yield Listing(mef, _number(events), self._report_ids[str(file)].day)
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
             yield Listing(mef, _number(events), date.fromisoformat(day))
@@ -195,13 +223,14 @@ class Survey:
     def orphans(self) -> Iterator[str]:
         """Names like a MEF's that are present, and that no meta file, report or ledger knows.
 
-        Those that are old enough to be in an archived report are left out.
+        Those below `start_gtc`, and those old enough to be in an archived report, are left out.
         """
         rows = self._db.execute(
             "SELECT mef FROM present p WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = p.mef) "
             "AND NOT EXISTS (SELECT 1 FROM named n WHERE n.mef = p.mef) AND mef NOT IN (SELECT mef FROM told)"
         )
-        names: Iterator[str] = (mef for (mef,) in rows)
+        start = self.target.settings.start_gtc
+        names: Iterator[str] = (mef for (mef,) in rows if not is_before_start(mef, start))
         if not self.archived:
             return names
         end = max(self.reports[name].epoch for name in self.archived) + LONGEST_DAY
@@ -279,9 +308,9 @@ class Survey:
         def flush() -> None:
             for table, waiting in rows.items():
                 if waiting:
-                    db.executemany(
-                        f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(waiting[0]))})", waiting
-                    )
+                    marks = ",".join("?" * len(waiting[0]))
+                    tail = _KEEP_COUNT if table in ("named", "listed") else ""
+                    db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks}) {tail}", waiting)
                     waiting.clear()
 
         first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM files").fetchone()[0]
@@ -295,7 +324,7 @@ class Survey:
             if isinstance(content, PermanentError):
                 if is_archived(self.target, file.name, content):
                     self.archived.add(file.name)
-                message = f"cannot be read: {content}; {MAKE_READABLE}"
+                message = f"cannot be read: {content}; {FIX_LIST}"
                 rows["problems"].append((number, "unreadable-file", message))
                 continue
             lines, bad = rows["named" if is_meta else "listed"], 0
@@ -303,11 +332,11 @@ class Survey:
                 if not isinstance(part, BadLine):
                     lines += [(mef, number, events) for mef, events in part]
                 elif (bad := bad + 1) <= _BAD_LINES_SHOWN:
-                    rows["problems"].append((number, "unreadable-line", str(part)))
+                    rows["problems"].append((number, "unreadable-line", f"{part}; correct that line"))
                 if len(lines) >= _ROWS_AT_ONCE:
                     flush()
             if bad > _BAD_LINES_SHOWN:
-                message = f"{bad - _BAD_LINES_SHOWN} more lines cannot be read"
+                message = f"{bad - _BAD_LINES_SHOWN} more lines cannot be read; correct them"
                 rows["problems"].append((number, "unreadable-line", message))
         flush()
 

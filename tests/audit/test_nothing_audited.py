@@ -1,0 +1,38 @@
+"""An audit that finds no line must not say that all is well."""
+
+import pytest
+
+from samples import write_mef
+
+REPORT = "cmr_1681430400_14Apr2023"
+
+
+def kinds(outcome):
+    return outcome.code, [finding["kind"] for finding in outcome.json["findings"]]
+
+
+@pytest.mark.parametrize("content", [b"", b"\r\n", b"minGtc,maxGtc,eventCount,mefName\n"])
+def test_an_empty_report_is_a_finding(cli, local_store, content):
+    local_store.put(REPORT, content)
+
+    for place in (local_store.url, local_store.folder / REPORT):
+        for days in [(), ("--date", "2023-04-14")]:
+            assert kinds(cli("audit", place, *days, "--json")) == (3, ["empty-report"])
+
+
+@pytest.mark.parametrize("left", ["lst_", "mef_", ".mefpub"])
+def test_reports_that_were_taken_away_are_a_finding(cli, spool, local_store, left):
+    write_mef(spool, 1, 10)
+    cli("publish", "--spool", spool, "--to", local_store.url)
+    for name in local_store.all_names():
+        if not name.startswith(left):
+            local_store.remove(name)
+
+    assert kinds(cli("audit", local_store.url, "--json")) == (3, ["no-report"])
+
+
+def test_a_target_that_never_got_a_mef_is_no_finding(cli, spool, local_store):
+    assert cli("audit", local_store.url).code == 0
+    for _ in range(2):
+        assert cli("publish", "--spool", spool, "--to", local_store.url).code == 0
+    assert cli("audit", local_store.url).code == 0
