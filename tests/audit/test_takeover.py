@@ -38,7 +38,7 @@ def take_over(cli, tmp_path, spool, local_store):
             15,
             0,
         )
-        assert read_status(load_config("mefpub.toml")).targets[0].delivered_events == 15
+        assert read_status(load_config("mefpub.toml")).targets[0].events == 15
         local_store.put(NAMES[0], mef_bytes(9))
         assert cli("verify", "--deep", "--workers", 1, "--json").json["finding_counts"] == {
             "count-mismatch": 1
