@@ -28,6 +28,31 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A MEF has waited {{ $value | humanizeDuration }} for {{ $labels.target }}.
+      - alert: MefpubNotGenerating
+        # Add generate.max_age to the limit.
+        expr: mefpub_tree_oldest_age_seconds > 900
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: An event file has waited {{ $value | humanizeDuration }} for a MEF. Run mefpub status.
+      - alert: MefpubTreeFinding
+        expr: mefpub_tree_findings > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Events in the tree wait for an operator. Run mefpub status.
+      - alert: MefpubCommitStuck
+        expr: mefpub_oldest_commit_age_seconds > 900
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A commit on {{ $labels.target }} has had no outcome for {{ $value | humanizeDuration }}. Run mefpub status.
+      - alert: MefpubTargetFailing
+        expr: mefpub_target_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Passes on {{ $labels.target }} fail or hang, or the state's disk is full. Run mefpub status.
       - alert: MefpubFileInDoubt
         expr: mefpub_in_doubt_files > 0
         labels: { severity: critical }
@@ -39,6 +64,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} MEFs for {{ $labels.target }} are held, in conflict or damaged. Run mefpub status."
+      - alert: MefpubOtherFinding
+        expr: >-
+          mefpub_findings
+          > mefpub_in_doubt_files + mefpub_held_files + mefpub_conflict_files + mefpub_damaged_files
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.target }} needs an operator. Run mefpub status."
       - alert: MefpubGap
         expr: mefpub_gaps > 0 or mefpub_audit_gaps > 0
         for: 30m

@@ -216,3 +216,53 @@ def test_it_works_beside_a_publisher_that_keeps_sweeping(start, spool, local_sto
         assert failed(found) == [] and "held by a publisher" in found["lease"].detail
     wait_until(lambda: len(local_store.names("mef_")) == 10, "the MEFs")
     assert [record.message for record in caplog.records if record.levelname != "INFO"] == []
+
+
+def test_publish_must_have_a_spool(cli, tmp_path, spool, local_store):
+    def outcomes(*arguments):
+        outcome = cli("check", "--json", *arguments)
+        return outcome.code, [check["outcome"] for check in outcome.json["local_checks"]]
+
+    settings = {"targets": {"t": local_store.settings()}}
+    write_config(tmp_path / "mefpub.toml", settings)
+    assert outcomes() == (3, ["failed", "skipped"]) and "no spool is set" in cli("check").out
+    assert outcomes("--spool", spool) == (0, ["ok", "ok"])
+    assert outcomes(spool) == (0, [])
+    settings["spool"] = {"path": "unmounted"}
+    write_config(tmp_path / "mefpub.toml", settings)
+    assert outcomes() == (3, ["failed", "skipped"])
+    write_config(tmp_path / "mefpub.toml", {**settings, "stream": {"path": "tree"}})
+    assert outcomes() == (0, ["ok", "ok"]) and not (tmp_path / "unmounted").exists()
+    write_config(
+        tmp_path / "mefpub.toml", {**settings, "spool": {"path": spool}, "state": "mefpub.toml/state"}
+    )
+    assert outcomes() == (3, ["ok", "failed"])
+
+
+def test_staging_is_ok_only_where_a_rename_is_known_to_be_atomic(sftp_store, local_store):
+    sftp_store.server.quirks.extensions = set()
+    staging = checks(sftp_store, drained=True)["staging"]
+    assert staging.outcome == "warning" and "in doubt" in staging.detail and "atomic_rename" in staging.hint
+    assert checks(sftp_store, drained=True, atomic_rename=True)["staging"].outcome == "ok"
+    assert checks(local_store, drained=True)["staging"].outcome == "ok"
+    assert checks(local_store, drained=True, atomic_rename=False)["staging"].outcome == "warning"
+
+
+def test_a_write_that_a_library_may_repeat_is_stated(gcs_store):
+    with open_target(timezone="UTC", **gcs_store.settings(drained=True, put_once=False)) as target:
+        result = check_target(target)
+    assert [finding.kind for finding in result.findings] == ["repeated-put"]
+    assert "put_once = true" in {check.name: check for check in result.checks}["repeated-put"].hint
+    assert failed(checks(gcs_store, drained=True, put_once=True)) == []
+
+
+def test_a_name_that_publish_would_refuse_is_reported(cli, tmp_path, spool, local_store):
+    def codes(**engine):
+        settings = {**engine, "spool": {"path": spool}, "targets": {"t": local_store.settings()}}
+        write_config(tmp_path / "mefpub.toml", {**settings, "state": f"state-{engine.get('engine')}"})
+        return cli("check").code, cli("publish").code
+
+    assert [codes(engine="east"), codes(engine="west"), codes()] == [(0, 0), (3, 2), (3, 2)]
+    assert "engine 'east'" in cli("check").out
+    (tmp_path / "mefpub.toml").unlink()
+    assert cli("check", local_store.url).code == 0

@@ -1,41 +1,55 @@
 """`mefpub check`."""
 
+from collections.abc import Iterable
+
 import click
 
-from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
+from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, spool_option, worst
 from mefpub.cli.output import print_json, say
-from mefpub.service.checking import CheckResult, check_target
+from mefpub.publish.ownership import state_owner
+from mefpub.service.checking import Check, CheckResult, check_target
+from mefpub.service.local_checks import local_checks
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
 
 @click.command()
 @click.argument("target", required=False)
+@spool_option
 @shared_options
-def check(invocation: Invocation, target: str | None) -> int:
-    """Try whether a target is fit to use.
+def check(invocation: Invocation, target: str | None, spool: str | None) -> int:
+    """Try whether the spool and a target are fit to use.
 
     It writes a few small hidden files and removes them again. It shows a consumer no MEF, and a publisher
     may be running. It exits 1 if login, listing, write or rename is refused, and 3 if another check fails.
     """
+    config = invocation.with_spool(spool)
 
     def try_out(each: Target) -> CheckResult:
         with each:
-            return check_target(each, state=invocation.config.state_folder)
+            return check_target(
+                each, state=config.state_folder, config=None if is_bare and not config.engine else config
+            )
 
-    targets = configured_targets(invocation.config, [target] if target else [])
+    targets = configured_targets(config, [target] if target else [])
+    is_bare = config.spool.path is None and targets[0].name not in config.targets
+    local = [] if is_bare else local_checks(config, state_owner(invocation.config, config))
     # In turn and in this thread, so that an interrupt still removes the files.
     results = [try_out(each) for each in targets]
     if invocation.as_json:
-        print_json(results[0] if len(results) == 1 else {"targets": results})
+        one = vars(results[0]) if len(results) == 1 else {"targets": results}
+        print_json({**one, "local_checks": local})
     else:
+        if local:
+            _show("this machine", local)
         for result in results:
-            _show(result)
-    return worst(each.error.exit_code if each.error else FINDINGS * bool(each.findings) for each in results)
+            _show(result.target, result.checks)
+    codes = [each.error.exit_code if each.error else FINDINGS * bool(each.findings) for each in results]
+    return worst([*codes, *(FINDINGS for each in local if each.outcome == "failed")])
 
 
-def _show(result: CheckResult) -> None:
-    say(f"{result.target}:")
-    for each in result.checks:
+def _show(heading: str, checks: Iterable[Check]) -> None:
+    say(f"{heading}:")
+    for each in checks:
         outcome = each.outcome.upper() if each.outcome == "failed" else each.outcome
         say(f"  {each.name:<13}{outcome:<9}{each.detail}{f' (hint: {each.hint})' if each.hint else ''}")

@@ -13,7 +13,8 @@ from mefpub.cli.passes import show_passes
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
-from mefpub.publish.publishing import publish_spool
+from mefpub.publish.ownership import state_owner
+from mefpub.publish.publishing import publish_for
 from mefpub.report.tally import TargetResult
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
@@ -36,12 +37,13 @@ def publish(
     """
     config = invocation.with_spool(spool)
     config.require_spool()
+    owner = state_owner(invocation.config, config)
     metrics = None if dry_run else Path(metrics_file) if metrics_file else config.service.metrics_file
     results: Sequence[TargetResult] = ()
     with ExitStack() as stack, progress_bars() as progress:
         targets = [stack.enter_context(target) for target in configured_targets(config, to)]
         try:
-            result = publish_spool(config, targets, dry_run=dry_run, progress=progress)
+            result = publish_for(owner, config, targets, dry_run=dry_run, progress=progress)
             results = result.targets
         finally:
             unwritten = _write_metrics(metrics, config, targets, results) if metrics else 0

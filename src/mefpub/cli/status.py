@@ -1,11 +1,14 @@
 """`mefpub status`."""
 
 import time
+from collections.abc import Sequence
 
 import click
 
 from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.formats.findings import Finding
+from mefpub.publish.advice import unproved_advice
 from mefpub.service.status import Status, TargetStatus, read_status
 from mefpub.target.opening import configured_targets
 
@@ -25,22 +28,24 @@ def status(invocation: Invocation, target: str | None) -> int:
     result = read_status(config, configured_targets(config, [target] if target else []))
     if invocation.as_json:
         one = vars(result.targets[0]) if len(result.targets) == 1 else {"targets": result.targets}
-        print_json({**one, "delivered": result.delivered})
+        tree = {key: value for key, value in vars(result).items() if key != "targets"}
+        print_json({**one, **tree, "delivered": result.delivered})
     else:
-        _show(result)
-    is_behind = any(each.overdue or each.error for each in result.targets)
-    return worst([int(is_behind), FINDINGS * bool(result.findings)])
+        _show(result, keeps=config.spool.keep is not None)
+    is_behind = result.tree_overdue or result.tree_error or any(t.overdue or t.error for t in result.targets)
+    return worst([int(bool(is_behind)), FINDINGS * bool(result.findings)])
 
 
-def _show(result: Status) -> None:
+def _show(result: Status, *, keeps: bool) -> None:
     say(_headline(result))
     say()
     print_table(
         ("Target", "Backlog", "Oldest", "Delivered", "Events", "Last GTC", "Gaps", "Stuck", "Last success"),
         map(_row, result.targets),
     )
+    _show_tree(result)
     for each in result.targets:
-        if each.error or each.gaps or each.findings:
+        if each.error or each.gaps or each.findings or each.committing or each.inferred or each.unconfirmed:
             say()
         if each.error:
             say(f"failing: {each.target}: {each.error.removeprefix(f'{each.target}: ')}")
@@ -48,18 +53,46 @@ def _show(result: Status) -> None:
             more = f" and {len(each.gaps) - 5:,} more" if len(each.gaps) > 5 else ""
             gaps = ", ".join(map(str, each.gaps[:5]))
             say(f"gap: {each.target}: no MEF has the GTCs {gaps}{more}; `mefpub recover` plans the repair")
-        print_findings(each.findings[:_SHOWN])
-        if len(each.findings) > _SHOWN:
-            say(f"{each.target}: and {len(each.findings) - _SHOWN:,} more; --json lists them all")
+        if each.committing:
+            age = _span(each.oldest_commit_age or 0)
+            say(f"waiting: {each.target}: {counted(each.committing, 'MEF')} in a commit that began {age} ago")
+        if each.inferred or each.unconfirmed:
+            say(_unproved(each, keeps=keeps))
+        _show_findings(each.target, each.findings)
+
+
+def _show_tree(result: Status) -> None:
+    if result.tree_gtcs or result.tree_error or result.tree_findings:
+        say()
+    if result.tree_error:
+        say(f"failing: the tree: {result.tree_error}")
+    if result.tree_gtcs:
+        age = _span(result.oldest_tree_age or 0)
+        advice = "; run `mefpub generate`, or set generate.enabled = false if the engine makes the MEFs"
+        line = f"waiting: the tree: {counted(result.tree_gtcs, 'GTC')} in no MEF yet, the oldest for {age}"
+        say(line + advice * result.tree_overdue)
+    _show_findings("the tree", result.tree_findings)
+
+
+def _show_findings(place: str, findings: Sequence[Finding]) -> None:
+    print_findings(findings[:_SHOWN])
+    if len(findings) > _SHOWN:
+        say(f"{place}: and {len(findings) - _SHOWN:,} more; --json lists them all")
+
+
+def _unproved(each: TargetStatus, *, keeps: bool) -> str:
+    line = f"unproved: {each.target}: {each.inferred:,} inferred, {each.unconfirmed:,} unconfirmed"
+    return f"{line}: {unproved_advice(each.inferred + each.unconfirmed, each.target)}" if keeps else line
 
 
 def _headline(result: Status) -> str:
     waiting = max(each.backlog for each in result.targets)
     if not result.delivered:
-        behind = [each.target for each in result.targets if each.overdue or each.findings]
-        if behind:
+        if behind := [each.target for each in result.targets if each.overdue or each.findings]:
             return f"Not everything is delivered to {', '.join(behind)}."
-        return f"The last pass failed on {', '.join(each.target for each in result.targets if each.error)}."
+        if failing := [each.target for each in result.targets if each.error]:
+            return f"Publishing is failing on {', '.join(failing)}."
+        return "Everything in the spool is delivered, but the tree needs attention."
     rest = f", but for {counted(waiting, 'MEF')} younger than spool.delay" if waiting else ""
     gaps = " Some GTCs are missing, though." if any(each.gaps for each in result.targets) else ""
     return f"Everything in the spool is delivered{rest}.{gaps}"

@@ -64,5 +64,5 @@ def _new_names(spool: Path, ledger: Path) -> set[str]:
     names = set(islice(mef_names(spool), _MOST_FILES))
     if not ledger.exists():
         return names
-    with closing(Ledger(ledger)) as opened:
+    with closing(Ledger.for_reading(ledger)) as opened:
         return names - opened.states(list(names)).keys()

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import BusyError, ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import Progress, send_files
 from mefpub.publish.head_start import HeadStart
 from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.ownership import require_own_state
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
+from mefpub.publish.repeats import without_repeats
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import (
     Finished,
@@ -67,6 +69,18 @@ def publish_spool(
     A target that fails has its `error` in the result, and stops no other. `progress` is called, from
     any thread, with a target's name, the files dealt with and their total.
     """
+    return publish_for(config, config, targets, dry_run=dry_run, progress=progress)
+
+
+def publish_for(
+    owner: Config,
+    config: Config,
+    targets: Sequence[Target] | None,
+    *,
+    dry_run: bool,
+    progress: Progress | None,
+) -> PublishResult:
+    """`owner` is the engine that has the state. Its spool is another if `--spool` names one for this run."""
     spool = require_folder(config.require_spool())
     state = StateFolder.of(config)
     if log.isEnabledFor(logging.INFO):
@@ -78,22 +92,54 @@ def publish_spool(
             raise ConfigError("no target is given")
         counter = EventCounter(config.events, targets[0].plugins)
         scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
+        require_own_state(owner)
         if dry_run:
             source = (spool, partial(due_files, config), scanner)
             results = side_by_side(
                 lambda target: preview(target, state, spool=source, engine=config.engine), targets
             )
-        else:
-            stack.enter_context(state.as_publisher())
-            look_at = partial(due_files, config, Tally(targets[0]))
-            early = stack.enter_context(closing(HeadStart(spool, state.ledger(targets[0]), look_at, scanner)))
+            return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=True))
+        stack.enter_context(state.as_publisher(shared=True))
+        require_own_state(owner, claim=True)
+        keep = partial(remove_delivered, config, targets, said={})
+        removed = keep() if config.spool.keep is not None and state.is_full() else 0
+        try:
+            results = _run_passes(config, targets, scanner, progress)
+        except Exception:
+            # The cause may be a full disk, which only this ends.
+            keep()
+            raise
+        return PublishResult(tuple(results), removed + keep())
 
-            def send(books: Books) -> None:
-                files = due_files(config, books.tally, finished=books.ledger.finished, seen=early.files())
-                send_files(books, scanner, spool, files, progress=progress)
 
-            results = side_by_side(lambda target: Publisher.of(config, target).run(send), targets)
-        return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=dry_run))
+def _run_passes(
+    config: Config, targets: Sequence[Target], scanner: Scanner, progress: Progress | None
+) -> list[TargetResult]:
+    """One pass on each target, but for those that an earlier run is still at."""
+    spool, state = config.require_spool(), StateFolder.of(config)
+    locks: dict[Target, ExitStack] = {}
+    results: dict[Target, TargetResult] = {}
+
+    def send(books: Books) -> None:
+        due = due_files(config, books.tally, finished=books.ledger.finished, seen=early.files())
+        files = without_repeats(config, books.ledger, books.tally, due)
+        send_files(books, scanner, spool, files, progress=progress)
+
+    def run_pass(target: Target) -> TargetResult:
+        with locks[target]:
+            return Publisher.of(config, target).run(send)
+
+    with ExitStack() as stack:
+        for target in targets:
+            try:
+                locks[target] = stack.enter_context(state.reserve(target))
+            except BusyError as error:
+                results[target] = TargetResult(target=target.name, error=error)
+        if free := list(locks):
+            look_at = partial(due_files, config, Tally(free[0]))
+            early = stack.enter_context(closing(HeadStart(spool, state.ledger(free[0]), look_at, scanner)))
+            results.update(zip(free, side_by_side(run_pass, free), strict=True))
+    return [results[target] for target in targets]
 
 
 def _log_ignored(spool: Path) -> None:

@@ -1,19 +1,24 @@
 """The state directory: a ledger for each target, and the locks on which commands take turns."""
 
+import fcntl
 import hashlib
+import os
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, StateError
+from mefpub.errors import BusyError, ConfigError, StateError
 from mefpub.target.connection import Target
 from mefpub.target.local_lock import local_lock
 
 # Long enough for a running publisher's full reconcile.
 _WAIT_FOR_TURN = 300.0
+# With fewer bytes free, SQLite may be unable to record even that a pass failed.
+_LEAST_ROOM = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,42 @@ class StateFolder:
         """A folder for MEFs that `recover` fetches or rebuilds."""
         return self._file(target, ".recovering")
 
-    def as_publisher(self) -> AbstractContextManager[None]:
-        """Held by `publish` and `run` from start to end."""
+    def is_full(self) -> bool:
+        """Whether its disk is out of space or of inodes. Some file systems count neither, and give 0."""
+        try:
+            disk = os.statvfs(self.path if self.path.exists() else self.path.parent)
+        except OSError:
+            return False
+        has_no_space = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+        return has_no_space or (disk.f_files > 0 and disk.f_favail == 0)
+
+    def as_publisher(self, *, shared: bool = False) -> AbstractContextManager[None]:
+        """Held from start to end: by `run` alone, or `shared` between runs of `publish`."""
         self.create()
-        return local_lock(
+        lock = _shared_lock if shared else local_lock
+        return lock(
             self.path / "publisher.lock", f"another publisher is using the state directory {self.path}"
         )
+
+    def reserve(self, target: Target) -> ExitStack:
+        """Held by `publish` for its pass, so that later runs skip a target that hangs, and do not queue."""
+        busy = (
+            f"{target.name}: an earlier `mefpub publish` with the state directory {self.path} is still at it"
+        )
+        stack = ExitStack()
+        # A full disk may have no room for the lock file. It is `turn` that keeps the ledger safe.
+        with suppress(StateError):
+            stack.enter_context(local_lock(self._file(target, ".publish.lock"), busy))
+        return stack
+
+    def is_in_pass(self, target: Target) -> bool:
+        """Whether a command has its `turn` just now."""
+        try:
+            with suppress(StateError), _shared_lock(self._file(target, ".lock"), "", flags=os.O_RDONLY):
+                pass
+        except BusyError:
+            return True
+        return False
 
     def turn(self, target: Target) -> AbstractContextManager[None]:
         """Held for one pass, by any command that writes to the target or to its ledger."""
@@ -64,3 +99,21 @@ class StateFolder:
         hint = re.sub("[^A-Za-z0-9]+", "-", target.url)[-40:].strip("-")
         digest = hashlib.sha256(target.url.encode(errors="surrogateescape")).hexdigest()[:12]
         return self.path / f"{hint}-{digest}{suffix}"
+
+
+@contextmanager
+def _shared_lock(path: Path, busy: str, *, flags: int = os.O_RDWR | os.O_CREAT) -> Iterator[None]:
+    """Keeps `local_lock` out, and is kept out by it."""
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(path, flags, 0o666)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BusyError(busy) from None
+        except OSError as error:
+            raise StateError(
+                f"{path}: cannot lock: {error.strerror}; the state directory must be writable, "
+                "on a file system that supports locks"
+            ) from None
+        yield

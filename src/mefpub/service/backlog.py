@@ -1,11 +1,12 @@
 """Holds spool files against a ledger, without changing either."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.records import Record, State
+from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.spool import SpoolFile
 from mefpub.publish.state import StateFolder
 from mefpub.target.connection import Target
@@ -25,7 +26,7 @@ def reading(state: StateFolder, target: Target) -> Iterator[Ledger]:
     except OSError:
         # Opening it gives the error that names the file.
         exists = True
-    with ledger_errors(file), closing(Ledger(file if exists else None)) as ledger:
+    with ledger_errors(file), closing(Ledger.for_reading(file if exists else None)) as ledger:
         yield ledger
 
 
@@ -47,6 +48,12 @@ def unsettled(
     records = ledger.records([file.name for file in wanted])
     for file in wanted:
         yield file, records.get(file.name) or Record(file.name, State.PENDING)
+
+
+def unproved(ledger: Ledger, files: Sequence[SpoolFile]) -> Counter[str]:
+    """Counts the delivered files that `spool.keep` must leave, as `inferred` or `unconfirmed`."""
+    found = ledger.unproved([file.name for file in files]).values()
+    return Counter("inferred" if evidence is Evidence.INFERRED else "unconfirmed" for evidence in found)
 
 
 def as_conflict(record: Record) -> Record:

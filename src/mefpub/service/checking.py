@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.publish.state import StateFolder
@@ -12,6 +13,7 @@ from mefpub.service.probes import Probes
 from mefpub.service.trials import Outcome, Trials, Verdict
 from mefpub.target.attempts import with_attempts
 from mefpub.target.connection import Target
+from mefpub.target.risks import risk_findings
 
 
 @dataclass(frozen=True)
@@ -70,16 +72,20 @@ _STEPS = (
 )
 
 
-def check_target(target: Target, *, state: str | os.PathLike[str] | None = None) -> CheckResult:
+def check_target(
+    target: Target, *, state: str | os.PathLike[str] | None = None, config: Config | None = None
+) -> CheckResult:
     """Try what publishing needs of a target, with small hidden files that are removed again.
 
     It takes no lease, so a publisher may be running. With the publisher's `state` directory, it also
-    finds out whether this is the target that the ledger knows.
+    finds out whether this is the target that the ledger knows, and with its `config`, whether the target
+    accepts the name in `engine`.
     """
     probes = Probes(target)
-    trials = Trials(target, probes, None if state is None else StateFolder(Path(state)))
+    trials = Trials(target, probes, None if state is None else StateFolder(Path(state)), config)
     checks: dict[str, Check] = {}
     error = None
+    risks: list[Finding] = []
     try:
         for step in _STEPS:
             if step.name == "staging" and not target.settings.drained:
@@ -89,6 +95,8 @@ def check_target(target: Target, *, state: str | os.PathLike[str] | None = None)
                 continue
             checks[step.name], failure = _try(target, trials, step)
             error = failure if step.vital and failure else error
+            if step.name == "login" and not failure:
+                risks = risk_findings(target)
     finally:
         if probes.are_written:
             checks["remove"] = _clean_up(target, probes)
@@ -97,6 +105,10 @@ def check_target(target: Target, *, state: str | os.PathLike[str] | None = None)
         for check in checks.values()
         if check.outcome == "failed"
     )
+    for risk in risks:
+        detail, _, hint = risk.message.partition("; ")
+        checks[risk.kind] = Check(risk.kind, "failed", detail, hint or None)
+    findings += tuple(risks)
     target.plugins.announce(findings)
     return CheckResult(target.name, tuple(checks.values()), findings, error)
 

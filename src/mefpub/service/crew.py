@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -16,8 +17,10 @@ from mefpub.service.feeding import Feeder
 from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
 from mefpub.service.mounts import require_state
 from mefpub.service.roles import Hold, Role, Roles
-from mefpub.service.status import status_of
+from mefpub.service.standby import StandbyCheck
+from mefpub.service.status import Status, TargetStatus, status_of, with_tree
 from mefpub.service.tasks import QuietRegistry, Task, tell
+from mefpub.service.waiting import WaitLogger
 from mefpub.service.watching import Rescanner, Spool, Watcher
 from mefpub.stream.layout import layouts_of
 from mefpub.target.clock import Clock
@@ -35,7 +38,7 @@ class Crew:
     def __init__(
         self, config: Config, stop: threading.Event, clock: Clock, plugins: Sequence[object]
     ) -> None:
-        self._config = config
+        self._config, self._clock = config, clock
         self.is_at_work = False
         registry = QuietRegistry(plugins)
         self._targets = _targets(config, registry, clock)
@@ -45,11 +48,16 @@ class Crew:
         self._scanner = Scanner(EventCounter(config.events, registry))
         self._spool: Spool | None = None
         self._auditors: list[Auditor] = []
+        self._feeders: dict[str, Feeder] = {}
         self.tasks: list[Task] = []
+        self.standby = StandbyCheck(config, self._targets, clock)
         if config.stream.path:
             layouts_of(config, registry)
         if self._targets:
             feeders = [Feeder(config, target, self._scanner, self._roles, stop) for target in self._targets]
+            for feeder in feeders:
+                self._feeders[feeder.target.name] = feeder
+                feeder.target.on_timeout(feeder.note_timeout)
             self._spool = Spool(config, feeders)
             self.tasks += [
                 *feeders,
@@ -63,12 +71,18 @@ class Crew:
             raise ConfigError(
                 "there is nothing to run; set a spool and a target, or a stream, in mefpub.toml"
             )
+        if self._targets or generates(config):
+            self.tasks.append(WaitLogger(config, self._status, registry, clock))
         if config.service.metrics_file:
             self.tasks.append(_TextFile(config.service.metrics_file, self, clock))
 
     @property
     def role(self) -> Role:
         return self._roles.role if self.is_at_work else Role.STANDBY
+
+    @property
+    def _running(self) -> Sequence[Task]:
+        return self.tasks if self.is_at_work else [self.standby]
 
     def wake(self) -> None:
         for task in self.tasks:
@@ -82,7 +96,7 @@ class Crew:
         return {
             "healthy": all(task.crashes < _MOST_CRASHES for task in self.tasks),
             "role": self.role.value,
-            "failing": {task.name: problem for task in self.tasks if (problem := task.problem)},
+            "failing": {task.name: problem for task in self._running if (problem := task.problem)},
         }
 
     def metrics(self) -> bytes:
@@ -90,25 +104,38 @@ class Crew:
 
     def _metrics(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("mefpub_active", "1 on the active instance.", self.role is Role.ACTIVE)
-        if not self.is_at_work:
-            return
-        failing = ((task.name, task.problem is not None) for task in self.tasks)
+        failing = ((task.name, task.problem is not None) for task in self._running)
         yield gauge("task_failing", "1 if the task's last round failed.", "task", failing)
-        if self._spool is None:
+        if not (self.is_at_work and (self._spool or generates(self._config))):
             return
-        # A standby's ledger is behind by design, and must raise no alert.
-        ours = [target for target in self._targets if self._roles.hold(target.name) is not Hold.THEIRS]
-        try:
-            require_state(self._config)
-            status = status_of(self._config, ours, self._spool.open_names() if ours else ())
-        except MefpubError:
-            status = None
-        yield from status_metrics(status)
-        audits = [auditor for auditor in self._auditors if auditor.target in ours]
+        yield from status_metrics(self._status())
+        audits = [auditor for auditor in self._auditors if auditor.target in self._ours()]
         gaps = ((audit.target.name, audit.gaps) for audit in audits)
         yield gauge("audit_gaps", "Gaps in the reports at the last audit.", "target", gaps)
         overlaps = ((audit.target.name, audit.overlaps) for audit in audits)
         yield gauge("audit_overlaps", "Overlaps in the reports at the last audit.", "target", overlaps)
+
+    def _ours(self) -> list[Target]:
+        """A standby's ledger is behind by design, as is its tree, and must raise no alert."""
+        return [target for target in self._targets if self._roles.hold(target.name) is not Hold.THEIRS]
+
+    def _status(self) -> Status | None:
+        """None if the spool cannot be read."""
+        ours = self._ours()
+        try:
+            require_state(self._config)
+            status = status_of(self._config, ours, self._spool.open_names() if self._spool and ours else ())
+        except MefpubError:
+            return None
+        status = Status(tuple(map(self._with_memory, status.targets)))
+        return status if self.role is Role.STANDBY else with_tree(status, self._config, self._clock.time())
+
+    def _with_memory(self, status: TargetStatus) -> TargetStatus:
+        """Add what no ledger has: a pass that hangs or could not be recorded, and the rescan's counts."""
+        status = replace(status, error=status.error or self._feeders[status.target].problem)
+        if self._spool and (counts := self._spool.unproved.get(status.target)) is not None:
+            return replace(status, inferred=counts["inferred"], unconfirmed=counts["unconfirmed"])
+        return status
 
 
 def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Target]:

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from mefpub.config.settings import Config
-from mefpub.errors import MefpubError, StateError
+from mefpub.errors import BusyError, MefpubError, StateError
 from mefpub.report.tally import TargetResult
 from mefpub.service.status import Status, TargetStatus, read_status
 from mefpub.target.connection import Target
@@ -34,9 +34,28 @@ _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...
     ("in_doubt_files", "MEFs that a consumer may or may not have.", lambda s: s.in_doubt),
     ("conflict_files", "MEFs whose name the target has with other content.", lambda s: s.conflicts),
     ("damaged_files", "Spool files that are damaged or misnamed.", lambda s: s.damaged),
+    ("findings", "All that `mefpub status` names for an operator.", lambda s: len(s.findings)),
+    ("committing_files", "MEFs whose commit has begun and has no outcome yet.", lambda s: s.committing),
+    ("oldest_commit_age_seconds", "The age of the oldest commit, or 0.", lambda s: s.oldest_commit_age or 0),
+    ("inferred_files", "Spool files that are kept since their delivery is inferred.", lambda s: s.inferred),
+    ("unconfirmed_files", "Spool files that are kept since only a report has them.", lambda s: s.unconfirmed),
     ("clock_skew_seconds", "How far the target's clock is ahead of this machine's.", lambda s: s.skew),
     ("last_success_timestamp_seconds", "When a pass last finished, or 0.", lambda s: s.last_success or 0),
-    ("target_failing", "1 if the last pass did not finish.", lambda s: s.error is not None),
+    (
+        "target_failing",
+        "1 if the last pass did not finish, or this one hangs.",
+        lambda s: s.error is not None,
+    ),
+)
+
+_OF_THE_TREE: tuple[tuple[str, str, Callable[[Status], float]], ...] = (
+    ("tree_waiting_gtcs", "GTCs in closed event files that are in no MEF yet.", lambda s: s.tree_gtcs),
+    ("tree_oldest_age_seconds", "The age of the oldest such file, or 0.", lambda s: s.oldest_tree_age or 0),
+    (
+        "tree_findings",
+        "What generate last found, or 1 if the tree cannot be read.",
+        lambda s: len(s.tree_findings) + bool(s.tree_error),
+    ),
 )
 
 
@@ -52,8 +71,12 @@ def gauge(name: str, text: str, label: str, values: Iterable[tuple[str, float | 
 def status_metrics(status: Status | None) -> Iterator[Metric]:
     """None stands for a spool that cannot be read."""
     yield GaugeMetricFamily("mefpub_spool_readable", "1 if the spool could be read.", status is not None)
-    for name, text, value in _OF_A_TARGET if status else ():
-        yield gauge(name, text, "target", ((s.target, value(s)) for s in (status.targets if status else ())))
+    if status is None:
+        return
+    for name, text, of_tree in _OF_THE_TREE:
+        yield GaugeMetricFamily(f"mefpub_{name}", text, of_tree(status))
+    for name, text, value in _OF_A_TARGET:
+        yield gauge(name, text, "target", ((each.target, value(each)) for each in status.targets))
 
 
 class _Fixed(Collector):
@@ -85,10 +108,12 @@ def write_metrics(
     path: Path, config: Config, targets: Sequence[Target], results: Sequence[TargetResult]
 ) -> None:
     """Write the metrics after a pass. `results` add the failures that a ledger could not record."""
-    errors = {result.target: str(result.error) for result in results if result.error}
+    # An earlier run that is still at work is no failure.
+    errors = {r.target: str(r.error) for r in results if r.error and not isinstance(r.error, BusyError)}
     try:
-        each = read_status(config, targets).targets
-        status = Status(tuple(replace(one, error=errors.get(one.target, one.error)) for one in each))
+        read = read_status(config, targets)
+        each = tuple(replace(one, error=errors.get(one.target, one.error)) for one in read.targets)
+        status = replace(read, targets=each)
     except MefpubError:
         status = None
     write_text_file(path, as_text(status_metrics(status)))

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, ConfigError
+from mefpub.publish.ownership import require_own_state
 from mefpub.publish.spool import require_folder
 from mefpub.publish.state import StateFolder
-from mefpub.service.chores import generates
 from mefpub.service.crew import Crew
 from mefpub.service.listening import Listener
+from mefpub.service.local_checks import spool_is_new
 from mefpub.service.mounts import state_is_unmounted
 from mefpub.service.tasks import tell
-from mefpub.stream import consumption, disk
+from mefpub.stream import disk
 from mefpub.stream.rotation import command_lock
 from mefpub.stream.trees import own_tree, stream_path
 from mefpub.target.clock import Clock
@@ -50,6 +51,7 @@ def run_service(
     clock = clock or Clock()
     crew = Crew(config, stop, clock, plugins)
     names = tuple(task.name for task in crew.tasks)
+    require_own_state(config)
     _require_spool(config, dry_run=dry_run)
     if config.state_folder is None:
         # The lock is then in the tree, and taking it would make one that is not mounted.
@@ -65,10 +67,9 @@ def run_service(
 
 
 def _require_spool(config: Config, *, dry_run: bool) -> None:
-    """Only a spool that generate has never used is made here. Any other that is missing is not mounted."""
     if config.spool.path is None:
         return
-    if not generates(config) or any(file.exists() for file in consumption.state_files(config)):
+    if not spool_is_new(config):
         require_folder(config.spool.path)
     elif not dry_run:
         with disk.disk_errors(config.spool.path):
@@ -85,7 +86,10 @@ def _take(config: Config, stack: ExitStack) -> bool:
     try:
         stack.enter_context(lock)
     except BusyError:
+        # Whoever has the lock may have claimed the state only just now.
+        require_own_state(config)
         return False
+    require_own_state(config, claim=True)
     return True
 
 
@@ -107,6 +111,7 @@ def _stand_by(
     tell(logging.INFO, "role", "another publisher has the state; waiting as the standby", role="standby")
     is_listening = got_port()
     while not (stop.is_set() or got_lock()):
+        crew.standby.run_once()
         clock.wait(stop, _LOCK_POLL)
     # On the same machine the last instance had the port as well, and may not have let go of it yet.
     for _ in range(_PORT_TRIES):

@@ -4,26 +4,30 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from mefpub.config.settings import Config
-from mefpub.errors import StateError
+from mefpub.errors import MefpubError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.advice import finding_for
+from mefpub.publish.advice import finding_for, standing_findings
 from mefpub.publish.comparing import digest_of
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.records import Record, State
-from mefpub.publish.spool import SpoolFile, list_spool, require_folder
+from mefpub.publish.repeats import awaits_cut, waiting_finding
+from mefpub.publish.spool import SpoolFile, due_at, future_finding, list_spool, require_folder, written_at
 from mefpub.publish.state import StateFolder
-from mefpub.service.backlog import as_conflict, is_about, reading, unsettled
+from mefpub.service.backlog import as_conflict, is_about, reading, unproved, unsettled
+from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
 
 # A spool whose files were all touched is not read here: the next pass compares the rest.
 _MOST_COMPARED = 20
+PATIENCE = 300.0
+"""Seconds for which something may be due before it counts as not moving. Cron takes a minute or two."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,20 +57,36 @@ class TargetStatus:
     error: str | None = None
     """Why the last pass did not finish, or why the ledger cannot be read."""
     findings: tuple[Finding, ...] = ()
+    committing: int = 0
+    """MEFs whose commit has begun and whose fate the ledger does not know yet."""
+    oldest_commit_age: float | None = None
+    inferred: int = 0
+    """Spool files whose delivery is inferred from a vanished staged copy. `spool.keep` leaves them."""
+    unconfirmed: int = 0
+    """Spool files that it leaves because only a report or an earlier publisher says that they arrived."""
 
 
 @dataclass(frozen=True)
 class Status:
     targets: tuple[TargetStatus, ...]
+    tree_gtcs: int = 0
+    """GTCs in closed event files that `generate` has not put into a MEF yet."""
+    oldest_tree_age: float | None = None
+    tree_overdue: bool = False
+    """The oldest of those files is more than five minutes past `generate.max_age`."""
+    tree_error: str | None = None
+    tree_findings: tuple[Finding, ...] = ()
+    """What the last run of `generate` found."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(finding for each in self.targets for finding in each.findings)
+        return (*self.tree_findings, *(finding for each in self.targets for finding in each.findings))
 
     @property
     def delivered(self) -> bool:
-        """Every due file is in every target's report, and no last pass failed."""
-        return not any(each.overdue or each.error or each.findings for each in self.targets)
+        """Everything that is due is in every target's report, and no last pass failed."""
+        is_behind = any(each.overdue or each.error for each in self.targets)
+        return not (is_behind or self.tree_overdue or self.tree_error or self.findings)
 
 
 def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
@@ -74,7 +94,29 @@ def read_status(config: Config, targets: Sequence[Target] | None = None) -> Stat
 
     It connects to nothing and takes no lease, so it also works while a publisher runs.
     """
-    return status_of(config, configured_targets(config) if targets is None else targets, None)
+    targets = configured_targets(config) if targets is None else targets
+    now = (targets[0].clock if targets else Clock()).time()
+    return with_tree(status_of(config, targets, None), config, now)
+
+
+def with_tree(status: Status, config: Config, now: float) -> Status:
+    if config.stream.path is None:
+        return status
+    # Late, so that a plain `publish` with a metrics file does not load the stream.
+    from mefpub.stream.waiting import waiting_in_tree
+
+    try:
+        waiting = waiting_in_tree(config, now)
+    except MefpubError as error:
+        return replace(status, tree_error=str(error))
+    age = waiting.oldest_age
+    return replace(
+        status,
+        tree_gtcs=waiting.gtcs,
+        oldest_tree_age=None if age is None else round(age, 3),
+        tree_overdue=age is not None and age > config.generate.max_age + PATIENCE,
+        tree_findings=waiting.findings,
+    )
 
 
 def status_of(config: Config, targets: Sequence[Target], only: Iterable[str] | None) -> Status:
@@ -112,6 +154,8 @@ class _Count:
         self._oldest = 0.0
         self._excused = target.settings.excused
         self._stuck: list[Record] = []
+        self._future: list[Finding] = []
+        self._unproved: Counter[str] = Counter()
 
     def open(self, stack: ExitStack) -> None:
         try:
@@ -125,6 +169,7 @@ class _Count:
                 with ledger_errors(self._state.ledger(self._target)):
                     for file, record in unsettled(self._ledger, self._target, files):
                         self._add(file, record)
+                    self._unproved += unproved(self._ledger, files)
             except StateError as error:
                 self._ledger = error
 
@@ -135,7 +180,7 @@ class _Count:
             with ledger_errors(self._state.ledger(self._target)):
                 return self._status(self._ledger, unusable)
         except StateError as error:
-            return TargetStatus(target=self._target.name, error=str(error))
+            return TargetStatus(target=self._target.name, error=self._with_full_disk(str(error)))
 
     def _add(self, file: SpoolFile, record: Record) -> None:
         if record.state is State.IN_DOUBT:
@@ -145,10 +190,12 @@ class _Count:
         elif record.state is State.DELIVERED and self._differs(file, record):
             self._stuck.append(as_conflict(record))
         elif not (record.state is State.DELIVERED and record.reported):
-            age = max(self._now - file.mtime_ns / 1e9, 0.0)
+            age = max(self._now - written_at(file, self._now), 0.0)
             self._backlog += 1
             self._bytes += file.size
-            self._overdue += age >= self._delay
+            self._overdue += due_at(file, self._delay, self._now) <= self._now
+            if finding := future_finding(file, self._delay, self._now, self._target.name):
+                self._future.append(finding)
             self._oldest = max(self._oldest, age)
             self._excused.add(file.mef.gtcs)
 
@@ -166,9 +213,24 @@ class _Count:
         except OSError:
             return False
 
+    def _with_full_disk(self, error: str | None) -> str | None:
+        """A ledger on a full disk may have been unable to record that its last pass failed."""
+        if not self._state.is_full():
+            return error
+        cause = f"the disk of the state directory {self._state.path} is full; make room on it"
+        return f"{error}; {cause}" if error else cause
+
+    def _age(self, record: Record) -> float:
+        return max(self._now - (record.time or self._now), 0.0)
+
     def _status(self, ledger: Ledger, unusable: Sequence[tuple[str, str]]) -> TargetStatus:
         name, standing = self._target.name, ledger.standing
-        stuck = sorted([*self._stuck, *ledger.unreported(State.IN_DOUBT)], key=lambda record: record.mef)
+        committing = list(ledger.unreported(State.COMMITTING))
+        late = [record for record in committing if self._age(record) > PATIENCE]
+        if late and not standing.last_error and self._state.is_in_pass(self._target):
+            # Their age includes their staging, which is long on a slow link.
+            late = []
+        stuck = sorted([*self._stuck, *late, *ledger.unreported(State.IN_DOUBT)], key=lambda r: r.mef)
         states = Counter(record.state for record in stuck)
         coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
         files, events = ledger.totals()
@@ -188,9 +250,15 @@ class _Count:
             damaged=states[State.DAMAGED] + len(unusable),
             skew=standing.skew,
             last_success=standing.last_success,
-            error=standing.last_error,
+            error=self._with_full_disk(standing.last_error),
             findings=(
-                *(finding_for(record, name) for record in stuck),
+                *((waiting_finding if awaits_cut(each) else finding_for)(each, name) for each in stuck),
                 *(Finding("unreadable-file", cause, file, name) for file, cause in sorted(unusable)),
+                *self._future,
+                *standing_findings(self._target, standing),
             ),
+            committing=len(committing),
+            oldest_commit_age=round(max(map(self._age, committing)), 3) if committing else None,
+            inferred=self._unproved["inferred"],
+            unconfirmed=self._unproved["unconfirmed"],
         )

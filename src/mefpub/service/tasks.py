@@ -34,6 +34,7 @@ class Task:
         self.clock = clock
         self._error: str | None = None
         self._trouble: str | None = None
+        self._timeout: str | None = None
         self.crashes = 0
         """Steps in a row that ended in an exception that mefpub did not raise on purpose."""
         self._failures = 0
@@ -48,7 +49,13 @@ class Task:
 
     @property
     def problem(self) -> str | None:
-        return self._error or self._trouble
+        return self._error or self._timeout or self._trouble
+
+    def note_timeout(self, cause: str) -> None:
+        """A server hangs. That shows from now to the end of the step, which its retries put off."""
+        if not (self._timeout or self._error):
+            self._tell_failure(cause)
+        self._timeout = cause
 
     def note_trouble(self, trouble: str | None) -> None:
         """A failure that is no reason to back off, or None once it is over."""
@@ -72,9 +79,13 @@ class Task:
                 self._woken.clear()
                 if stop.is_set():
                     break
-                pause = self._guarded(self.step)
+                pause = self.run_once()
                 due = self.clock.monotonic() + pause
         self._guarded(self._close)
+
+    def run_once(self) -> float:
+        """One step, which raises nothing. Returns the seconds until the next."""
+        return self._guarded(self.step)
 
     def _close(self) -> float:
         self._failures = 0
@@ -90,9 +101,9 @@ class Task:
         except BaseException as error:
             self.crashes += 1
             return self._failed(unexpected(error))
-        if self._failures:
+        if self._failures or self._timeout:
             tell(logging.INFO, "recovered", f"{self.name}: works again", task=self.name)
-        self._error, self._failures, self.crashes = None, 0, 0
+        self._error, self._timeout, self._failures, self.crashes = None, None, 0, 0
         return pause
 
     def _failed(self, error: str) -> float:
@@ -101,7 +112,7 @@ class Task:
         is_round = self._failures & (self._failures - 1) == 0
         if (error != self._error and self._failures < 16) or (is_round and self._failures >= 16):
             self._tell_failure(error, failures=self._failures)
-        self._error = error
+        self._error, self._timeout = error, None
         return backoff(self._failures)
 
     def _tell_failure(self, cause: str, **fields: object) -> None:

@@ -16,6 +16,7 @@ from mefpub.backend import (
     TransientError,
     Visibility,
 )
+from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.publish.state import StateFolder
@@ -23,7 +24,7 @@ from mefpub.service.backlog import reading
 from mefpub.service.probes import Probes
 from mefpub.target.connection import Target
 from mefpub.target.lease import choose_zone
-from mefpub.target.lease_record import read_lease
+from mefpub.target.lease_record import read_lease, require_engine
 from mefpub.target.small_files import write_failure
 from mefpub.target.target_time import ClockReading
 
@@ -41,6 +42,14 @@ _NO_CONDITIONS = (
 )
 _OTHER_PREFIX = 'set staging_prefix to a name that the server shows, such as "_mefpub"'
 _NOT_DRAINED = "a crash could send a MEF twice; do not let a consumer drain this store"
+_NOT_ATOMIC = (
+    "a rename is not known to be atomic here, so a crash or a failed rename leaves up to 32 MEFs in doubt "
+    "until the consumer is asked"
+)
+_IF_ATOMIC = (
+    "atomic_rename = true has them resolved without asking; set it only if the server renames in one step, "
+    "since one that copies and then deletes, as over a bucket, can then deliver a MEF twice"
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,10 @@ def suggested_offset(skew: float, tolerance: float) -> int | None:
 class Trials:
     """Each method may be run again after a `TransientError`, since it writes under new names."""
 
-    def __init__(self, target: Target, probes: Probes, state: StateFolder | None) -> None:
-        self._target, self._probes, self._state = target, probes, state
+    def __init__(
+        self, target: Target, probes: Probes, state: StateFolder | None, config: Config | None
+    ) -> None:
+        self._target, self._probes, self._state, self._config = target, probes, state, config
         self._file = ""
         self._reports: list[ReportName] = []
         self._clock: ClockReading | None = None
@@ -172,9 +183,12 @@ class Trials:
         target.discard([aborted])
         if target.find_staged([aborted]) != [False]:
             return Verdict("failed", "a staged copy stays after it was removed", _NOT_DRAINED)
-        if self._renames and not target.backend.abilities.atomic_rename:
-            return Verdict("warning", "a rename may take two steps, so a crash can leave MEFs in doubt", hint)
-        return Verdict("ok", "after a crash, a staged copy shows whether a MEF went out")
+        if not target.commits_atomically:
+            return Verdict(
+                "warning", _NOT_ATOMIC, hint if target.settings.atomic_rename is False else _IF_ATOMIC
+            )
+        reason = ", if atomic_rename = true is right" if target.settings.atomic_rename else ""
+        return Verdict("ok", f"after a crash, a staged copy shows whether a MEF went out{reason}")
 
     def hidden_files(self) -> Verdict:
         self._probes.create(name := self._probes.hidden_name(), _SECOND)
@@ -230,8 +244,7 @@ class Trials:
         try:
             zone = choose_zone(target, record, rezone=False)
         except ConfigError as error:
-            detail, _, hint = str(error).removeprefix(f"{target.name}: ").partition("; ")
-            return Verdict("failed", detail, hint or None)
+            return self._wrong_setting(error)
         if record:
             return Verdict("ok", f"{zone.key}, as the target records")
         newest = max(self._reports, default=None)
@@ -249,6 +262,11 @@ class Trials:
         record = found.record if found else None
         if found and not record:
             return Verdict("warning", f"{found.name} is damaged", "the next pass replaces it")
+        try:
+            if self._config:
+                require_engine(target, record, self._config.engine)
+        except ConfigError as error:
+            return self._wrong_setting(error)
         known = self._known_id()
         if known and known != (record and record.target_id):
             return Verdict(
@@ -269,6 +287,10 @@ class Trials:
     @property
     def _renames(self) -> bool:
         return self._target.backend.visibility is Visibility.RENAME
+
+    def _wrong_setting(self, error: ConfigError) -> Verdict:
+        detail, _, hint = str(error).removeprefix(f"{self._target.name}: ").partition("; ")
+        return Verdict("failed", detail, hint or None)
 
     def _create(self) -> str:
         self._probes.create(name := self._probes.final_name(), _FIRST)

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,7 @@ from mefpub.publish.records import State
 from mefpub.publish.scanning import Scanner
 from mefpub.publish.spool import list_spool
 from mefpub.publish.state import StateFolder
-from mefpub.service.backlog import MOST_NAMES, reading, unsettled
+from mefpub.service.backlog import MOST_NAMES, reading, unproved, unsettled
 from mefpub.service.feeding import Feeder, Inbox
 from mefpub.service.tasks import Task, tell
 from mefpub.target.clock import Clock
@@ -42,6 +43,8 @@ class Spool:
         self._feeders = feeders
         self._listed: set[str] | None = None
         self._since, self._before = Inbox(), Inbox()
+        self.unproved: dict[str, Counter[str]] = {}
+        """For each target, as of the last rescan. These files are settled, and so not among the open ones."""
 
     def open_names(self) -> set[str] | None:
         """Every file that some target may lack, or None if they are too many."""
@@ -70,15 +73,17 @@ class Spool:
         self._before, self._since = self._since, Inbox()
         found = Inbox()
         odd: list[str] = []
+        counts: dict[str, Counter[str]] = {feeder.target.name: Counter() for feeder in self._feeders}
         for files in in_groups(list_spool(self.path, unusable=lambda name, _: odd.append(name))):
             for feeder in self._feeders:
                 with suppress(StateError), reading(self._state, feeder.target) as ledger:
+                    counts[feeder.target.name] += unproved(ledger, files)
                     if names := [file.name for file, _ in unsettled(ledger, feeder.target, files)]:
                         found.add(names)
                         feeder.offer(names)
         if odd:
             self.offer(odd[:MOST_NAMES])
-        self._listed, self._before = found.peek(), Inbox()
+        self._listed, self._before, self.unproved = found.peek(), Inbox(), counts
 
     def _names(self) -> Iterator[str]:
         try:
@@ -101,6 +106,7 @@ class Watcher(Task):
         self._watch_at = 0.0 if config.service.watch else math.inf
         self._changes: Generator[list[str], None, None] | None = None
         self._explained: tuple[int, int] | None = None
+        self._watched_inode: int | None = None
         self._once_more = math.inf
         self._has_warned = False
 
@@ -108,10 +114,11 @@ class Watcher(Task):
         stamp = self._stamp()
         if self._changes is None and self.clock.monotonic() >= self._watch_at:
             self._changes = _notifications(self._spool.path, self._poll, self._stop)
+            self._watched_inode = stamp[0]
             # The first wait starts the watch. What came before it is found by a listing.
             self._notified()
             return self._look(self._stamp())
-        if self._explained and stamp[0] != self._explained[0]:
+        if self._changes and stamp[0] != self._watched_inode:
             # Another folder has the spool's name now, and the watch is still on the old one.
             self.close()
         elif self._changes and self._notified():
@@ -187,11 +194,12 @@ class Rescanner(Task):
         self._targets = [feeder.target for feeder in feeders]
         super().__init__("rescan the spool", self._targets[0].clock)
         self._config, self._spool, self._scanner = replace(config, targets={}), spool, scanner
+        self._said: dict[str, int] = {}
 
     def step(self) -> float:
         began = time.thread_time()
         self._scanner.forget()
-        if removed := remove_delivered(self._config, self._targets):
+        if removed := remove_delivered(self._config, self._targets, said=self._said):
             message = f"spool: removed {removed:,} delivered MEF{'s' * (removed > 1)}"
             tell(logging.INFO, "removed", message, files=removed)
         self._spool.rescan()

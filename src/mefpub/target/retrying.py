@@ -1,7 +1,7 @@
 """Keeps a backend connected, and repeats what fails for a passing cause."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -24,6 +24,19 @@ Answer = TypeVar("Answer")
 
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
+# A backend's timer may go off a little early.
+_NEARLY = 0.9
+
+
+class _Connector:
+    """Makes the backends of a target and of its twins, which thereby share one listener."""
+
+    def __init__(self, make_backend: Callable[[Location], Backend]) -> None:
+        self._make_backend = make_backend
+        self.on_timeout: Callable[[str], None] | None = None
+
+    def __call__(self, location: Location) -> Backend:
+        return self._make_backend(location)
 
 
 class Retrying:
@@ -41,7 +54,9 @@ class Retrying:
         self.settings = settings
         self.location = location
         self.clock = clock
-        self._make_backend = make_backend
+        self._make_backend = (
+            make_backend if isinstance(make_backend, _Connector) else _Connector(make_backend)
+        )
         self._backend = make_backend(location)
         self._started = False
 
@@ -64,6 +79,10 @@ class Retrying:
         """The connected backend, for its declarations."""
         return self._backend if self._started else self._retry(lambda backend: backend, "connect")
 
+    def on_timeout(self, listener: Callable[[str], None]) -> None:
+        """Tell `listener` of each attempt that fails after a whole `timeout`, before any retry."""
+        self._make_backend.on_timeout = listener
+
     def failure(self, doing: str, cause: Exception) -> TargetError:
         return TargetError(f"{self.name}: cannot {doing}: {cause}")
 
@@ -79,12 +98,23 @@ class Retrying:
 
     @contextmanager
     def _classified(self, backend: Backend) -> Iterator[None]:
+        began = self.clock.monotonic()
         try:
             yield
-        except MefpubError:
+        except MefpubError as error:
+            self._note_timeout(began, [error])
             raise
         except Exception as error:
-            raise backend.classify(error) from error
+            classified = backend.classify(error)
+            self._note_timeout(began, [classified])
+            raise classified from error
+
+    def _note_timeout(self, began: float, answers: Iterable[object]) -> None:
+        listener = self._make_backend.on_timeout
+        if listener and self.clock.monotonic() - began >= _NEARLY * self.settings.timeout:
+            cause = next((answer for answer in answers if isinstance(answer, TransientError)), None)
+            if cause:
+                listener(f"{self.name}: {cause}; trying again")
 
     def _connected(self) -> Backend:
         if not self._started:
@@ -127,11 +157,13 @@ class Retrying:
         if not items:
             return []
         try:
-            backend = self._connected()
+            backend, began = self._connected(), self.clock.monotonic()
             with self._classified(backend):
-                return list(call(backend, items))
+                answers = list(call(backend, items))
         except StorageError as error:
             return [error] * len(items)
+        self._note_timeout(began, answers)
+        return answers
 
     def _batch(
         self,
