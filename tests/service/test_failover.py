@@ -38,6 +38,8 @@ _PAUSES = {
     "with the MEF in the spool": ("mefpub.service.feeding", "due_files", ""),
     "before it is staged": ("mefpub.target.connection:Target", "stage", "name='mef_"),
     "before its meta file": ("mefpub.target.connection:Target", "commit", "name='lst_"),
+    "after its meta file": ("mefpub.publish.books:Books", "advance", "name='mef_"),
+    "before its commit": ("mefpub.target.connection:Target", "commit", "name='mef_"),
 }
 
 
@@ -75,8 +77,10 @@ def publish(settings):
 def comes_to_rest(service, last):
     """Everything is delivered, and nothing is left for an operator."""
     for name in service.settings["targets"]:
-        service.wait_for(f"last_gtc:{name}", last)
-    wait_until(lambda: read_status(make_config(service.settings)).delivered, "a clean status")
+        wait_until(lambda name=name: service.metrics().get(f"last_gtc:{name}", 0) >= last, f"the GTC {last}")
+    config = make_config(service.settings)
+    wait_until(lambda: (now := read_status(config)).delivered or now.targets[0].in_doubt, "a clean status")
+    assert read_status(config).findings == ()
     wait_until(lambda: not service.health()["failing"], "good health")
 
 
@@ -102,20 +106,21 @@ def test_a_service_that_wakes_after_a_failover_sends_only_what_is_new(launch, st
     assert "held:" not in first.log.read_text()
 
 
-@pytest.mark.parametrize("moment", _PAUSES)
-def test_it_does_so_wherever_the_pause_falls(launch_to_pause, start, pair, local_store, moment):
+@pytest.mark.parametrize(
+    ("moment", "last"), [*((moment, 15) for moment in _PAUSES), ("after its meta file", 40)]
+)
+def test_it_does_so_wherever_the_pause_falls(launch_to_pause, start, pair, local_store, moment, last):
     a, b = pair
-    for settings in pair:
-        settings["targets"]["t0"]["drained"] = False
     transact(a, range(1, 11))
     first, pause_on = launch_to_pause(a, *_PAUSES[moment])
     comes_to_rest(first, 10)
     pause_on(lambda: transact(a, range(11, 31)))
-    transact(b, range(1, 16))
-    serves_until(start, b, 15)
+    transact(b, range(1, last + 1))
+    serves_until(start, b, last)
     first.process.send_signal(signal.SIGCONT)
-    comes_to_rest(first, 30)
-    assert billed(local_store) == list(range(1, 31))
+    transact(a, range(31, 51))
+    comes_to_rest(first, 50)
+    assert billed(local_store) == list(range(1, 51))
 
 
 def test_what_was_generated_during_an_outage_is_cut_again(start, pair, local_store, tmp_path):

@@ -142,10 +142,9 @@ class _Recut:
             return as_unproved(record, str(cause))
         with file.path.open("rb") as stream:
             digest = digest_of(stream)
-        waived = replace(record, state=State.WAIVED, note=None, digest=digest)
-        if not all(were_seen):
-            return replace(waived, time=None, evidence=Evidence.REPORTED)
-        return replace(waived, time=self._target.clock.time(), evidence=Evidence.SEEN)
+        evidence = Evidence.SEEN if all(were_seen) else Evidence.REPORTED
+        now = self._target.clock.time()
+        return replace(record, state=State.WAIVED, note=None, time=now, digest=digest, evidence=evidence)
 
     def _compare(self, delivered: Record) -> bool:
         """Whether its events were seen. Once a consumer has taken it, only their number is left."""
