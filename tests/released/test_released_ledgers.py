@@ -110,7 +110,65 @@ def test_keep_removes_what_a_target_that_is_not_drained_has(upgraded, cli):
     site = upgraded("kept")
     site.set("spool", keep="0s")
     cli("publish")
-    assert site.in_spool() == sorted([IN_DOUBT, DAMAGED, HELD])
+    # The release waived a file without comparing its content.
+    assert site.in_spool() == sorted([IN_DOUBT, DAMAGED, HELD, WAIVED])
+
+
+def test_keep_waits_for_the_operator_where_a_delivery_may_have_been_inferred(upgraded, cli):
+    site = upgraded("drained")
+    site.set("spool", keep="0s")
+    before = site.in_spool()
+    write_mef(site.spool, 61, 70, mtime=WRITTEN)
+    assert "`mefpub recover --release billing`" in cli("publish").err
+    assert site.in_spool() == before
+    assert cli("recover", "--release", "billing").code == 0
+    assert site.in_spool() == sorted([IN_DOUBT, DAMAGED, HELD, WAIVED])
+    assert sorted(path.name for path in site.received()) == names(1, 11, 21, 31, 41, 61)
+
+
+@BOTH
+def test_keep_removes_no_file_of_an_interrupted_commit_on_an_inference(upgraded, cli, name):
+    site = upgraded(f"{name}-mid-commit")
+    site.set("spool", keep="0s")
+    assert cli("publish").code == 0
+    assert site.in_spool() == (names(1, 11, 21) if site.is_drained else [])
+
+
+@BOTH
+def test_commands_that_only_read_leave_the_files_as_the_release_wrote_them(upgraded, cli, name):
+    site = upgraded(name)
+    files = [*site.folder.glob("state/*.sqlite"), *site.target.iterdir()]
+    before = [path.read_bytes() for path in files]
+    for command in (["status"], ["publish", "--dry-run"], ["recover"], ["trace", 45], ["audit"]):
+        assert cli(*command).code in (0, 3), command
+    assert [path.read_bytes() for path in files] == before
+
+
+@BOTH
+def test_a_lease_without_an_engine_takes_the_first_name(upgraded, cli, name):
+    site = upgraded(f"{name}-mid-commit")
+    site.set("", engine="east")
+    assert cli("publish").code == 0
+    assert_delivered_once(site, 1, 11, 21, 31, 41, 51)
+    site.set("", engine="west")
+    other = cli("publish")
+    assert other.code == 2 and "east" in other.err
+
+
+def test_a_file_that_the_release_could_not_count_is_read_again(upgraded, cli):
+    site = upgraded("uncounted")
+    outcome = cli("publish", "--json")
+    assert (outcome.json["published"], outcome.json["events"]) == (1, 1)
+    assert findings(outcome) == {("damaged", mef_name(11, 20))}
+    assert cli("recover", "--resend", mef_name(11, 20)).code == 0
+    assert cli("publish").code == 0
+    assert sorted(path.name for path in site.received()) == names(1, 11)
+
+
+def test_a_file_that_the_release_could_not_count_can_be_sent_at_once(upgraded, cli):
+    site = upgraded("uncounted")
+    assert cli("recover", "--resend", mef_name(11, 20)).code == 0
+    assert [path.name for path in site.received()] == names(11)
 
 
 @BOTH
