@@ -87,7 +87,7 @@ def test_minio_finishes_a_completion_whose_client_has_died(minio_front, minio_st
 def test_an_upload_that_is_listed_without_its_parts_proves_nothing(minio_server, minio_store):
     with target_on(minio_store, drained=True) as target:
         staged = stage(target, MEF, once=True)
-        minio_server.forget_parts()
+        minio_server.forget_parts(staged.token)
         assert [type(answer) for answer in target.backend.find_staged([staged])] == [CutOffError]
         # First with the parts' tags that this process remembers, and then without.
         for _ in range(2):

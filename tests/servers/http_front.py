@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from servers import wait_until
+
 _HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
 
 
@@ -68,6 +70,7 @@ class Front:
         self.rules = []
         self.ended = threading.Event()
         self._lock = threading.Lock()
+        self._busy = 0
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.front = self
         if tls:
@@ -104,7 +107,16 @@ class Front:
             rule = next((rule for rule in self.rules if _picks(rule, request)), None)
             if rule and rule.times:
                 rule.times -= 1
-        return rule.act(request, self.forward) if rule else self.forward(request)
+            self._busy += 1
+        try:
+            return rule.act(request, self.forward) if rule else self.forward(request)
+        finally:
+            with self._lock:
+                self._busy -= 1
+
+    def wait_until_idle(self):
+        """For the requests of a client that has died."""
+        wait_until(lambda: not self._busy, "the requests under way")
 
     def forward(self, request):
         connection = http.client.HTTPConnection(self.upstream, timeout=60)

@@ -1,5 +1,6 @@
 """A real MinIO on a loopback port. It needs no fixture: `with MinioServer(folder) as server:`."""
 
+import base64
 import functools
 import http.client
 import os
@@ -74,10 +75,11 @@ class MinioServer:
         self.process.kill()
         self.process.wait()
 
-    def forget_parts(self):
-        """Leave each unfinished upload as a crash just before it shows the object would."""
-        for path in self.folder.glob("data/.minio.sys/multipart/*/*/*/part.*.meta"):
-            path.unlink()
+    def forget_parts(self, upload_id):
+        """Leave an unfinished upload as a completion does that stops just before it shows the object."""
+        folder = base64.urlsafe_b64decode(upload_id + "==").decode().partition(".")[2]
+        [part] = self.folder.glob(f"data/.minio.sys/multipart/*/{folder}/*/part.1.meta")
+        part.unlink()
 
     def _is_ready(self):
         if self.process.poll() is not None:
