@@ -126,6 +126,17 @@ def test_without_renameat2_nothing_is_overwritten(connect, local_store, fail, co
     assert not (drained and links), "a link would leave a drained target in doubt after a crash"
 
 
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_denied_rename_proves_something_only_on_a_known_file_system(connect, fail, monkeypatch, is_known):
+    if not is_known:
+        monkeypatch.setattr(syscalls, "_RENAMES_ATOMICALLY", {})
+    fail(syscalls, "rename_noreplace", errno.EACCES)
+    with connect(drained=True) as target:
+        error = deliver(target)
+        assert target.backend.abilities.atomic_rename == is_known
+    assert isinstance(error, PermanentError) if is_known else not error.refused
+
+
 def test_without_renameat2_a_folder_can_be_moved(connect, local_store, fail):
     fail(syscalls, "rename_noreplace", errno.EINVAL)
     (local_store.folder / "rdy_1").mkdir()
