@@ -5,7 +5,9 @@ from collections import Counter
 from faults.steps import Fault
 from faults.world import LEASE
 
-_PASSING = [Fault.ERROR, Fault.LOST_REPLY, Fault.DISCONNECT]
+# A broken connection fails a whole batch, so that few would ever get through if it were as common.
+_PASSING = [*[Fault.ERROR, Fault.LOST_REPLY] * 8, Fault.DISCONNECT]
+_REPEATED = ("stat", "read", "list", "list uploads", "find_staged", "stage", "remove", "discard")
 _FATAL = [Fault.CRASH_BEFORE, Fault.CRASH_AFTER]
 # What ends a pass, with its chance at each step of a place that reads or writes.
 _GRAVE = {
@@ -74,7 +76,7 @@ class ManyFaults(Injector):
 
     def __init__(self, dice, setup):
         super().__init__(dice)
-        self._rate = dice.choice([0.02, 0.1, 0.3] if setup.retries < 5 else [0.5, 0.6, 0.7])
+        self._rate = dice.choice([0.02, 0.1, 0.3] if setup.retries < 5 else [0.4, 0.55, 0.7])
         self._commit_rate = dice.choice([0.2, 0.5, 0.7])
         self._gravity = dice.choice([0.3, 1, 1, 2])
         self._pause_rate = dice.choice([0, 0.001, 0.003, 0.01])
@@ -99,7 +101,7 @@ class ManyFaults(Injector):
             return None
         if step.place == "midway":
             return Fault.REFUSAL if step.action == "delete" and dice.random() < 0.5 else Fault.ERROR
-        fault = dice.choice([*_PASSING, Fault.LATE] if step.writes else _PASSING)
+        fault = dice.choice(_PASSING + [Fault.LATE] * 5 if step.writes else _PASSING)
         # Without a condition, nothing keeps a put that arrives late from replacing a newer file.
         is_unguarded = self._has_one_publisher and not step.name.startswith("mef_")
         return Fault.LOST_REPLY if fault is Fault.LATE and is_unguarded else fault
@@ -124,9 +126,7 @@ class ManyFaults(Injector):
             return self._commit_rate
         # Reads and staging are simply repeated. After any other failure the pass starts again, so that
         # too many of those would keep it from ever getting far.
-        is_repeated = (
-            step.action in ("stage", "remove", "discard") if step.writes else step.action != "connect"
-        )
+        is_repeated = step.action in _REPEATED
         return self._rate if is_repeated and step.place == "target" else min(self._rate / 2, 0.08)
 
 
@@ -152,7 +152,7 @@ class OneFault(Injector):
         if self._skip >= 0:
             return None
         self.calm = True
-        others = _PASSING if step.place == "target" else []
+        others = [Fault.ERROR, Fault.LOST_REPLY, Fault.DISCONNECT] if step.place == "target" else []
         self.fault = self.dice.choice([*_FATAL * 4, *others])
         return self.fault
 
