@@ -21,11 +21,8 @@ def come_to_rest(world):
     for node in world.nodes:
         node.stop_service()
     world.time.sleep(HOUR)
-    idle, arrived = 0, len(world.witness.events)
-    while (problems := _round(world)) and idle < _IDLE_ROUNDS:
-        idle = idle + 1 if len(world.witness.events) == arrived else 0
-        arrived = len(world.witness.events)
-    world.witness.broken += [f"stuck: {problem}" for problem in problems]
+    problems = [] if world.setup.stream else _finish(world, [_last_to_write(world)])
+    world.witness.broken += [f"stuck: {problem}" for problem in problems or _finish(world, world.publishers)]
     world.witness.require_events(world.engine.events)
     world.witness.require_complete(world.time.on_target())
     if world.setup.store == "repeated put" and world.drained and "repeated-put" not in world.kinds_found:
@@ -33,10 +30,24 @@ def come_to_rest(world):
     world.require_promises()
 
 
-def _round(world):
-    """Each publisher in turn. Returns what is still wrong."""
+def _last_to_write(world):
+    """It must get through by itself, since a failover would end some states that it cannot."""
+    writers = [who[0] for who, step, _ in world.trace if who != "world" and step.writes]
+    return next((node for node in world.publishers if [node.name] == writers[-1:]), world.publishers[0])
+
+
+def _finish(world, nodes):
+    """Returns what stays wrong."""
+    idle, arrived = 0, len(world.witness.events)
+    while (problems := _round(world, nodes)) and idle < _IDLE_ROUNDS:
+        idle = idle + 1 if len(world.witness.events) == arrived else 0
+        arrived = len(world.witness.events)
+    return problems
+
+
+def _round(world, nodes):
     problems = []
-    for node in world.publishers:
+    for node in nodes:
         if world.setup.stream and world.engine.is_behind(node):
             node.write_stream().wait()
         if world.drained:
@@ -48,8 +59,8 @@ def _round(world):
             if world.setup.stream:
                 node.generate(flush=True).wait()
             node.publish().wait()
-        if found := _problems(node):
-            Operator(world).attend(node)
+        found = _problems(node)
+        Operator(world).attend(node)
         problems += found
         node.stop_service()
         world.require_promises()
@@ -66,5 +77,6 @@ def _problems(node):
     problems = [finding for finding in status.findings if finding.kind != "repeated-put"]
     problems += [status.error] if status.error else []
     problems += [f"a backlog of {status.backlog}"] if status.backlog else []
+    problems += ["unproved deliveries"] if getattr(status, "inferred", 0) or getattr(status, "unconfirmed", 0) else []
     problems += [f"the gap {gap}" for gap in status.gaps]
     return [f"{node.name}: {problem}" for problem in problems]

@@ -116,7 +116,8 @@ class Node:
         return self._on_target("recover --apply", partial(recover_target, self.config, apply=True), **options)
 
     def decide(self, **words):
-        return self._on_target(f"recover {words}", partial(settle_files, self.config, **words), pausing=False)
+        self.world.note(f"the operator of {self.name} says: {words}")
+        return self._on_target("recover", partial(settle_files, self.config, **words), pausing=False)
 
     def status(self):
         return self._on_target("status", lambda t: read_status(self.config, [t]).targets[0], faulty=False)

@@ -1,6 +1,9 @@
-"""An operator who knows only what mefpub prints, and what the consumer says when asked about a file."""
+"""An operator who knows only what mefpub prints, what lies in the spool, and what the consumer answers."""
 
 import re
+
+from simulation.node import TARGET
+from simulation.oracle import events_of
 
 _COMMAND = re.compile(r"`mefpub ([^`]*)`")
 
@@ -11,32 +14,62 @@ class Operator:
         self._has_file, self._has_events = world.witness.has_file, world.witness.has_events
 
     def attend(self, node):
-        """Read the status of a node whose last pass finished, and do what it advises."""
+        """Read the status of a node whose last pass finished, and deal with the most urgent thing in it."""
         status = node.status().wait().result
         if status is None:
             return
-        words = {"delivered": [], "resend": []}
-        doubts = [finding for finding in status.findings if finding.kind == "in-doubt"]
-        for finding in doubts or status.findings:
-            if word := self._answer(finding):
-                self._require_advice(finding, f"--{word} {finding.file}")
-                words[word].append(finding.file)
-            elif finding.kind == "damaged":
-                self._world.engine.write(node.spool, finding.file)
-        if any(words.values()):
-            node.decide(**{word: names for word, names in words.items() if names}).wait()
-        elif status.gaps and not status.findings:
-            node.repair(pausing=False).wait()
+        for deal_with in (self._doubts, self._unproved, self._others, self._gaps):
+            if command := deal_with(node, status):
+                command.wait()
+                return
 
-    def _answer(self, finding):
-        if finding.kind == "in-doubt":
+    def _doubts(self, node, status):
+        doubts = [finding for finding in status.findings if finding.kind in ("in-doubt", "committing")]
+        answers, asked = {}, set()
+        for finding in doubts:
             if self._has_file(finding.file):
-                return "delivered"
-            return None if any(self._has_events(finding.file)) else "resend"
-        if finding.kind == "held" and all(self._has_events(finding.file)):
-            return "delivered"
-        return None
+                answers[finding] = "delivered"
+            elif not any(self._has_events(finding.file)) and asked.isdisjoint(events_of(finding.file)):
+                # Of two files for the same GTCs, one is enough.
+                asked.update(events_of(finding.file))
+                answers[finding] = "resend"
+        under_other_names = (finding for finding in doubts if all(self._has_events(finding.file)))
+        return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
 
-    def _require_advice(self, finding, arguments):
-        if not any(command.endswith(arguments) for command in _COMMAND.findall(finding.message)):
-            self._world.witness.broken.append(f"stuck: no advice to run {arguments} in: {finding}")
+    def _unproved(self, node, status):
+        """The status only counts them, so the consumer is asked about each file in the spool."""
+        if not (getattr(status, "inferred", 1) or getattr(status, "unconfirmed", 0)) or status.backlog:
+            return None
+        named = {finding.file for finding in status.findings}
+        names = sorted(path.name for path in node.spool.glob("mef_*") if path.name not in named)
+        lacking = [name for name in names if not all(self._has_events(name))]
+        if not lacking:
+            command = node.decide(release=True)
+            return command if hasattr(status, "inferred") else command.wait() and None
+        resend = [name for name in lacking if not any(self._has_events(name))]
+        return node.decide(resend=resend) if resend else None
+
+    def _others(self, node, status):
+        answers = {}
+        for finding in status.findings:
+            if finding.kind == "damaged":
+                self._world.engine.write(node.spool, finding.file)
+            elif "move the spool's away" in finding.message and all(self._has_events(finding.file)):
+                (node.spool / finding.file).unlink()
+            elif finding.kind == "held" and "generate" in _COMMAND.findall(finding.message):
+                # The service does that by itself.
+                return None if node.service else node.generate(flush=True)
+            elif finding.kind == "held" and all(self._has_events(finding.file)):
+                answers[finding] = "delivered"
+        return self._decide(node, answers)
+
+    def _gaps(self, node, status):
+        return node.repair(pausing=False) if status.gaps else None
+
+    def _decide(self, node, answers):
+        words = {}
+        for finding, word in answers.items():
+            if f"recover --{word} {finding.file} {TARGET}" not in _COMMAND.findall(finding.message):
+                self._world.witness.broken.append(f"stuck: no advice to run --{word} in: {finding}")
+            words.setdefault(word, []).append(finding.file)
+        return node.decide(**words) if words else None

@@ -13,7 +13,7 @@ from faults.steps import Crash, Stepped
 from faults.world import FAST_FOLDER, World
 from mefpub.backend import Visibility, hookimpl
 from mefpub.backend.registry import installed
-from mefpub.publish import ledger
+from mefpub.publish import commit, ledger
 from mefpub.service import tasks
 from simulation.engine import Engine
 from simulation.machine import replaced, simulated_machine
@@ -84,7 +84,7 @@ class SimulatedWorld(World):
 
         def saving(book, records):
             for record in records:
-                if getattr(record, "evidence", None) == "inferred" and record.state == "delivered":
+                if record.evidence == "inferred" and record.state == "delivered":
                     self.witness.see_inference(record.name)
             save(book, records)
 
@@ -102,6 +102,7 @@ class SimulatedWorld(World):
         return [
             (ledger.Ledger, "save", saving),
             (ledger, "RESERVE_BYTES", 8192),
+            (commit, "WINDOW", self.setup.window),
             (os, "unlink", unlinking),
             (tasks, "unexpected", unexpected),
             (installed(), "backends", [*installed().backends, *self.plugin.mefpub_backends()]),
