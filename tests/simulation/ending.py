@@ -77,6 +77,6 @@ def _problems(node):
     problems = [finding for finding in status.findings if finding.kind != "repeated-put"]
     problems += [status.error] if status.error else []
     problems += [f"a backlog of {status.backlog}"] if status.backlog else []
-    problems += ["unproved deliveries"] if getattr(status, "inferred", 0) or getattr(status, "unconfirmed", 0) else []
+    problems += ["unproved deliveries"] if status.inferred or status.unconfirmed else []
     problems += [f"the gap {gap}" for gap in status.gaps]
     return [f"{node.name}: {problem}" for problem in problems]

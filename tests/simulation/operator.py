@@ -18,7 +18,12 @@ class Operator:
         status = node.status().wait().result
         if status is None:
             return
-        for deal_with in (self._doubts, self._unproved, self._others, self._gaps):
+        for finding in status.findings:
+            if finding.kind == "damaged":
+                self._world.engine.write(node.spool, finding.file)
+            elif "move the spool's away" in finding.message and all(self._has_events(finding.file)):
+                (node.spool / finding.file).unlink(missing_ok=True)
+        for deal_with in (self._doubts, self._unproved, self._held, self._gaps):
             if command := deal_with(node, status):
                 command.wait()
                 return
@@ -38,25 +43,20 @@ class Operator:
 
     def _unproved(self, node, status):
         """The status only counts them, so the consumer is asked about each file in the spool."""
-        if not (getattr(status, "inferred", 1) or getattr(status, "unconfirmed", 0)) or status.backlog:
+        if not (status.inferred or status.unconfirmed) or status.backlog:
             return None
         named = {finding.file for finding in status.findings}
         names = sorted(path.name for path in node.spool.glob("mef_*") if path.name not in named)
         lacking = [name for name in names if not all(self._has_events(name))]
         if not lacking:
-            command = node.decide(release=True)
-            return command if hasattr(status, "inferred") else command.wait() and None
+            return node.decide(release=True)
         resend = [name for name in lacking if not any(self._has_events(name))]
         return node.decide(resend=resend) if resend else None
 
-    def _others(self, node, status):
+    def _held(self, node, status):
         answers = {}
         for finding in status.findings:
-            if finding.kind == "damaged":
-                self._world.engine.write(node.spool, finding.file)
-            elif "move the spool's away" in finding.message and all(self._has_events(finding.file)):
-                (node.spool / finding.file).unlink()
-            elif finding.kind == "held" and "generate" in _COMMAND.findall(finding.message):
+            if finding.kind == "held" and "generate" in _COMMAND.findall(finding.message):
                 # The service does that by itself.
                 return None if node.service else node.generate(flush=True)
             elif finding.kind == "held" and all(self._has_events(finding.file)):
