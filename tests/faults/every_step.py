@@ -89,7 +89,10 @@ def survive(world, case, *, may_doubt):
 
         world.require_complete()
         assert len(world.witness.reported) == len(world.witness.mefs), "a MEF is listed on two days"
-        assert doubts(result) or {path.name for path in node.spool.iterdir()} == damaged
+        # What was only inferred, or is known from the lost ledger's report, stays until it is released.
+        assert not world.drained or node.decide(release=True).error is None
+        node.publish()
+        assert {path.name for path in node.spool.iterdir()} == damaged
         # The last lease write of a pass, and an upload that no meta file names, are cleared away later.
         assert not [
             name for name in world.store.leftovers() if not name.startswith("mef_") and "lease" not in name

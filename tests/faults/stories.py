@@ -1,7 +1,12 @@
 """Short histories, each of which breaks a promise unless one particular safeguard is there."""
 
+import math
+from unittest.mock import patch
+
+from faults.memory import MemoryBackend
 from faults.steps import Fault, at
 from faults.world import DAY, GRACE, LEASE
+from mefpub.backend import TransientError
 
 
 def on_mef(action):
@@ -46,6 +51,21 @@ def interrupted(world, fault, where=None):
     return mef
 
 
+def voiding(times=math.inf):
+    """The completion of a MEF's upload meets a conflict, which voids the upload."""
+    commit = MemoryBackend._commit
+
+    def conflict(backend, file):
+        nonlocal times
+        if file.token is None or times == 0:
+            return commit(backend, file)
+        times -= 1
+        del backend.store.uploads[file.token]
+        raise TransientError("409", refused=True)
+
+    return patch.object(MemoryBackend, "_commit", conflict)
+
+
 def plain_delivery(world):
     first_delivery(world)
     first_delivery(world)
@@ -78,6 +98,35 @@ def janitor_after_a_crash(world):
     finish(world)
 
 
+def store_forgets_after_a_crash(world):
+    interrupted(world, Fault.CRASH_BEFORE)
+    world.store.clear_out(-1)
+    finish(world)
+
+
+def janitor_spares_the_witness(world):
+    mef = interrupted(world, Fault.CRASH_BEFORE)
+    world.time.sleep(GRACE + 1)
+    world.store.files = {name: file for name, file in world.store.files.items() if file.data != mef.data}
+    world.store.uploads = {token: each for token, each in world.store.uploads.items() if each[0] != mef.name}
+    finish(world)
+
+
+def voided_repeat_and_a_crash(world):
+    world.make_mef()
+    plan = iter([Fault.ERROR, Fault.CRASH_AFTER])
+    with voiding():
+        world.nodes[0].publish(lambda step: next(plan) if step.is_on_mef("commit") else None)
+    finish(world)
+
+
+def refused_commit_and_a_failover(world):
+    world.make_mef()
+    refusal, crash = at(on_mef("commit"), Fault.REFUSAL), at(on_mef("discard"), Fault.CRASH_AFTER)
+    world.nodes[0].publish(lambda step: refusal(step) or crash(step))
+    standby_takes_over(world)()
+
+
 def pause_before_staging(world):
     interrupted(world, standby_takes_over(world), on_mef("stage"))
     finish(world)
@@ -93,6 +142,14 @@ def pause_before_a_lease_write(world):
     world.make_mef()
     world.make_mef()
     world.nodes[0].publish(at(on("replace", ".mefpub-lease"), standby_takes_over(world), skip=1))
+    finish(world)
+
+
+def pause_before_a_journal_write(world):
+    first_delivery(world)
+    world.make_mef()
+    world.make_mef()
+    world.nodes[0].publish(at(on("replace", ".mefpub-journal"), standby_takes_over(world)))
     finish(world)
 
 

@@ -39,7 +39,7 @@ _ALL = bool(os.environ.get("ALL_FAULTS"))
     ],
 )
 def test_in_memory(scene, kind, drained):
-    may_doubt = drained and (kind in ("link", "put") or scene is every_step.rebuild)
+    may_doubt = drained and kind in ("link", "put")
     with world_of(kind, drained=drained, **SETTINGS) as world:
         survive_all(world, scene, may_doubt=may_doubt)
 
@@ -63,7 +63,7 @@ def survive_some(make_store, scene, drained, choose):
     for case in chosen:
         with world_of(make_store(), drained=drained, **SETTINGS) as world:
             scene(world)
-            survive(world, case, may_doubt=drained and scene is every_step.rebuild)
+            survive(world, case, may_doubt=False)
 
 
 @pytest.mark.parametrize(

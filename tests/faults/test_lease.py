@@ -140,14 +140,14 @@ def test_a_deleted_lease_is_replaced_and_nothing_is_sent_again():
 
 def test_a_lease_of_a_newer_format_stops_the_pass_and_is_left_alone(cli, spool, local_store):
     write_mef(spool, 1, 9)
-    local_store.put(".mefpub-lease", b'{"format": 2}')
+    local_store.put(".mefpub-lease", b'{"format": 3}')
 
     outcome = cli("publish", "--spool", spool, "--to", local_store.url)
 
     assert outcome.code == 1
     assert ".mefpub-lease was written by a newer mefpub" in outcome.err
     assert local_store.all_names() == [".mefpub-lease"]
-    assert local_store.get(".mefpub-lease") == b'{"format": 2}'
+    assert local_store.get(".mefpub-lease") == b'{"format": 3}'
 
 
 def test_exit_4_while_another_holds_the_lease(cli, spool, local_store, tmp_path):

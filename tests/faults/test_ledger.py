@@ -34,7 +34,7 @@ def in_spool(world):
 
 
 @pytest.mark.parametrize("kind", ["rename", "multipart", "put"])
-def test_a_restored_ledger_catches_up_and_doubts_only_what_no_report_lists(kind):
+def test_a_restored_ledger_catches_up_and_doubts_only_what_the_store_cannot_tell(kind):
     with world_of(kind, drained=True) as world:
         first_delivery(world)
         backup = world.nodes[0].back_up()
@@ -44,7 +44,7 @@ def test_a_restored_ledger_catches_up_and_doubts_only_what_no_report_lists(kind)
         world.make_mef()
 
         result = finish(world)
-        assert (result.published, doubts(result)) == (1, [unreported.name])
+        assert (result.published, doubts(result)) == ((1, [unreported.name]) if kind == "put" else (2, []))
 
 
 def test_after_a_lost_ledger_a_named_mef_that_is_absent_is_sent_where_no_consumer_takes_files():

@@ -11,12 +11,13 @@ from faults import every_step, stories
 from faults.real import Disk
 from faults.witness import BrokenPromise
 from faults.world import world_of
-from mefpub.publish import delivery, keeping, publisher, rebuilding, settling
+from mefpub.publish import commit, keeping, publisher, rebuilding, resync, settling
 from mefpub.publish.books import Books
-from mefpub.publish.records import Standing
+from mefpub.publish.records import Record, Standing
 from mefpub.publish.triage import Triage
+from mefpub.report import sweep
 from mefpub.report.survey import Sighting, Survey
-from mefpub.target import small_files
+from mefpub.target import journal, small_files
 from mefpub.target.connection import Target
 from mefpub.target.lease import Lease
 from mefpub.target.own_names import OwnNames
@@ -42,19 +43,45 @@ def _with_the_first_look(real, target, name, data, look):
     return real(target, name, data, functools.cache(look))
 
 
+def _current(target, name):
+    return lambda: target.read_one(name, 1 << 20)
+
+
+def _with_every_witness(real, target, copies):
+    return real(target, copies) | {copy.token for copy in copies if copy.name == target.own.witness}
+
+
 SAFEGUARDS = {
     "staging under a hidden name": changed(
         OwnNames, "staging", lambda real, own, name: name if name.startswith("mef_") else real(own, name)
     ),
-    "the meta file first": skipped(delivery, "_name_in_meta_file"),
+    "the meta file first": skipped(commit, "_name_in_meta_file"),
     "the committing record": changed(Books, "advance", lambda real, books, records: real(books, [])),
     "the lease check before a commit": skipped(Lease, "advance"),
     "the other lease checks": skipped(Lease, "check"),
     "the look after a second try": changed(small_files, "_stage_and_look", _with_the_first_look),
-    "the sweep of staged MEFs": changed(
-        publisher, "survey_and_sweep", lambda real, lease, survey, spared: real(lease, survey, spared=None)
+    "the sweep of staged MEFs": patch.object(resync, "staged", lambda *_: []),
+    "the sweep of unfinished uploads": patch.object(Target, "staged_uploads", lambda *_: []),
+    "the sweep of a staged journal": changed(
+        sweep, "staged", lambda real, survey, kind: [] if kind == "file" else real(survey, kind)
     ),
-    "the sweep of unfinished uploads": skipped(publisher.Publisher, "_abort_uploads"),
+    "the journal's look before a commit": changed(
+        journal,
+        "replace_file",
+        lambda real, target, name, data, look: real(target, name, data, _current(target, name)),
+    ),
+    "the witness": changed(settling, "_found", _with_every_witness),
+    "the record before a repeated completion": skipped(settling, "_record_repeat"),
+    "the journal before a copy is removed": changed(
+        Books,
+        "advance",
+        lambda real, books, records: (
+            books.ledger.save(records)
+            if records and records[0].state != "committing"
+            else real(books, records)
+        ),
+    ),
+    "keeping what is only inferred": patch.object(Record, "is_proved", True),
     "the sweep of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
     "the sweep after a failed lease write": patch.object(
         Lease, "needs_fence", property(lambda _: False, lambda *_: None), create=True
@@ -84,8 +111,23 @@ CASES = [
     ("the meta file first", stories.plain_delivery, "rename", "before a meta file"),
     ("the committing record", stories.crash_after_the_commit, "rename", "twice"),
     ("the committing record", stories.crash_after_the_commit, "multipart", "twice"),
-    ("the lease check before a commit", stories.pause_before_staging, "rename", "twice"),
-    ("the lease check before a commit", stories.pause_before_staging, "put", "twice"),
+    ("the journal's look before a commit", stories.pause_before_staging, "rename", "twice"),
+    ("the journal's look before a commit", stories.pause_before_staging, "put", "twice"),
+    ("the sweep of a staged journal", stories.pause_before_a_journal_write, "rename", "twice"),
+    ("the witness", stories.store_forgets_after_a_crash, "rename", "has not arrived"),
+    ("the witness", stories.store_forgets_after_a_crash, "multipart", "has not arrived"),
+    (
+        "the record before a repeated completion",
+        stories.voided_repeat_and_a_crash,
+        "multipart",
+        "not arrived",
+    ),
+    (
+        "the journal before a copy is removed",
+        stories.refused_commit_and_a_failover,
+        "multipart",
+        "not arrived",
+    ),
     ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
     ("the other lease checks", stories.mount_vanishes_during_a_rebuild, "rename", "twice"),
     ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
@@ -105,8 +147,8 @@ CASES = [
         "before a meta",
     ),
     ("the look at an unconfirmed step", stories.older_backup_and_then_the_newer, "rename", "has not arrived"),
-    ("the grace", stories.janitor_after_a_crash, "rename", "has not arrived"),
-    ("the grace", stories.janitor_after_a_crash, "multipart", "has not arrived"),
+    ("the grace", stories.janitor_spares_the_witness, "rename", "has not arrived"),
+    ("the grace", stories.janitor_spares_the_witness, "multipart", "has not arrived"),
     ("doubt about a link and an unlink", stories.crash_between_link_and_unlink, "link", "twice"),
     ("never repeating a put", stories.lost_reply_to_the_commit, "put", "twice"),
     ("knowing the target", stories.vanished_mount, "rename", "empty mount point"),

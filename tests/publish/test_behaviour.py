@@ -44,7 +44,8 @@ def test_publishes_mefs_with_a_meta_file_and_a_report(cli, configure, spool, sto
     meta = f"lst_1_1999_{made}.txt"
     day = datetime.fromtimestamp(store.mtime(meta), UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     report = f"rep_{int(day.timestamp())}_{day:%d%b%Y}"
-    assert store.all_names() == sorted([".mefpub-lease", meta, report, *(file.name for file in files)])
+    own = [".mefpub-lease", *[".mefpub-journal"] * drained]
+    assert store.all_names() == sorted([*own, meta, report, *(file.name for file in files)])
     assert store.get(meta) == store.get(report) == line(1, 999, 2) + line(1000, 1999, 5)
     assert [store.get(file.name) for file in files] == [data for data, _ in before]
     assert [(file.read_bytes(), file.stat().st_mtime_ns) for file in files] == before

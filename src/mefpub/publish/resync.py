@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from mefpub.backend import Visibility
+from mefpub.backend import Staged, Visibility
 from mefpub.errors import StateError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import ReportName
@@ -44,7 +44,9 @@ def resync(books: Books, cache: Path, spool: Path | None, *, afresh: bool, purge
         _sweep(books, survey, can_journal=journal is not None or not is_rebuild)
         if is_rebuild and not journal:
             rebuilding.require_readable(survey, lease.calendar)
-        settle(books, list(ledger.unreported(State.COMMITTING)), is_listed=survey.is_listed)
+        committing = list(ledger.unreported(State.COMMITTING))
+        witnesses = {record.witness for record in committing}
+        settle(books, committing, is_listed=survey.is_listed)
         rebuilding.disregard_conflicts(ledger, survey, spool)
         notice_consumer(books)
         unreported, calendar = list(ledger.unreported(State.DELIVERED)), lease.calendar
@@ -67,8 +69,10 @@ def resync(books: Books, cache: Path, spool: Path | None, *, afresh: bool, purge
             )
         if reports is not None:
             books.announce((record, record.entry) for record in unreported)
-        if target.settings.drained and books.journal.record is None:
+        if target.settings.drained and (books.journal.record is None or books.has_forced_commits):
             books.advance([])
+        witnesses -= {record.witness for record in ledger.unreported(State.COMMITTING)}
+        target.discard([Staged(target.own.witness, token) for token in witnesses])
         if reports is not None and purge:
             purge_meta_files(survey, calendar, lease, books.tally)
 
