@@ -62,7 +62,9 @@ def recover(
         if resend and not result.findings:
             say("what the spool does not have is sent by `mefpub recover --apply`, once it is a gap")
         if release:
-            released = counted(result.released, "MEF")
+            for name in sorted(result.released) if dry_run else ():
+                say(name)
+            released = counted(len(result.released), "MEF")
             say(f"{chosen.name}: {'would release' if dry_run else 'released'} {released}")
         if removed:
             say(f"spool: removed {counted(removed, 'delivered MEF')}")

@@ -9,8 +9,11 @@ from mefpub.target.connection import Target
 DIFFERENT = "the target has a different file under this name"
 DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
+LEFT_IN_DOUBT = "another publisher left it in doubt"
+UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
+UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 
-_ASK = "ask the consumer whether it has the file, then run `{delivered}` or `{resend}`"
+_ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
 _ADVICE = {
     State.IN_DOUBT: _ASK,
     State.COMMITTING: "each pass tries to finish it; to end it now, " + _ASK,
@@ -53,7 +56,8 @@ def unproved_advice(count: int, target: str) -> str:
     return (
         f"spool.keep leaves {count:,} MEF{'s' * (count != 1)} whose delivery is not proved, "
         "after a crash, a failover or a lost ledger; once the consumer has confirmed them, "
-        f"run `mefpub recover --release {shlex.quote(target)}`"
+        f"run `mefpub recover --release {shlex.quote(target)}` (--dry-run lists them, and --resend NAME "
+        "sends one that it lacks)"
     )
 
 

@@ -13,8 +13,12 @@ _FEWEST_IF_MOST = 10
 
 
 def has_gone(books: Books, name: str | None) -> bool:
-    """The sign that a routine pass can afford, which calls for `notice_consumer`."""
-    return name is not None and not books.target.settings.drained and books.target.stat([name]) == [None]
+    """The sign that a routine pass can afford, which calls for `notice_consumer`. It is given once."""
+    if name is None or books.target.settings.drained or books.target.stat([name]) != [None]:
+        return False
+    if (standing := books.ledger.standing).last_mef == name:
+        books.ledger.save_standing(replace(standing, last_mef=None))
+    return True
 
 
 def notice_consumer(books: Books) -> None:
@@ -22,8 +26,9 @@ def notice_consumer(books: Books) -> None:
     target, ledger, standing = books.target, books.ledger, books.ledger.standing
     if target.settings.drained:
         return
-    now = target.clock.time()
-    names = ledger.answered_between(max(now - _RECENT_SECONDS, standing.watched_since), now)
+    # What this very pass has delivered would still be there.
+    until = books.tally.began
+    names = ledger.answered_between(max(until - _RECENT_SECONDS, standing.watched_since), until)
     sample = names[:: len(names) // _SAMPLE + 1]
     gone = target.stat(sample).count(None)
     if gone >= (_FEWEST_IF_ALL if gone == len(sample) else max(_FEWEST_IF_MOST, len(sample) // 2 + 1)):
@@ -34,5 +39,3 @@ def notice_consumer(books: Books) -> None:
         books.journal.found = read_journal(target, books.lease.record)
         books.lease.record_drained()
         books.advance([])
-    elif gone and standing.last_mef:
-        ledger.save_standing(replace(standing, last_mef=None))

@@ -10,13 +10,14 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.publish.advice import WAS_DIFFERENT
+from mefpub.publish.advice import UNKNOWN_FATE, UNLISTED, WAS_DIFFERENT
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import send_files
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
+from mefpub.publish.rebuilding import end_needless_doubts
 from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
@@ -58,7 +59,7 @@ def settle_files(
         result = Publisher.of(config, target).run(decision.carry_out, purge=False)
     if result.error:
         raise result.error
-    return replace(result, released=decision.released)
+    return replace(result, released=tuple(decision.released))
 
 
 def targets_awaiting(config: Config, targets: Sequence[Target], names: Sequence[str]) -> list[Target]:
@@ -95,7 +96,7 @@ class _Decision:
         self._before: dict[str, Record] = {}
         """The rows as the operator saw them. The pass may resolve some before the word is applied."""
         self._is_recorded = False
-        self.released = 0
+        self.released: list[str] = []
 
     def preview(self) -> TargetResult:
         tally = Tally(self._target)
@@ -104,7 +105,7 @@ class _Decision:
             self._require_open(ledger)
             released = self._confirm_all(ledger, tally)
         planned = tuple(file.name for file in self._to_send)
-        return TargetResult(target=self._target.name, planned=planned, released=released)
+        return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
     def stop_commits(self) -> None:
         """The operator has asked the consumer by now, so the pass must not try these commits again."""
@@ -127,6 +128,7 @@ class _Decision:
             with books.ledger.transaction():
                 for record in records:
                     (self._allow if record.name in self._resend else self._take_as_delivered)(books, record)
+                end_needless_doubts(books.target, books.ledger)
             self._is_recorded = True
         self.released += self._confirm_all(books.ledger, books.tally)
         if self._spool and self._to_send:
@@ -203,7 +205,16 @@ class _Decision:
 
     def _take_as_delivered(self, books: Books, record: Record) -> None:
         file = self._files.get(record.name)
-        if record.state in (State.HELD, State.DAMAGED, State.WAIVED):
+        # Its events arrived under other names, and a report line for it would be untrue.
+        is_duplicate = record.state in (State.PENDING, State.IN_DOUBT) and record.note in (
+            None,
+            UNKNOWN_FATE,
+            UNLISTED,
+        )
+        is_duplicate = is_duplicate and not record.forced and books.ledger.covers(record.mef.gtcs)
+        if is_duplicate and file:
+            record.size, record.mtime_ns, record.evidence = file.size, file.mtime_ns, None
+        if is_duplicate or record.state in (State.HELD, State.DAMAGED, State.WAIVED):
             record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
             books.ledger.save([record])
             return
@@ -223,16 +234,16 @@ class _Decision:
         record.day = record.day or books.lease.calendar.today
         books.record_delivered([record], evidence, sent=False)
 
-    def _confirm_all(self, ledger: Ledger, tally: Tally) -> int:
-        count = 0
+    def _confirm_all(self, ledger: Ledger, tally: Tally) -> list[str]:
+        names: list[str] = []
         for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
             records = ledger.records(list(ledger.unproved([file.name for file in files])))
             files = [file for file in files if file.name in records]
             self._scanner.start(files)
             confirmed = [each for file in files if (each := self._confirmed(records[file.name], file, tally))]
             ledger.save(confirmed)
-            count += len(confirmed)
-        return count
+            names += (record.name for record in confirmed)
+        return names
 
     def _confirmed(self, record: Record, file: SpoolFile | None, tally: Tally) -> Record | None:
         """The spool's file must agree with what is known of the delivered one: its digest, or its count."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import date
 
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.publish.advice import LEFT_IN_DOUBT
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
 from mefpub.target.journal import Committing, Delivered, JournalRecord
@@ -21,7 +22,7 @@ def outline(ranges: Iterable[GtcRange]) -> tuple[GtcRange, ...]:
 
 def journal_of(ledger: Ledger) -> JournalRecord:
     standing = ledger.standing
-    unsure = ledger.unreported(State.IN_DOUBT, State.FOUND, State.CONFLICT)
+    unsure = ledger.unreported(State.FOUND, State.CONFLICT)
     delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
     for record in ledger.unreported(State.DELIVERED):
         delivered[record.meta, record.day][record.name] = record.events
@@ -30,6 +31,7 @@ def journal_of(ledger: Ledger) -> JournalRecord:
         gtcs=outline(
             [*ledger.coverage_outline(_MOST_RUNS), *standing.inherited_gtcs, *(r.mef.gtcs for r in unsure)]
         ),
+        in_doubt={record.name: record.forced for record in ledger.unreported(State.IN_DOUBT)},
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
         delivered=tuple(Delivered(meta, _text(day), events) for (meta, day), events in delivered.items()),
     )
@@ -43,6 +45,10 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
     ]
     for record in records:
         record.evidence = Evidence.REPORTED
+    records += (
+        Record(name, State.IN_DOUBT, note=LEFT_IN_DOUBT, forced=forced)
+        for name, forced in journal.in_doubt.items()
+    )
     return [*records, *map(_record, journal.committing)]
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 from mefpub.errors import StateError
 from mefpub.formats.names import MefName, ReportName
@@ -43,6 +44,7 @@ class Ledger:
         """Open the file, or create it. Without one, the ledger is temporary."""
         self._file = file
         self._db = _connect(file)
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         try:
             # A rollback journal, since the file may lie on NFS. One that persists keeps its room on the disk.
             self._db.execute("PRAGMA journal_mode = PERSIST")
@@ -88,6 +90,10 @@ class Ledger:
                     os.posix_fallocate(journal.fileno(), 0, RESERVE_BYTES)
 
     def close(self) -> None:
+        # A traceback can keep a half-read cursor alive, and with it a lock on the file.
+        for cursor in list(self._cursors):
+            cursor.close()
+        self._cursors.clear()
         self._db.close()
 
     @contextmanager
@@ -128,12 +134,10 @@ class Ledger:
     def unreported(self, *states: State) -> Iterator[Record]:
         """The records in these states that no report lists yet, found without reading the others."""
         marks = ", ".join("?" * len(states))
-        return map(
-            _record, self._db.execute(f"SELECT * FROM mefs WHERE NOT reported AND state IN ({marks})", states)
-        )
+        return self._select(f"NOT reported AND state IN ({marks})", states)
 
     def delivered(self) -> Iterator[Record]:
-        return map(_record, self._db.execute("SELECT * FROM mefs WHERE state = 'delivered'"))
+        return self._select("state = 'delivered'")
 
     def unproved(self, names: Sequence[str]) -> dict[str, Evidence | None]:
         """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
@@ -203,6 +207,9 @@ class Ledger:
             (f"{within.min_gtc:020}", f"{within.max_gtc:020}"),
         )
         return [GtcRange(int(low), int(high)) for low, high in rows]
+
+    def covers(self, gtcs: GtcRange) -> bool:
+        return GtcSet(self.coverage(gtcs)).covers(gtcs)
 
     def coverage_outline(self, most: int) -> list[GtcRange]:
         """The highest `most` runs of published GTCs, and one range that spans all the others."""
@@ -274,6 +281,11 @@ class Ledger:
             for _, _, name, size, mtime_ns in rows:
                 if mef := MefName.parse(name):
                     yield SpoolFile(folder, mef, size, mtime_ns)
+
+    def _select(self, condition: str, values: Sequence[object] = ()) -> Iterator[Record]:
+        cursor = self._db.execute(f"SELECT * FROM mefs WHERE {condition}", values)
+        self._cursors.add(cursor)
+        return map(_record, cursor)
 
     def _commit(self) -> None:
         self._db.execute("COMMIT")

@@ -9,7 +9,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.advice import DIFFERENT
+from mefpub.publish.advice import DIFFERENT, UNKNOWN_FATE, UNLISTED, WAS_DIFFERENT
 from mefpub.publish.journaling import outline, records_in
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
@@ -19,7 +19,6 @@ from mefpub.target.connection import Target
 from mefpub.target.journal import JournalRecord
 from mefpub.target.target_time import Calendar
 
-_UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
 # A report line does not end these: the spool's copy is still not the one that went out.
 _KEPT = (State.DELIVERED, State.CONFLICT, State.RESEND)
 
@@ -69,9 +68,15 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
         was_named = record.state is State.COMMITTING or record.meta is not None
         record.put_back()
         if was_named and may_have_gone_out(record.mef):
-            record.state, record.note = State.IN_DOUBT, _UNKNOWN_FATE
+            record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
         else:
             record.state, record.forced = State.PENDING, False
+    # The other ledger's operator may have ended these.
+    records += (
+        replace(each, note=UNKNOWN_FATE)
+        for each in ledger.unreported(State.IN_DOUBT)
+        if each.note != WAS_DIFFERENT
+    )
     adopted = [record for record in adopted if _take_over(record, known.get(record.name))]
     with ledger.transaction():
         ledger.save([*records, *adopted])
@@ -84,7 +89,11 @@ def _take_over(record: Record, own: Record | None) -> bool:
     """Whether the journal's record replaces our own. Of one commit, what either knows against it holds."""
     if own and own.state is State.DELIVERED and not record.forced:
         return False
-    if own and own.token and own.token == record.token:
+    if own and own.state is record.state is State.IN_DOUBT:
+        record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
+        record.events, record.meta, record.day = own.events, own.meta, own.day
+        record.note = own.note if own.note == WAS_DIFFERENT else record.note
+    elif own and own.token and own.token == record.token:
         record.target_time = own.target_time and record.target_time
         record.atomic = own.atomic and record.atomic
         record.note = own.note
@@ -132,6 +141,7 @@ def learn(
     with ledger.transaction():
         _learn_published(ledger, survey)
         _learn_named(ledger, survey, calendar, _may_have_gone_out(target, journal) if rebuilding else None)
+        end_needless_doubts(target, ledger)
         if not target.settings.drained:
             ledger.forget(State.FOUND)
         elif rebuilding and journal is None:
@@ -139,6 +149,15 @@ def learn(
         for names in in_groups(filter(MefName.parse, survey.orphans())):
             known = ledger.states(names)
             ledger.save([Record(name, State.FOUND) for name in names if name not in known])
+
+
+def end_needless_doubts(target: Target, ledger: Ledger) -> None:
+    """A MEF that is in doubt only by its GTCs is a duplicate once other MEFs are known to have them all."""
+    if target.settings.duplicates == "hold":
+        records = [
+            each for each in ledger.unreported(State.IN_DOUBT) if each.note in (UNKNOWN_FATE, UNLISTED)
+        ]
+        ledger.save([each.put_back() for each in records if not each.forced and ledger.covers(each.mef.gtcs)])
 
 
 def _allow_for_archived_reports(ledger: Ledger, survey: Survey, calendar: Calendar) -> None:
@@ -187,7 +206,7 @@ def _learn_named(
                 and record.state not in (State.IN_DOUBT, State.CONFLICT)
                 and is_in_doubt(record.mef)
             ):
-                record.state, record.note = State.IN_DOUBT, _UNKNOWN_FATE
+                record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
             record.events, record.meta, record.day = (
                 sighting.events,
                 sighting.meta,

@@ -34,7 +34,7 @@ class TargetResult:
     findings: tuple[Finding, ...] = ()
     error: MefpubError | None = None
     """Why the pass did not finish. What is counted above was done all the same."""
-    released: int = 0
+    released: tuple[str, ...] = ()
     """Deliveries that an operator confirmed with `release`."""
 
 
@@ -53,6 +53,9 @@ class Tally:
     """MEFs that the target did not take this time, with the cause."""
     _updates: list[ReportUpdate] = field(default_factory=list)
     _findings: dict[Finding, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.began = self.target.clock.time()
 
     def add_report(self, update: ReportUpdate, lines: int) -> None:
         self._updates.append(update)

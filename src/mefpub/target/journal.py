@@ -63,9 +63,14 @@ class JournalRecord:
     format: Literal[1] = 1
     ledger: LedgerMark
     gtcs: tuple[GtcRange, ...]
-    """A MEF that is not committing and does not lie within these was never visible."""
+    """A MEF that is not named below and does not lie within these was never visible."""
     committing: tuple[Committing, ...]
     delivered: tuple[Delivered, ...]
+    in_doubt: Mapping[str, bool]
+    """Each with whether its commit was forced."""
+
+    def __post_init__(self) -> None:
+        _require_valid(self.in_doubt, None)
 
     def encode(self) -> bytes:
         return json.dumps(self, default=_fields).encode() + b"\n"
