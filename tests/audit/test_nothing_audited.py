@@ -2,7 +2,7 @@
 
 import pytest
 
-from samples import write_mef
+from samples import write_config, write_mef
 
 REPORT = "cmr_1681430400_14Apr2023"
 
@@ -20,10 +20,16 @@ def test_an_empty_report_is_a_finding(cli, local_store, content):
             assert kinds(cli("audit", place, *days, "--json")) == (3, ["empty-report"])
 
 
+@pytest.fixture(params=[False, True], ids=["kept", "drained"])
+def configured(request, tmp_path, spool, local_store):
+    targets = {"billing": local_store.settings(drained=request.param)}
+    write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": targets})
+
+
 @pytest.mark.parametrize("left", ["lst_", "mef_", ".mefpub"])
-def test_reports_that_were_taken_away_are_a_finding(cli, spool, local_store, left):
+def test_reports_that_were_taken_away_are_a_finding(cli, configured, spool, local_store, left):
     write_mef(spool, 1, 10)
-    cli("publish", "--spool", spool, "--to", local_store.url)
+    cli("publish")
     for name in local_store.all_names():
         if not name.startswith(left):
             local_store.remove(name)
@@ -31,8 +37,8 @@ def test_reports_that_were_taken_away_are_a_finding(cli, spool, local_store, lef
     assert kinds(cli("audit", local_store.url, "--json")) == (3, ["no-report"])
 
 
-def test_a_target_that_never_got_a_mef_is_no_finding(cli, spool, local_store):
+def test_a_target_that_never_got_a_mef_is_no_finding(cli, configured, local_store):
     assert cli("audit", local_store.url).code == 0
     for _ in range(2):
-        assert cli("publish", "--spool", spool, "--to", local_store.url).code == 0
+        assert cli("publish").code == 0
     assert cli("audit", local_store.url).code == 0

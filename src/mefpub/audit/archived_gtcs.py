@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from mefpub.audit.history import History
 from mefpub.audit.results import Audit, DatedGap
-from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.formats.ranges import GtcSet
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record
 from mefpub.target.connection import Target
@@ -29,7 +29,7 @@ def archived_gtcs(target: Target, audit: Audit, ledger: Ledger) -> GtcSet:
     all_read = not any(finding.kind == "unreadable-file" for finding in audit.findings)
     if target.settings.complete_history and all_read:
         return archived
-    inherited = GtcSet(GtcRange(*run) for run in ledger.standing.inherited)
+    inherited = GtcSet(ledger.standing.inherited_gtcs)
     for gap in audit.gaps:
         if not history.may_hide(gap.gtcs):
             continue

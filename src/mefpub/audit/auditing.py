@@ -28,6 +28,7 @@ from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.target.clock import Clock, machine_zone
 from mefpub.target.connection import Target
+from mefpub.target.journal import read_journal
 from mefpub.target.lease_record import read_lease, target_zone
 
 # Not the whole name: a copy may have gained an ending such as .csv.
@@ -57,9 +58,15 @@ def _sign_of_deliveries(target: Target) -> str | None:
     kinds = (META_PREFIX, MEF_PREFIX)
     if found := target.scan(sign, prefixes=kinds, brief=kinds):
         return found
-    lease = read_lease(target)
-    mark = lease.record.ledger if lease and lease.record else None
-    return "its lease shows that MEFs were delivered" if mark and mark.counter else None
+    found_lease = read_lease(target)
+    lease = found_lease.record if found_lease else None
+    found_journal = read_journal(target, lease)
+    journal = found_journal.record if found_journal else None
+    if journal and (journal.gtcs or journal.committing or journal.delivered):
+        return "its journal shows that MEFs were sent"
+    # A drained target counts steps that deliver nothing too.
+    has_sent = lease and not lease.drained and lease.ledger and lease.ledger.counter
+    return "its lease shows that MEFs were sent" if has_sent else None
 
 
 def audit_quietly(target: Target, days: Days | None = None) -> Audit:

@@ -94,7 +94,9 @@ class DeepRun:
             if each.events is not None:
                 self._count(each.file, each.events)
             elif each.damage is not None:
-                self.report(damaged_finding(name, each.damage, self.target.name))
+                self.report(
+                    damaged_finding(name, each.damage, self.target.name, drained=self.target.settings.drained)
+                )
             elif each.refusal is not None:
                 message = f"cannot be read, so it was not counted: {each.refusal}; {MAKE_READABLE}"
                 self.report(Finding("unreadable-file", message, name, self.target.name))

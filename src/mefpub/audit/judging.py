@@ -75,7 +75,12 @@ class Judge:
     def _size(self, record: Record) -> Finding | None:
         if self.deep or record.size is None or record.size >= _SMALLEST_GZIP:
             return None
-        return damaged_finding(record.name, f"has {record.size} bytes, too few for a gzip file", self.target)
+        return damaged_finding(
+            record.name,
+            f"has {record.size} bytes, too few for a gzip file",
+            self.target,
+            drained=self.drained,
+        )
 
     def _counts(self, record: Record) -> Finding | None:
         lines: list[MetaLine | ReportLine] = [*record.metas, *record.reports]

@@ -90,7 +90,12 @@ def learn_counting_rule(
                 names = _names_in(copy, entry.events if not compared else None)
             except DamagedFileError as error:
                 findings.append(
-                    damaged_finding(entry.mef.text, f"{error}; left out of the sample", target.name)
+                    damaged_finding(
+                        entry.mef.text,
+                        f"{error}; left out of the sample",
+                        target.name,
+                        drained=target.settings.drained,
+                    )
                 )
                 continue
             trials += [_Trial(EventCounter(EventSettings(element=name), target.plugins)) for name in names]

@@ -59,7 +59,7 @@ class Job:
             self.name,
             self.settings,
             self.location,
-            lambda _: kind(self.location, self.options),
+            lambda place: kind(place, self.options),
             timezone=None,
             clock=Clock(),
             plugins=plugins,

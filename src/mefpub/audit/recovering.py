@@ -162,6 +162,6 @@ def _allow(ledger: Ledger, names: Sequence[str]) -> None:
     for record in records:
         if record.state is not State.FOUND:
             is_counted = GtcSet(ledger.coverage(record.mef.gtcs)).covers(record.mef.gtcs)
-            record.state = State.RESEND if is_counted else State.PENDING
-            record.reported, record.note = False, None
+            record.forced, record.reported, record.evidence = is_counted, False, None
+            record.put_back()
     ledger.save(records)

@@ -46,10 +46,16 @@ def resend_text(name: str, target: str) -> str:
     return f"with a good copy in the spool, run {command('recover', target, '--resend', name)}"
 
 
-def damaged_finding(name: str, cause: object, target: str) -> Finding:
-    """For a MEF on a target."""
-    message = f"{cause}; move it out of the target and keep it; then, {resend_text(name, target)}"
-    return Finding("damaged", message, name, target)
+def damaged_finding(name: str, cause: object, target: str, *, drained: bool) -> Finding:
+    """For a MEF on a target. Where a consumer takes MEFs, no command sends a delivered one again."""
+    replace = (
+        "copy a good one there under a name that does not begin with mef_, and give it this name"
+        if drained
+        else resend_text(name, target)
+    )
+    return Finding(
+        "damaged", f"{cause}; move it out of the target and keep it; then, {replace}", name, target
+    )
 
 
 def gap_finding(gap: DatedGap, target: str | None, *, old: bool = False) -> Finding:

@@ -165,7 +165,7 @@ def _warn_of_foreign_zone(survey: Survey, calendar: Calendar) -> None:
 def orphan_advice(target: str) -> str:
     return (
         f"put a copy in the spool and run {command('publish', '--to', target)}, which compares, counts and "
-        "lists it; if its report was archived, raise the target's start_gtc above it instead"
+        "lists it; if the target keeps its MEFs and this one's report was archived, raise start_gtc above it"
     )
 
 
@@ -176,7 +176,10 @@ def orphan_findings(target: str, names: Iterator[str]) -> list[Finding]:
         if len(findings) == _ORPHANS_SHOWN:
             more += 1
             continue
-        advice = f"no meta file and no report names this MEF; {orphan_advice(target)}"
+        advice = (
+            f"no meta file and no report names this MEF; {orphan_advice(target)}; if there is no copy and "
+            f"the consumer has it, {command('recover', target, '--delivered', name)} lists it without a count"
+        )
         findings.append(Finding("orphan", advice, name, target))
     if more:
         advice = f"no meta file and no report names {more} more MEFs; {command('verify', target)} lists more"

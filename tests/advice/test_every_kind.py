@@ -1,0 +1,54 @@
+"""A kind of finding in the source has a scene."""
+
+import ast
+from pathlib import Path
+
+import mefpub
+from advice import audit_scenes, publish_scenes, verify_scenes  # noqa: F401
+from advice.rig import SCENES
+from mefpub.publish.records import State
+
+SOURCE = Path(mefpub.__file__).parent
+STREAM_SCENES = Path(__file__).parents[1] / "stream" / "test_advice.py"
+STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAMAGED]
+# The kinds that are not written out where a finding is made.
+COMPUTED = {
+    ("publish/advice.py", "record.state.value"): [state.value for state in STUCK],
+    ("publish/repeats.py", "State.HELD.value"): ["held"],
+    ("report/survey.py", "kind"): ["unreadable-file", "unreadable-line"],
+    ("report/tally.py", "kind"): [],
+}
+
+
+def kinds_in(module, text):
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("Finding", "tally.find")):
+            kind = (
+                node.args[0]
+                if node.args
+                else next(each.value for each in node.keywords if each.arg == "kind")
+            )
+            if isinstance(kind, ast.Constant):
+                yield kind.value
+            else:
+                yield from COMPUTED[module, ast.unparse(kind)]
+
+
+def kinds(*, of_stream):
+    modules = {path.relative_to(SOURCE).as_posix(): path for path in SOURCE.rglob("*.py")}
+    return {
+        kind
+        for module, path in modules.items()
+        if module.startswith("stream/") == of_stream
+        for kind in kinds_in(module, path.read_text())
+    }
+
+
+def test_the_scenes_are_of_exactly_the_kinds_in_the_source():
+    assert {scene.kind for scene in SCENES} == kinds(of_stream=False)
+
+
+def test_the_stream_commands_have_their_scenes_too():
+    nodes = ast.walk(ast.parse(STREAM_SCENES.read_text()))
+
+    assert kinds(of_stream=True) <= {node.value for node in nodes if isinstance(node, ast.Constant)}
