@@ -51,7 +51,9 @@ def _stuck_commit(site):
     with site.monkeypatch.context() as patch:
         patch.setattr(LocalBackend, "commit", fail)
         assert site.run("publish").code == 1
-    return site.advice("status")
+    with site.monkeypatch.context() as patch:
+        patch.setattr(Clock, "time", lambda clock: time.time() + 3600)
+        return site.advice("status")
 
 
 @scene("committing")

@@ -9,7 +9,9 @@ from advice.rig import SCENES
 from mefpub.publish.records import State
 
 SOURCE = Path(mefpub.__file__).parent
-STREAM_SCENES = Path(__file__).parents[1] / "stream" / "test_advice.py"
+STREAM_SCENES = [
+    Path(__file__).parents[1] / "stream" / f"test_{name}.py" for name in ("advice", "reset", "invalid_events")
+]
 STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAMAGED]
 # The kinds that are not written out where a finding is made.
 COMPUTED = {
@@ -49,6 +51,6 @@ def test_the_scenes_are_of_exactly_the_kinds_in_the_source():
 
 
 def test_the_stream_commands_have_their_scenes_too():
-    nodes = ast.walk(ast.parse(STREAM_SCENES.read_text()))
+    nodes = (node for path in STREAM_SCENES for node in ast.walk(ast.parse(path.read_text())))
 
     assert kinds(of_stream=True) <= {node.value for node in nodes if isinstance(node, ast.Constant)}

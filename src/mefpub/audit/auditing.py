@@ -87,7 +87,7 @@ def audit_files(
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise ConfigError("no report file is given; name at least one")
-    reports = map(_read_file, dict.fromkeys(map(os.fspath, files)))
+    reports = map(_read_file, dict.fromkeys(os.fspath(file) for file in files))
     audit = _audit(Listing.read(reports, days, None), days, None)
     installed().announce(audit.findings)
     return audit
