@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shutil
 import subprocess
 import time
 
@@ -89,6 +90,27 @@ def other_events_with_the_same_gtcs(site):
 
     overlap = site.run("audit", "billing").out
     site.message(overlap).accept()
+
+
+@scene("held")
+def a_generated_mef_repeats_some_gtcs(site):
+    site.configure({"stream": {"path": "tree"}})
+    site.run("stream", "write", input=site.transactions(1, 10))
+    site.run("generate", "--flush")
+    site.publish()
+    # Another instance's tree, spool and state, with the same events and more.
+    shutil.rmtree(site.folder / "tree")
+    shutil.rmtree(site.spool)
+    site.spool.mkdir()
+    site.run("stream", "write", input=site.transactions(1, 20))
+    site.run("generate", "--flush")
+
+    advice = site.advice("publish")
+
+    advice.run("generate")
+    advice.says("once the target has them all")
+    site.run("publish")
+    advice.run("generate")
 
 
 def _two_copies(site, theirs):

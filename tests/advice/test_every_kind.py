@@ -17,6 +17,8 @@ STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAM
 COMPUTED = {
     ("publish/advice.py", "record.state.value"): [state.value for state in STUCK],
     ("publish/repeats.py", "State.HELD.value"): ["held"],
+    # It speaks of a MEF that a pass has held, whose scene is here.
+    ("stream/recutting.py", "State.HELD.value"): [],
     ("report/survey.py", "kind"): ["unreadable-file", "unreadable-line"],
     ("report/tally.py", "kind"): [],
 }

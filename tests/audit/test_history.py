@@ -51,6 +51,21 @@ def test_an_archived_report_is_no_finding_of_a_pass_and_stops_no_purge(cli, spoo
     assert cli("report").code == cli("purge").code == cli("status").code == 0
 
 
+@pytest.mark.parametrize("ledger", ["knew the report", "new"])
+def test_a_drained_target_goes_on_beside_an_archived_report(
+    cli, configure, spool, s3_store, s3_front, ledger
+):
+    configure(s3_store, drained=True)
+    s3_store.put(OLD, line(1, 10, time=NOON))
+    if ledger != "new":
+        assert cli("publish").code == 0
+    archive(s3_front, OLD)
+    name = write_mef(spool, 11, 20, time=int(time.time())).name
+
+    assert cli("publish").code == cli("purge").code == cli("audit", "--date", "today").code == 0
+    assert s3_store.names("mef_") == [name]
+
+
 def test_only_an_audit_that_needs_an_archived_day_says_so(cli, configure, spool, archived):
     write_mef(spool, 11, 20, time=int(time.time()))
     cli("publish")
