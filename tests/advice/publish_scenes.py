@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import shutil
 import subprocess
 import time
 
@@ -10,6 +9,7 @@ from advice.rig import DRAINED, KEPT, content, event, scene
 from mefpub.backend import TransientError
 from mefpub.target.clock import Clock
 from mefpub_local.backend import LocalBackend
+from samples import write_config
 
 PUBLISH = ("publish", "--to", "billing")
 
@@ -95,15 +95,15 @@ def other_events_with_the_same_gtcs(site):
 @scene("held")
 def a_generated_mef_repeats_some_gtcs(site):
     site.configure({"stream": {"path": "tree"}})
-    site.run("stream", "write", input=site.transactions(1, 10))
-    site.run("generate", "--flush")
-    site.publish()
-    # Another instance's tree, spool and state, with the same events and more.
-    shutil.rmtree(site.folder / "tree")
-    shutil.rmtree(site.spool)
-    site.spool.mkdir()
     site.run("stream", "write", input=site.transactions(1, 20))
     site.run("generate", "--flush")
+    # Meanwhile another instance has cut the same events elsewhere, and delivered some.
+    theirs = site.folder / "theirs"
+    (theirs / "spool").mkdir(parents=True)
+    config = write_config(theirs / "mefpub.toml", {**site.settings, "spool": {"path": "spool"}})
+    site.run("stream", "write", "-c", config, input=site.transactions(1, 10))
+    site.run("generate", "-c", config, "--flush")
+    site.run("publish", "-c", config)
 
     advice = site.advice("publish")
 
