@@ -1,11 +1,13 @@
 """Short histories, each of which breaks a promise unless one particular safeguard is there."""
 
+import json
 import math
 from unittest.mock import patch
 
 from faults.memory import MemoryBackend
 from faults.steps import Fault, at
-from faults.world import DAY, GRACE, LEASE
+from faults.witness import BrokenPromise
+from faults.world import DAY, GRACE, LEASE, doubts
 from mefpub.backend import TransientError
 
 
@@ -137,12 +139,40 @@ def pause_before_the_commit(world):
     finish(world)
 
 
-def pause_before_a_lease_write(world):
-    first_delivery(world)
-    world.make_mef()
-    world.make_mef()
-    world.nodes[0].publish(at(on("replace", ".mefpub-lease"), standby_takes_over(world), skip=1))
+def lose_the_journal(world):
+    world.store.remove(".mefpub-journal")
+
+
+def pause_before_the_commit_and_a_lost_journal(world):
+    interrupted(world, lambda: lose_the_journal(world) or standby_takes_over(world)())
     finish(world)
+
+
+def pause_before_a_lease_write(world):
+    """The standby's service must still hold the lease when the paused process wakes."""
+    main, standby = world.nodes
+    first_delivery(world)
+
+    def take_over():
+        world.time.sleep(LEASE + 2)
+        assert standby.serve().error is None
+
+    main.publish(at(on("replace", ".mefpub-lease"), take_over, skip=1))
+    require_the_lease_of(world, standby)
+
+
+def late_lease_write(world):
+    [node, _] = world.nodes
+    first_delivery(world)
+    node.publish(at(on("replace", ".mefpub-lease"), Fault.LATE, skip=1))
+    assert node.serve().error is None
+    world.deliver_late()
+    require_the_lease_of(world, node)
+
+
+def require_the_lease_of(world, node):
+    if not json.loads(world.store.files[".mefpub-lease"].data)["holder"]:
+        raise BrokenPromise(f"an old lease was put back under the service of {node.name}")
 
 
 def pause_before_a_journal_write(world):
@@ -182,22 +212,22 @@ def crash_while_a_report_is_aside(world):
     finish(world)
 
 
-def return_after_a_takeover(world):
-    interrupted(world, Fault.CRASH_BEFORE)
-    world.time.sleep(LEASE + 2)
-    world.nodes[1].publish()
-    finish(world)
+def failover_after_a_commit(world):
+    interrupted(world, Fault.CRASH_AFTER)
+    standby_takes_over(world)()
 
 
 def lost_ledger(world):
     first_delivery(world)
     world.nodes[0].restore({})
+    lose_the_journal(world)
     finish(world)
 
 
 def lost_ledger_after_a_crash(world):
     interrupted(world, Fault.CRASH_AFTER)
     world.nodes[0].restore({})
+    lose_the_journal(world)
     world.time.sleep(LEASE + 2)
     finish(world)
 
@@ -220,11 +250,18 @@ def late_lease_write_and_restored_ledger(world):
     finish(world)
 
 
+def crash_before_the_journal_shows_a_put(world):
+    first_delivery(world)
+    interrupted(world, Fault.CRASH_BEFORE, on("replace", ".mefpub-journal"))
+    if doubts(finish(world)):
+        raise BrokenPromise("needless doubt")
+
+
 def older_backup_and_then_the_newer(world):
     node = world.nodes[0]
     first_delivery(world)
     older = node.back_up()
-    interrupted(world, Fault.CRASH_BEFORE, lambda step: step.name == ".mefpub-lease" and _named(world) == 2)
+    interrupted(world, Fault.CRASH_BEFORE, lambda step: step.name == ".mefpub-journal" and _named(world) == 2)
     newer = node.back_up()
     node.restore(older)
     node.report()
@@ -255,6 +292,7 @@ def mount_vanishes_before_the_meta_file(world):
 def mount_vanishes_during_a_rebuild(world):
     interrupted(world, Fault.CRASH_AFTER)
     world.nodes[0].restore({})
+    lose_the_journal(world)
     world.time.sleep(LEASE + 2)
     world.nodes[0].publish(at(on("connect"), Fault.CRASH_BEFORE))
     world.nodes[0].report(at(on("read", "lst_"), unmount(world)))

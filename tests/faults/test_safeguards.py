@@ -13,7 +13,7 @@ from faults.witness import BrokenPromise
 from faults.world import world_of
 from mefpub.publish import commit, keeping, publisher, rebuilding, resync, settling
 from mefpub.publish.books import Books
-from mefpub.publish.records import Record, Standing
+from mefpub.publish.records import Standing
 from mefpub.publish.triage import Triage
 from mefpub.report import sweep
 from mefpub.report.survey import Sighting, Survey
@@ -57,7 +57,6 @@ SAFEGUARDS = {
     ),
     "the meta file first": skipped(commit, "_name_in_meta_file"),
     "the committing record": changed(Books, "advance", lambda real, books, records: real(books, [])),
-    "the lease check before a commit": skipped(Lease, "advance"),
     "the other lease checks": skipped(Lease, "check"),
     "the look after a second try": changed(small_files, "_stage_and_look", _with_the_first_look),
     "the sweep of staged MEFs": patch.object(resync, "staged", lambda *_: []),
@@ -81,7 +80,6 @@ SAFEGUARDS = {
             else real(books, records)
         ),
     ),
-    "keeping what is only inferred": patch.object(Record, "is_proved", True),
     "the sweep of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
     "the sweep after a failed lease write": patch.object(
         Lease, "needs_fence", property(lambda _: False, lambda *_: None), create=True
@@ -131,13 +129,18 @@ CASES = [
     ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
     ("the other lease checks", stories.mount_vanishes_during_a_rebuild, "rename", "twice"),
     ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
-    ("the sweep of staged MEFs", stories.pause_before_the_commit, "rename", "twice"),
-    ("the sweep of unfinished uploads", stories.pause_before_the_commit, "multipart", "twice"),
-    ("the sweep of staged leases", stories.pause_before_a_lease_write, "rename", "twice"),
-    ("the sweep after a failed lease write", stories.late_lease_write_and_restored_ledger, "rename", "twice"),
+    ("the sweep of staged MEFs", stories.pause_before_the_commit_and_a_lost_journal, "rename", "twice"),
+    (
+        "the sweep of unfinished uploads",
+        stories.pause_before_the_commit_and_a_lost_journal,
+        "multipart",
+        "twice",
+    ),
+    ("the sweep of staged leases", stories.pause_before_a_lease_write, "rename", "old lease"),
+    ("the sweep after a failed lease write", stories.late_lease_write, "rename", "old lease"),
     ("the rebuild", stories.lost_ledger, "rename", "twice"),
     ("doubt about what a meta file only names", stories.lost_ledger_after_a_crash, "rename", "twice"),
-    ("distrust after another holder", stories.return_after_a_takeover, "rename", "has not arrived"),
+    ("distrust after another holder", stories.failover_after_a_commit, "rename", "twice"),
     ("the lease's token", stories.restored_ledger, "rename", "twice"),
     ("the look at an unconfirmed step", stories.mount_vanishes_before_staging, "rename", "has not arrived"),
     (
@@ -146,7 +149,12 @@ CASES = [
         "rename",
         "before a meta",
     ),
-    ("the look at an unconfirmed step", stories.older_backup_and_then_the_newer, "rename", "has not arrived"),
+    (
+        "the look at an unconfirmed step",
+        stories.crash_before_the_journal_shows_a_put,
+        "put",
+        "needless doubt",
+    ),
     ("the grace", stories.janitor_spares_the_witness, "rename", "has not arrived"),
     ("the grace", stories.janitor_spares_the_witness, "multipart", "has not arrived"),
     ("doubt about a link and an unlink", stories.crash_between_link_and_unlink, "link", "twice"),
@@ -175,6 +183,21 @@ def test_a_story_needs_its_safeguard(safeguard, story, kind, broken):
     tell()
     with SAFEGUARDS[safeguard], pytest.raises(BrokenPromise, match=broken):
         tell()
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        stories.pause_before_the_commit,
+        stories.janitor_after_a_crash,
+        stories.late_lease_write_and_restored_ledger,
+        stories.older_backup_and_then_the_newer,
+    ],
+)
+def test_a_story_that_two_safeguards_cover(story):
+    with world_of("rename", drained=True, nodes="ab", batch_size=1) as world:
+        story(world)
+        assert len(world.witness.arrived) == len(world.made)
 
 
 def test_a_commit_needs_the_rename_that_does_not_overwrite(local_store):

@@ -9,9 +9,7 @@ from mefpub.target.connection import Target
 DIFFERENT = "the target has a different file under this name"
 DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
-LEFT_IN_DOUBT = "another publisher left it in doubt"
 UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
-UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 
 _ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
 _ADVICE = {

@@ -10,14 +10,14 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.publish.advice import UNKNOWN_FATE, UNLISTED, WAS_DIFFERENT
+from mefpub.publish.advice import WAS_DIFFERENT
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import send_files
 from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
-from mefpub.publish.rebuilding import end_needless_doubts
+from mefpub.publish.rebuilding import end_needless_doubts, is_duplicate
 from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
@@ -130,6 +130,8 @@ class _Decision:
                     (self._allow if record.name in self._resend else self._take_as_delivered)(books, record)
                 end_needless_doubts(books.target, books.ledger)
             self._is_recorded = True
+        if self._names and books.target.settings.drained:
+            books.advance([])
         self.released += self._confirm_all(books.ledger, books.tally)
         if self._spool and self._to_send:
             send_files(books, self._scanner, self._spool, self._to_send)
@@ -205,16 +207,11 @@ class _Decision:
 
     def _take_as_delivered(self, books: Books, record: Record) -> None:
         file = self._files.get(record.name)
-        # Its events arrived under other names, and a report line for it would be untrue.
-        is_duplicate = record.state in (State.PENDING, State.IN_DOUBT) and record.note in (
-            None,
-            UNKNOWN_FATE,
-            UNLISTED,
-        )
-        is_duplicate = is_duplicate and not record.forced and books.ledger.covers(record.mef.gtcs)
-        if is_duplicate and file:
-            record.size, record.mtime_ns, record.evidence = file.size, file.mtime_ns, None
-        if is_duplicate or record.state in (State.HELD, State.DAMAGED, State.WAIVED):
+        if record.state in (State.PENDING, State.IN_DOUBT) and is_duplicate(books.ledger, record):
+            # Its events arrived under other names, and a report line for it would be untrue.
+            record.state, record.evidence = State.HELD, None
+            record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
+        if record.state in (State.HELD, State.DAMAGED, State.WAIVED):
             record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
             books.ledger.save([record])
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import date
 
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.advice import LEFT_IN_DOUBT
+from mefpub.publish.advice import UNKNOWN_FATE
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
 from mefpub.target.journal import Committing, Delivered, JournalRecord
@@ -46,7 +46,7 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
     for record in records:
         record.evidence = Evidence.REPORTED
     records += (
-        Record(name, State.IN_DOUBT, note=LEFT_IN_DOUBT, forced=forced)
+        Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
         for name, forced in journal.in_doubt.items()
     )
     return [*records, *map(_record, journal.committing)]

@@ -9,7 +9,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.advice import DIFFERENT, UNKNOWN_FATE, UNLISTED, WAS_DIFFERENT
+from mefpub.publish.advice import DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
 from mefpub.publish.journaling import outline, records_in
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
@@ -71,12 +71,6 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
             record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
         else:
             record.state, record.forced = State.PENDING, False
-    # The other ledger's operator may have ended these.
-    records += (
-        replace(each, note=UNKNOWN_FATE)
-        for each in ledger.unreported(State.IN_DOUBT)
-        if each.note != WAS_DIFFERENT
-    )
     adopted = [record for record in adopted if _take_over(record, known.get(record.name))]
     with ledger.transaction():
         ledger.save([*records, *adopted])
@@ -152,12 +146,15 @@ def learn(
 
 
 def end_needless_doubts(target: Target, ledger: Ledger) -> None:
-    """A MEF that is in doubt only by its GTCs is a duplicate once other MEFs are known to have them all."""
+    """A MEF in doubt is a duplicate once other MEFs are known to have all its GTCs."""
     if target.settings.duplicates == "hold":
-        records = [
-            each for each in ledger.unreported(State.IN_DOUBT) if each.note in (UNKNOWN_FATE, UNLISTED)
-        ]
-        ledger.save([each.put_back() for each in records if not each.forced and ledger.covers(each.mef.gtcs)])
+        records = [each for each in ledger.unreported(State.IN_DOUBT) if is_duplicate(ledger, each)]
+        ledger.save([each.put_back() for each in records])
+
+
+def is_duplicate(ledger: Ledger, record: Record) -> bool:
+    """A forced one may be covered by nothing but its own report line."""
+    return not record.forced and ledger.covers(record.mef.gtcs)
 
 
 def _allow_for_archived_reports(ledger: Ledger, survey: Survey, calendar: Calendar) -> None:
