@@ -11,5 +11,5 @@ def test_check_blames_the_listing(cli, store, spool, tmp_path):
     )
     outcome = cli("check")
     rows = {words[0]: words[1] for row in outcome.out.splitlines() if len(words := row.split()) > 1}
-    assert (outcome.code, rows["login"], rows["listing"]) == (1, "ok", "failed")
+    assert (outcome.code, rows["login"], rows["listing"]) == (1, "ok", "FAILED")
     assert "does not exist" in outcome.out
