@@ -1,0 +1,80 @@
+"""The long run: `tox -e torture -- --faults 2000`. A seed fixes the choices, but not the timing."""
+
+import argparse
+import os
+import random
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from torture.history import Plan
+from torture.lanes import INSTALLED, play, table
+from torture.sites import SERVERS, Disk
+
+_FAULTS_A_HISTORY = 36
+
+
+def shares(total, parts):
+    return [share for part in range(parts) if (share := (total + part) // parts)]
+
+
+def plans(seed, faults, subcommands, kinds):
+    """Every third history is from cron, which costs a process for each pass."""
+    parts = shares(faults, max(-(-faults // _FAULTS_A_HISTORY), len(subcommands)))
+    cycle = [subcommands[0], subcommands[-1], subcommands[0]]
+    return [Plan(f"{seed}/{number}", part, cycle[number % 3], kinds) for number, part in enumerate(parts)]
+
+
+def arguments():
+    parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
+    parser.add_argument("--faults", type=int, default=2000, help="in all, shared evenly by the servers")
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
+    parser.add_argument("--seed", default=str(random.randrange(10**6)))
+    parser.add_argument("--jobs", type=int, default=len(SERVERS), help="servers that run side by side")
+    parser.add_argument("--subcommands", nargs="+", choices=("run", "publish"), default=("run", "publish"))
+    parser.add_argument("--kinds", nargs="+", choices=Plan.kinds, default=Plan.kinds)
+    parser.add_argument("--command", type=shlex.split, default=INSTALLED, help="another mefpub to try")
+    options = parser.parse_args()
+    if "local" in options.servers and not set(options.kinds) & set(Disk.kinds):
+        parser.error(f"local disk has only the kinds {' and '.join(Disk.kinds)}; leave it out of --servers")
+    return options
+
+
+def main():
+    options, began = arguments(), time.monotonic()
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
+    folder = Path(tempfile.mkdtemp(prefix="mefpub-torture-"))
+    print(f"seed {options.seed}, in {folder}", flush=True)
+    copies = max(options.jobs // len(options.servers), 1)
+    counts = {server: Counter() for server in options.servers}
+    with ProcessPoolExecutor(options.jobs) as pool:
+        lanes = {}
+        for server, faults in zip(counts, shares(options.faults, len(counts)), strict=False):
+            histories = plans(f"{options.seed}/{server}", faults, options.subcommands, options.kinds)
+            for copy in range(min(copies, len(histories))):
+                home = folder / f"{server}-{copy}"
+                lanes[pool.submit(play, server, home, options.command, histories[copy::copies])] = server
+        for lane in as_completed(lanes):
+            more, failures = lane.result()
+            counts[lanes[lane]] += more
+            print(
+                *failures,
+                f"{lanes[lane]}: done after {time.monotonic() - began:.0f} s",
+                sep="\n\n",
+                flush=True,
+            )
+    print(table(counts))
+    has_failed = any(each["failed"] for each in counts.values())
+    print(f"seed {options.seed}: " + (f"FAILED; the logs are in {folder}" if has_failed else "passed"))
+    if not has_failed:
+        shutil.rmtree(folder)
+    return int(has_failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

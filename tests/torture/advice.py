@@ -1,0 +1,38 @@
+"""An operator who runs what mefpub advises, and knows only what the consumer says of the files it names."""
+
+import json
+import re
+import shlex
+
+
+def advised(text):
+    """The arguments of each command in a message."""
+    return [shlex.split(command) for command in re.findall(r"`mefpub ([^`]+)`", text)]
+
+
+def doubts_of(publisher):
+    findings = json.loads(publisher.call("status", "--json").stdout).get("findings", [])
+    return [finding for finding in findings if finding["kind"] == "in-doubt"]
+
+
+def answer(publisher, consumer, doubts):
+    consumer.drain()
+    command, answers = [], []
+    for finding in doubts:
+        flags = ["--delivered" if consumer.has(finding["file"]) else "--resend", finding["file"]]
+        fitting = [each[:-2] for each in advised(finding["message"]) if each[-2:] == flags]
+        assert fitting, f"this finding does not advise {flags[0]}: {finding['message']}"
+        command = fitting[0]
+        answers += flags
+    # The flags may be repeated, so one command stands for all that were advised.
+    publisher.call(*command, *answers)
+
+
+def release(publisher, consumer, spool):
+    """If `status` advises it, have the consumer confirm the MEFs that `keep` leaves, and let them go."""
+    for command in advised(publisher.call("status").stdout):
+        if "--release" in command:
+            lacking = [path.name for path in spool.glob("mef_*") if not consumer.has(path.name)]
+            assert not lacking, f"these count as delivered, and the consumer does not have them: {lacking}"
+            done = publisher.call(*command)
+            assert done.returncode == 0, f"`mefpub {shlex.join(command)}` exits {done.returncode}"

@@ -1,0 +1,39 @@
+"""Histories one after another on one server, and the table of what they came to."""
+
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+from torture.history import History
+from torture.sites import running
+
+INSTALLED = [str(Path(sys.executable).with_name("mefpub"))]
+_COLUMNS = ("kill", "pause", "drop", "restart", "mefs", "in doubt", "inferred", "lost", "doubled", "partial")
+
+
+def play(server, folder, command, plans):
+    """Gives the counts, and an account of each history that failed. The folders of those stay."""
+    counts, failures = Counter(), []
+    with running(server, folder / "server") as site:
+        for number, plan in enumerate(plans):
+            history = History(site, folder / str(number), command, plan)
+            history.play()
+            if history.failures:
+                failures.append(history.account())
+                (history.folder / "faults.log").write_text("\n".join(history.diary))
+            else:
+                shutil.rmtree(history.folder)
+            counts += history.counts
+    return counts + Counter(failed=len(failures)), failures
+
+
+def table(counts_by_server):
+    """`lost` and `doubled` are events, `failed` is histories, and the rest are faults and MEFs."""
+    columns = (*_COLUMNS, "failed")
+    rows = {**counts_by_server, "all": sum(counts_by_server.values(), Counter())}
+    lines = [f"{'':12}" + "".join(f"{column.replace('mefs', 'MEFs'):>10}" for column in columns)]
+    lines += [
+        f"{name:12}" + "".join(f"{row[column]:>10,}" for column in columns) for name, row in rows.items()
+    ]
+    return "\n".join(lines)
