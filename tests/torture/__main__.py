@@ -5,6 +5,7 @@ import os
 import random
 import shlex
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -45,6 +46,10 @@ def arguments():
     return options
 
 
+def clean_up_when_ended():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 def main():
     options, began = arguments(), time.monotonic()
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
@@ -52,7 +57,7 @@ def main():
     print(f"seed {options.seed}, in {folder}", flush=True)
     copies = max(options.jobs // len(options.servers), 1)
     counts = {server: Counter() for server in options.servers}
-    with ProcessPoolExecutor(options.jobs) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=clean_up_when_ended) as pool:
         lanes = {}
         for server, faults in zip(counts, shares(options.faults, len(counts)), strict=False):
             histories = plans(f"{options.seed}/{server}", faults, options.subcommands, options.kinds)

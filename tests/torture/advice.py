@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 
 
 def advised(text):
@@ -20,9 +21,9 @@ def answer(publisher, consumer, doubts):
     command, answers = [], []
     for finding in doubts:
         flags = ["--delivered" if consumer.has(finding["file"]) else "--resend", finding["file"]]
-        fitting = [each[:-2] for each in advised(finding["message"]) if each[-2:] == flags]
+        fitting = [each for each in advised(finding["message"]) if tuple(flags) in pairwise(each)]
         assert fitting, f"this finding does not advise {flags[0]}: {finding['message']}"
-        command = fitting[0]
+        command = [word for word in fitting[0] if word not in flags]
         answers += flags
     # The flags may be repeated, so one command stands for all that were advised.
     publisher.call(*command, *answers)
