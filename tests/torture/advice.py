@@ -29,11 +29,12 @@ def answer(publisher, consumer, doubts):
     publisher.call(*command, *answers)
 
 
-def release(publisher, consumer, spool):
-    """If `status` advises it, have the consumer confirm the MEFs that `keep` leaves, and let them go."""
-    for command in advised(publisher.call("status").stdout):
-        if "--release" in command:
-            lacking = [path.name for path in spool.glob("mef_*") if not consumer.has(path.name)]
+def release(publisher, log, consumer, spool):
+    """If the log advises it, have the consumer confirm the MEFs that `keep` leaves, and let them go."""
+    left = [path.name for path in spool.glob("mef_*")]
+    for command in advised(log):
+        if left and "--release" in command:
+            lacking = [name for name in left if not consumer.has(name)]
             assert not lacking, f"these count as delivered, and the consumer does not have them: {lacking}"
             done = publisher.call(*command)
             assert done.returncode == 0, f"`mefpub {shlex.join(command)}` exits {done.returncode}"

@@ -301,15 +301,13 @@ class History:
             each.signal(signal.SIGTERM)
         for each in self.publishers:
             self._wait(each)
+        last_words = [self._last_pass(each) for each in self.publishers]
         for each in self.publishers:
-            status = json.loads(each.call("status", "--json").stdout)
-            self.counts["inferred"] += status.get("inferred", 0)
-        for each in self.publishers:
-            self._last_pass(each)
-            if self.plan.keep and any(self.oracle.spool.glob("mef_*")):
-                advice.release(each, self.consumer, self.oracle.spool)
-                self._last_pass(each)
-            assert each.call("status").returncode == 0, f"the last status of {each.name} does not exit 0"
+            status = each.call("status", "--json")
+            assert status.returncode == 0, f"the last status of {each.name} exits {status.returncode}"
+            self.counts["inferred"] += json.loads(status.stdout).get("inferred", 0)
+        for each, said in zip(self.publishers, last_words, strict=True):
+            advice.release(each, said, self.consumer, self.oracle.spool)
             assert "Traceback" not in each.log.read_text(), f"{each.name} printed a traceback"
         self.oracle.check_end(keep=self.plan.keep)
 
@@ -320,6 +318,7 @@ class History:
             done = publisher.call("publish", "--json")
         outcome = (done.returncode, json.loads(done.stdout).get("findings"))
         assert outcome == (0, []), f"the last pass of {publisher.name} ends with {outcome}"
+        return done.stderr
 
     def account(self):
         """The failures, with what is needed to look into them."""
