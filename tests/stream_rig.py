@@ -5,6 +5,8 @@ import io
 import json
 import os
 import re
+import shlex
+from pathlib import Path
 from xml.etree import ElementTree
 
 from mefpub.config.load import make_config
@@ -103,3 +105,29 @@ class Engine:
 
     def billed(self):
         return [each for mef in self.mefs() for each in ids_in(mef)]
+
+
+def commands(message):
+    """The mefpub commands that a message advises, in its order."""
+    return re.findall(r"`mefpub ([^`]+)`", message)
+
+
+def run_advised(cli, command):
+    """Run a command as a shell would, with its `<` or `>`."""
+    words = shlex.split(command)
+    sign, file = words[-2:] if len(words) > 2 and words[-2] in ("<", ">") else (None, None)
+    given = Path(file).read_bytes() if sign == "<" else None
+    outcome = cli(*(words[:-2] if sign else words), input=given)
+    if sign == ">":
+        Path(file).write_text(outcome.out)
+    return outcome
+
+
+def findings(cli, *command, **more):
+    outcome = cli(*command, "--json", **more)
+    assert outcome.code == (3 if outcome.json["findings"] else 0), outcome.err
+    return outcome.json["findings"]
+
+
+def kinds(cli, *command, **more):
+    return [finding["kind"] for finding in findings(cli, *command, **more)]

@@ -103,5 +103,5 @@ def test_a_log_fills_any_gap_and_on_request_what_has_expired(cli, engine):
 def test_a_range_above_the_tree_is_not_passed_over_in_silence(cli, engine):
     engine.write(through(1, 10))
     outcome = cli("stream", "fill", "--log", "-", "--from", 21, "--to", 30, input=lines(through(21, 30)))
-    assert (outcome.code, "store them with `mefpub stream write`" in outcome.out) == (3, True)
+    assert (outcome.code, "`mefpub stream write <" in outcome.out) == (3, True)
     assert "the tree ends at GTC 10" in cli("stream", "fill", "--from", 5, "--to", 30).err

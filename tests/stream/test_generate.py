@@ -184,7 +184,7 @@ def test_with_no_state_at_all_the_spool_and_the_targets_tell(cli, engine):
     assert engine.mef_ranges() == [(5, 6), (7, 7)]
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b'{"version": 2}', "newer mefpub"), (b"", "damaged")])
+@pytest.mark.parametrize(("data", "cause"), [(b'{"version": 3}', "newer mefpub"), (b"", "damaged")])
 def test_a_state_that_cannot_be_trusted_stops_everything(cli, engine, data, cause):
     engine.write([1])
     (engine.spool / ".mefpub").mkdir(parents=True)

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import click
@@ -22,6 +23,7 @@ from mefpub.stream.checking import check_stream, list_stream
 from mefpub.stream.expiring import expire_stream
 from mefpub.stream.filling import fill_stream
 from mefpub.stream.reading import read_stream
+from mefpub.stream.sequences import SequenceResult, begin_sequence, continue_sequence
 from mefpub.stream.writing import write_stream
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,11 @@ def conclude(invocation: Invocation, findings: Sequence[Finding], unreachable: S
     for cause in unreachable:
         log.error("%s", cause)
     return 1 if unreachable else FINDINGS if findings else 0
+
+
+def _say_corrected(corrected: Sequence[GtcRange], dry_run: bool) -> None:
+    for gtcs in corrected:
+        say(f"{'would correct' if dry_run else 'corrected'} {gtcs}")
 
 
 def _range(low: int | None, high: int | None) -> GtcRange:
@@ -103,6 +110,7 @@ def write(invocation: Invocation, ack: bool, dry_run: bool) -> int:
             f"{verb} {counted(result.stored, 'transaction')} in {counted(result.files, 'file')}; "
             f"skipped {result.skipped:,} already there; refused {counted(result.rejected, 'line')}"
         )
+        _say_corrected(result.corrected, dry_run)
         # The log has named each bad line as it came.
         print_findings(finding for finding in result.findings if finding.kind != "unreadable-line")
     return FINDINGS if result.findings else 0
@@ -173,7 +181,7 @@ def ls(invocation: Invocation, tree: str | None) -> int:
 @click.argument("tree", required=False)
 @shared_options
 def check(invocation: Invocation, tree: str | None) -> int:
-    """Find gaps, overlaps and names that disagree.
+    """Find gaps, overlaps, names that disagree and a GTC reset.
 
     TREE is a path, a URL or the word `archive`. Left out, it is the configured tree.
     """
@@ -220,7 +228,7 @@ def fill(
     """Fill gaps from the archive and other trees.
 
     Unasked, only gaps within retention and max_fill are filled. With --from and --to, whatever the
-    tree lacks of that range is, even if it has expired.
+    tree lacks of that range is, even if it has expired. A log also corrects invalid transactions.
     """
     if (low is None) != (high is None):
         raise ConfigError("give both --from and --to, or neither")
@@ -231,6 +239,7 @@ def fill(
     else:
         for filled in result.filled:
             say(f"{'would fill' if dry_run else 'filled'} {filled}")
+        _say_corrected(result.corrected, dry_run)
         say(f"{counted(len(result.gaps), 'gap')} left")
     return conclude(invocation, result.findings, result.unreachable)
 
@@ -249,3 +258,51 @@ def expire(invocation: Invocation, dry_run: bool) -> int:
             say(f"{verb} {path}")
         say(f"{verb} {counted(len(result.removed), 'archived file')} and {len(result.removed_local):,} local")
     return conclude(invocation, result.findings)
+
+
+@stream.command("new-sequence")
+@click.argument("next_file", metavar="FILE", type=click.Path(path_type=Path))
+@click.option(
+    "--from",
+    "first",
+    type=_GTC,
+    metavar="GTC",
+    help="The first GTC, if the engine went back to a checkpoint.",
+)
+@dry_run_option
+@shared_options
+def new_sequence(invocation: Invocation, next_file: Path, first: int | None, dry_run: bool) -> int:
+    """After a GTC reset, move the kept events to a new tree.
+
+    FILE is the new sequence's configuration, with a new engine name and new folders.
+    """
+    result = begin_sequence(invocation.config, next_file, first=first, dry_run=dry_run)
+    _print_sequence(invocation, result, "would move" if dry_run else "moved")
+    if not (dry_run or invocation.as_json):
+        say("to finish the old sequence, run `mefpub generate --flush` and `mefpub publish` once more")
+        say(f"from now on, run the writer and every other command with -c {next_file}")
+    return conclude(invocation, result.findings)
+
+
+@stream.command("same-sequence")
+@dry_run_option
+@shared_options
+def same_sequence(invocation: Invocation, dry_run: bool) -> int:
+    """Declare that a GTC reset was none.
+
+    The other events under known GTCs are taken for repeats, and are never sent.
+    """
+    result = continue_sequence(invocation.config, dry_run=dry_run)
+    _print_sequence(invocation, result, "would store" if dry_run else "stored")
+    return conclude(invocation, result.findings)
+
+
+def _print_sequence(invocation: Invocation, result: SequenceResult, verb: str) -> None:
+    if invocation.as_json:
+        print_json(result)
+        return
+    say(f"{verb} {counted(sum(gtcs.width for gtcs in result.gtcs), 'transaction')}")
+    for gtcs in result.gtcs:
+        say(f"  GTCs {gtcs}")
+    if result.originals:
+        say(f"the files that they came from are in {result.originals}; remove it once they are delivered")

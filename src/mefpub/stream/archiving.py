@@ -21,7 +21,10 @@ from mefpub.target.connection import Target
 log = logging.getLogger(__name__)
 
 BUSY = "another `mefpub stream archive` or `mefpub stream expire` is running"
-_CONFLICT = "the archive has other content under this name; compare the two and remove the wrong one"
+_CONFLICT = (
+    "if `mefpub stream check` finds a GTC reset, follow that; otherwise compare the two, move the wrong one "
+    "out of its tree, and run `mefpub stream archive`"
+)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,8 @@ def _copy_files(
             with names_lock(root):
                 disk.rename(path, path.with_name(str(file.name.with_prefix("sef"))))
         else:
-            conflicts.append(Finding("conflict", f"{_CONFLICT} ({target.url}/{name})", str(path)))
+            message = f"the archive has other content under this name ({target.url}/{name}); {_CONFLICT}"
+            conflicts.append(Finding("conflict", message, str(path)))
     return conflicts
 
 

@@ -1,19 +1,31 @@
-"""`stream ls` and `stream check`. They go by names alone, and write nothing."""
+"""`stream ls` and `stream check`. They write nothing, and go by names except to find a GTC reset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from mefpub.backend.registry import Registry, installed
-from mefpub.config.settings import Config, StreamSettings
+from mefpub.config.settings import Config
 from mefpub.formats.coverage import Overlap, coverage_of
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.formats.stream_names import StreamName
+from mefpub.stream.advice import by_log, fill_command
+from mefpub.stream.consumption import states_in_use
+from mefpub.stream.disk import disk_errors
 from mefpub.stream.listing import FileState, Listing, TreeFolder, list_tree, span
-from mefpub.stream.trees import tree_at
+from mefpub.stream.reading import gather
+from mefpub.stream.records import all_but
+from mefpub.stream.resets import reset_findings
+from mefpub.stream.trees import other_trees, own_tree, sources_in, tree_at
 from mefpub.target.clock import Clock
+from mefpub.target.connection import Target
 
+_MISNAMED = (
+    "is not <prefix>_<time>_<minGtc>_<maxGtc> in its place, and is ignored; "
+    "give it such a name, or move it out of the tree"
+)
 _FITTING_FILES = {"dir": ("evt",), "rdy": ("evt", "sef"), "sef": ("sef",)}
 
 
@@ -84,19 +96,22 @@ def check_stream(
     with tree_at(config, tree, plugins) as target:
         listing = list_tree(target)
     coverage = coverage_of((file.path, file.gtcs) for file in listing.files)
-    gaps = graded_gaps(listing, config.stream.retention, (clock or Clock()).time())
+    clock = clock or Clock()
+    gaps = graded_gaps(listing, config.stream.retention, clock.time())
     expired = GtcSet(listing.expired)
+    root, resets = config.stream.path, []
+    is_own = root is not None and target.url == os.path.normpath(root)
+    if root and is_own:
+        with disk_errors(root):
+            sources = sources_in(own_tree(config, plugins), listing)
+            resets = reset_findings(config, states_in_use(config), listing, sources, plugins, clock)
     findings = (
-        *(gap_finding(gap, config.stream) for gap in gaps),
-        *(
-            Finding("overlap", f"the GTCs {overlap.gtcs} are in more than one of {', '.join(overlap.files)}")
-            for overlap in coverage.overlaps
-        ),
+        *resets,
+        *(gap_findings(config, gaps, None, plugins) if is_own else map(_foreign_gap, gaps)),
+        # Two sequences overlap, and the reset's advice parts them.
+        *(_overlap(overlap) for overlap in coverage.overlaps if not resets),
         *(finding for folder in listing.folders for finding in _disagreements(folder, expired)),
-        *(
-            Finding("misnamed", "is not <prefix>_<time>_<minGtc>_<maxGtc> in its place, and is ignored", path)
-            for path in listing.misnamed()
-        ),
+        *(Finding("misnamed", _MISNAMED, path) for path in listing.misnamed()),
     )
     (plugins or installed()).announce(findings)
     return StreamCheck(
@@ -135,15 +150,42 @@ def graded_gaps(listing: Listing, retention: float, now: float) -> tuple[StreamG
     return tuple(gaps)
 
 
-def gap_finding(gap: StreamGap, settings: StreamSettings) -> Finding:
-    asking = f"`mefpub stream fill --from {gap.min_gtc} --to {gap.max_gtc}`"
-    if gap.grade == "past-retention":
-        advice = "past retention; fill them from a transaction log with `mefpub stream fill --log FILE`"
-    elif gap.gtcs.width > settings.max_fill:
-        advice = f"still fillable but more than max_fill; ask for them with {asking}"
-    else:
-        advice = "still fillable; run `mefpub stream fill`"
-    return Finding("gap", f"the GTCs {gap.gtcs} are missing, {advice}")
+def gap_findings(
+    config: Config, gaps: Sequence[StreamGap], archive: Target | None, plugins: Registry | None
+) -> list[Finding]:
+    """Another tree is advised only where the names in one show the GTCs, or where one does not answer."""
+    if not gaps:
+        return []
+    with other_trees(config, archive, plugins, None, fill_from=True) as trees:
+        sources, failures = gather(trees, GtcSet(all_but(gap.gtcs for gap in gaps)))
+    elsewhere = GtcSet(source.file.gtcs for source in sources)
+    findings = []
+    for gap in gaps:
+        grade = "still fillable" if gap.grade == "fillable" else "past retention"
+        if not failures and elsewhere.missing(gap.gtcs) == [gap.gtcs]:
+            advice = f"{grade}, but in no other tree; {by_log(gap.gtcs)}"
+        elif gap.grade == "past-retention":
+            advice = f"{grade}; ask for them with {fill_command(gap.gtcs)}"
+        elif gap.gtcs.width > config.stream.max_fill:
+            advice = f"{grade} but more than max_fill; ask for them with {fill_command(gap.gtcs)}"
+        else:
+            advice = f"{grade}; run `mefpub stream fill`"
+        findings.append(Finding("gap", f"the GTCs {gap.gtcs} are missing, {advice}"))
+    return findings
+
+
+def _foreign_gap(gap: StreamGap) -> Finding:
+    grade = "still fillable" if gap.grade == "fillable" else "past retention"
+    advice = "`mefpub stream check` on the engine that writes or archives this tree says what that one lacks"
+    return Finding("gap", f"the GTCs {gap.gtcs} are missing, {grade}; {advice}")
+
+
+def _overlap(overlap: Overlap) -> Finding:
+    return Finding(
+        "overlap",
+        f"the GTCs {overlap.gtcs} are in more than one of {', '.join(overlap.files)}, and are read once; "
+        "move a file whose GTCs the others all have out of the tree, or wait until they expire",
+    )
 
 
 def _disagreements(folder: TreeFolder, expired: GtcSet) -> Iterator[Finding]:
@@ -153,10 +195,18 @@ def _disagreements(folder: TreeFolder, expired: GtcSet) -> Iterator[Finding]:
         return
     for file in folder.files:
         if file.name.prefix not in _FITTING_FILES[name.prefix]:
-            yield Finding("mismatch", f"such a file does not belong in a {name.prefix}_ directory", file.path)
+            fitting = file.name.with_prefix(_FITTING_FILES[name.prefix][0])
+            message = f"such a file does not belong in a {name.prefix}_ directory; rename it {fitting}"
+            yield Finding("mismatch", message, file.path)
     if not _name_fits(folder, expired):
-        held = f"its files hold {span(file.gtcs for file in folder.files)}" if folder.files else "it is empty"
-        message = f"its name says {name.gtcs} but {held}; look for lost or misplaced files"
+        held, advice = "it is empty", "remove it"
+        if folder.files:
+            gtcs = span(file.gtcs for file in folder.files)
+            held, advice = (
+                f"its files hold {gtcs}",
+                f"rename it {StreamName.of(name.prefix, name.time, gtcs)}",
+            )
+        message = f"its name says {name.gtcs} but {held}; put lost or misplaced files back, or {advice}"
         yield Finding("mismatch", message, str(name))
 
 

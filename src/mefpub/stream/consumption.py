@@ -2,28 +2,37 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
-from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
-from mefpub.formats.lines import Entry, read_lines
-from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.report.reading import list_reports, read_lists
 from mefpub.stream import disk
+from mefpub.stream.fingerprints import Fingerprint
+from mefpub.stream.listing import TreeFile
 from mefpub.stream.records import EVERY_GTC
 from mefpub.stream.rotation import own_folder
 from mefpub.stream.trees import stream_path
-from mefpub.target.connection import Target
 
-_VERSION = 1
+_VERSION = 2
 _FileName = Annotated[str, msgspec.Meta(pattern=r"^[^/\x00]{3,}$")]
+
+
+Verdict = Literal["same", "other", "unknown"]
+"""Whether an event file has the events that went into MEFs."""
+
+
+class Held(msgspec.Struct, frozen=True):
+    """Invalid transactions. They are not read again until `basis` changes."""
+
+    basis: str = ""
+    gtcs: tuple[GtcRange, ...] = ()
+    causes: dict[int, str] = {}
 
 
 class Pause(msgspec.Struct, frozen=True):
@@ -42,10 +51,23 @@ class Consumption(msgspec.Struct, frozen=True):
     committing: dict[_FileName, _FileName] = {}
     """Each hidden file in the spool with the MEF name that it is about to get. Its GTCs are consumed."""
     pause: Pause | None = None
+    fingerprints: tuple[Fingerprint, ...] = ()
+    verdicts: dict[str, Verdict] = {}
+    """For each event file with consumed GTCs, by `file_key`."""
+    billed: tuple[GtcRange, ...] = ()
+    """The consumed GTCs that another instance put into MEFs."""
+    held: Held = Held()
+    findings: tuple[Finding, ...] = ()
+    """Those of the last run."""
 
 
 class _Versioned(msgspec.Struct):
     version: int
+
+
+def file_key(file: TreeFile) -> str:
+    """Stays the same through the renames of a file's lifecycle, and changes if it is written anew."""
+    return f"{file.gtcs} {file.size} {file.mtime}"
 
 
 def state_files(config: Config) -> tuple[Path, Path]:
@@ -74,10 +96,12 @@ def load(paths: Iterable[Path]) -> tuple[Consumption | None, bool]:
             )
     if not copies:
         return None, False
-    merged = Consumption(
+    newest = max(copies, key=lambda copy: sum(gtcs.width for gtcs in copy.consumed))
+    merged = msgspec.structs.replace(
+        newest,
+        version=_VERSION,
         consumed=tuple(GtcSet(gtcs for copy in copies for gtcs in copy.consumed)),
         committing={staged: name for copy in copies for staged, name in copy.committing.items()},
-        pause=copies[0].pause,
     )
     return merged, all(answer == merged for answer in answers.values())
 
@@ -100,39 +124,16 @@ def save(paths: Iterable[Path], state: Consumption) -> None:
         disk.replace_file(path, msgspec.json.encode(state) + b"\n")
 
 
-def unconsumed_gtcs(config: Config, gtcs: GtcRange = EVERY_GTC) -> tuple[GtcRange, ...]:
-    """The parts of a range that `generate` has not put into a MEF, and will once a closed file has them.
-
-    There are none where `generate` is not in use: it is disabled, or has no spool and never ran on the tree.
-    """
+def states_in_use(config: Config) -> list[Consumption]:
+    """None where `generate` is not in use: it is disabled, or has no spool and never ran on the tree."""
     if not config.generate.enabled or config.stream.path is None:
-        return ()
+        return []
     with disk.disk_errors(config.stream.path):
-        if config.spool.path:
-            states = [load(state_files(config))[0]]
-        else:
-            states = [load([path])[0] for path in copies_in_tree(config)]
-    lacking = (GtcSet(state.consumed if state else ()).missing(gtcs) for state in states)
+        groups = [state_files(config)] if config.spool.path else [(path,) for path in copies_in_tree(config)]
+        return [load(paths)[0] or Consumption() for paths in groups]
+
+
+def unconsumed_gtcs(config: Config, gtcs: GtcRange = EVERY_GTC) -> tuple[GtcRange, ...]:
+    """The parts of a range that `generate` has not put into a MEF, and will once a closed file has them."""
+    lacking = (GtcSet(state.consumed).missing(gtcs) for state in states_in_use(config))
     return tuple(GtcSet(part for parts in lacking for part in parts))
-
-
-def in_spool(spool: Path) -> list[GtcRange]:
-    names = map(MefName.parse, os.listdir(spool) if spool.is_dir() else ())
-    return [name.gtcs for name in names if name]
-
-
-def on_target(target: Target) -> GtcSet:
-    """The GTCs of the MEFs that a target holds or has reported."""
-
-    def present(files: Iterator[FileInfo]) -> GtcSet:
-        return GtcSet(name.gtcs for file in files if (name := MefName.parse(file.name)))
-
-    found = target.scan(present, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
-    for file, answer in read_lists(target, [file for _, file in list_reports(target)]):
-        if isinstance(answer, Content):
-            for line in read_lines(answer.data):
-                if isinstance(line, Entry):
-                    found.add(line.mef.gtcs)
-        elif answer:
-            raise target.failure(f"read {file.name}", answer)
-    return found

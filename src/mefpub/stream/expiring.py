@@ -7,28 +7,30 @@ from dataclasses import dataclass
 from mefpub.backend import StorageError
 from mefpub.backend.registry import Registry, installed
 from mefpub.config.settings import Config
+from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import expiry_marker
 from mefpub.stream import disk
 from mefpub.stream.archiving import BUSY
-from mefpub.stream.consumption import unconsumed_gtcs
+from mefpub.stream.consumption import states_in_use, unconsumed_gtcs
 from mefpub.stream.listing import Listing, TreeFile
 from mefpub.stream.placing import is_leftover, put_marker
+from mefpub.stream.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.stream.rotation import command_lock, names_lock
-from mefpub.stream.trees import archive_tree, own_tree, stream_path
+from mefpub.stream.trees import Source, Tree, archive_tree, own_tree, sources_in, stream_path
 from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
 
 # Reading the archive's clock takes a write, which is spared while our own says that it is far too early.
 _SKEW = 120.0
 _UNCONSUMED = (
-    "is past retention but is kept, since generate has not consumed it; run `mefpub generate`, "
+    "is past retention but is kept, since generate has not consumed it; run `mefpub generate --flush`, "
     "or set enabled = false under [generate] if something else makes the MEFs"
 )
 _UNARCHIVED = (
     "is past retention but is kept, since the archive neither has it nor expired it; "
-    "rename its directory rdy_ to archive it again, or remove it"
+    "rename its directory from sef_ to rdy_, and run `mefpub stream archive`"
 )
 
 
@@ -38,7 +40,7 @@ class ExpireResult:
     """Paths in the archive."""
     removed_local: tuple[str, ...]
     kept: tuple[str, ...]
-    """Files that are past retention and must stay. Each has a finding."""
+    """Files that are past retention and must stay. The findings say why."""
     findings: tuple[Finding, ...]
 
 
@@ -75,6 +77,11 @@ def expire_stream(
         if not dry_run and any(age < -_SKEW or age > retention - _SKEW for age in ages):
             now = _time_on(shared.target)
         plan = _plan(ours, theirs, GtcSet(unconsumed_gtcs(config)), now - retention)
+        if (resets := _resets(config, own, ours, shared, plan, now, plugins, clock)) is not None:
+            if not dry_run:
+                (plugins or installed()).announce(resets)
+            kept = dict.fromkeys(file.path for file in (*plan.shared, *plan.local))
+            return ExpireResult((), (), tuple(kept), tuple(resets))
         if not dry_run:
             _remove(shared.target, theirs, plan.shared, [*theirs.expired, *(f.gtcs for f in plan.shared)])
             with names_lock(root):
@@ -86,6 +93,37 @@ def expire_stream(
         kept=tuple(finding.file or "" for finding in plan.findings),
         findings=tuple(plan.findings),
     )
+
+
+def _resets(
+    config: Config,
+    own: Tree,
+    ours: Listing,
+    shared: Tree,
+    plan: _Plan,
+    now: float,
+    plugins: Registry | None,
+    clock: Clock,
+) -> list[Finding] | None:
+    """Why nothing may go. None if all that is to go has the billed events, as far as that can be told."""
+    if findings := side_findings(stream_path(config)):
+        return findings
+    local = sources_in(own, ours)
+    sources = [*local, *without_copies(local, [Source(shared, file) for file in plan.shared])]
+    for state in states_in_use(config):
+        judgement = judge(config, state, sources, plugins, clock)
+        if findings := judgement.findings(ours, own_gtcs(state)):
+            return findings
+        if judgement.shortfall(ours, state.consumed):
+            # A tree that lags behind what a peer billed is worth a finding only once it has stopped growing.
+            is_growing = any(now - file.mtime < config.stream.retention for file in ours.files)
+            return [] if is_growing else judgement.findings(ours, state.consumed)
+        if judgement.failures and (plan.shared or plan.local):
+            failure = judgement.failures[0]
+            raise StateError(
+                f"nothing expires until the event files are compared with what was billed: {failure}"
+            )
+    return None
 
 
 def _archived(listing: Listing) -> list[TreeFile]:

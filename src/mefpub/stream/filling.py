@@ -16,15 +16,27 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import StreamName
 from mefpub.stream import disk
-from mefpub.stream.checking import StreamGap, gap_finding, graded_gaps
+from mefpub.stream.advice import by_log, by_writing
+from mefpub.stream.checking import StreamGap, gap_findings, graded_gaps
 from mefpub.stream.compression import content
+from mefpub.stream.consumption import states_in_use
 from mefpub.stream.draft import Draft
 from mefpub.stream.intake import Intake
 from mefpub.stream.layout import layouts_of
 from mefpub.stream.listing import Listing, span
 from mefpub.stream.ordering import Sorter
 from mefpub.stream.reading import gather
-from mefpub.stream.records import Piece, Reader, Run, UnknownLayoutError, all_but, pieces_of, refusal, runs_in
+from mefpub.stream.records import (
+    Piece,
+    Reader,
+    Run,
+    UnknownLayoutError,
+    all_but,
+    damage_finding,
+    pieces_of,
+    runs_in,
+)
+from mefpub.stream.repeats import Repeats
 from mefpub.stream.rotation import command_lock, names_lock, own_folder
 from mefpub.stream.trees import Source, Tree, other_trees, own_tree, stream_path
 from mefpub.target.clock import Clock
@@ -45,6 +57,8 @@ class FillResult:
     findings: tuple[Finding, ...] = ()
     unreachable: tuple[str, ...] = ()
     """Why a tree could not be read."""
+    corrected: tuple[GtcRange, ...] = ()
+    """The invalid transactions that the log has corrected."""
 
 
 def fill_stream(
@@ -60,7 +74,8 @@ def fill_stream(
     """Fill the tree's gaps that are within retention and `max_fill` from the archive and `fill_from`.
 
     With a `transaction_log` in JSON Lines, fill every gap from that instead. With `gtcs`, fill what the
-    tree lacks of that range, however old or wide, and even if it has expired.
+    tree lacks of that range, however old or wide, and even if it has expired. The log also corrects invalid
+    transactions: those in `gtcs`, or else those that `generate` holds.
     """
     own, root, clock = own_tree(config, plugins), stream_path(config), clock or Clock()
     layouts, settings = layouts_of(config, plugins), config.stream
@@ -68,12 +83,17 @@ def fill_stream(
     gaps = graded_gaps(listing, settings.retention, clock.time())
     unasked = [gap for gap in gaps if gap.grade == "fillable" and gap.gtcs.width <= settings.max_fill]
     wanted = _lacking(listing, gtcs) if gtcs else [gap.gtcs for gap in (gaps if transaction_log else unasked)]
+    corrected: tuple[GtcRange, ...] = ()
+    still_invalid: list[Finding] = []
     with disk.disk_errors(root), closing(_Filler(config, own, layouts, dry_run)) as filler:
         if wanted or transaction_log:
             with nullcontext() if dry_run else command_lock(root, "fill", "another fill is running"):
                 filler.resume()
                 if transaction_log:
-                    filler.take_log(transaction_log, wanted)
+                    held = (each for state in states_in_use(config) for each in state.held.gtcs)
+                    with closing(Repeats(config, plugins, clock, dry_run=dry_run)) as repeats:
+                        filler.take_log(transaction_log, wanted, repeats, GtcSet([gtcs] if gtcs else held))
+                    corrected, still_invalid = tuple(repeats.corrected), repeats.findings
                 else:
                     with other_trees(config, archive, plugins, clock, fill_from=True) as trees:
                         filler.take_trees(trees, wanted)
@@ -88,13 +108,14 @@ def fill_stream(
     tried = GtcSet(unfound)
     findings = (
         *filler.findings,
+        *still_invalid,
         *(_unfound(part, from_log=transaction_log is not None) for part in unfound),
-        *(gap_finding(gap, settings) for gap in remaining if not tried.covers(gap.gtcs)),
+        *gap_findings(config, [gap for gap in remaining if not tried.covers(gap.gtcs)], archive, plugins),
         *([_beyond(gtcs)] if gtcs and gtcs.min_gtc > _highest(listing) else []),
     )
     if not dry_run:
         (plugins or installed()).announce(findings)
-    return FillResult(tuple(filler.filled), remaining, findings, tuple(map(str, filler.failures)))
+    return FillResult(tuple(filler.filled), remaining, findings, tuple(map(str, filler.failures)), corrected)
 
 
 def _lacking(listing: Listing, gtcs: GtcRange) -> list[GtcRange]:
@@ -110,17 +131,12 @@ def _highest(listing: Listing) -> int:
 
 
 def _beyond(gtcs: GtcRange) -> Finding:
-    return Finding(
-        "gap", f"the GTCs {gtcs} lie above the tree's highest; store them with `mefpub stream write`"
-    )
+    return Finding("gap", f"the GTCs {gtcs} lie above the tree's highest; {by_writing(gtcs)}")
 
 
 def _unfound(gtcs: GtcRange, *, from_log: bool) -> Finding:
-    if from_log:
-        return Finding("gap", f"the GTCs {gtcs} are missing, and the log does not have them")
-    command = f"mefpub stream fill --log FILE --from {gtcs.min_gtc} --to {gtcs.max_gtc}"
-    advice = f"fill them from a transaction log with `{command}`"
-    return Finding("gap", f"the GTCs {gtcs} are missing, and no other tree could give them; {advice}")
+    cause = "the log does not have them" if from_log else "no other tree could give them"
+    return Finding("gap", f"the GTCs {gtcs} are missing, and {cause}; {by_log(gtcs)}")
 
 
 class _Filler:
@@ -148,15 +164,21 @@ class _Filler:
         if self._file:
             self._file.close()
 
-    def take_log(self, source: BinaryIO, wanted: Sequence[GtcRange]) -> None:
+    def take_log(
+        self, source: BinaryIO, wanted: Sequence[GtcRange], repeats: Repeats, correctable: GtcSet
+    ) -> None:
         sorter = Sorter(GtcSet(all_but(wanted)), self._settings.reorder_window, float("inf"))
 
         def runs(intake: Intake) -> Iterator[Run]:
             for batch in intake.batches(source, lambda: False):
+                if correctable:
+                    repeats.compare(
+                        [each for each in batch if correctable.covers(GtcRange(each.gtc, each.gtc))]
+                    )
                 yield from sorter.push(batch, 0)
             yield from sorter.drain()
 
-        with Intake(None if self._dry_run else self._hidden) as intake:
+        with Intake(None if self._dry_run else self._hidden, "mefpub stream fill --log") as intake:
             self._write(runs(intake), is_archived=False)
         self.findings += intake.findings
 
@@ -182,7 +204,7 @@ class _Filler:
         try:
             self._copy(source, is_archived)
         except DamagedFileError as error:
-            self.findings.append(refusal(source, error))
+            self.findings.append(damage_finding(source, error))
         except TargetError as error:
             self.failures.append(error)
 

@@ -2,37 +2,39 @@
 
 import hashlib
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from mefpub.backend.registry import Registry, installed
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, StateError, TargetError
+from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.stream import consumption, disk
-from mefpub.stream.consumption import Consumption, Pause
+from mefpub.stream import disk
+from mefpub.stream.billed import billed_before
+from mefpub.stream.consumption import Held, Pause, file_key
+from mefpub.stream.corrections import correction_times, invalid_events
+from mefpub.stream.fingerprints import thinned
+from mefpub.stream.handover import Handover, open_handover
 from mefpub.stream.layout import layouts_of
-from mefpub.stream.mef_files import MefCutter, StagedMef
+from mefpub.stream.listing import Listing
+from mefpub.stream.mef_files import MAX_CAUSES, MefCutter, StagedMef
 from mefpub.stream.reading import gather
-from mefpub.stream.records import Piece, Reader, all_but, pieces_of
+from mefpub.stream.records import Piece, Reader, all_but, pieces_of, touches
+from mefpub.stream.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.stream.trees import Source, other_trees, own_tree, sources_in, stream_path
 from mefpub.target.clock import Clock
 from mefpub.target.connection import Target
-from mefpub.target.local_lock import local_lock
-from mefpub.target.opening import make_target
 
 log = logging.getLogger(__name__)
 
-_STEM = ".mefpub-generate-"
-# MEFs share the syncs of the state, and none waits longer than this for its turn.
-_GROUP_SECONDS = 0.25
 # A file that could not be read is left alone for this long, unless it changes.
-_REFUSAL_SECONDS = 60.0
+_RETRY_SECONDS = 60.0
+# A restored tree is compared this many bytes a run, so that new MEFs need not wait for all of it.
+_COMPARE_BYTES = 256 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -65,22 +67,30 @@ def generate_mefs(
     clock, layouts, own = clock or Clock(), layouts_of(config, plugins), own_tree(config, plugins)
     with (
         disk.disk_errors(config.require_spool()),
-        _opened_spool(config, clock, dry_run) as spool,
+        open_handover(config, clock, dry_run) as handover,
         other_trees(config, archive, plugins, clock, fill_from=False) as others,
         Reader(layouts) as reader,
     ):
-        local = sources_in(own, own.list(lambda folder: not spool.consumed.covers(folder.gtcs)))
-        archived, failures = gather(others, spool.consumed)
+        listing = own.list()
+        local = sources_in(own, listing)
+        archived, failures = gather(others, handover.consumed)
         sources = [source for source in (*local, *archived) if source.file.state != "writing"]
-        if sources and spool.is_new:
-            spool.adopt(_billed_before(config, sources, plugins, clock))
-        if (sources or not spool.is_new) and not all(map(spool.consumed.covers, billed)):
-            spool.adopt(GtcSet([*spool.consumed, *billed]))
-        pause = _consume(config, spool, sources, reader, flush, clock)
+        if sources and handover.is_new:
+            handover.adopt(billed_before(config, sources, plugins, clock), billed)
+        elif not (handover.is_new or all(map(handover.consumed.covers, billed))):
+            handover.adopt((), billed)
+        findings = _resets(config, handover, listing, archived, local, plugins, clock)
+        pause = None
+        if not findings:
+            pause = _consume(config, handover, sources, reader, flush, plugins, clock)
+            held = handover.state.held
+            findings = [*(pause.findings if pause else ()), *invalid_events(held.gtcs, held.causes)]
+        if sources or not handover.is_new:
+            handover.update(pause=pause, findings=tuple(findings))
     result = GenerateResult(
-        mefs=tuple(spool.delivered),
+        mefs=tuple(handover.delivered),
         waiting=pause.waiting if pause else None,
-        findings=pause.findings if pause else (),
+        findings=tuple(findings),
         unreachable=tuple(map(str, (*failures, *reader.failures))),
     )
     if not dry_run:
@@ -88,144 +98,54 @@ def generate_mefs(
     return result
 
 
-class _Spool:
-    """Hands MEFs over, and keeps the record of it.
-
-    A publisher may take a MEF away the moment that it appears, so its absence proves nothing. The
-    hidden file decides: once the state names it, it is either still there or was handed over.
-    """
-
-    def __init__(self, config: Config, clock: Clock, dry_run: bool) -> None:
-        self._path = config.require_spool()
-        self._files = consumption.state_files(config)
-        self._clock = clock
-        self._dry_run = dry_run
-        state, self._is_saved = consumption.load(self._files)
-        self.is_new = state is None
-        self.consumed = GtcSet(state.consumed if state else ())
-        self.pause = state.pause if state else None
-        self.stem = None if dry_run else self._path / _STEM
-        self.delivered: list[Entry] = []
-        self._committing = state.committing if state else {}
-        self._staged: list[StagedMef] = []
-        self._committed_at = clock.monotonic()
-
-    def resume(self) -> None:
-        if not (self._is_saved or self.is_new):
-            # Both copies must know of a MEF before it appears, since either may be the one that survives.
-            self._save()
-        if self._committing:
-            self._hand_over()
-
-    def adopt(self, billed: GtcSet) -> None:
-        self.consumed = billed
-        self._save()
-
-    def clear_drafts(self) -> None:
-        if not self._dry_run:
-            disk.remove_drafts(self._path, _STEM)
-
-    def add(self, mef: StagedMef) -> None:
-        self._staged.append(mef)
-        if self._clock.monotonic() - self._committed_at >= _GROUP_SECONDS:
-            self.commit(None)
-
-    def commit(self, pause: Pause | None) -> None:
-        staged, self._staged = self._staged, []
-        for mef in staged:
-            self.consumed.add(mef.entry.mef.gtcs)
-        self._committing = {mef.path.name: str(mef.entry.mef) for mef in staged if mef.path}
-        if self._committing:
-            # After a power cut, a hidden name that had not reached the disk would pass for handed over.
-            disk.sync_folder(self._path)
-            self.pause = None
-            self._save()
-        if self._committing or pause != self.pause:
-            self.pause = pause
-            self._hand_over()
-        self.delivered += [mef.entry for mef in staged]
-        self._committed_at = self._clock.monotonic()
-
-    def _hand_over(self) -> None:
-        for hidden, name in self._committing.items():
-            if _exists(self._path / hidden):
-                os.rename(self._path / hidden, self._path / name)
-                log.info("made %s", name)
-        if self._committing:
-            disk.sync_folder(self._path)
-        self._committing = {}
-        self._save()
-
-    def _save(self) -> None:
-        if not self._dry_run:
-            state = Consumption(consumed=tuple(self.consumed), committing=self._committing, pause=self.pause)
-            consumption.save(self._files, state)
-
-
-def _exists(path: Path) -> bool:
-    """Unlike `Path.exists`, this takes no other error for absence."""
-    try:
-        os.stat(path)
-    except FileNotFoundError:
-        return False
-    return True
-
-
-@contextmanager
-def _opened_spool(config: Config, clock: Clock, dry_run: bool) -> Iterator[_Spool]:
-    if dry_run:
-        yield _Spool(config, clock, dry_run)
-        return
-    path, files = config.require_spool(), consumption.state_files(config)
-    if not path.is_dir() and consumption.load(files)[0]:
-        raise StateError(f"{path}: the spool is gone; mount it again, or make it anew if it is lost")
-    disk.make_folder(path)
-    with ExitStack() as locks:
-        for file in files:
-            disk.make_folder(file.parent)
-            busy = f"{file.parent}: another `mefpub generate` is running"
-            locks.enter_context(local_lock(file.with_suffix(".lock"), busy))
-        spool = _Spool(config, clock, dry_run)
-        spool.resume()
-        yield spool
-
-
-def _billed_before(
-    config: Config, sources: Sequence[Source], plugins: Registry | None, clock: Clock
-) -> GtcSet:
-    """With no state at all, the spool and the targets say which GTCs already have a MEF."""
-    billed = GtcSet(consumption.in_spool(config.require_spool()))
-    local = GtcSet(source.file.gtcs for source in sources if source.tree.root)
-    has_past = bool(billed) or not all(local.covers(source.file.gtcs) for source in sources)
-    for name, settings in config.targets.items():
-        try:
-            with make_target(
-                settings, name=name, folder=config.folder, plugins=plugins, clock=clock
-            ) as target:
-                for gtcs in consumption.on_target(target):
-                    billed.add(gtcs)
-        except TargetError as error:
-            if has_past:
-                raise TargetError(
-                    f"generate has no state, and must learn from each target what was billed: {error}"
-                ) from error
-            log.warning("generate takes this for its first run, and cannot ask one target: %s", error)
-    if billed:
-        log.warning("generate has no state, and skips the GTCs that the spool and the targets have")
-    if not config.targets and consumption.copies_in_tree(config):
-        log.warning(
-            "generate has run on this tree for another spool, and makes those MEFs again for this one"
-        )
-    return billed
+def _resets(
+    config: Config,
+    handover: Handover,
+    listing: Listing,
+    archived: Sequence[Source],
+    local: Sequence[Source],
+    plugins: Registry | None,
+    clock: Clock,
+) -> list[Finding]:
+    """Compare the files that are new under consumed GTCs, and record the verdicts."""
+    state = handover.state
+    # Of the archive, only the files that MEFs are to be made from count, and those just before them.
+    wanted = [
+        piece for piece in pieces_of([*local, *archived], handover.consumed) if not piece.source.tree.root
+    ]
+    before = GtcSet(GtcRange(piece.gtcs.min_gtc - 1, piece.gtcs.min_gtc) for piece in wanted)
+    near = [each for each in archived if touches(before, each.file.gtcs)]
+    sources = [*local, *without_copies(local, near)]
+    judgement = judge(config, state, sources, plugins, clock, budget=_COMPARE_BYTES)
+    for failure in judgement.failures:
+        log.warning("generate cannot fully compare its event files with what was billed: %s", failure)
+    findings = judgement.findings(listing, own_gtcs(state))
+    verdicts = {file_key(source.file): verdict for source, verdict in judgement.verdicts.items()}
+    adopted = () if findings else judgement.adopted
+    handover.update(
+        verdicts=verdicts,
+        fingerprints=thinned([*state.fingerprints, *adopted]) if adopted else state.fingerprints,
+    )
+    return [*side_findings(stream_path(config)), *findings]
 
 
 def _consume(
-    config: Config, spool: _Spool, sources: Sequence[Source], reader: Reader, flush: bool, clock: Clock
+    config: Config,
+    handover: Handover,
+    sources: Sequence[Source],
+    reader: Reader,
+    flush: bool,
+    plugins: Registry | None,
+    clock: Clock,
 ) -> Pause | None:
-    pieces = pieces_of(sources, spool.consumed)
+    held, earlier, now = handover.state.held, handover.state.pause, clock.time()
+    if held.gtcs and held.basis != _basis(config, pieces_of(sources, handover.consumed), held.gtcs):
+        held = Held()
+        handover.update(held=held)
+    skip = [*handover.consumed, *held.gtcs]
+    pieces = pieces_of(sources, skip)
     if not pieces:
         return None
-    earlier, now = spool.pause, clock.time()
     if (
         earlier
         and not flush
@@ -233,26 +153,40 @@ def _consume(
         and earlier.since <= now < earlier.until
     ):
         return earlier
-    spool.clear_drafts()
-    with closing(MefCutter(config, spool.stem, clock)) as cutter:
-        for run in reader.read(sources, list(spool.consumed)):
+    handover.clear_drafts()
+    handover.taken_whole = [piece.source.file for piece in pieces if piece.gtcs == piece.source.file.gtcs]
+    with closing(MefCutter(config, handover.stem, clock, plugins)) as cutter:
+        for run in reader.read(sources, skip):
             for mef in cutter.feed(run):
-                spool.add(mef)
-        since, until = now, now + _REFUSAL_SECONDS
+                handover.add(mef)
+        since, until = now, now + _RETRY_SECONDS
         if last := cutter.open_gtcs:
             since = _waiting_since(last, pieces, earlier, now)
-            can_grow = all(gtcs.max_gtc <= last.max_gtc for gtcs in (pieces[-1].gtcs, *spool.consumed))
+            can_grow = all(gtcs.max_gtc <= last.max_gtc for gtcs in (pieces[-1].gtcs, *skip))
             if flush or cutter.is_full or not can_grow or clock.time() - since >= config.generate.max_age:
-                spool.add(cutter.cut())
+                handover.add(cutter.cut())
             else:
                 until = since + config.generate.max_age
         waiting = cutter.open_gtcs
-    spool.commit(None)
+    handover.commit()
+    invalid = tuple(GtcSet([*held.gtcs, *cutter.invalid]))
+    if cutter.invalid:
+        causes = dict(sorted((held.causes | cutter.causes).items())[:MAX_CAUSES])
+        basis = _basis(config, pieces_of(sources, handover.consumed), invalid)
+        handover.update(held=Held(basis, invalid, causes))
     if not waiting and not reader.findings:
         return None
-    work = "" if reader.failures else _work(config, pieces_of(sources, spool.consumed))
-    spool.commit(Pause(work, until, waiting, since, tuple(reader.findings)))
-    return spool.pause
+    work = "" if reader.failures else _work(config, pieces_of(sources, [*handover.consumed, *invalid]))
+    return Pause(work, until, waiting, since, tuple(reader.findings))
+
+
+def _basis(config: Config, pieces: Sequence[Piece], invalid: Sequence[GtcRange]) -> str:
+    """Changes with all that could make an invalid transaction valid, or needless."""
+    valid = GtcSet(all_but(invalid))
+    files = [(part, file_key(piece.source.file)) for piece in pieces for part in valid.missing(piece.gtcs)]
+    return hashlib.sha256(
+        repr((config.events, correction_times(stream_path(config)), files)).encode()
+    ).hexdigest()
 
 
 def _waiting_since(last: GtcRange, pieces: Sequence[Piece], earlier: Pause | None, now: float) -> float:
@@ -272,7 +206,7 @@ def _work(config: Config, pieces: Sequence[Piece]) -> str:
 class BuildResult:
     mefs: tuple[Entry, ...]
     missing: tuple[GtcRange, ...]
-    """The parts of the range that no readable event file holds."""
+    """The parts of the range that no readable event file holds, or whose events are invalid."""
     findings: tuple[Finding, ...]
     unreachable: tuple[str, ...]
 
@@ -298,7 +232,7 @@ def build_mefs(
         disk.disk_errors(folder if stem else stream_path(config)),
         other_trees(config, archive, plugins, clock, fill_from=True) as others,
         Reader(layouts_of(config, plugins)) as reader,
-        closing(MefCutter(config, stem, clock or Clock())) as cutter,
+        closing(MefCutter(config, stem, clock or Clock(), plugins)) as cutter,
     ):
         sources, failures = gather([own_tree(config, plugins, required=False), *others], GtcSet(skip))
         if stem:
@@ -312,6 +246,9 @@ def build_mefs(
     return BuildResult(
         mefs=tuple(mef.entry for mef in mefs),
         missing=tuple(GtcSet(mef.entry.mef.gtcs for mef in mefs).missing(gtcs)),
-        findings=tuple(reader.findings),
+        findings=(
+            *reader.findings,
+            *invalid_events(cutter.invalid, cutter.causes, then=", then recover again"),
+        ),
         unreachable=tuple(map(str, (*failures, *reader.failures))),
     )

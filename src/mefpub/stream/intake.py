@@ -4,6 +4,7 @@ import codecs
 import json
 import logging
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -26,9 +27,13 @@ _SHAPE = 'a line is {"gtc": 1, "time": 1537400637, "events": ["..."]}'
 
 
 class Intake:
-    """Bad lines go, as they came, to a new file in `folder`; nowhere if that is None."""
+    """Bad lines go, as they came, to a new file in `folder`; nowhere if that is None.
 
-    def __init__(self, folder: Path | None) -> None:
+    `command`, followed by that file's path, takes them once they are corrected.
+    """
+
+    def __init__(self, folder: Path | None, command: str = "mefpub stream write <") -> None:
+        self._command = command
         self.rejected = 0
         self._path = folder / f"rejected-{unique()}.jsonl" if folder else None
         self._file: disk.NewFile | None = None
@@ -108,7 +113,10 @@ class Intake:
             self._findings.append(finding)
 
     def _finding(self, message: str) -> Finding:
-        return Finding("unreadable-line", f"{message}; set aside in {self._path}" if self._path else message)
+        if self._path:
+            again = f"{self._command} {shlex.quote(str(self._path))}"
+            message += f"; set aside in {self._path}; correct it there, and run `{again}`"
+        return Finding("unreadable-line", message)
 
     def _keep(self, data: bytes) -> None:
         if self._path and not self._file:

@@ -15,6 +15,7 @@ _MARK = b'{"mefpub_sef":'
 _VERSION = 1
 
 decode_transaction = msgspec.json.Decoder(Transaction).decode
+_decode_block = msgspec.json.Decoder(Transaction).decode_lines
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -35,9 +36,12 @@ class JsonLines(RecordLayout):
     def decode(self, chunks: Iterable[bytes], start: int) -> Iterator[Sequence[Transaction]]:
         rest, has_header = b"", False
         for chunk in chunks:
-            *lines, rest = (rest + chunk).split(b"\n")
+            lines = rest + chunk
+            end = lines.rfind(b"\n") + 1
+            lines, rest = lines[:end], lines[end:]
             if lines and not has_header:
-                self._check_header(lines.pop(0))
+                header, _, lines = lines.partition(b"\n")
+                self._check_header(header)
                 has_header = True
             yield from _decode_lines(lines, start)
             if len(rest) > MAX_TRANSACTION_BYTES:
@@ -54,13 +58,13 @@ class JsonLines(RecordLayout):
             )
 
 
-def _decode_lines(lines: list[bytes], start: int) -> Iterator[list[Transaction]]:
+def _decode_lines(lines: bytes, start: int) -> Iterator[list[Transaction]]:
     try:
-        if lines and decode_transaction(lines[-1]).gtc >= start:
-            yield list(map(decode_transaction, lines))
+        if lines and decode_transaction(lines[lines.rfind(b"\n", 0, -1) + 1 :]).gtc >= start:
+            yield _decode_block(lines)
     except (ValueError, RecursionError):
         # The records in front of the bad one are still good.
-        for line in lines:
+        for line in lines[:-1].split(b"\n"):
             try:
                 yield [decode_transaction(line)]
             except (ValueError, RecursionError) as error:

@@ -26,7 +26,7 @@ class Sorter:
         self._heads: dict[int, float] = {}
 
     def push(self, batch: Sequence[Transaction], now: float) -> Iterator[Run]:
-        if batch and not self._waiting and self._knows(batch[0].gtc - 1) and is_run(batch):
+        if batch and not self._waiting and self.knows(batch[0].gtc - 1) and is_run(batch):
             gtcs = gtcs_of(batch)
             if self.known.missing(gtcs) == [gtcs]:
                 self.known.add(gtcs)
@@ -37,18 +37,21 @@ class Sorter:
         overdue = max((gtc for gtc, since in self._heads.items() if now - since >= self._wait), default=-1)
         for head in sorted(self._heads):
             is_full = len(self._waiting) > self._window or self._text > _MAX_WAITING_TEXT
-            if is_full or head <= overdue or self._knows(head - 1):
+            if is_full or head <= overdue or self.knows(head - 1):
                 yield self._release(head)
 
     def drain(self) -> Iterator[Run]:
         return map(self._release, sorted(self._heads))
 
-    def _knows(self, gtc: int) -> bool:
+    def waiting(self, gtc: int) -> Transaction | None:
+        return self._waiting.get(gtc)
+
+    def knows(self, gtc: int) -> bool:
         return self.known.covers(GtcRange(gtc, gtc))
 
     def _hold(self, transaction: Transaction, now: float) -> None:
         gtc = transaction.gtc
-        if gtc in self._waiting or self._knows(gtc):
+        if gtc in self._waiting or self.knows(gtc):
             self.skipped += 1
             return
         self._waiting[gtc] = transaction

@@ -1,4 +1,4 @@
-"""Reads transactions out of event files, from whichever copy is sound."""
+"""Reads transactions out of event files, from whichever copy can be read."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ from mefpub.backend import RecordLayout, Transaction
 from mefpub.errors import DamagedFileError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+from mefpub.stream.advice import by_log, by_writing, fill_command
 from mefpub.stream.compression import content
 from mefpub.stream.trees import Source
 
@@ -27,6 +28,15 @@ def gtcs_of(run: Run) -> GtcRange:
     return GtcRange(run[0].gtc, run[-1].gtc)
 
 
+def events_of(transactions: Iterable[Transaction]) -> list[str]:
+    return [event for each in transactions for event in each.events]
+
+
+def joined(events: Iterable[str]) -> bytes:
+    """As they stand in a MEF."""
+    return "\n".join(events).encode()
+
+
 def is_run(transactions: Sequence[Transaction]) -> bool:
     first = transactions[0].gtc
     return [each.gtc for each in transactions] == list(range(first, first + len(transactions)))
@@ -36,6 +46,10 @@ def within(run: Run, gtcs: GtcRange) -> Run:
     """The part of a run inside a range. It may be empty."""
     first = run[0].gtc
     return run[max(gtcs.min_gtc - first, 0) : max(min(gtcs.max_gtc - first + 1, len(run)), 0)]
+
+
+def touches(ranges: GtcSet, gtcs: GtcRange) -> bool:
+    return ranges.missing(gtcs) != [gtcs]
 
 
 def all_but(ranges: Iterable[GtcRange]) -> list[GtcRange]:
@@ -140,48 +154,58 @@ class Reader:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._close()
+        self.close()
 
     def read(self, sources: Sequence[Source], skip: Iterable[GtcRange]) -> Iterator[Run]:
         """What the sources hold outside `skip`, in GTC order."""
         for piece in pieces_of((each for each in sources if each not in self._refused), skip):
             at, last = piece.gtcs.min_gtc, piece.gtcs.max_gtc
-            for run in self._salvage(piece):
+            for run in self._salvage(piece, sources):
                 at = run[-1].gtc + 1
                 yield run
             if at <= last:
                 self._refused.add(piece.source)
                 yield from self.read(sources, all_but([GtcRange(at, last)]))
 
-    def _salvage(self, piece: Piece) -> Iterator[Run]:
+    def _salvage(self, piece: Piece, sources: Sequence[Source]) -> Iterator[Run]:
         source = piece.source
         try:
             if not (self._cursor and self._cursor.leads_to(piece)):
-                self._close()
+                self.close()
                 stream = None if source in self._refused else source.tree.open(source.file)
                 self._cursor = _Cursor(source, stream, self._layouts, piece.gtcs.min_gtc) if stream else None
             if self._cursor:
                 yield from self._cursor.take(piece.gtcs)
         except DamagedFileError as error:
-            self._close()
-            self.findings.append(refusal(source, error))
+            self.close()
+            self.findings.append(damage_finding(source, error, sources))
         except TargetError as error:
             self.failures.append(error)
         except OSError as error:
-            self._close()
-            cause = f"cannot be read: {error.strerror or error}"
+            self.close()
+            cause = f"cannot be read: {error.strerror or error}; make it readable and run the command again"
             self.findings.append(Finding("unreadable-file", cause, file=str(source)))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._cursor:
             self._cursor.stream.close()
         self._cursor = None
 
 
-def refusal(source: Source, error: DamagedFileError) -> Finding:
+def damage_finding(source: Source, error: DamagedFileError, sources: Sequence[Source] = ()) -> Finding:
+    """`sources` are the other files in sight, which decide where the GTCs can be had again."""
     if isinstance(error, UnknownLayoutError):
-        return Finding("unknown-layout", str(error), file=str(source))
+        advice = "install the plugin for its layout, or move it out of the tree"
+        return Finding("unknown-layout", f"{error}; {advice}", file=str(source))
     gtcs = source.file.gtcs
-    command = f"mefpub stream fill --from {gtcs.min_gtc} --to {gtcs.max_gtc}"
-    advice = f"; to replace it, move it away and run `{command}`" if source.tree.root else ""
-    return Finding("damaged", f"{error}{advice}", file=str(source))
+    elsewhere = GtcSet(each.file.gtcs for each in sources if each.tree is not source.tree)
+    if not source.tree.root:
+        advice = "put a good copy in its place, or move it out of that tree"
+    elif all(each.file.gtcs.max_gtc <= gtcs.max_gtc for each in sources if each.tree is source.tree):
+        # A fill stops at the tree's highest GTC, and this file holds that.
+        advice = f"move it out of the tree, {by_writing(gtcs)}"
+    elif elsewhere.covers(gtcs):
+        advice = f"move it out of the tree and run {fill_command(gtcs)}"
+    else:
+        advice = f"move it out of the tree, {by_log(gtcs)}"
+    return Finding("damaged", f"{error}; {advice}", file=str(source))

@@ -9,6 +9,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT, StreamName
 from mefpub.stream import disk
+from mefpub.stream.advice import by_writing
 from mefpub.stream.draft import Draft
 from mefpub.stream.records import Run, gtcs_of, runs_in, within
 from mefpub.stream.rotation import own_folder
@@ -80,5 +81,5 @@ class Salvage:
             )
         if at <= promised.max_gtc:
             lost = GtcRange(at, promised.max_gtc)
-            message = f"{cause}; write the GTCs {lost} again. The file is kept as {self._aside(path)}"
+            message = f"{cause}, and is kept as {self._aside(path)}; {by_writing(lost)}"
             self.findings.append(Finding("damaged", message, file=str(path)))

@@ -8,6 +8,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
 from mefpub.stream import consumption
 from mefpub.stream.disk import disk_errors
+from mefpub.stream.resets import side_findings
 from mefpub.stream.trees import own_tree
 
 
@@ -32,8 +33,9 @@ def waiting_in_tree(config: Config, now: float) -> Waiting:
         listing = own_tree(config, None).list(lambda folder: not consumed.covers(folder.gtcs))
     files = [file for file in listing.files if file.state != "writing" and not consumed.covers(file.gtcs)]
     lacking = GtcSet(part for file in files for part in consumed.missing(file.gtcs))
+    recorded = state.findings or (state.pause.findings if state.pause else ())
     return Waiting(
         gtcs=sum(part.width for part in lacking),
         oldest_age=max((max(now - file.mtime, 0.0) for file in files), default=None),
-        findings=state.pause.findings if state.pause else (),
+        findings=tuple(dict.fromkeys((*side_findings(root), *recorded))),
     )

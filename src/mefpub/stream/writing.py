@@ -1,34 +1,35 @@
 """`stream write`: transactions into event files."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from mefpub.backend import RecordLayout
+from mefpub.backend import Transaction
 from mefpub.backend.registry import Registry, installed
 from mefpub.config.settings import Config
+from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT
 from mefpub.stream import disk
-from mefpub.stream.draft import Draft
 from mefpub.stream.intake import Intake
 from mefpub.stream.layout import layouts_of
+from mefpub.stream.open_files import Writer
 from mefpub.stream.ordering import Sorter
-from mefpub.stream.records import Run, gtcs_of
-from mefpub.stream.rotation import command_lock, names_in, names_lock, own_folder, settle
-from mefpub.stream.salvage import DRAFT_STEM, Salvage, held_elsewhere
+from mefpub.stream.records import Run, gtcs_of, is_run
+from mefpub.stream.repeats import Repeats
+from mefpub.stream.resets import side_finding, side_tree
+from mefpub.stream.rotation import command_lock, own_folder
 from mefpub.stream.trees import own_tree, stream_path
 from mefpub.target.clock import Clock
 
 log = logging.getLogger(__name__)
 
-_SYNC_EVERY = 0.5
-# A file inside an old gap is closed after this long without news, since `generate` waits for that.
-_LATE_PATIENCE = 5.0
+ENDED = "ended"
+"""In a tree's own folder, this file names the configuration of the sequence that follows."""
 _BUSY = "another `mefpub stream write` is running; to fill a gap beside it, use `mefpub stream fill --log`"
 
 
@@ -45,6 +46,8 @@ class WriteResult:
     sealed: tuple[str, ...]
     rejected_file: Path | None
     findings: tuple[Finding, ...]
+    corrected: tuple[GtcRange, ...] = ()
+    """The invalid transactions that were corrected."""
 
 
 def write_stream(
@@ -62,157 +65,177 @@ def write_stream(
     `on_stored` is told first of what the tree already knows, so that a sender can see where to go on,
     and then of each range once it is on the disk.
     """
-    root, layouts, clock = stream_path(config), layouts_of(config, plugins), clock or Clock()
-    with disk.disk_errors(root):
-        if dry_run:
-            return _rehearse(config, source, stop, plugins)
-        disk.make_folder(root / CURRENT)
-        with (
-            command_lock(root, "write", _BUSY),
-            closing(_Writer(config, layouts, on_stored, plugins)) as writer,
-            Intake(own_folder(root)) as intake,
-        ):
-            sorter = Sorter(writer.resume(), config.stream.reorder_window, config.stream.reorder_wait)
-            for batch in intake.batches(source, stop):
-                now = clock.monotonic()
-                for run in sorter.push(batch, now):
-                    writer.store(run, now)
-                writer.tick(now, is_idle=not batch)
-            for run in sorter.drain():
-                writer.store(run, clock.monotonic())
-            writer.finish()
-    result = _result(writer.stored, sorter, intake, writer.files, writer.sealed, writer.salvage.findings)
-    (plugins or installed()).announce(result.findings)
-    return result
+    root = stream_path(config)
+    layouts_of(config, plugins)
+    with disk.disk_errors(root), Intake(None if dry_run else own_folder(root)) as intake:
+        stored = store(config, intake.batches(source, stop), plugins, clock or Clock(), dry_run, on_stored)
+    findings = (*stored.findings, *intake.findings)
+    if not dry_run:
+        (plugins or installed()).announce(findings)
+    return replace(stored, rejected=intake.rejected, rejected_file=intake.rejected_file, findings=findings)
 
 
-def _rehearse(
-    config: Config, source: BinaryIO, stop: Callable[[], bool], plugins: Registry | None
+def write_lock(root: Path) -> AbstractContextManager[None]:
+    return command_lock(root, "write", _BUSY)
+
+
+def side_config(config: Config) -> Config:
+    stream = replace(config.stream, path=side_tree(stream_path(config)), archive=None)
+    return replace(config, stream=stream, generate=replace(config.generate, enabled=False))
+
+
+def store(
+    config: Config,
+    batches: Iterable[Sequence[Transaction]],
+    plugins: Registry | None,
+    clock: Clock,
+    dry_run: bool = False,
+    on_stored: Callable[[GtcRange], object] | None = None,
 ) -> WriteResult:
-    known = own_tree(config, plugins).list().known() if stream_path(config).exists() else GtcSet()
-    sorter, intake, new = Sorter(known, 0, 0), Intake(None), GtcSet()
-    for batch in intake.batches(source, stop):
-        for run in sorter.push(batch, 0):
-            new.add(gtcs_of(run))
-    files = sum(-(-gtcs.width // config.stream.gtcs_per_file) for gtcs in new)
-    return _result(new, sorter, intake, files, [], [])
-
-
-def _result(
-    stored: GtcSet, sorter: Sorter, intake: Intake, files: int, sealed: list[str], findings: list[Finding]
-) -> WriteResult:
+    root = stream_path(config)
+    if (ended := own_folder(root) / ENDED).exists():
+        raise ConfigError(f"{root}: its GTC sequence has ended; write with `-c {ended.read_text().strip()}`")
+    with (
+        nullcontext() if dry_run else write_lock(root),
+        closing(_Sequence(config, plugins, clock, dry_run, on_stored)) as first,
+    ):
+        first.resume()
+        if on_stored and not dry_run:
+            *_, last = first.chain()
+            for gtcs in last.sorter.known:
+                on_stored(gtcs)
+        for batch in batches:
+            first.push(batch)
+        parts = list(first.chain())
+        for part in parts:
+            part.finish()
+    if uncompared := sum(part.uncompared for part in parts):
+        log.warning("%d transactions were skipped without comparing, since the tree's are gone", uncompared)
+    stored = [gtcs for part in parts for gtcs in part.stored]
+    writers = [part.writer for part in parts if part.writer]
+    planned = sum(-(-gtcs.width // config.stream.gtcs_per_file) for gtcs in stored)
     return WriteResult(
         stored=sum(gtcs.width for gtcs in stored),
-        skipped=sorter.skipped,
-        rejected=intake.rejected,
-        gtcs=tuple(stored),
-        files=files,
-        sealed=tuple(sealed),
-        rejected_file=intake.rejected_file,
-        findings=(*findings, *intake.findings),
+        skipped=sum(part.skipped + part.sorter.skipped for part in parts),
+        rejected=0,
+        gtcs=tuple(GtcSet(stored)),
+        files=planned if dry_run else sum(writer.files for writer in writers),
+        sealed=tuple(name for writer in writers for name in writer.sealed),
+        rejected_file=None,
+        findings=(
+            *([side_finding(root)] if first.next else []),
+            *(finding for writer in writers for finding in writer.salvage.findings),
+            *first.repeats.findings,
+        ),
+        corrected=tuple(first.repeats.corrected),
     )
 
 
-@dataclass
-class _OpenFile:
-    draft: Draft
-    is_late: bool
-    """It lies below the tree's highest GTC, where `stream fill` may be at work too."""
-    unreported: int
-    grown_at: float
-
-
-class _Writer:
-    """Has at most two files open: one at the tree's end, and one inside an old gap."""
+class _Sequence:
+    """The input's way into one tree. From the first other event under a known GTC on, it goes to `next`."""
 
     def __init__(
         self,
         config: Config,
-        layouts: Sequence[RecordLayout],
-        on_stored: Callable[[GtcRange], object] | None,
         plugins: Registry | None,
+        clock: Clock,
+        dry_run: bool,
+        on_stored: Callable[[GtcRange], object] | None,
     ) -> None:
-        self._settings = config.stream
+        self._config, self._plugins, self._clock, self._on_stored = config, plugins, clock, on_stored
         self._root = stream_path(config)
-        self._tree = own_tree(config, plugins)
-        self._layout = layouts[0]
-        self._on_stored = on_stored or (lambda gtcs: None)
-        self._open: dict[bool, _OpenFile] = {}
+        if not dry_run:
+            disk.make_folder(self._root / CURRENT)
+            disk.make_folder(own_folder(self._root))
+        self.writer = None if dry_run else Writer(config, layouts_of(config, plugins), on_stored, plugins)
+        self.repeats = Repeats(config, plugins, clock, dry_run=dry_run)
+        self.sorter = Sorter(GtcSet(), 0, 0)
+        self.next: _Sequence | None = None
+        self.stored = self.writer.stored if self.writer else GtcSet()
+        self.skipped = self.uncompared = 0
         self._highest = -1
-        self._synced_at = 0.0
-        self.salvage = Salvage(self._tree, self._root, layouts, config.stream.compress)
-        self.stored = GtcSet()
-        self.files = 0
-        self.sealed: list[str] = []
 
-    def resume(self) -> GtcSet:
-        """Finish what an interrupted run left, and give the GTCs that the tree knows."""
-        disk.remove_drafts(own_folder(self._root), DRAFT_STEM)
-        with names_lock(self._root):
-            for name in names_in(self._root / CURRENT, "mtx"):
-                self.salvage.close(self._root / CURRENT / str(name), name.gtcs)
-            self.sealed += settle(self._root, self._settings.files_per_dir)
-            known = self._tree.list().known()
-        self._highest = max((gtcs.max_gtc for gtcs in known), default=-1)
-        for gtcs in known:
-            self._on_stored(gtcs)
-        return known
+    def chain(self) -> Iterator["_Sequence"]:
+        yield self
+        yield from self.next.chain() if self.next else ()
 
-    def store(self, run: Run, now: float) -> None:
-        is_late = run[0].gtc < self._highest
-        self._highest = max(self._highest, run[-1].gtc)
-        while run:
-            file = self._open.get(is_late)
-            if file and not file.draft.is_followed_by(run):
-                self._show(file, "evt")
-            if is_late not in self._open:
-                draft = Draft(own_folder(self._root) / DRAFT_STEM, self._layout, self._settings.compress, run)
-                self._open[is_late] = _OpenFile(draft, is_late, run[0].gtc, now)
-            file = self._open[is_late]
-            room = self._settings.gtcs_per_file - file.draft.gtcs.width
-            file.draft.append(run[:room])
-            file.grown_at = now
-            if len(run) >= room:
-                self._show(file, "evt")
-            run = run[room:]
+    def resume(self) -> None:
+        settings = self._config.stream
+        if self.writer:
+            self.sorter = Sorter(self.writer.resume(), settings.reorder_window, settings.reorder_wait)
+        elif self._root.exists():
+            self.sorter = Sorter(own_tree(self._config, self._plugins).list().known(), 0, 0)
+        self._highest = max((gtcs.max_gtc for gtcs in self.sorter.known), default=-1)
+        if side_tree(self._root).is_dir():
+            self._divert()
 
-    def tick(self, now: float, *, is_idle: bool) -> None:
-        if not is_idle and now - self._synced_at < _SYNC_EVERY:
+    def push(self, batch: Sequence[Transaction]) -> None:
+        if not self.next and (not batch or (batch[0].gtc > self._highest and is_run(batch))):
+            self._take(batch)
             return
-        self._synced_at = now
-        for file in list(self._open.values()):
-            if file.is_late and now - file.grown_at >= _LATE_PATIENCE:
-                self._show(file, "evt")
-            elif file.unreported in file.draft.gtcs:
-                self._show(file, "mtx")
+        for part in _without_repeats(batch):
+            self._sort_out(part)
 
     def finish(self) -> None:
-        for file in sorted(self._open.values(), key=lambda file: file.draft.gtcs):
-            self._show(file, "evt")
+        self._store(self.sorter.drain(), self._clock.monotonic())
+        if self.writer:
+            self.writer.finish()
 
     def close(self) -> None:
-        for file in self._open.values():
-            file.draft.close()
+        for part in self.chain():
+            part.repeats.close()
+            if part.writer:
+                part.writer.close()
 
-    def _show(self, file: _OpenFile, prefix: str) -> None:
-        """Sync a file, and only then give it the name that says what it holds. `evt` closes it."""
-        draft = file.draft
-        draft.sync()
-        with names_lock(self._root):
-            if file.is_late and held_elsewhere(self._tree, draft.path).missing(draft.gtcs) != [draft.gtcs]:
-                self.files += len(self.salvage.close(draft.path, draft.gtcs))
-                prefix = "evt"
+    def _sort_out(self, batch: Sequence[Transaction]) -> None:
+        known = [each for each in batch if self.sorter.knows(each.gtc)]
+        if known and self.writer:
+            self.writer.sync()
+        same = self.repeats.compare(known, corrects=not self.next) if known else {}
+        for each in batch:
+            if waiting := self.sorter.waiting(each.gtc):
+                same[each.gtc] = waiting.events == each.events
+        if not self.next:
+            at = next((at for at, each in enumerate(batch) if same.get(each.gtc) is False), len(batch))
+            self.uncompared += sum(self.sorter.knows(e.gtc) and e.gtc not in same for e in batch[:at])
+            self._take(batch[:at])
+            if not (batch := batch[at:]):
+                return
+            self._divert()
+            log.warning("GTC %d has other events than the tree's: %s", batch[0].gtc, side_finding(self._root))
+        assert self.next is not None
+        # A sender may repeat the old sequence too, and its events must not be billed again.
+        new = [each for each in batch if not (each.events and same.get(each.gtc))]
+        self.skipped += len(batch) - len(new)
+        self.next.push(new)
+
+    def _take(self, batch: Sequence[Transaction]) -> None:
+        now = self._clock.monotonic()
+        self._highest = max([self._highest, *[each.gtc for each in batch]])
+        self._store(self.sorter.push(batch, now), now)
+        if self.writer:
+            self.writer.tick(now, is_idle=not batch)
+
+    def _store(self, runs: Iterable[Run], now: float) -> None:
+        for run in runs:
+            if self.writer:
+                self.writer.store(run, now)
             else:
-                path = self._root / CURRENT / str(draft.name(prefix))
-                disk.rename(draft.path, path)
-                draft.path = path
-                self.files += prefix == "evt"
-            if prefix == "evt":
-                self._open.pop(file.is_late).draft.close()
-                self.sealed += settle(self._root, self._settings.files_per_dir)
-        if file.unreported in draft.gtcs:
-            news = GtcRange(file.unreported, draft.gtcs.max_gtc)
-            file.unreported = news.max_gtc + 1
-            self.stored.add(news)
-            log.info("stored %s", news)
-            self._on_stored(news)
+                self.stored.add(gtcs_of(run))
+
+    def _divert(self) -> None:
+        self.finish()
+        config = side_config(self._config)
+        self.next = _Sequence(config, self._plugins, self._clock, not self.writer, self._on_stored)
+        self.next.resume()
+
+
+def _without_repeats(batch: Sequence[Transaction]) -> Iterator[Sequence[Transaction]]:
+    """The batch in parts that have no GTC twice."""
+    start, seen = 0, set()
+    for at, each in enumerate(batch):
+        if each.gtc in seen:
+            yield batch[start:at]
+            start, seen = at, set()
+        seen.add(each.gtc)
+    yield batch[start:]

@@ -1,0 +1,80 @@
+"""Whether events can go into a MEF without damaging it or hiding their neighbours."""
+
+import re
+from collections.abc import Sequence
+from xml.parsers import expat
+
+from stringzilla import count, find, find_first_of
+
+from mefpub.backend.registry import Registry
+from mefpub.config.settings import EventSettings
+from mefpub.errors import DamagedFileError
+from mefpub.formats.limits import MAX_TOKEN_BYTES
+from mefpub.publish.counting import EventCounter
+from mefpub.stream.compression import member
+from mefpub.stream.records import joined
+
+_is_cmdc = re.compile(r"\s*<[0-9]").match
+_opening = re.compile(rb"<([A-Za-z_][\w.:-]*)[\s>]").match
+_unusual_reference = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos);)").search
+_DECLARATION = re.compile(r"\A\ufeff?\s*<\?xml\s[^<>]*\?>")
+_CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
+
+
+class EventCheck:
+    def __init__(self, rule: EventSettings, plugins: Registry | None) -> None:
+        self._format = rule.format
+        self.counter = EventCounter(rule, plugins)
+
+    def is_xml(self, event: str) -> bool:
+        return not _is_cmdc(event) if self._format == "auto" else self._format == "xml"
+
+    def passes(self, events: Sequence[str], data: bytes) -> bool:
+        """A quick test of many events, which `data` holds joined. False only means that `fault` must look."""
+        if self.is_xml(events[0]):
+            return _is_plain_xml(data, len(events))
+        try:
+            return self.counter.count_whole(member(data)) == len(events)
+        except DamagedFileError:
+            return False
+
+    def fault(self, events: Sequence[str]) -> str | None:
+        """What is wrong with one transaction's events."""
+        if not events or self.passes(events, data := joined(events)):
+            return None
+        if self.is_xml(events[0]):
+            for number, event in enumerate(events, 1):
+                if cause := _xml_fault(event):
+                    return f"event {number} is not well-formed XML ({cause})"
+            if len(data) <= MAX_TOKEN_BYTES:
+                return None
+            data = b"<events>%b</events>" % data
+        try:
+            self.counter.count_whole(member(data))
+        except DamagedFileError as error:
+            return f"its events cannot be counted ({error})"
+        return None
+
+
+def _is_plain_xml(data: bytes, events: int) -> bool:
+    """Whole elements of one name, with as many end tags as start tags. A parser takes ten times as long."""
+    opening = _opening(data)
+    if not opening or len(data) > MAX_TOKEN_BYTES:
+        return False
+    closing, tags = b"</%b>" % opening[1], count(data, b"<")
+    return bool(
+        data.endswith(closing)
+        and count(data, b"%b\n<%b" % (closing, opening[1])) == events - 1
+        and max(find(data, b"<!"), find(data, b"<?"), find_first_of(data, _CONTROL)) < 0
+        and not (b"&" in data and _unusual_reference(data))
+        and not (b'"' in data and count(data, b'"') % 2)
+        and tags == count(data, b">") == 2 * count(data, b"</") + count(data, b"/>")
+    )
+
+
+def _xml_fault(event: str) -> str | None:
+    try:
+        expat.ParserCreate().Parse(f"<events>{_DECLARATION.sub('', event)}</events>", True)
+    except expat.ExpatError as error:
+        return expat.ErrorString(error.code)
+    return None
