@@ -234,7 +234,10 @@ def build_mefs(
         Reader(layouts_of(config, plugins)) as reader,
         closing(MefCutter(config, stem, clock or Clock(), plugins)) as cutter,
     ):
-        sources, failures = gather([own_tree(config, plugins, required=False), *others], GtcSet(skip))
+        # All of the own tree, since the advice for a damaged file depends on where that ends.
+        local, failures = gather([own_tree(config, plugins, required=False)], GtcSet())
+        remote, unanswered = gather(others, GtcSet(skip))
+        sources, failures = [*local, *remote], [*failures, *unanswered]
         if stem:
             disk.make_folder(folder)
         for run in reader.read(sources, skip):
