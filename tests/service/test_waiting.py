@@ -1,6 +1,8 @@
 """Files that the service cannot send at once: those dated in the future, and those for a full target."""
 
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -14,7 +16,7 @@ from mefpub.service.roles import Roles
 from mefpub.target.clock import Clock
 from mefpub.target.opening import make_target
 from mefpub_local.backend import LocalBackend
-from samples import write_mef
+from samples import write_config, write_mef
 from servers import wait_until
 
 
@@ -84,3 +86,26 @@ def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
     feeder.close()
     scanner.close()
     assert sorted(taken) == sorted(made) and feeder.problem is None
+
+
+def test_a_backlog_drains_through_a_disk_that_holds_a_part_of_it(spool, small_disk, tmp_path):
+    disk, taken = small_disk("512k"), []
+    made = [write_mef(spool, 10 * n + 1, 10 * n + 10).name for n in range(300)]
+    target = {"url": str(disk.path), "drained": True}
+    settings = {"spool": {"path": spool}, "targets": {"t": target}, "service": {"rescan": "1d"}}
+    config, log = write_config(tmp_path / "mefpub.toml", settings), tmp_path / "log"
+
+    def consume():
+        for path in disk.view.glob("mef_*"):
+            taken.append(path.name)
+            path.unlink()
+        return len(taken) >= len(made)
+
+    command = disk.command(sys.executable, "-m", "mefpub", "run", "-c", config)
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as service:
+        try:
+            wait_until(lambda: "No space left" in log.read_text(), "a full disk")
+            wait_until(consume, "the backlog")
+        finally:
+            service.kill()
+    assert sorted(taken) == sorted(made)

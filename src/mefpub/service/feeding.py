@@ -223,7 +223,9 @@ class Feeder(Task):
         if len(failures) > MOST_NAMES:
             self._refused.clear()
             return
-        accepted = [name for name in tried if name not in failures and self._refused.pop(name, None)]
+        accepted = [name for name in tried if name not in failures and name in self._refused]
+        for name in accepted:
+            del self._refused[name]
         if accepted and has_delivered:
             # The cause is passing, as when a consumer makes room, so all the others start their waits anew.
             for name, (cause, _) in self._refused.items():
