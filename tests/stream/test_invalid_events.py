@@ -10,6 +10,7 @@ from mefpub.formats.ranges import GtcRange
 from mefpub.publish.counting import count_events
 from mefpub.stream.generating import build_mefs
 from mefpub.stream.trees import Tree
+from mefpub.stream.validity import EventCheck
 from stream_rig import commands, findings, ids, ids_in, kinds, lines, run_advised, through
 
 GOOD = "<MtxEventRecordData><id>500.0</id></MtxEventRecordData>"
@@ -113,3 +114,24 @@ def test_a_wrong_format_setting_loses_nothing(cli, engine):
     assert (len(found), "set format" in found[-1]["message"], engine.mefs()) == (101, True, [])
     engine.set("events", format="xml")
     assert (kinds(cli, "generate", "--flush"), engine.billed()) == ([], ids(through(1, 150), 1))
+
+
+def test_recover_sends_the_rest_of_a_mef_that_was_made_with_it(cli, engine, monkeypatch):
+    target = engine.folder / "target"
+    target.mkdir()
+    engine.set("targets", billing={"url": "target"})
+    engine.set("generate", max_events=200)
+    write_among_others(cli, "<!--")
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(EventCheck, "passes", lambda *given: True)
+        cli("generate", "--flush")
+    assert cli("publish").code == 3
+
+    def delivered():
+        return sorted(each for mef in target.glob("mef_*") for each in ids_in(mef))
+
+    repair = cli("recover", "--apply", "--json").json
+    assert delivered() == sorted(ids(REST, 1))
+    correct(cli, next(each["message"] for each in repair["findings"] if each["kind"] == "invalid-event"))
+    cli("recover", "--apply")
+    assert (delivered(), cli("audit").code) == (sorted(ids(through(1, 1000), 1)), 0)
