@@ -47,7 +47,7 @@ class History:
         self.site, self.folder, self.plan = site, folder, plan
         self.counts = Counter()
         self.diary, self.failures = [], []
-        self.consumer = Consumer()
+        self.consumer = Consumer(waits_for_whole=site.writes_in_place)
         self.trigger = Trigger(self._active, self.consumer.wake.set)
         self._dice = random.Random(plan.seed)
         self._deck, self._doubts = [], set()
@@ -184,6 +184,8 @@ class History:
         self.consumer.lock.acquire()
         self.site.stop()
         self._is_down = True
+        for path in self.site.mefs_on_disk() if self.site.writes_in_place else ():
+            self.consumer.discard_if_partial(path)
         if is_quick:
             self._bring_up()
             self.consumer.drain()
@@ -251,7 +253,7 @@ class History:
             if progress != (now := (len(self.consumer.taken), len(self._doubts))):
                 progress, moved, looked, passes = now, time.monotonic(), time.monotonic(), 0
             assert time.monotonic() - moved < _PATIENCE, self._stuck(f"{_PATIENCE} s without progress")
-            if is_idle and (has_findings or (self._is_service and time.monotonic() - looked > 5 * LEASE)):
+            if is_idle and (has_findings or (self._is_service and time.monotonic() - looked > _PATIENCE / 3)):
                 if not with_operator:
                     return
                 self._call_operator(until)

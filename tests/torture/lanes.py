@@ -1,5 +1,6 @@
 """Histories one after another on one server, and the table of what they came to."""
 
+import os
 import shutil
 import sys
 from collections import Counter
@@ -14,7 +15,7 @@ _COLUMNS = ("kill", "pause", "drop", "restart", "mefs", "in doubt", "inferred", 
 
 def play(server, folder, command, plans):
     """Gives the counts, and an account of each history that failed. The folders of those stay."""
-    counts, failures = Counter(), []
+    counts, failures, cpu = Counter(), [], sum(os.times()[:4])
     with running(server, folder / "server") as site:
         for number, plan in enumerate(plans):
             history = History(site, folder / str(number), command, plan)
@@ -25,15 +26,17 @@ def play(server, folder, command, plans):
             else:
                 shutil.rmtree(history.folder)
             counts += history.counts
-    return counts + Counter(failed=len(failures)), failures
+    return counts + Counter({"failed": len(failures), "CPU s": round(sum(os.times()[:4]) - cpu)}), failures
 
 
 def table(counts_by_server):
     """`lost` and `doubled` are events, `failed` is histories, and the rest are faults and MEFs."""
-    columns = (*_COLUMNS, "failed")
+    columns = (*_COLUMNS, "failed", "CPU s")
     rows = {**counts_by_server, "all": sum(counts_by_server.values(), Counter())}
     lines = [f"{'':12}" + "".join(f"{column.replace('mefs', 'MEFs'):>10}" for column in columns)]
     lines += [
         f"{name:12}" + "".join(f"{row[column]:>10,}" for column in columns) for name, row in rows.items()
     ]
+    if rows.get("rclone-s3", {}).get("partial"):
+        lines.append("rclone-s3 itself showed partial MEFs, which the consumer had to reject")
     return "\n".join(lines)

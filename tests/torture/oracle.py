@@ -1,20 +1,11 @@
 """What the engine wrote, held against what the consumer got and what the reports say."""
 
-import gzip
 import os
-import re
 import time
-import zlib
 from collections import Counter
 
 from samples import line, write_mef
-
-
-def _events(content):
-    try:
-        return re.findall(rb"<id>(.*?)</id>", gzip.decompress(content))
-    except (OSError, EOFError, zlib.error):
-        return []
+from torture.consumer import events_in
 
 
 class Oracle:
@@ -56,16 +47,17 @@ class Oracle:
     def harm(self):
         """The number of events lost and doubled, and of MEFs that were not whole."""
         taken = list(self.consumer.taken)
-        wanted = Counter(event for content in self.made.values() for event in _events(content))
-        got = Counter(event for _, content in taken for event in _events(content))
+        wanted = Counter(event for content in self.made.values() for event in events_in(content))
+        got = Counter(event for _, content in taken for event in events_in(content))
         partial = sum(content != self.made.get(name) for name, content in taken)
+        partial += len(self.consumer.rejected)
         # What is still in the spool and in no report is late, and not lost.
         listed = {each.rstrip().rpartition(b",")[2].decode() for each in self.reported()}
         late = Counter(
             event
             for name in self.made.keys() - listed
             if (self.spool / name).exists()
-            for event in _events(self.made[name])
+            for event in events_in(self.made[name])
         )
         return Counter(lost=(wanted - got - late).total(), doubled=(got - wanted).total(), partial=partial)
 

@@ -21,6 +21,7 @@ class Site:
     """`open` sets `store`, which the consumer uses, and gives each publisher's table for the target."""
 
     kinds = ("kill", "pause", "drop", "restart")
+    writes_in_place = False
 
     def __init__(self, name, server=None):
         self.name, self.server = name, server
@@ -70,6 +71,18 @@ class S3(Site):
         return [self.store.settings(options={**self.store.options, **_endpoint(tap)}) for tap in taps]
 
 
+class S3Gateway(S3):
+    """rclone writes an object under its own name, so a reader or a crash can meet a part of it.
+
+    No publisher can prevent that. Such MEFs are counted, and each must still arrive whole and once.
+    """
+
+    writes_in_place = True
+
+    def mefs_on_disk(self):
+        return list((self.server.home / "data" / self.store.bucket / self.store.prefix).glob("mef_*"))
+
+
 class SftpGateway(Site):
     """The tap before the bucket sees the moment between a rename's copy and its delete."""
 
@@ -102,7 +115,7 @@ def running(name, home):
         "proftpd": (Sftp, ProFtpd),
         "minio": (S3, _minio),
         "seaweedfs": (S3, SeaweedFs),
-        "rclone-s3": (S3, RcloneS3),
+        "rclone-s3": (S3Gateway, RcloneS3),
         "rclone-sftp": (SftpGateway, _minio),
     }[name]
     with ExitStack() as stack:
