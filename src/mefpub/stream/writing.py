@@ -232,7 +232,8 @@ class _Sequence:
 
 def _without_repeats(batch: Sequence[Transaction]) -> Iterator[Sequence[Transaction]]:
     """The batch in parts that have no GTC twice."""
-    start, seen = 0, set()
+    start = 0
+    seen: set[int] = set()
     for at, each in enumerate(batch):
         if each.gtc in seen:
             yield batch[start:at]
