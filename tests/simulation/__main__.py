@@ -22,7 +22,11 @@ def attempt(seed):
     try:
         return seed, simulate(seed), time.process_time() - began
     except Exception as error:
-        return seed, (f"{error}"[:400], error.__notes__[-1], traceback.format_exc()), 0
+        return (
+            seed,
+            (f"{error}"[:400], getattr(error, "__notes__", [f"seed {seed}"])[-1], traceback.format_exc()),
+            0,
+        )
 
 
 def attempts(first, jobs):

@@ -27,6 +27,12 @@ def come_to_rest(world):
     world.witness.require_complete(world.time.on_target())
     if world.setup.store == "repeated put" and world.drained and "repeated-put" not in world.kinds_found:
         world.witness.broken.append("twice: the library may repeat a put, and no finding said so")
+    # The service applies `keep` less often, and a delivery that a wrong clock dated may not be due yet.
+    if world.setup.keep == "0s" and world.setup.sort != "service" and not world.faults.counts["clock jump"]:
+        kept = (path.name for node in world.publishers for path in sorted(node.spool.glob("mef_*")))
+        world.witness.broken += [
+            f"stuck: keep leaves {name}" for name in kept if world.witness.has_file(name)
+        ]
     world.require_promises()
 
 

@@ -10,7 +10,6 @@ import random
 import sqlite3
 import threading
 import time
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -57,7 +56,7 @@ def simulated_machine(scheduler, folder, seed):
     """Each fsync becomes a step, and costs nothing. Power cuts are `test_power_loss.py`'s."""
     _entry_points()
     simulated = {threading: threading_on(scheduler), time: time_on(scheduler), ThreadPoolExecutor: InlinePool}
-    mtimes = _Mtimes(scheduler, str(folder))
+    mtimes, connect = _Mtimes(scheduler, str(folder)), sqlite3.connect
 
     def uname():
         return SimpleNamespace(nodename=scheduler.current.process.node.name)
@@ -68,7 +67,8 @@ def simulated_machine(scheduler, folder, seed):
         (os, "uname", uname),
         (os, "stat", mtimes.stat),
         (os, "fsync", as_step(Step("disk", "sync", writes=True), mtimes.stamp)),
-        (sqlite3, "connect", _Database),
+        # Whoever holds SQLite's lock cannot run while another waits for it.
+        (sqlite3, "connect", lambda *arguments, **options: connect(*arguments, **options | {"timeout": 0})),
         (Registry, "_entry_points", lambda registry: _entry_points()),
     ]
     disabled = logging.root.manager.disable
@@ -78,24 +78,6 @@ def simulated_machine(scheduler, folder, seed):
             yield
     finally:
         logging.disable(disabled)
-
-
-class _Database(sqlite3.Connection):
-    def __init__(self, file, **options):
-        # Whoever holds SQLite's lock cannot run while another waits for it.
-        super().__init__(file, **options | {"timeout": 0})
-        self._cursors = weakref.WeakSet()
-
-    def execute(self, *arguments):
-        cursor = super().execute(*arguments)
-        self._cursors.add(cursor)
-        return cursor
-
-    def close(self):
-        """A cursor that a traceback holds would keep its lock after the end of its process."""
-        while self._cursors:
-            self._cursors.pop().close()
-        super().close()
 
 
 class _Mtimes:

@@ -1,4 +1,4 @@
-"""An operator who knows only what mefpub prints, what lies in the spool, and what the consumer answers."""
+"""An operator who knows only what mefpub prints, and what the consumer answers."""
 
 import re
 
@@ -42,12 +42,12 @@ class Operator:
         return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
 
     def _unproved(self, node, status):
-        """The status only counts them, so the consumer is asked about each file in the spool."""
-        if not (status.inferred or status.unconfirmed) or status.backlog:
+        if not (status.inferred or status.unconfirmed):
             return None
-        named = {finding.file for finding in status.findings}
-        names = sorted(path.name for path in node.spool.glob("mef_*") if path.name not in named)
-        lacking = [name for name in names if not all(self._has_events(name))]
+        listing = node.decide(release=True, dry_run=True).wait()
+        if not listing.succeeded:
+            return listing
+        lacking = [name for name in sorted(listing.result.released) if not all(self._has_events(name))]
         if not lacking:
             return node.decide(release=True)
         resend = [name for name in lacking if not any(self._has_events(name))]
