@@ -127,7 +127,6 @@ CASES = [
         "not arrived",
     ),
     ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
-    ("the other lease checks", stories.mount_vanishes_during_a_rebuild, "rename", "twice"),
     ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
     ("the sweep of staged MEFs", stories.pause_before_the_commit_and_a_lost_journal, "rename", "twice"),
     (
@@ -190,6 +189,7 @@ def test_a_story_needs_its_safeguard(safeguard, story, kind, broken):
     [
         stories.pause_before_the_commit,
         stories.janitor_after_a_crash,
+        stories.mount_vanishes_during_a_rebuild,
         stories.late_lease_write_and_restored_ledger,
         stories.older_backup_and_then_the_newer,
     ],

@@ -20,6 +20,7 @@ from mefpub.backend.location import locate
 from mefpub.backend.registry import installed
 from mefpub.config.settings import TargetSettings
 from mefpub.errors import MefpubError
+from mefpub.publish import ledger
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.deciding import settle_files
 from mefpub.publish.delivery import send_files
@@ -77,6 +78,7 @@ def world_of(store, *, seed=0, **settings):
     with (
         tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder,
         patch.object(own_names, "os", names),
+        patch.object(ledger, "RESERVE_BYTES", 0),
         stepping(),
     ):
         yield World(Path(folder), store, **settings)

@@ -91,7 +91,7 @@ def _record_committing(books: Books, window: Sequence[Ready], start: Start, late
     records, atomic = [candidate.record for candidate, _ in window], books.target.commits_atomically
     for candidate, _ in (*window, *later):
         record = candidate.record
-        record.forced |= record.state is State.RESEND
+        record.forced |= record.state is State.RESEND and books.ledger.covers(record.mef.gtcs)
         record.reported, record.note, record.evidence = False, None, None
         record.put_back()
     for record, (_, staged) in zip(records, window, strict=True):

@@ -197,8 +197,10 @@ class _Decision:
     def _allow(self, books: Books, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
-        record.forced, record.reported, record.evidence, record.token = True, False, None, None
-        books.ledger.save([record.put_back()])
+        record.forced = record.state is State.DAMAGED or books.ledger.covers(record.mef.gtcs)
+        record.state, record.reported = State.RESEND, False
+        record.evidence = record.token = record.target_time = record.note = None
+        books.ledger.save([record])
         standing, denied = books.ledger.standing, GtcSet([record.mef.gtcs])
         kept = [
             (part.min_gtc, part.max_gtc) for run in standing.inherited_gtcs for part in denied.missing(run)

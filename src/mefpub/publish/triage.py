@@ -177,7 +177,7 @@ class Triage:
             self._hold(
                 candidate, State.IN_DOUBT, "the target had a file of this name, and a consumer may have it"
             )
-        elif drained and not record.forced and self._may_be_unlisted(candidate.file):
+        elif drained and record.state is not State.RESEND and self._may_be_unlisted(candidate.file):
             self._hold(candidate, State.IN_DOUBT, _UNLISTED)
         else:
             if record.forced:
