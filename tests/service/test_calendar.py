@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import Counter
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -24,7 +25,8 @@ class SteppedClock(FakeClock):
     def __init__(self, now):
         super().__init__(now)
         self._moves = 0
-        self._seen = {}
+        # Weak, since each pass has a heartbeat thread of its own that waits here too.
+        self._seen = WeakKeyDictionary()
 
     def sleep(self, seconds):
         pass
