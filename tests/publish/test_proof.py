@@ -1,4 +1,4 @@
-"""What may not pass for delivered, what `spool.keep` leaves, and a target that is not what it was said to be."""
+"""What may not pass for delivered, what `spool.keep` leaves, and targets that are not as declared."""
 
 import gzip
 import json

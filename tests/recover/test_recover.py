@@ -195,7 +195,7 @@ def test_a_damaged_event_file_leaves_its_gtcs_to_the_logs(cli, holed, tmp_path):
     repair = cli("recover", "--apply", "--json")
 
     assert (repair.code, steps(repair, "done"), steps(repair, "plan")) == (3, [], [("logs", 100, 119, None)])
-    assert "move it away and run `mefpub stream fill --from 100 --to 119`" in repair.out
+    assert "save the GTCs 100-119 from a transaction log" in repair.out
 
 
 def test_a_lost_tree_leaves_the_other_sources(cli, configure, spool, local_store, tmp_path):

@@ -33,13 +33,13 @@ def journal_of(ledger: Ledger) -> JournalRecord:
         ),
         in_doubt={record.name: record.forced for record in ledger.unreported(State.IN_DOUBT)},
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
-        delivered=tuple(Delivered(meta, _text(day), events) for (meta, day), events in delivered.items()),
+        delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
     )
 
 
 def records_in(journal: JournalRecord, now: float) -> list[Record]:
     records = [
-        Record(name, State.DELIVERED, events, group.meta, _day(group.day), time=now)
+        Record(name, State.DELIVERED, events, group.meta, group.day, time=now)
         for group in journal.delivered
         for name, events in group.events.items()
     ]
@@ -57,7 +57,7 @@ def _entry(record: Record) -> Committing:
         name=record.name,
         events=record.events,
         meta=record.meta,
-        day=_text(record.day),
+        day=record.day,
         size=record.size,
         sha256=record.digest.hex() if record.digest else None,
         token=record.token,
@@ -75,7 +75,7 @@ def _record(entry: Committing) -> Record:
         State.COMMITTING,
         entry.events,
         entry.meta,
-        _day(entry.day),
+        entry.day,
         size=entry.size,
         digest=bytes.fromhex(entry.sha256) if entry.sha256 else None,
         token=entry.token,
@@ -85,11 +85,3 @@ def _record(entry: Committing) -> Record:
         atomic=entry.atomic,
         forced=entry.forced,
     )
-
-
-def _text(day: date | None) -> str | None:
-    return day.isoformat() if day else None
-
-
-def _day(text: str | None) -> date | None:
-    return date.fromisoformat(text) if text else None

@@ -198,7 +198,14 @@ def _verdicts(
     retries: Mapping[str, Retry],
 ) -> list[Verdict]:
     target = books.target
-    staged = _found(target, [Staged(record.name, record.token) for record in records if record.token])
+    copies = [record for record in records if record.token]
+    staged = set()
+    answers = target.find_staged([Staged(record.name, record.token) for record in copies])
+    for record, is_staged in zip(copies, answers, strict=True):
+        if is_staged:
+            staged.add(record.token)
+        elif is_staged is None:
+            record.target_time = None
     finals = compare(target, records, target.stat([record.name for record in records]))
     # After the copies: whatever removed them by age, or forgot them, has taken the witness by now.
     tokens = sorted({record.witness for record in records if record.witness})

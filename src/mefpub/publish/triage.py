@@ -55,6 +55,7 @@ class Triage:
         self._held: list[Record] = []
         standing = ledger.standing
         self._inherited, self._unlisted_until = standing.inherited_gtcs, standing.unlisted_until
+        self._last_mef = None if self._target.settings.drained else standing.last_mef
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
         """Begin reading the files against which the ledger has nothing, and return those."""
@@ -136,7 +137,11 @@ class Triage:
     def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Batch:
         metas = sorted({each.record.meta for each in candidates if each.record.meta})
         names = [*(each.file.name for each in candidates), *metas]
+        last, self._last_mef = self._last_mef, None
+        names += [last] if last else []
         infos = dict(zip(names, self._target.stat(names), strict=True))
+        if last:
+            self._tally.has_last_mef = infos[last] is not None
         batch = Batch()
         taken = []
         for candidate in candidates:

@@ -51,6 +51,8 @@ class Tally:
     skew: float | None = None
     failures: dict[str, str] = field(default_factory=dict)
     """MEFs that the target did not take this time, with the cause."""
+    has_last_mef: bool | None = None
+    """Whether the last pass's last MEF is still on the target, if a batch's own look has shown that."""
     _updates: list[ReportUpdate] = field(default_factory=list)
     _findings: dict[Finding, None] = field(default_factory=dict)
 

@@ -95,7 +95,7 @@ def check_target(
                 continue
             checks[step.name], failure = _try(target, trials, step)
             error = failure if step.vital and failure else error
-            if step.name == "login" and not failure:
+            if step.name == "listing" and not failure:
                 risks = risk_findings(target)
     finally:
         if probes.are_written:

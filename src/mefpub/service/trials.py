@@ -17,7 +17,7 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.publish.state import StateFolder
 from mefpub.service.backlog import reading
@@ -78,11 +78,17 @@ class Trials:
         self._clock: ClockReading | None = None
 
     def login(self) -> Verdict:
-        backend = self._target.backend
-        if not self._renames:
-            # An object store hears of us only with the first request.
-            self._target.stat([self._target.own.lease])
-        return Verdict("ok", f"{self._target.url}, with the {backend.name} backend")
+        target = self._target
+        try:
+            if not self._renames:
+                # An object store hears of us only with the first request.
+                target.files(prefixes=(target.own.stem,))
+        except TargetError as error:
+            # Only a store that has let us in says so. The listing then fails with it.
+            if str(error) != str(target.missing()):
+                raise
+            return Verdict("ok", target.url)
+        return Verdict("ok", f"{target.url}, with the {target.backend.name} backend")
 
     def listing(self) -> Verdict:
         target = self._target

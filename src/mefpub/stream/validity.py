@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.parsers import expat
 
-from stringzilla import count, find, find_first_of
+from stringzilla import count, find
 
 from mefpub.backend.registry import Registry
 from mefpub.config.settings import EventSettings
@@ -16,9 +16,9 @@ from mefpub.stream.records import joined
 
 _is_cmdc = re.compile(r"\s*<[0-9]").match
 _opening = re.compile(rb"<([A-Za-z_][\w.:-]*)[\s>]").match
-_unusual_reference = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos);)").search
 _DECLARATION = re.compile(r"\A\ufeff?\s*<\?xml\s[^<>]*\?>")
-_CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
+# A parser refuses these in some places, but they hide no other event, so they are the consumer's to judge.
+_HARMLESS = re.compile("[&\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f]")
 
 
 class EventCheck:
@@ -65,8 +65,7 @@ def _is_plain_xml(data: bytes, events: int) -> bool:
     return bool(
         data.endswith(closing)
         and count(data, b"%b\n<%b" % (closing, opening[1])) == events - 1
-        and max(find(data, b"<!"), find(data, b"<?"), find_first_of(data, _CONTROL)) < 0
-        and not (b"&" in data and _unusual_reference(data))
+        and max(find(data, b"<!"), find(data, b"<?")) < 0
         and not (b'"' in data and count(data, b'"') % 2)
         and tags == count(data, b">") == 2 * count(data, b"</") + count(data, b"/>")
     )
@@ -74,7 +73,9 @@ def _is_plain_xml(data: bytes, events: int) -> bool:
 
 def _xml_fault(event: str) -> str | None:
     try:
-        expat.ParserCreate().Parse(f"<events>{_DECLARATION.sub('', event)}</events>", True)
+        expat.ParserCreate().Parse(
+            f"<events>{_HARMLESS.sub('_', _DECLARATION.sub('', event))}</events>", True
+        )
     except expat.ExpatError as error:
         return expat.ErrorString(error.code)
     return None

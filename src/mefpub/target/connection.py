@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from mefpub.backend import (
     Backend,
     Content,
+    CutOffError,
     FileInfo,
     Location,
     NotFoundError,
@@ -276,10 +277,13 @@ class Target(Retrying):
         with self._classified(backend):
             backend.move(source, destination)
 
-    def find_staged(self, staged: Sequence[Staged]) -> list[bool]:
+    def find_staged(self, staged: Sequence[Staged]) -> list[bool | None]:
+        """None for a copy that an interrupted commit used up, perhaps without showing the file."""
         answers = self._batch(staged, lambda backend, some: backend.find_staged(some))
         return [
-            bool(self._unless_absent(f"look for the staged copy of {file.name}", answer))
+            None
+            if isinstance(answer, CutOffError)
+            else bool(self._unless_absent(f"look for the staged copy of {file.name}", answer))
             for file, answer in zip(staged, answers, strict=True)
         ]
 

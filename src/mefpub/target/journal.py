@@ -4,15 +4,12 @@ It is a file of its own, and not part of the lease, because only the lease's hol
 process that stalls while it takes the lease can put an old lease back, but never an old journal.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
 
 from mefpub.backend import Content, PermanentError, TooLargeError, TransientError
-from mefpub.config.schema import build
-from mefpub.errors import ConfigError, TargetError
+from mefpub.errors import TargetError
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange
@@ -31,7 +28,7 @@ class Committing:
     name: str
     events: int | None
     meta: str | None
-    day: str | None
+    day: date | None
     size: int | None
     sha256: str | None
     token: str | None
@@ -43,7 +40,7 @@ class Committing:
 
     def __post_init__(self) -> None:
         bytes.fromhex(self.sha256 or "")
-        _require_valid([self.name], self.day)
+        _require_mefs([self.name])
 
 
 @dataclass(frozen=True)
@@ -51,16 +48,16 @@ class Delivered:
     """MEFs of one meta file that no report lists yet, each with its event count."""
 
     meta: str | None
-    day: str | None
+    day: date | None
     events: Mapping[str, int | None]
 
     def __post_init__(self) -> None:
-        _require_valid(self.events, self.day)
+        _require_mefs(self.events)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JournalRecord:
-    format: Literal[1] = 1
+    format: int = FORMAT
     ledger: LedgerMark
     gtcs: tuple[GtcRange, ...]
     """A MEF that is not named below and does not lie within these was never visible."""
@@ -70,10 +67,17 @@ class JournalRecord:
     """Each with whether its commit was forced."""
 
     def __post_init__(self) -> None:
-        _require_valid(self.in_doubt, None)
+        _require_mefs(self.in_doubt)
 
     def encode(self) -> bytes:
-        return json.dumps(self, default=_fields).encode() + b"\n"
+        import msgspec
+
+        return msgspec.json.encode(self) + b"\n"
+
+
+@dataclass(frozen=True)
+class _Format:
+    format: int
 
 
 @dataclass(frozen=True)
@@ -148,23 +152,18 @@ def _content(target: Target, answer: Content | PermanentError | None) -> Content
 
 
 def _decode(target: Target, data: bytes) -> JournalRecord | None:
+    import msgspec
+
     try:
-        table = json.loads(data)
-        if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
+        if msgspec.json.decode(data, type=_Format).format > FORMAT:
             raise TargetError(
                 f"{target.name}: {target.own.journal} was written by a newer mefpub; upgrade this one"
             )
-        return build(JournalRecord, table)
-    except (ValueError, RecursionError, ConfigError):
+        return msgspec.json.decode(data, type=JournalRecord)
+    except (ValueError, RecursionError):
         return None
 
 
-def _fields(value: object) -> dict[str, object]:
-    return {name: getattr(value, name) for name in getattr(value, "__dataclass_fields__", ())}
-
-
-def _require_valid(names: Iterable[str], day: str | None) -> None:
-    if day:
-        date.fromisoformat(day)
+def _require_mefs(names: Iterable[str]) -> None:
     if not all(map(MefName.parse, names)):
         raise ValueError("names no MEF")
