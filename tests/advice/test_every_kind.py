@@ -1,6 +1,8 @@
 """A kind of finding in the source has a scene."""
 
 import ast
+import importlib
+from operator import attrgetter
 from pathlib import Path
 
 import mefpub
@@ -13,10 +15,9 @@ STREAM_SCENES = [
     Path(__file__).parents[1] / "stream" / f"test_{name}.py" for name in ("advice", "reset", "invalid_events")
 ]
 STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAMAGED]
-# The kinds that are not written out where a finding is made.
+# The kinds that are neither written out nor a constant where a finding is made.
 COMPUTED = {
     ("publish/advice.py", "record.state.value"): [state.value for state in STUCK],
-    ("publish/repeats.py", "State.HELD.value"): ["held"],
     # It speaks of a MEF that a pass has held, whose scene is here.
     ("stream/recutting.py", "State.HELD.value"): [],
     ("report/survey.py", "kind"): ["unreadable-file", "unreadable-line"],
@@ -34,8 +35,11 @@ def kinds_in(module, text):
             )
             if isinstance(kind, ast.Constant):
                 yield kind.value
-            else:
+            elif (module, ast.unparse(kind)) in COMPUTED:
                 yield from COMPUTED[module, ast.unparse(kind)]
+            else:
+                dotted = module.removesuffix(".py").replace("/", ".")
+                yield attrgetter(ast.unparse(kind))(importlib.import_module(f"mefpub.{dotted}"))
 
 
 def kinds(*, of_stream):
