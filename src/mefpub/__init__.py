@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from mefpub.stream.filling import fill_stream as fill_stream
     from mefpub.stream.generating import generate_mefs as generate_mefs
     from mefpub.stream.reading import read_stream as read_stream
+    from mefpub.stream.recutting import recut_mefs as recut_mefs
     from mefpub.stream.writing import write_stream as write_stream
     from mefpub.target.connection import Target as Target
     from mefpub.target.opening import configured_targets as configured_targets, open_target as open_target
@@ -77,6 +78,7 @@ _HOMES = {
     "stream.filling": "fill_stream",
     "stream.generating": "generate_mefs",
     "stream.reading": "read_stream",
+    "stream.recutting": "recut_mefs",
     "stream.writing": "write_stream",
     "target.connection": "Target",
     "target.opening": "configured_targets open_target",

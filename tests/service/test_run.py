@@ -298,13 +298,13 @@ def test_sigterm_ends_it_while_a_server_hangs(launch, spool, local_store, sftp_s
     assert "without waiting for: publish far" in service.log.read_text() and holder(local_store) is None
 
 
-@pytest.mark.parametrize("hangs_at", ["banner", "open", "write"])
+@pytest.mark.parametrize("hangs_at", ["banner", "open", "write", "rename"])
 def test_a_server_that_hangs_shows_before_its_retries_are_over(start, spool, sftp_store, caplog, hangs_at):
     server = sftp_store.server
     if hangs_at == "banner":
         server.quirks.stall = "banner"
     else:
-        server.fail(hangs_at, "stall", path="-mef-", times=10**6)
+        server.fail(hangs_at, "stall", path="mef_" if hangs_at == "rename" else "-mef-", times=10**6)
     name = drop(spool, 1, 10)
     service = start(site(spool, sftp_store, timeout="1s", retries=10**6))
     service.wait_for("target_failing:t", 1)

@@ -65,10 +65,11 @@ def engine(tmp_path):
     return engine
 
 
-@pytest.mark.parametrize("command", [["run"], ["run", "--dry-run"], ["publish"]])
+@pytest.mark.parametrize("command", [["run"], ["run", "--dry-run"], ["publish"], ["generate"], ["recover"]])
 def test_a_second_engine_is_refused_by_name(cli, start, engine, tmp_path, command):
     start(engine("east")).wait_for_role("active")
-    write_mef(engine("west")["spool"]["path"], 1, 10)
+    (tmp_path / "tree").mkdir()
+    write_mef(engine("west", stream={"path": "tree"})["spool"]["path"], 1, 10)
     outcome = cli(*command, "-c", "west.toml")
     assert outcome.code == 2 and "east/spool" in outcome.err and "west/spool" in outcome.err
     assert list((tmp_path / "west-target").iterdir()) == []

@@ -12,7 +12,7 @@ from servers import wait_until
 _MEFS = 300
 
 
-@pytest.mark.parametrize("server", ["local", "openssh"])
+@pytest.mark.parametrize("server", ["local", "openssh", "minio"])
 def test_a_kill_as_the_first_mef_shows_leaves_none_in_doubt(request, server, launch, spool, tmp_path):
     store, taken = request.getfixturevalue(f"{server}_store"), []
 

@@ -61,7 +61,9 @@ def test_an_event_that_ends_wrongly_is_kept_out(cli, engine, event):
     assert (kinds(cli, "generate", "--flush"), engine.billed()) == (["invalid-event"], ids(REST, 1))
 
 
-@pytest.mark.parametrize("fragment", ["<!-- <a> -->", "<![CDATA[<&]]>", "<a b='>'/>", "a &amp; &#33; > b", "AT&T > \x01"])
+@pytest.mark.parametrize(
+    "fragment", ["<!-- <a> -->", "<![CDATA[<&]]>", "<a b='>'/>", "a &amp; &#33; > b", "AT&T > \x01"]
+)
 def test_unusual_but_valid_xml_goes_in(cli, engine, fragment):
     write_among_others(cli, GOOD.replace("<id>", f"{fragment}<id>"))
     assert (kinds(cli, "generate", "--flush"), engine.mef_ranges()) == ([], [(1, 1000)])

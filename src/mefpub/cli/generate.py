@@ -1,11 +1,15 @@
 """`mefpub generate`."""
 
+from dataclasses import replace
+
 import click
 
+from mefpub.backend.registry import installed
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
 from mefpub.cli.output import counted, print_json, say
 from mefpub.cli.stream import conclude
 from mefpub.stream.generating import generate_mefs
+from mefpub.stream.recutting import recut_mefs
 
 
 @click.command()
@@ -15,6 +19,15 @@ from mefpub.stream.generating import generate_mefs
 def generate(invocation: Invocation, flush: bool, dry_run: bool) -> int:
     """Make MEFs from the closed event files, into the spool."""
     result = generate_mefs(invocation.config, flush=flush, dry_run=dry_run)
+    if not dry_run:
+        recut = recut_mefs(invocation.config)
+        installed().announce(recut.findings)
+        result = replace(
+            result,
+            mefs=(*result.mefs, *recut.mefs),
+            findings=(*result.findings, *recut.findings),
+            unreachable=(*result.unreachable, *recut.unreachable),
+        )
     events = sum(entry.events or 0 for entry in result.mefs)
     if invocation.as_json:
         mefs = [

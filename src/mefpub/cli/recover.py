@@ -14,6 +14,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.publish.deciding import settle_files, targets_awaiting
 from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.ownership import require_own_state, state_owner
 from mefpub.publish.spool import mef_names
 from mefpub.target.connection import Target
 from mefpub.target.opening import configured_targets
@@ -47,6 +48,7 @@ def recover(
     --apply it only shows the plan. --resend, --delivered and --release act at once, and repair nothing else.
     """
     config = invocation.with_spool(spool)
+    require_own_state(state_owner(invocation.config, config))
     targets = configured_targets(config, [] if target is None else [target])
     if resend or delivered or release:
         with _the_one(config, targets, [*resend, *delivered]) as chosen:

@@ -12,12 +12,15 @@ _FEWEST_IF_ALL = 2
 _FEWEST_IF_MOST = 10
 
 
-def has_gone(books: Books, name: str | None) -> bool:
-    """The sign that a routine pass can afford, which calls for `notice_consumer`. It is given once."""
+def has_gone(books: Books, name: str | None, *, may_ask: bool) -> bool:
+    """The sign that a routine pass can afford, which calls for `notice_consumer`. It is given once.
+
+    A pass with a batch has looked already. Only with `may_ask` does an idle one make a request for it.
+    """
     is_there = books.tally.has_last_mef
     if name is None or books.target.settings.drained or is_there:
         return False
-    if is_there is None and books.target.stat([name]) != [None]:
+    if is_there is None and not (may_ask and books.target.stat([name]) == [None]):
         return False
     if (standing := books.ledger.standing).last_mef == name:
         books.ledger.save_standing(replace(standing, last_mef=None))

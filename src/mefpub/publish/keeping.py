@@ -87,6 +87,9 @@ def _remove(file: SpoolFile) -> bool:
         return False
     try:
         file.path.unlink()
+    except FileNotFoundError:
+        # Another run of `publish` was sooner.
+        return False
     except OSError as error:
         raise StateError(f"{file.path}: cannot be removed: {error.strerror}") from None
     return True

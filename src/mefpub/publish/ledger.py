@@ -143,7 +143,7 @@ class Ledger:
         """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
         query = (
             "SELECT name, evidence FROM json_each(?) CROSS JOIN mefs ON name = value "
-            "WHERE state = 'delivered' AND evidence IN ('inferred', 'reported')"
+            "WHERE state IN ('delivered', 'waived') AND evidence IN ('inferred', 'reported')"
         )
         return {name: Evidence(evidence) for name, evidence in self._db.execute(query, (json.dumps(names),))}
 

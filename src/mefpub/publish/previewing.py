@@ -30,7 +30,7 @@ from mefpub.target.lease_record import FormerZone, read_lease, require_engine
 from mefpub.target.risks import risk_findings
 from mefpub.target.target_time import Calendar
 
-Spool = tuple[Path, Callable[[Tally], Iterable[SpoolFile]], Scanner]
+Spool = tuple[Path, Callable[[Ledger, Tally], Iterable[SpoolFile]], Scanner]
 
 
 def preview(
@@ -118,11 +118,11 @@ def _plan(
     tally: Tally,
     calendar: Calendar,
     folder: Path,
-    files: Callable[[Tally], Iterable[SpoolFile]],
+    files: Callable[[Ledger, Tally], Iterable[SpoolFile]],
     scanner: Scanner,
 ) -> None:
     tally.planned += (record.name for record in ledger.unreported(State.COMMITTING))
-    ledger.enqueue(files(tally))
+    ledger.enqueue(files(ledger, tally))
     triage = Triage(ledger, scanner, tally)
     for group in batches(ledger.queued(folder), tally.target):
         batch = triage.sort(group, calendar)

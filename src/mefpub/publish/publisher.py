@@ -231,7 +231,9 @@ class Publisher:
             work(books)
         calendar, settings, standing = lease.calendar, target.settings, ledger.standing
         age = target.clock.time() - standing.reconciled_at
-        is_due = not surveyed and (not 0 <= age < settings.reconcile_every or has_gone(books, last_mef))
+        is_due = not surveyed and (
+            not 0 <= age < settings.reconcile_every or has_gone(books, last_mef, may_ask=not self._stay)
+        )
         wrote_expired = purge and any(is_expired(meta, calendar.now, settings) for meta in tally.meta_files)
         if is_due or wrote_expired or standing.reconciled_for != occasion(calendar):
             reconcile(afresh=False)

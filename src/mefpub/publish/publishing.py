@@ -17,6 +17,7 @@ from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import Progress, send_files
 from mefpub.publish.head_start import HeadStart
 from mefpub.publish.keeping import remove_delivered
+from mefpub.publish.ledger import Ledger
 from mefpub.publish.ownership import require_own_state
 from mefpub.publish.previewing import preview
 from mefpub.publish.publisher import Publisher
@@ -94,7 +95,11 @@ def publish_for(
         scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
         require_own_state(owner)
         if dry_run:
-            source = (spool, partial(due_files, config), scanner)
+
+            def choose(ledger: Ledger, tally: Tally) -> Iterable[SpoolFile]:
+                return without_repeats(config, ledger, tally, due_files(config, tally))
+
+            source = (spool, choose, scanner)
             results = side_by_side(
                 lambda target: preview(target, state, spool=source, engine=config.engine), targets
             )

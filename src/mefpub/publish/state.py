@@ -1,11 +1,9 @@
 """The state directory: a ledger for each target, and the locks on which commands take turns."""
 
-import fcntl
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -63,10 +61,8 @@ class StateFolder:
     def as_publisher(self, *, shared: bool = False) -> AbstractContextManager[None]:
         """Held from start to end: by `run` alone, or `shared` between runs of `publish`."""
         self.create()
-        lock = _shared_lock if shared else local_lock
-        return lock(
-            self.path / "publisher.lock", f"another publisher is using the state directory {self.path}"
-        )
+        busy = f"another publisher is using the state directory {self.path}"
+        return local_lock(self.path / "publisher.lock", busy, shared=shared)
 
     def reserve(self, target: Target) -> ExitStack:
         """Held by `publish` for its pass, so that later runs skip a target that hangs, and do not queue."""
@@ -82,7 +78,7 @@ class StateFolder:
     def is_in_pass(self, target: Target) -> bool:
         """Whether a command has its `turn` just now."""
         try:
-            with suppress(StateError), _shared_lock(self._file(target, ".lock"), "", flags=os.O_RDONLY):
+            with suppress(StateError), local_lock(self._file(target, ".lock"), "", shared=True, create=False):
                 pass
         except BusyError:
             return True
@@ -99,21 +95,3 @@ class StateFolder:
         hint = re.sub("[^A-Za-z0-9]+", "-", target.url)[-40:].strip("-")
         digest = hashlib.sha256(target.url.encode(errors="surrogateescape")).hexdigest()[:12]
         return self.path / f"{hint}-{digest}{suffix}"
-
-
-@contextmanager
-def _shared_lock(path: Path, busy: str, *, flags: int = os.O_RDWR | os.O_CREAT) -> Iterator[None]:
-    """Keeps `local_lock` out, and is kept out by it."""
-    with ExitStack() as stack:
-        try:
-            descriptor = os.open(path, flags, 0o666)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BusyError(busy) from None
-        except OSError as error:
-            raise StateError(
-                f"{path}: cannot lock: {error.strerror}; the state directory must be writable, "
-                "on a file system that supports locks"
-            ) from None
-        yield

@@ -12,6 +12,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.publish.ownership import require_own_state
 from mefpub.stream import consumption, disk
 from mefpub.stream.consumption import Consumption, file_key
 from mefpub.stream.fingerprints import thinned
@@ -130,6 +131,7 @@ def _exists(path: Path) -> bool:
 
 @contextmanager
 def open_handover(config: Config, clock: Clock, dry_run: bool) -> Iterator[Handover]:
+    require_own_state(config)
     if dry_run:
         yield Handover(config, clock, dry_run)
         return
@@ -142,6 +144,7 @@ def open_handover(config: Config, clock: Clock, dry_run: bool) -> Iterator[Hando
             disk.make_folder(file.parent)
             busy = f"{file.parent}: another `mefpub generate` is running"
             locks.enter_context(local_lock(file.with_suffix(".lock"), busy))
+        require_own_state(config, claim=True)
         handover = Handover(config, clock, dry_run)
         handover.resume()
         yield handover

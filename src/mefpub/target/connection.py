@@ -260,12 +260,14 @@ class Target(Retrying):
         """One attempt to make each file visible."""
         if not staged:
             return []
-        backend = self.backend
+        backend, began = self.backend, self.clock.monotonic()
         try:
-            return backend.commit(staged)
+            answers = backend.commit(staged)
         except Exception as error:
             # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
-            return [TransientError(str(backend.classify(error)))] * len(staged)
+            answers = [TransientError(str(backend.classify(error)))] * len(staged)
+        self._note_timeout(began, answers)
+        return answers
 
     def replace(self, staged: Staged, version: str | None) -> None:
         backend = self.backend

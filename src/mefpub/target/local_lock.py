@@ -11,17 +11,19 @@ from mefpub.errors import BusyError, StateError
 
 
 @contextmanager
-def local_lock(path: Path, busy: str, *, wait: float = 0.0) -> Iterator[None]:
+def local_lock(
+    path: Path, busy: str, *, wait: float = 0.0, shared: bool = False, create: bool = True
+) -> Iterator[None]:
     """Hold the lock file `path`, or raise `BusyError(busy)` after `wait` seconds."""
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
     except OSError as error:
         raise StateError(f"{path}: cannot open the lock file: {error.strerror}") from None
     try:
         deadline = time.monotonic() + wait
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 if time.monotonic() >= deadline:
