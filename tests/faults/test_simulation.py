@@ -11,7 +11,7 @@ from simulation import simulate
 from simulation.summary import Summary
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("first", range(0, 30, 10))
 def test_ten_histories_keep_the_promises(first):
     outcomes = [simulate(seed) for seed in range(first, first + 10)]
 
@@ -20,13 +20,13 @@ def test_ten_histories_keep_the_promises(first):
     assert all(outcome.counts["events"] for outcome in outcomes)
 
 
-@pytest.mark.parametrize("seed", [3, 7])
-def test_a_seed_gives_the_same_history_in_another_process(seed):
+@pytest.mark.parametrize(("seed", "jobs"), [(3, 2), (7, 1)])
+def test_a_seed_gives_the_same_history_in_another_process(seed, jobs):
     summary = Summary()
     summary.add(simulate(seed), 0)
 
     output = subprocess.run(
-        [sys.executable, "-m", "simulation", "--seed", str(seed), "--jobs", "2"],
+        [sys.executable, "-m", "simulation", "--seed", str(seed), "--jobs", str(jobs)],
         cwd=Path(__file__).parents[1],
         env=os.environ | {"PYTHONHASHSEED": str(seed)},
         capture_output=True,

@@ -6,6 +6,7 @@ from simulation.node import TARGET
 from simulation.oracle import events_of
 
 _COMMAND = re.compile(r"`mefpub ([^`]*)`")
+_MOVE_AWAY = re.compile("move the spool's away|move it out of the spool")
 
 
 class Operator:
@@ -18,15 +19,18 @@ class Operator:
         status = node.status().wait().result
         if status is None:
             return
-        for finding in status.findings:
-            if finding.kind == "damaged":
-                self._world.engine.write(node.spool, finding.file)
-            elif "move the spool's away" in finding.message and all(self._has_events(finding.file)):
-                (node.spool / finding.file).unlink(missing_ok=True)
+        self._fix_spool(node, status.findings)
         for deal_with in (self._doubts, self._unproved, self._held, self._gaps):
             if command := deal_with(node, status):
-                command.wait()
+                self._fix_spool(node, getattr(command.wait().result, "findings", ()))
                 return
+
+    def _fix_spool(self, node, findings):
+        for finding in findings:
+            if finding.kind == "damaged":
+                self._world.engine.write(node.spool, finding.file)
+            elif _MOVE_AWAY.search(finding.message) and all(self._has_events(finding.file)):
+                (node.spool / finding.file).unlink(missing_ok=True)
 
     def _doubts(self, node, status):
         doubts = [finding for finding in status.findings if finding.kind in ("in-doubt", "committing")]
