@@ -367,3 +367,19 @@ def test_a_publisher_without_a_configuration_is_settled_by_its_spool(cli, spool,
     assert cli("recover", local_store.url, "--spool", spool, "--delivered", double).code == 0
 
     assert cli(*publish).code == 0
+
+
+@pytest.mark.parametrize("low", [1, 21], ids=["first", "last"])
+def test_a_damaged_mef_at_either_end_is_replaced_from_another_target(cli, spool, tmp_path, low):
+    ours, other = FolderStore(tmp_path / "ours"), FolderStore(tmp_path / "other")
+    targets = {"ours": ours.settings(), "other": other.settings()}
+    write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": targets})
+    mefs = {each: write_mef(spool, each, each + 9) for each in (1, 11, 21)}
+    assert cli("publish", "--to", "other").code == 0
+    mefs[low].write_bytes(b"damaged")
+    assert "`mefpub recover --apply ours`" in cli("publish", "--to", "ours").out
+    assert cli("recover", "ours").code == 3
+
+    assert cli("recover", "--apply", "ours").code == 0
+
+    assert ours.get(mefs[low].name) == other.get(mefs[low].name)

@@ -1,11 +1,11 @@
 """`mefpub publish` to a drained bucket behind something whose rename copies and then deletes."""
 
 import os
-import shutil
 
 import pytest
 
 from samples import mef_name
+from servers import require_program
 from servers.drained import DrainedTarget
 from servers.rclone import GatewayStore
 from servers.rclone_mount import RcloneMount
@@ -19,7 +19,8 @@ def gateway(request, minio_front, tmp_path):
     if request.param == "rclone serve sftp":
         yield request.getfixturevalue("rclone_sftp_store")
         return
-    if not (shutil.which("fusermount3") and os.access("/dev/fuse", os.W_OK)):
+    require_program("fusermount3", "fuse3")
+    if not os.access("/dev/fuse", os.W_OK):
         pytest.skip("this user cannot mount with FUSE")
     with RcloneMount(tmp_path / "rclone", minio_front.store) as mount:
         store = GatewayStore(mount)

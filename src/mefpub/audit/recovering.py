@@ -14,6 +14,7 @@ from mefpub.audit.results import Audit
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
+from mefpub.publish.advice import finding_for
 from mefpub.publish.books import Books
 from mefpub.publish.counting import EventCounter
 from mefpub.publish.delivery import send_files
@@ -57,7 +58,10 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
         repair = _Repair(config, target, sources)
         earlier = repair.apply() if apply else repair.foresee()
     gaps = GtcSet(step.gtcs for step in repair.plan)
-    findings = (*(each for each in repair.audit.findings if each not in earlier), *sources.findings)
+    findings = (
+        *(each for each in (*repair.audit.findings, *repair.findings) if each not in earlier),
+        *sources.findings,
+    )
     target.plugins.announce(findings)
     return Recovery(
         target=target.name,
@@ -71,6 +75,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
 class _Repair:
     audit: Audit
     plan: list[RepairStep]
+    findings: list[Finding]
 
     def __init__(self, config: Config, target: Target, sources: Sources) -> None:
         self._config = config
@@ -115,6 +120,7 @@ class _Repair:
     def _replan(self, ledger: Ledger, unreported: GtcSet) -> None:
         self.audit = audit_quietly(self._target)
         gaps = [gap.gtcs for gap in self.audit.gaps]
+        gaps = sorted([*gaps, *self._damaged_at_the_ends(ledger, GtcSet(gaps))])
         for record in ledger.unreported(State.DELIVERED):
             unreported.add(record.mef.gtcs)
         archived = archived_gtcs(self._target, self.audit, ledger) if gaps else GtcSet()
@@ -124,6 +130,19 @@ class _Repair:
                 for part in archived.missing(gtcs):
                     unreported.add(part)
         self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported, archived)) if gaps else []
+
+    def _damaged_at_the_ends(self, ledger: Ledger, gaps: GtcSet) -> GtcSet:
+        """Before the first MEF or after the last, the GTCs of a damaged one are no gap to the audit."""
+        spool, lacking = self._config.spool.path, GtcSet()
+        damaged = {record.name: record for record in ledger.unreported(State.DAMAGED)}
+        self.findings = []
+        for file in list_spool(spool, only=damaged) if spool else ():
+            known = GtcSet([*gaps, *self._target.settings.excused, *ledger.coverage(file.mef.gtcs)])
+            for part in (parts := known.missing(file.mef.gtcs)):
+                lacking.add(part)
+            if parts:
+                self.findings.append(finding_for(damaged[file.name], self._target.name))
+        return lacking
 
     def _next_steps(self, ledger: Ledger) -> list[RepairStep]:
         self._replan(ledger, GtcSet())

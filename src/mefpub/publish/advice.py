@@ -20,7 +20,8 @@ _ADVICE = {
     "leaves it unsent and in the spool, or `{resend}`",
     State.CONFLICT: "both copies were left alone; if the spool's is right, move the target's away and run "
     "`{resend}`; if the target's is right, run `{delivered}`",
-    State.DAMAGED: "it was not sent; put a valid copy in the spool",
+    State.DAMAGED: "it was not sent; put a valid copy in the spool, or have `{repair}` look for its GTCs "
+    "elsewhere and then move it away",
 }
 _ADVICE_BY_CAUSE = {
     DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
@@ -46,6 +47,7 @@ def finding_for(record: Record, target: str) -> Finding:
         word: f"mefpub recover --{word} {record.name} {shlex.quote(target)}"
         for word in ("delivered", "resend")
     }
+    commands["repair"] = f"mefpub recover --apply {shlex.quote(target)}"
     return Finding(record.state.value, f"{cause}; {advice.format(**commands)}", record.name, target)
 
 
