@@ -13,6 +13,7 @@ from mefpub import (
     read_status,
     reconcile_target,
     recover_target,
+    recut_mefs,
     run_service,
     settle_files,
 )
@@ -126,7 +127,11 @@ class Node:
         return self.start("stream write", partial(self.world.engine.feed, self))
 
     def generate(self, *, flush=False):
-        return self.start("generate", partial(generate_mefs, self.config, flush=flush, clock=self.world.time))
+        def run():
+            generate_mefs(self.config, flush=flush, clock=self.world.time)
+            return recut_mefs(self.config, clock=self.world.time)
+
+        return self.start("generate", run)
 
     def back_up(self):
         return {path.name: path.read_bytes() for path in self.state.glob("*.ledger.sqlite")}

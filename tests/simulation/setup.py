@@ -28,9 +28,8 @@ class Setup:
     @classmethod
     def choose(cls, sort, dice):
         store = dice.choice([*KINDS, *LYING])
-        stream = dice.random() < {"cron": 0.04, "service": 0.6, "single fault": 0}[sort]
-        # `generate` takes no lease, so from cron it runs for one spool only.
-        shared_spool = dice.random() < 0.4 or (stream and sort == "cron")
+        stream = dice.random() < {"cron": 0.08, "service": 0.6, "single fault": 0}[sort]
+        shared_spool = dice.random() < 0.4
         is_single = sort == "single fault"
         return cls(
             sort=sort,
