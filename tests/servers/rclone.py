@@ -44,9 +44,9 @@ class RcloneSftp(Daemon, Account):
 
     user = "mef"
 
-    def __init__(self, home, bucket):
+    def __init__(self, home, bucket, cache_time="0s"):
         super().__init__(home)
-        self.bucket = bucket
+        self.bucket, self._cache_time = bucket, cache_time
         self.port = free_port()
 
     def store(self):
@@ -66,8 +66,8 @@ class RcloneSftp(Daemon, Account):
         return [
             *_serve("sftp", self.port),
             *("--key", self.home / "host_key", "--authorized-keys", self.authorized_keys),
-            # Others change the bucket, so a listing must not be cached. A file's time comes with the listing.
-            *("--dir-cache-time", "0s", "--poll-interval", "0", "--use-server-modtime"),
+            # Others change the bucket, so a listing is soon old. A file's time comes with the listing.
+            *("--dir-cache-time", self._cache_time, "--poll-interval", "0", "--use-server-modtime"),
             f":s3:{self.bucket.bucket}/{self.bucket.prefix}",
         ]
 

@@ -237,7 +237,7 @@ class History:
         """Keep the publishers going until all is delivered and reported."""
         progress = None
         while True:
-            time.sleep(0.05)
+            time.sleep(0.1)
             # No fault strikes meanwhile, and none is half done.
             with self.trigger.lock:
                 if until():

@@ -93,7 +93,8 @@ class SftpGateway(Site):
     def open(self, stack, folder, trigger, publishers):
         self.store = self._minio.store()
         self.store.options |= _endpoint(stack.enter_context(Tap(self._minio.port, trigger)))
-        self.server = stack.enter_context(RcloneSftp(folder / "gateway", self.store))
+        # With no cache at all, the gateway lists the whole bucket several times for each request.
+        self.server = stack.enter_context(RcloneSftp(folder / "gateway", self.store, cache_time="2s"))
         taps = [stack.enter_context(Tap(self.server.port, trigger, each)) for each in publishers]
         return [{"url": self.server.url("/", tap.port), "options": self.server.options} for tap in taps]
 
