@@ -1,6 +1,7 @@
 """The long run: `tox -e torture -- --faults 2000`. A seed fixes the choices, but not the timing."""
 
 import argparse
+import math
 import os
 import random
 import shlex
@@ -18,6 +19,8 @@ from torture.lanes import INSTALLED, play, table
 from torture.sites import SERVERS, Disk
 
 _FAULTS_A_HISTORY = 36
+# A fault costs up to four times as much CPU on the later ones.
+_WEIGHTS = dict(zip(SERVERS, (3, 3, 3, 2, 1, 1, 1), strict=True))
 
 
 def shares(total, parts):
@@ -33,10 +36,12 @@ def plans(seed, faults, subcommands, kinds):
 
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
-    parser.add_argument("--faults", type=int, default=2000, help="in all, shared evenly by the servers")
+    parser.add_argument("--faults", type=int, default=2000, help="in all; the faster servers get more")
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
     parser.add_argument("--seed", default=str(random.randrange(10**6)))
-    parser.add_argument("--jobs", type=int, default=len(SERVERS), help="servers that run side by side")
+    parser.add_argument(
+        "--jobs", type=int, default=sum(_WEIGHTS.values()), help="servers that run side by side"
+    )
     parser.add_argument("--subcommands", nargs="+", choices=("run", "publish"), default=("run", "publish"))
     parser.add_argument("--kinds", nargs="+", choices=Plan.kinds, default=Plan.kinds)
     parser.add_argument("--command", type=shlex.split, default=INSTALLED, help="another mefpub to try")
@@ -55,11 +60,13 @@ def main():
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
     folder = Path(tempfile.mkdtemp(prefix="mefpub-torture-"))
     print(f"seed {options.seed}, in {folder}", flush=True)
-    copies = max(options.jobs // len(options.servers), 1)
     counts = {server: Counter() for server in options.servers}
     with ProcessPoolExecutor(options.jobs, initializer=clean_up_when_ended) as pool:
         lanes = {}
-        for server, faults in zip(counts, shares(options.faults, len(counts)), strict=False):
+        weight = sum(_WEIGHTS[server] for server in counts)
+        for server in counts:
+            faults = math.ceil(options.faults * _WEIGHTS[server] / weight)
+            copies = max(options.jobs * _WEIGHTS[server] // weight, 1)
             histories = plans(f"{options.seed}/{server}", faults, options.subcommands, options.kinds)
             for copy in range(min(copies, len(histories))):
                 home = folder / f"{server}-{copy}"
