@@ -9,21 +9,24 @@ import pytest
 from samples import write_config, write_mef
 
 
-def listening_addresses(pid):
+def listening_addresses(daemon):
     sockets = set()
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            sockets.add(os.readlink(descriptor))
+    # ProFTPD hides its descriptors from a plain user. Its one port then finds its socket.
+    with suppress(PermissionError):
+        for descriptor in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                sockets.add(os.readlink(descriptor))
     tables = [path for path in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if path.exists()]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
-    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+    own = [row for row in rows if f"socket:[{row[9]}]" in sockets or row[1].endswith(f":{daemon.port:04X}")]
+    return {row[1].partition(":")[0] for row in own if row[3] == "0A"}
 
 
 @pytest.mark.parametrize("server", ["proftpd", "seaweedfs", "rclone_s3", "rclone_sftp"])
 def test_a_server_is_on_loopback_and_comes_back_after_a_restart(request, server, cli, spool, tmp_path):
     store = request.getfixturevalue(f"{server}_store")
     for daemon in (store.server, getattr(store.server, "volumes", store.server)):
-        assert listening_addresses(daemon.process.pid) == {"0100007F"}
+        assert listening_addresses(daemon) == {"0100007F"}
     write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"it": store.settings()}})
 
     first = write_mef(spool, 1, 10)
