@@ -21,6 +21,8 @@ _SECRET_SETTING = r"pass|secret|token|credential|auth|key$"
 _PASSWORD_IN_URL = r"(?<=://)([^/:]*):([^/]*)(?=@)"
 _ORDINARY_FILE = r"[a-z]+|[a-z0-9-]*[._/][a-z0-9._/-]*|[\w./-]+\.[a-z]{2,5}"
 
+_WRITTEN_PATH = r"[\w .-]+(?:/[\w .-]*)+|[\w .-]+\.[a-z]{2,5}"
+
 
 class Expanded(str):
     """A setting's text in which `${VAR}` was replaced."""
@@ -82,14 +84,15 @@ def _begins_as_path(text: str, folder: Path) -> bool:
         # One in 64 of Amazon's keys begins so.
         return not _has_secret_form(text) or os.path.lexists("/" + text.split("/")[1])
     first, slash, _ = text.partition("/")
-    return bool(slash) and (first == "~" or os.path.lexists(folder / first))
+    return bool(slash) and (first == "~" or os.path.lexists(folder / os.path.expanduser(first)))
 
 
 def _may_be_secret(text: str, is_input: bool) -> bool:
     if is_input:
         return bool(_written(text)) or not re.fullmatch(_ORDINARY_FILE, text, re.ASCII)
     is_login = re.match(r"(?:\w+://)?[^/:@]+:[^/]+@", text) is not None
-    return is_login or _is_secret(text) or _is_like_a_password(text)
+    is_path = not _written(text) and re.fullmatch(_WRITTEN_PATH, text) is not None
+    return is_login or _is_secret(text) or (not is_path and _is_like_a_password(text))
 
 
 def _is_secret(text: str) -> bool:
@@ -106,6 +109,9 @@ def _has_secret_form(text: str) -> bool:
     if _has_mark(text):
         return True
     if len(text) < _AWS_KEY_LENGTH or not re.fullmatch(r"[A-Za-z0-9+/\r\n]+=*", text := text.strip()):
+        return False
+    if text.count("/") * 12 >= len(text):
+        # A path of short names. In base64, only one character in 64 is a slash.
         return False
     # Base64 changes between small letters, capitals and digits far more often than a name does.
     to_capitals = len(re.findall("[a-z][A-Z]", text))
