@@ -120,6 +120,49 @@ def test_a_further_folder_can_be_published_for_the_same_engine(cli, engine, spoo
     assert cli("publish", "-c", "east.toml").code == 0
 
 
+def test_a_spool_is_followed_from_one_move_to_the_next(cli, engine, tmp_path):
+    old = engine("east")["spool"]["path"]
+    assert cli("publish", "-c", "east.toml").code == 0
+    engine("east", spool={"path": old.rename(new := tmp_path / "new")})
+    assert old.is_dir(), "an empty folder stands in its place, as a mount point would"
+    assert cli("publish", "-c", "east.toml").code == 0
+    # As when it is restored from a backup.
+    shutil.copytree(new.rename(tmp_path / "backup"), new)
+    assert cli("publish", "-c", "east.toml").code == 0
+
+
+def test_a_link_to_the_spool_may_be_pointed_at_another_disk(cli, engine, spool, tmp_path):
+    (link := tmp_path / "current").symlink_to(engine("east")["spool"]["path"])
+    engine("east", spool={"path": link})
+    assert cli("publish", "-c", "east.toml").code == 0
+    link.unlink()
+    link.symlink_to(spool)
+    write_mef(spool, 1, 10)
+    assert cli("publish", "-c", "east.toml", "--json").json["published"] == 1
+
+
+def test_each_run_may_name_its_spool_where_none_is_configured(cli, engine, tmp_path):
+    for day, low in (("monday", 1), ("tuesday", 11)):
+        engine("east", spool={})
+        (folder := tmp_path / day).mkdir()
+        write_mef(folder, low, low + 9)
+        assert cli("publish", "-c", "east.toml", "--spool", folder, "--json").json["published"] == 1
+    engine("east", engine="east", spool={})
+    assert cli("publish", "-c", "east.toml", "--spool", folder).code == 0
+    engine("west", engine="west", spool={})
+    outcome = cli("publish", "-c", "west.toml", "--spool", folder)
+    assert outcome.code == 2 and 'the engine "east", and not to the engine "west"' in outcome.err
+
+
+def test_status_does_not_show_another_engines_ledger(cli, engine):
+    east = engine("east")
+    write_mef(east["spool"]["path"], 1, 10)
+    assert cli("publish", "-c", "east.toml").code == 0
+    engine("west", targets=east["targets"])
+    outcome = cli("status", "-c", "west.toml")
+    assert outcome.code == 2 and "east/spool" in outcome.err
+
+
 def test_a_standby_with_its_own_spool_and_the_same_name_takes_over(start, engine):
     first = engine("a", engine="east")
     second = engine("b", engine="east", targets=first["targets"])

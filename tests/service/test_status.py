@@ -1,5 +1,6 @@
 """`status`, and the metrics that `publish` leaves in a text file."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -34,6 +35,29 @@ def test_a_backlog_exits_1_until_it_is_delivered(cli, configure, spool, local_st
     after = cli("status", "--json")
     assert (after.code, after.json["files"], after.json["events"], after.json["last_gtc"]) == (0, 2, 7, 2**64)
     assert cli("status").out.startswith("Everything in the spool is delivered.\n")
+
+
+def test_a_finding_about_the_target_is_not_called_a_backlog(cli, configure, spool, local_store):
+    taken = [write_mef(spool, low, low + 9) for low in (1, 11)]
+    cli("publish")
+    for file in taken:
+        local_store.remove(file.name)
+    write_mef(spool, 21, 30)
+    cli("publish")
+    outcome = cli("status")
+    assert outcome.code == 3 and "undeclared-consumer" in outcome.out
+    assert outcome.out.startswith("Everything in the spool is delivered, but t needs attention.")
+
+
+def test_a_new_ledger_gives_nothing_to_confirm_where_every_file_is_kept(cli, configure, spool, local_store):
+    configure({"drained": True})
+    taken = write_mef(spool, 1, 10)
+    cli("publish")
+    local_store.remove(taken.name)
+    shutil.rmtree(spool / ".mefpub")
+    cli("publish")
+    assert cli("status", "--json").json["unconfirmed"] == 1
+    assert "unproved" not in cli("status").out
 
 
 def test_files_that_are_not_due_or_not_wanted_are_no_failure(cli, configure, spool):

@@ -9,6 +9,7 @@ from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
 from mefpub.formats.findings import Finding
 from mefpub.publish.advice import unproved_advice
+from mefpub.publish.ownership import require_own_state
 from mefpub.service.status import Status, TargetStatus, read_status
 from mefpub.target.opening import configured_targets
 
@@ -25,6 +26,7 @@ def status(invocation: Invocation, target: str | None) -> int:
     publisher. It exits 1 if MEFs are due or the last pass failed, and 3 if a file needs an operator.
     """
     config = invocation.config
+    require_own_state(config)
     result = read_status(config, configured_targets(config, [target] if target else []))
     if invocation.as_json:
         one = vars(result.targets[0]) if len(result.targets) == 1 else {"targets": result.targets}
@@ -45,7 +47,9 @@ def _show(result: Status, *, keeps: bool) -> None:
     )
     _show_tree(result)
     for each in result.targets:
-        if each.error or each.gaps or each.findings or each.committing or each.inferred or each.unconfirmed:
+        # Without spool.keep, nothing waits for a delivery that a report lists to be confirmed.
+        is_unproved = each.inferred or (keeps and each.unconfirmed)
+        if each.error or each.gaps or each.findings or each.committing or is_unproved:
             say()
         if each.error:
             say(f"failing: {each.target}: {each.error.removeprefix(f'{each.target}: ')}")
@@ -56,7 +60,7 @@ def _show(result: Status, *, keeps: bool) -> None:
         if each.committing:
             age = _span(each.oldest_commit_age or 0)
             say(f"waiting: {each.target}: {counted(each.committing, 'MEF')} in a commit that began {age} ago")
-        if each.inferred or each.unconfirmed:
+        if is_unproved:
             say(_unproved(each, keeps=keeps))
         _show_findings(each.target, each.findings)
 
@@ -88,14 +92,21 @@ def _unproved(each: TargetStatus, *, keeps: bool) -> str:
 def _headline(result: Status) -> str:
     waiting = max(each.backlog for each in result.targets)
     if not result.delivered:
-        if behind := [each.target for each in result.targets if each.overdue or each.findings]:
+        if behind := [each.target for each in result.targets if _is_behind(each)]:
             return f"Not everything is delivered to {', '.join(behind)}."
         if failing := [each.target for each in result.targets if each.error]:
             return f"Publishing is failing on {', '.join(failing)}."
-        return "Everything in the spool is delivered, but the tree needs attention."
+        named = [each.target for each in result.targets if each.findings] or ["the tree"]
+        verb = "needs" if len(named) == 1 else "need"
+        return f"Everything in the spool is delivered, but {', '.join(named)} {verb} attention."
     rest = f", but for {counted(waiting, 'MEF')} younger than spool.delay" if waiting else ""
     gaps = " Some GTCs are missing, though." if any(each.gaps for each in result.targets) else ""
     return f"Everything in the spool is delivered{rest}.{gaps}"
+
+
+def _is_behind(each: TargetStatus) -> bool:
+    """A finding that names no file is about the target itself."""
+    return bool(each.overdue) or any(finding.file for finding in each.findings)
 
 
 def _row(each: TargetStatus) -> tuple[object, ...]:

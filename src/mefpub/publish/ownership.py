@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -20,20 +20,25 @@ class _Folder:
     from_state: str
     """The relative path, which stays the same when the two are moved or mounted together."""
     inode: int | None
+    configured: str
+    """The path with its symbolic links, which stays the same when one of them is pointed elsewhere."""
 
     @classmethod
     def at(cls, path: Path, state: Path) -> Self:
         real = os.path.realpath(path)
         status = _stat(real)
-        return cls(real, os.path.relpath(real, os.path.realpath(state)), status.st_ino if status else None)
+        from_state = os.path.relpath(real, os.path.realpath(state))
+        return cls(real, from_state, status.st_ino if status else None, str(path.absolute()))
 
     def is_recorded_as(self, recorded: Self) -> bool:
-        if self.path == recorded.path or self.from_state == recorded.from_state:
+        if self.path == recorded.path or self.configured == recorded.configured:
+            return True
+        if self.from_state == recorded.from_state:
             return True
         here, there = _stat(self.path), _stat(recorded.path)
-        if here and there:
+        if here and there and (here.st_ino == there.st_ino or there.st_ino == recorded.inode):
             return os.path.samestat(here, there)
-        # It was renamed, or this machine mounts it elsewhere.
+        # It was renamed, or this machine mounts it elsewhere. A bare mount point may have its old path.
         return here is not None and here.st_ino == recorded.inode
 
 
@@ -46,19 +51,22 @@ class _Owner:
     def is_recorded_as(self, recorded: Self) -> bool:
         if self.engine and recorded.engine:
             return self.engine == recorded.engine
+        if not (self.folders and recorded.folders):
+            return True
         both = self.folders.keys() & recorded.folders.keys()
         return any(self.folders[kind].is_recorded_as(recorded.folders[kind]) for kind in both)
 
     def __str__(self) -> str:
         folders = " and ".join(f"the {kind} {folder.path}" for kind, folder in self.folders.items())
-        return f'the engine "{self.engine}" with {folders}' if self.engine else f"the engine with {folders}"
+        name = f'the engine "{self.engine}"' if self.engine else "the engine"
+        return f"{name} with {folders}" if folders else name
 
 
 def require_own_state(config: Config, *, claim: bool = False) -> None:
     """Raise `ConfigError` if the state directory is another engine's. With `claim`, take one that is free."""
     state = config.state_folder
     paths = {"spool": config.spool.path, "tree": config.stream.path}
-    if state is None or not any(paths.values()):
+    if state is None or not (config.engine or any(paths.values())):
         return
     file = state / _FILE
     ours = _Owner(config.engine, {kind: _Folder.at(path, state) for kind, path in paths.items() if path})
@@ -69,7 +77,8 @@ def require_own_state(config: Config, *, claim: bool = False) -> None:
             "`state` of its own, or a standby and its active instance the same `engine` name. If it is the "
             f"same engine, moved or renamed, stop mefpub and run `rm {shlex.quote(str(file))}`"
         )
-    owner = replace(recorded, engine=recorded.engine or ours.engine) if recorded else ours
+    # The folders are recorded as they are now, so that the next move is judged from there.
+    owner = _Owner(ours.engine or recorded.engine, recorded.folders | ours.folders) if recorded else ours
     if claim and owner != recorded:
         # A full disk must not stop the pass that frees it. The next one writes the file.
         with suppress(OSError):
@@ -77,8 +86,8 @@ def require_own_state(config: Config, *, claim: bool = False) -> None:
 
 
 def state_owner(configured: Config, with_spool: Config) -> Config:
-    """`--spool` beside a configured spool and state names a further folder of the same engine."""
-    return configured if configured.state and configured.spool.path else with_spool
+    """`--spool` beside a configured state names a folder of the same engine."""
+    return configured if configured.state else with_spool
 
 
 def _read(file: Path) -> _Owner | None:
@@ -86,7 +95,7 @@ def _read(file: Path) -> _Owner | None:
     try:
         found = json.loads(file.read_bytes())
         folders = {
-            kind: _Folder(os.fspath(each["path"]), each["from_state"], each["inode"])
+            kind: _Folder(os.fspath(each["path"]), each["from_state"], each["inode"], each["configured"])
             for kind, each in found["folders"].items()
         }
         return _Owner(found["engine"], folders)
