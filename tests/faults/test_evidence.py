@@ -151,3 +151,36 @@ def test_recover_ends_a_commit_that_the_store_will_not_even_answer_about(kind, w
         for node in world.nodes:
             assert finish(world, node).findings == ()
         assert world.store.leftovers() == []
+
+
+def test_a_resend_that_is_repeated_after_its_crash_delivers_once():
+    with world_of("rename", drained=True) as world:
+        [node], mef = world.nodes, interrupted(world, Fault.CRASH_BEFORE)
+        world.store.clear_out(-1)
+        assert doubts(node.publish()) == [mef.name]
+        node.decide(at(on_mef("commit"), Fault.CRASH_AFTER), resend=[mef.name])
+        assert "it is delivered" in str(node.decide(resend=[mef.name]).error)
+        finish(world)
+
+
+def test_release_confirms_nothing_that_its_own_pass_infers():
+    with world_of("rename", drained=True, keep="0s") as world:
+        [node], mef = world.nodes, interrupted(world, Fault.CRASH_AFTER)
+        assert [node.decide(release=True).released for _ in range(2)] == [(), (mef.name,)]
+
+
+def test_a_mef_that_is_known_to_be_unsent_cannot_be_taken_as_delivered():
+    with world_of("rename", drained=True) as world:
+        mef = interrupted(world, Fault.REFUSAL)
+        assert "it is pending" in str(world.nodes[0].decide(delivered=[mef.name]).error)
+        finish(world)
+
+
+def test_the_pass_that_notices_a_consumer_resolves_its_crash_by_the_rules_for_one():
+    with world_of("put") as world:
+        world.consuming = True
+        world.make_mef()
+        world.make_mef()
+        world.nodes[0].publish()
+        mef = interrupted(world, Fault.CRASH_AFTER, on_mef("commit"))
+        assert doubts(finish(world)) == [mef.name]

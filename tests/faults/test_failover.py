@@ -139,3 +139,17 @@ def test_the_journal_stays_small_beside_any_number_of_gaps():
         finish(world)
         first_delivery(world)
         assert len(json.loads(world.store.files[".mefpub-journal"].data)["gtcs"]) == 257
+
+
+def test_a_journal_that_another_release_left_behind_never_counts_again():
+    with world_of("rename", drained=True, nodes="ab") as world:
+        first_delivery(world)
+        old = world.store.files[".mefpub-journal"].data
+        mef = interrupted(world, Fault.CRASH_AFTER)
+        lease = json.loads(world.store.files[".mefpub-lease"].data) | {"drained": False, "holder": None}
+        world.store.put(".mefpub-lease", json.dumps(lease).encode())
+        world.store.put(".mefpub-journal", old)
+
+        world.nodes[1].publish(at(on("list"), Fault.CRASH_BEFORE))
+
+        assert doubts(finish(world, world.nodes[1])) == [mef.name]

@@ -243,6 +243,8 @@ def test_an_old_report_that_is_archived_stays_away_and_nothing_is_sent_again(
         lose_ledger(spool)
         outcome = cli("publish", "--json")
         assert (outcome.json["published"], kinds(outcome)) == (0, ["in-doubt"])
+        configure(store, keep=None, drained=True, start_gtc=11)
+        assert cli(*advised(outcome.json["findings"][0]["message"], "report")).code == cli("status").code == 0
 
 
 @pytest.mark.parametrize("has_journal", [False, True], ids=["taken over", "our own"])

@@ -29,6 +29,16 @@ def answer(publisher, consumer, doubts):
     publisher.call(*command, *answers)
 
 
+def confirm(publisher, consumer):
+    """Ask the consumer about each delivery that is not proved, and send what it lacks. Gives those names."""
+    listed = json.loads(publisher.call("recover", "--release", "--dry-run", "--json").stdout).get(
+        "released", []
+    )
+    if lacking := [name for name in listed if not consumer.has(name)]:
+        publisher.call("recover", *(f"--resend={name}" for name in lacking))
+    return lacking
+
+
 def release(publisher, log, consumer, spool):
     """If the log advises it, have the consumer confirm the MEFs that `keep` leaves, and let them go."""
     left = [path.name for path in spool.glob("mef_*")]

@@ -53,6 +53,7 @@ class History:
         self._deck, self._doubts = [], set()
         self._is_service = plan.subcommand == "run"
         self._is_down = False
+        self._inferred_wrongly = set()
         folder.mkdir(parents=True)
         self.publishers = [
             Publisher(name, folder, command) for name in ("main", "standby")[: 1 + plan.standby]
@@ -258,6 +259,8 @@ class History:
                     return
                 self._call_operator(until)
                 looked = time.monotonic()
+            if is_idle and with_operator and time.monotonic() - moved > 1:
+                self._repair_inferences(until)
             if is_idle and not self._is_service:
                 if self._has_ended_with(4):
                     time.sleep(LEASE / 2)
@@ -297,6 +300,16 @@ class History:
                 if not has_struck():
                     self._say(f"the operator answers {len(doubts)} in doubt on {publisher.name}")
                     advice.answer(publisher, self.consumer, doubts)
+
+    def _repair_inferences(self, has_struck):
+        """Only an object store that was killed in a completion may make an inference wrong."""
+        if not (self.site.name in INEXACT_INFERENCE and self.counts["restart"]):
+            return
+        with self.trigger.suspended():
+            if not has_struck() and self.oracle.reported_in_error():
+                publisher = (self._is_service and self._active()) or self._on_duty
+                self._inferred_wrongly.update(advice.confirm(publisher, self.consumer))
+                self.counts["wrongly"] = len(self._inferred_wrongly)
 
     def _finish(self):
         for each in self.publishers:

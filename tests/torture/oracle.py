@@ -73,10 +73,13 @@ class Oracle:
             removed -= self.consumer.names
             assert not removed, f"removed from the spool, and not at the consumer: {sorted(removed)}"
 
-    def check_reported_arrived(self):
+    def reported_in_error(self):
         lines = self.reported()
         self.consumer.drain()
-        false = [name for name in self.awaited() if any(name.encode() in each for each in lines)]
+        return [name for name in self.awaited() if any(name.encode() in each for each in lines)]
+
+    def check_reported_arrived(self):
+        false = self.reported_in_error()
         assert not false, f"reported, and not at the consumer: {false}"
 
     def check_end(self, *, keep):

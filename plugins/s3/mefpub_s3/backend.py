@@ -112,7 +112,11 @@ class S3Backend(Backend):
 
     def each(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer | StorageError]:
         self.start()
-        return self._workers.each(items, action)
+        answers = self._workers.each(items, action)
+        if self._bucket.server.startswith("SeaweedFS"):
+            # It makes the object first, and removes the upload next.
+            self.abilities = replace(self.abilities, lingering_uploads=True)
+        return answers
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         from mefpub_s3.listing import pages

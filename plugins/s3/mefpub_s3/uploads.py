@@ -56,8 +56,11 @@ def begin(bucket: Bucket, key: str, upload: Upload, part_size: int) -> Multipart
 
 def recall(bucket: Bucket, key: str, upload_id: str) -> Multipart:
     """An upload that `begin` left and that can still be completed, or `NotFoundError`."""
-    if etags := _parts(bucket, Multipart(key, upload_id)):
-        return Multipart(key, upload_id, etags)
+    try:
+        if etags := _parts(bucket, Multipart(key, upload_id)):
+            return Multipart(key, upload_id, etags)
+    except NotFoundError:
+        pass
     # MinIO forgets the parts just before it shows the object, and the upload just after.
     if any(upload.id == upload_id for upload in unfinished(bucket, key)):
         raise CutOffError("the store began to complete the upload, and stopped")

@@ -15,6 +15,7 @@ class Activity:
         self._started = target.clock.time()
         found = read_lease(target)
         self._record = found.record if found else None
+        self.is_drained = target.settings.drained or bool(self._record and self._record.drained)
         self.former_zones = self._record.former_zones if self._record else ()
 
     def busy_since(self) -> float | None:

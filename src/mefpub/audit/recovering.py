@@ -180,7 +180,7 @@ def _allow(ledger: Ledger, names: Sequence[str]) -> None:
     records = [known.get(name) or Record(name, State.PENDING) for name in names]
     for record in records:
         if record.state is not State.FOUND:
-            is_counted = GtcSet(ledger.coverage(record.mef.gtcs)).covers(record.mef.gtcs)
+            is_counted = ledger.covers(record.mef.gtcs)
             record.forced, record.reported, record.evidence = is_counted, False, None
             record.put_back()
     ledger.save(records)

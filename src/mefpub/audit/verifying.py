@@ -92,7 +92,7 @@ def verify_target(
             run.run(None if checkpoint is None else Path(checkpoint), workers, scheduler)
         judge = Judge(
             target=target.name,
-            drained=target.settings.drained,
+            drained=activity.is_drained,
             calendar=Calendar(zone, target.clock.time(), False, activity.former_zones),
             epochs=survey.epochs,
             excused=target.settings.excused,

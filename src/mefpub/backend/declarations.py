@@ -48,7 +48,7 @@ class MtimeSemantics:
 
 @dataclass(frozen=True, kw_only=True)
 class Abilities:
-    """What a store can do beyond the least. Leaving one false is always safe."""
+    """What a store can do beyond the least. Leaving an ability false is always safe."""
 
     exclusive_create: bool = False
     """The store itself refuses a commit onto a taken name. If false, the backend only looks first."""
@@ -64,3 +64,5 @@ class Abilities:
     """A lone upload from memory given to `stage_ahead` exists before the store serves any later call."""
     put_once: bool = False
     """A put is sent once: neither the library nor its HTTP stack repeats it when the reply is lost."""
+    lingering_uploads: bool = False
+    """A limit of `staged_uploads`: a crash of the store can leave the upload of a file that it has shown."""

@@ -6,10 +6,13 @@ from mefpub.formats.findings import Finding
 from mefpub.publish.records import Record, Standing, State
 from mefpub.target.connection import Target
 
+# Ledgers hold these causes, and rows are told apart by them, so their wording is part of the schema.
 DIFFERENT = "the target has a different file under this name"
 DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
 UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
+UNREADABLE = "the target has a file under this name that we may not read"
+UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 
 _ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
 _ADVICE = {
@@ -24,6 +27,7 @@ _ADVICE = {
     "elsewhere and then move it away",
 }
 _ADVICE_BY_CAUSE = {
+    UNLISTED: _ASK + "; if old reports were archived, set start_gtc past them and run `{report}`",
     DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
     "move it off the target, and run `{resend}`",
     WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`",
@@ -47,6 +51,7 @@ def finding_for(record: Record, target: str) -> Finding:
         word: f"mefpub recover --{word} {record.name} {shlex.quote(target)}"
         for word in ("delivered", "resend")
     }
+    commands["report"] = f"mefpub report {shlex.quote(target)}"
     commands["repair"] = f"mefpub recover --apply {shlex.quote(target)}"
     return Finding(record.state.value, f"{cause}; {advice.format(**commands)}", record.name, target)
 

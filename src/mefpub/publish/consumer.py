@@ -43,5 +43,5 @@ def notice_consumer(books: Books) -> None:
         ledger.save_standing(replace(standing, has_undeclared_consumer=True))
         target.treat_as_drained(True)
         books.journal.found = read_journal(target, books.lease.record)
+        books.journal.remove_if_outdated()
         books.lease.record_drained()
-        books.advance([])

@@ -18,16 +18,15 @@ from mefpub.publish.ledger import Ledger, ledger_errors
 from mefpub.publish.previewing import foresee
 from mefpub.publish.publisher import Publisher
 from mefpub.publish.rebuilding import end_needless_doubts, is_duplicate
-from mefpub.publish.records import Evidence, Record, State
+from mefpub.publish.records import UNPROVED, Evidence, Record, State
 from mefpub.publish.scan import Scan
 from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import SpoolFile, list_spool
+from mefpub.publish.spool import SpoolFile, list_spool, mef_names
 from mefpub.publish.state import StateFolder
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.target.connection import Target
 
 _COVERED = (State.DELIVERED, State.HELD, State.WAIVED)
-_UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
 
 
 def settle_files(
@@ -55,7 +54,7 @@ def settle_files(
         decision = _Decision(config, target, scanner, resend, delivered, release=release)
         if dry_run:
             return decision.preview()
-        decision.stop_commits()
+        decision.prepare()
         result = Publisher.of(config, target).run(decision.carry_out, purge=False)
     if result.error:
         raise result.error
@@ -95,30 +94,48 @@ class _Decision:
         self._to_send = [self._files[name] for name in resend if name in self._files]
         self._before: dict[str, Record] = {}
         """The rows as the operator saw them. The pass may resolve some before the word is applied."""
+        self._inferred: set[str] = set()
+        """Likewise. Nobody has confirmed what only this very pass infers."""
         self._is_recorded = False
         self.released: list[str] = []
 
     def preview(self) -> TargetResult:
         tally = Tally(self._target)
         with foresee(tally, self._state) as (ledger, _):
-            self._before = ledger.records(self._names)
+            self._note_before(ledger)
             self._require_open(ledger)
             released = self._confirm_all(ledger, tally)
         planned = tuple(file.name for file in self._to_send)
         return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
-    def stop_commits(self) -> None:
-        """The operator has asked the consumer by now, so the pass must not try these commits again."""
+    def prepare(self) -> None:
+        """Note what the operator saw, and keep the pass from trying a commit again that was asked about."""
         file = self._state.ledger(self._target)
         with self._state.turn(self._target), ledger_errors(file), closing(Ledger(file)) as ledger:
-            self._before = ledger.records(self._names)
-            ledger.save(
-                [
-                    replace(record, state=State.IN_DOUBT, note="its commit was stopped", target_time=None)
-                    for record in self._before.values()
-                    if record.state is State.COMMITTING
-                ]
-            )
+            self._note_before(ledger)
+            if self._before.keys() >= set(self._names):
+                committing = (each for each in self._before.values() if each.state is State.COMMITTING)
+                ledger.save(
+                    [
+                        replace(record, state=State.IN_DOUBT, note="its commit was stopped", target_time=None)
+                        for record in committing
+                        if self._may_be_staged(record)
+                    ]
+                )
+
+    def _note_before(self, ledger: Ledger) -> None:
+        self._before = ledger.records(self._names)
+        for names in in_groups(mef_names(self._spool)) if self._release and self._spool else ():
+            self._inferred |= {
+                name for name, how in ledger.unproved(names).items() if how is Evidence.INFERRED
+            }
+
+    def _may_be_staged(self, record: Record) -> bool:
+        """One whose copy has gone is left to the pass, which may well find it delivered."""
+        try:
+            return bool(record.token and self._target.find_staged([Staged(record.name, record.token)])[0])
+        except TargetError:
+            return True
 
     def carry_out(self, books: Books) -> None:
         # The word is for one delivery, so a repeated attempt must not give it again.
@@ -145,7 +162,7 @@ class _Decision:
                 raise ConfigError(
                     f"{target.name}: {name} is neither held nor in doubt; `mefpub status` lists those"
                 )
-            if not self._is_open(record):
+            if not self._is_open(ledger, record):
                 raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
             if name not in self._resend:
                 continue
@@ -160,20 +177,23 @@ class _Decision:
                 raise ConfigError(f"{target.name}: {name} is no valid gzip; put a valid copy in the spool")
         return [known[name] for name in dict.fromkeys(self._names)]
 
-    def _is_open(self, record: Record) -> bool:
+    def _is_open(self, ledger: Ledger, record: Record) -> bool:
+        before = self._before.get(record.name)
         if record.name not in self._resend:
-            return record.evidence in _UNPROVED if record.state is State.DELIVERED else True
+            if before and before.state in (State.IN_DOUBT, State.COMMITTING):
+                return True
+            if record.state in (State.PENDING, State.RESEND):
+                return is_duplicate(self._target, ledger, record)
+            return record.state is not State.DELIVERED or record.evidence in UNPROVED
         if record.state is not State.DELIVERED:
             return True
-        before = self._before.get(record.name)
-        was_delivered = before is not None and before.state is State.DELIVERED
-        is_unproved = was_delivered and record.evidence in _UNPROVED
         digest = self._digest(record.name)
-        is_other = was_delivered and None not in (digest, record.digest) and digest != record.digest
-        may_be_lost = not self._target.is_declared_drained and (
-            was_delivered or not self._target.settings.drained
+        is_other = None not in (digest, record.digest) and digest != record.digest
+        was_delivered = before is not None and before.state is State.DELIVERED
+        may_lack = not self._target.settings.drained or (
+            was_delivered and (record.evidence in UNPROVED or is_other)
         )
-        return (is_unproved or is_other or may_be_lost) and self._target.stat([record.name]) == [None]
+        return may_lack and self._target.stat([record.name]) == [None]
 
     def _is_gzip(self, record: Record) -> bool:
         return record.name not in self._files or self._digest(record.name) is not None
@@ -209,7 +229,9 @@ class _Decision:
 
     def _take_as_delivered(self, books: Books, record: Record) -> None:
         file = self._files.get(record.name)
-        if record.state in (State.PENDING, State.IN_DOUBT) and is_duplicate(books.ledger, record):
+        if record.state in (State.PENDING, State.IN_DOUBT) and is_duplicate(
+            books.target, books.ledger, record
+        ):
             # Its events arrived under other names, and a report line for it would be untrue.
             record.state, record.evidence = State.HELD, None
             record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
@@ -218,7 +240,8 @@ class _Decision:
             books.ledger.save([record])
             return
         if record.state is State.DELIVERED:
-            books.ledger.save([self._confirmed(record, file, books.tally) or record])
+            if not record.is_proved:
+                books.ledger.save([self._confirmed(record, file, books.tally) or record])
             return
         evidence: Evidence | None = Evidence.DECIDED
         if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
@@ -236,7 +259,10 @@ class _Decision:
     def _confirm_all(self, ledger: Ledger, tally: Tally) -> list[str]:
         names: list[str] = []
         for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
-            records = ledger.records(list(ledger.unproved([file.name for file in files])))
+            unproved = ledger.unproved([file.name for file in files]).items()
+            records = ledger.records(
+                [name for name, how in unproved if how is not Evidence.INFERRED or name in self._inferred]
+            )
             files = [file for file in files if file.name in records]
             self._scanner.start(files)
             confirmed = [each for file in files if (each := self._confirmed(records[file.name], file, tally))]

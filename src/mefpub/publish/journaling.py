@@ -20,18 +20,26 @@ def outline(ranges: Iterable[GtcRange]) -> tuple[GtcRange, ...]:
     return (GtcRange(older[0].min_gtc, older[-1].max_gtc), *newer) if older else tuple(newer)
 
 
+def is_unlisted(record: Record, inherited: GtcSet) -> bool:
+    """In doubt only by its GTCs, as it would be for any ledger that has the journal."""
+    return record.meta is None and not record.forced and inherited.covers(record.mef.gtcs)
+
+
 def journal_of(ledger: Ledger) -> JournalRecord:
     standing = ledger.standing
+    inherited = standing.inherited_gtcs
     unsure = ledger.unreported(State.FOUND, State.CONFLICT)
     delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
     for record in ledger.unreported(State.DELIVERED):
         delivered[record.meta, record.day][record.name] = record.events
     return JournalRecord(
         ledger=standing.mark,
-        gtcs=outline(
-            [*ledger.coverage_outline(_MOST_RUNS), *standing.inherited_gtcs, *(r.mef.gtcs for r in unsure)]
-        ),
-        in_doubt={record.name: record.forced for record in ledger.unreported(State.IN_DOUBT)},
+        gtcs=outline([*ledger.coverage_outline(_MOST_RUNS), *inherited, *(r.mef.gtcs for r in unsure)]),
+        in_doubt={
+            record.name: record.forced
+            for record in ledger.unreported(State.IN_DOUBT)
+            if not is_unlisted(record, inherited)
+        },
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
         delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
     )

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,7 @@ from mefpub.errors import StateError
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.publish.ledger_schema import VERSION, migrate, version_of
-from mefpub.publish.records import PROOF, Evidence, Record, Standing, State
+from mefpub.publish.records import PROOF, UNPROVED, Evidence, Record, Standing, State
 from mefpub.publish.spool import SpoolFile
 
 # Room that a ledger holds for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
@@ -81,12 +82,12 @@ class Ledger:
         if self._file is None or pages * page_size >= RESERVE_BYTES // 2:
             return
         # On a disk that is already full, a later pass does it.
-        with suppress(sqlite3.OperationalError, OSError):
+        with suppress(sqlite3.OperationalError):
             # Two transactions, since SQLite never writes a page that was freed in the one that made it.
-            db.execute("INSERT INTO reserve VALUES (zeroblob(?))", (RESERVE_BYTES,))
+            db.execute("REPLACE INTO reserve (rowid, room) VALUES (1, zeroblob(?))", (RESERVE_BYTES,))
             with self.transaction():
                 db.execute("DELETE FROM reserve")
-                with open(f"{self._file}-journal", "r+b") as journal:
+                with suppress(OSError, AttributeError), open(f"{self._file}-journal", "r+b") as journal:
                     os.posix_fallocate(journal.fileno(), 0, RESERVE_BYTES)
 
     def close(self) -> None:
@@ -143,9 +144,10 @@ class Ledger:
         """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
         query = (
             "SELECT name, evidence FROM json_each(?) CROSS JOIN mefs ON name = value "
-            "WHERE state IN ('delivered', 'waived') AND evidence IN ('inferred', 'reported')"
+            "WHERE state IN ('delivered', 'waived') AND evidence IN (?, ?)"
         )
-        return {name: Evidence(evidence) for name, evidence in self._db.execute(query, (json.dumps(names),))}
+        rows = self._db.execute(query, (json.dumps(names), *UNPROVED))
+        return {name: Evidence(evidence) for name, evidence in rows}
 
     def proved_with(self, digests: Sequence[bytes]) -> dict[bytes, Record]:
         """Proved deliveries of these contents. This reads every row."""
@@ -164,14 +166,17 @@ class Ledger:
         )
         return [name for (name,) in self._db.execute(query, (start, end))]
 
-    def supply_evidence(self, compared: Evidence) -> None:
-        """Give each delivery from schema 1 its evidence: `compared` if its content is known."""
+    def supply_evidence(self, *, drained: bool) -> None:
+        """For the deliveries of schema 1, which could be inferred only on a drained target."""
+        if not (standing := self.standing).lacks_evidence:
+            return
         with self.transaction():
             self._db.execute(
-                "UPDATE mefs SET evidence = iif(digest IS NULL, 'reported', ?) "
+                "UPDATE mefs SET evidence = iif(digest IS NULL OR ?, 'reported', 'answered') "
                 "WHERE state = 'delivered' AND evidence IS NULL",
-                (compared,),
+                (drained,),
             )
+            self.save_standing(replace(standing, lacks_evidence=False))
 
     def save(self, records: Sequence[Record]) -> None:
         if not records:

@@ -96,6 +96,7 @@ def _look(ledger: Ledger, tally: Tally, spool: Path | None, *, purge: bool, rezo
         former = (*former, FormerZone(record.zone, int(now) + 1))
     calendar = Calendar(zone, now, True, former)
     target.treat_as_drained(bool(record and record.drained))
+    ledger.supply_evidence(drained=target.settings.drained)
     found_journal = read_journal(target, record) if target.settings.drained else None
     journal = found_journal.record if found_journal else None
     is_rebuild = standing.needs_rebuild or not standing.continues(last_mark(record, found_journal))

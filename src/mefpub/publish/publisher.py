@@ -17,7 +17,7 @@ from mefpub.publish.books import Books
 from mefpub.publish.consumer import has_gone
 from mefpub.publish.full_target import remove_staged, require_expired
 from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.records import Evidence, Standing, State
+from mefpub.publish.records import Standing, State
 from mefpub.publish.resync import occasion, resync
 from mefpub.publish.settling import check_unconfirmed, settle
 from mefpub.publish.state import StateFolder
@@ -187,6 +187,7 @@ class Publisher:
             )
         elif mark and mark != standing.mark:
             check_unconfirmed(self.target, ledger, mark, self._journal.record)
+        self._journal.remove_if_outdated()
         self._lease.take(
             found,
             zone,
@@ -197,19 +198,13 @@ class Publisher:
         )
 
     def _update_standing(self, ledger: Ledger, *, adopt: bool) -> None:
+        ledger.supply_evidence(drained=self.target.settings.drained)
         before = ledger.standing
-        standing = replace(before, target_id=self._lease.record.target_id, lacks_evidence=False)
+        standing = replace(before, target_id=self._lease.record.target_id)
         if adopt:
             now = self.target.clock.time()
             standing = replace(standing, has_undeclared_consumer=False, watched_since=now, last_mef=None)
-        if standing == before:
-            return
-        with ledger.transaction():
-            if before.lacks_evidence:
-                # Only on a drained target could a delivery be inferred.
-                ledger.supply_evidence(
-                    Evidence.REPORTED if self.target.settings.drained else Evidence.ANSWERED
-                )
+        if standing != before:
             ledger.save_standing(standing)
 
     def _work(

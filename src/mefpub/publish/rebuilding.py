@@ -10,7 +10,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.publish.advice import DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
-from mefpub.publish.journaling import outline, records_in
+from mefpub.publish.journaling import is_unlisted, outline, records_in
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
 from mefpub.publish.spool import list_spool
@@ -146,15 +146,20 @@ def learn(
 
 
 def end_needless_doubts(target: Target, ledger: Ledger) -> None:
-    """A MEF in doubt is a duplicate once other MEFs are known to have all its GTCs."""
-    if target.settings.duplicates == "hold":
-        records = [each for each in ledger.unreported(State.IN_DOUBT) if is_duplicate(ledger, each)]
-        ledger.save([each.put_back() for each in records])
+    """Those of duplicates, and those that only an archived report left and that `start_gtc` now excuses."""
+    inherited, start = ledger.standing.inherited_gtcs, target.settings.start_gtc or 0
+    records = [
+        record
+        for record in ledger.unreported(State.IN_DOUBT)
+        if is_duplicate(target, ledger, record)
+        or (record.mef.gtcs.max_gtc < start and is_unlisted(record, inherited))
+    ]
+    ledger.save([record.put_back() for record in records])
 
 
-def is_duplicate(ledger: Ledger, record: Record) -> bool:
-    """A forced one may be covered by nothing but its own report line."""
-    return not record.forced and ledger.covers(record.mef.gtcs)
+def is_duplicate(target: Target, ledger: Ledger, record: Record) -> bool:
+    """Other MEFs have all its GTCs. A forced one may be covered by nothing but its own report line."""
+    return target.settings.duplicates == "hold" and not record.forced and ledger.covers(record.mef.gtcs)
 
 
 def _allow_for_archived_reports(ledger: Ledger, survey: Survey, calendar: Calendar) -> None:

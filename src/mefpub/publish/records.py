@@ -48,6 +48,7 @@ class Evidence(enum.StrEnum):
 
 
 PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED)
+UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
 
 
 @dataclass(slots=True)

@@ -36,6 +36,7 @@ def occasion(calendar: Calendar) -> str:
 
 def resync(books: Books, cache: Path, spool: Path | None, *, afresh: bool, purge: bool, adopt: bool) -> None:
     target, ledger, lease = books.target, books.ledger, books.lease
+    notice_consumer(books)
     is_rebuild, journal = ledger.standing.needs_rebuild, books.journal.record
     log.info("%s: %s", target.name, "rebuilding the ledger" if is_rebuild else "reconciling")
     if is_rebuild:
@@ -48,7 +49,6 @@ def resync(books: Books, cache: Path, spool: Path | None, *, afresh: bool, purge
         witnesses = {record.witness for record in committing}
         settle(books, committing, is_listed=survey.is_listed)
         rebuilding.disregard_conflicts(ledger, survey, spool)
-        notice_consumer(books)
         unreported, calendar = list(ledger.unreported(State.DELIVERED)), lease.calendar
         survey.hear(rebuilding.testimony(target, ledger, calendar))
         reports = reconcile(survey, calendar, lease, books.tally)

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mefpub.backend import (
     AlreadyExistsError,
@@ -13,7 +13,7 @@ from mefpub.backend import (
     TransientError,
     Visibility,
 )
-from mefpub.publish.advice import DIFFERENT, finding_for
+from mefpub.publish.advice import DIFFERENT, UNREADABLE, finding_for
 from mefpub.publish.books import Books
 from mefpub.publish.comparing import Copy, compare
 from mefpub.publish.ledger import Ledger
@@ -65,7 +65,7 @@ def judge(facts: Facts) -> Verdict:
     if facts.witnessed and not facts.staged and (facts.drained or facts.final is Copy.UNREADABLE):
         return Verdict(State.DELIVERED, evidence=Evidence.INFERRED)
     if facts.final is Copy.UNREADABLE:
-        return Verdict(State.CONFLICT, "the target has a file under this name that we may not read")
+        return Verdict(State.CONFLICT, UNREADABLE)
     if facts.staged:
         return _judge_staged(facts)
     if facts.drained:
@@ -112,7 +112,22 @@ def note_failures(books: Books, failed: Sequence[tuple[Record, StorageError]], *
             may_vanish = isinstance(error, NotFoundError) or (was_not_done(error) and target.settings.drained)
         if may_vanish or isinstance(error, AlreadyExistsError):
             record.target_time = None
-    books.ledger.save([record for record, _ in failed])
+    _save_unless_down(books, failed)
+
+
+def _save_unless_down(books: Books, failed: Sequence[tuple[Record, StorageError]]) -> None:
+    """A store that dies in a completion can use up the upload, show nothing, and still have the witness."""
+    records = [record for record, _ in failed]
+    cut = [record for record, error in failed if isinstance(error, TransientError) and record.target_time]
+    if books.target.backend.visibility is not Visibility.PUT or not any(record.token for record in cut):
+        books.ledger.save(records)
+        return
+    books.ledger.save([*records, *(replace(record, target_time=None) for record in cut)])
+    if books.target.answers_at_once():
+        books.ledger.save(cut)
+    else:
+        for record in cut:
+            record.target_time = None
 
 
 def settle(

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from mefpub.backend import FileInfo
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.publish.advice import DELIVERED_DIFFERENT, DIFFERENT, WAS_DIFFERENT, finding_for
+from mefpub.publish.advice import (
+    DELIVERED_DIFFERENT,
+    DIFFERENT,
+    UNLISTED,
+    UNREADABLE,
+    WAS_DIFFERENT,
+    finding_for,
+)
 from mefpub.publish.comparing import Copy, compare, digest_of
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Evidence, Record, State
@@ -19,11 +26,9 @@ from mefpub.target.target_time import Calendar
 
 log = logging.getLogger(__name__)
 
-_UNREADABLE = "the target has a file under this name that we may not read"
 _DUPLICATE = (
     "all of its GTCs are published, or may be, under other names, and its content is not known to be theirs"
 )
-_UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 _NO_EVENTS = (
     "the counting rule finds 0 events in content that holds records; set the rule under [events], "
     "which `mefpub count --learn` finds from a target with known counts"
@@ -171,7 +176,7 @@ class Triage:
             elif copy is Copy.ABSENT:
                 self._absent(candidate, batch, was_there=True)
             else:
-                self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else _UNREADABLE)
+                self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
         return batch
 
     def _absent(self, candidate: Candidate, batch: Batch, *, was_there: bool) -> None:
@@ -183,7 +188,7 @@ class Triage:
                 candidate, State.IN_DOUBT, "the target had a file of this name, and a consumer may have it"
             )
         elif drained and record.state is not State.RESEND and self._may_be_unlisted(candidate.file):
-            self._hold(candidate, State.IN_DOUBT, _UNLISTED)
+            self._hold(candidate, State.IN_DOUBT, UNLISTED)
         else:
             if record.forced:
                 record.state = State.RESEND

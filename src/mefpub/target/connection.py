@@ -85,7 +85,8 @@ class Target(Retrying):
         """Whether a staged copy that is still there proves that its file was never visible."""
         if self.settings.atomic_rename is not None:
             return self.settings.atomic_rename
-        return self.backend.abilities.atomic_rename or self.backend.abilities.staged_uploads
+        abilities = self.backend.abilities
+        return abilities.atomic_rename or (abilities.staged_uploads and not abilities.lingering_uploads)
 
     def treat_as_drained(self, drained: bool) -> None:
         """Follow what the target itself records. The setting `drained = true` always holds."""
@@ -288,6 +289,12 @@ class Target(Retrying):
             else bool(self._unless_absent(f"look for the staged copy of {file.name}", answer))
             for file, answer in zip(staged, answers, strict=True)
         ]
+
+    def answers_at_once(self) -> bool:
+        """Whether one request on a new connection gets an answer, as it does not from a store that is down."""
+        self.close()
+        [answer] = self._attempt([self.own.lease], lambda backend, names: backend.stat(names))
+        return not isinstance(answer, TransientError)
 
     def discard(self, staged: Sequence[Staged]) -> None:
         held = [file for file in staged if file.token is not None]

@@ -100,6 +100,13 @@ class Journal:
     def record(self) -> JournalRecord | None:
         return self.found.record if self.found else None
 
+    def remove_if_outdated(self) -> None:
+        """Before the lease says `drained` again, under which a journal from an earlier time would count."""
+        if self.found and not self.found.record:
+            target = self._lease.target
+            target.remove([target.own.journal, *moved_aside(target, target.own.journal)])
+            self.found = None
+
     def write(self, record: JournalRecord) -> None:
         """This also proves that the lease is still ours, and that nobody else has written the journal."""
         target, expected, data = self._lease.target, self.found and self.found.content.data, record.encode()
@@ -160,7 +167,7 @@ def _decode(target: Target, data: bytes) -> JournalRecord | None:
                 f"{target.name}: {target.own.journal} was written by a newer mefpub; upgrade this one"
             )
         return msgspec.json.decode(data, type=JournalRecord)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
 
 
