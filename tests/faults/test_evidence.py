@@ -184,3 +184,17 @@ def test_the_pass_that_notices_a_consumer_resolves_its_crash_by_the_rules_for_on
         world.nodes[0].publish()
         mef = interrupted(world, Fault.CRASH_AFTER, on_mef("commit"))
         assert doubts(finish(world)) == [mef.name]
+
+
+def test_nothing_is_inferred_from_an_upload_that_a_store_used_up_as_it_died():
+    with world_of("multipart", drained=True, keep="0s") as world:
+        mef, uploads, steps = world.make_mef(), world.store.uploads, []
+
+        def plan(step):
+            if step.is_on_mef("commit"):
+                del uploads[next(token for token, (name, _) in uploads.items() if name == mef.name)]
+            if step.place == "target" and (steps or step.is_on_mef("commit")):
+                steps.append(step)
+                return Fault.ERROR if len(steps) <= 2 else None
+
+        assert doubts(world.nodes[0].publish(plan)) == [mef.name]

@@ -70,7 +70,7 @@ def test_staged_files_that_fill_the_target_give_way_to_the_lease(small_disk, spo
 def test_a_spool_that_has_filled_the_disk_of_the_state_is_sent_and_freed(
     small_disk, local_store, tmp_path, drained
 ):
-    disk = small_disk("6m")
+    disk = small_disk("4m")
     target = local_store.settings(drained=drained, reconcile_every=0)
     settings = {"spool": {"path": disk.path, "keep": "0s"}, "targets": {"t": target}}
     config = write_config(tmp_path / "mefpub.toml", settings)

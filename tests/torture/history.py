@@ -20,6 +20,7 @@ from torture.sites import EXACT
 
 LEASE = 2
 MOST_IN_DOUBT = 32
+OBJECT_STORES = ("minio", "seaweedfs", "rclone-s3")
 # The service backs off after a failure, and a busy machine is slow.
 _PATIENCE = 90
 _MOST_FAILED_PASSES = 8
@@ -303,7 +304,7 @@ class History:
 
     def _repair_inferences(self, has_struck):
         """Only an object store that was killed in a completion may make an inference wrong."""
-        if not (self.site.name in INEXACT_INFERENCE and self.counts["restart"]):
+        if not (self.site.name in OBJECT_STORES and self.counts["restart"]):
             return
         with self.trigger.suspended():
             if not has_struck() and self.oracle.reported_in_error():

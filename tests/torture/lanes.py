@@ -10,7 +10,19 @@ from torture.history import History
 from torture.sites import running
 
 INSTALLED = [str(Path(sys.executable).with_name("mefpub"))]
-_COLUMNS = ("kill", "pause", "drop", "restart", "mefs", "in doubt", "inferred", "lost", "doubled", "partial")
+_COLUMNS = (
+    "kill",
+    "pause",
+    "drop",
+    "restart",
+    "mefs",
+    "in doubt",
+    "inferred",
+    "wrongly",
+    "lost",
+    "doubled",
+    "partial",
+)
 
 
 def play(server, folder, command, plans):
@@ -30,7 +42,10 @@ def play(server, folder, command, plans):
 
 
 def table(counts_by_server):
-    """`lost` and `doubled` are events, `failed` is histories, and the rest are faults and MEFs."""
+    """`lost` and `doubled` are events, `failed` is histories, and the rest are faults and MEFs.
+
+    `wrongly` were inferred and had not arrived, until the operator's check sent them from the spool.
+    """
     columns = (*_COLUMNS, "failed", "CPU s")
     rows = {**counts_by_server, "all": sum(counts_by_server.values(), Counter())}
     lines = [f"{'':12}" + "".join(f"{column.replace('mefs', 'MEFs'):>10}" for column in columns)]

@@ -60,7 +60,7 @@ def unproved_advice(count: int, target: str) -> str:
     """For spool files whose delivery is only inferred or reported. They are no finding."""
     return (
         f"spool.keep leaves {count:,} MEF{'s' * (count != 1)} whose delivery is not proved, "
-        "after a crash, a failover or a lost ledger; once the consumer has confirmed them, "
+        "after a crash, a failover, a lost ledger or an upgrade; once the consumer has confirmed them, "
         f"run `mefpub recover --release {shlex.quote(target)}` (--dry-run lists them, and --resend NAME "
         "sends one that it lacks)"
     )

@@ -48,9 +48,14 @@ def remove_delivered(
                 lease = lease_in_folder(config.require_spool(), target)
                 if lease and lease.target_id == ledger.standing.target_id:
                     raise StateError(f"the spool is the target {target.name} itself; remove spool.keep")
+                if not dry_run:
+                    # A full disk may have left no room to migrate the ledger.
+                    ledger.supply_evidence(drained=target.settings.drained)
             for files in in_groups(list_spool(config.require_spool())):
                 for file in _had_by_all(files, ledgers, latest, unproved):
                     removed += dry_run or _remove(file)
+            for _, ledger in ledgers if removed and not dry_run else ():
+                ledger.reserve_room()
     except StateError as error:
         log.warning("spool files were kept: %s", error)
     for name, count in unproved.items():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -20,6 +21,8 @@ from mefpub.publish.spool import SpoolFile
 
 # Room that a ledger holds for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
 RESERVE_BYTES = 1024 * 1024
+# On a small disk, each of the two takes no more than this part of what is free.
+_SHARE_OF_FREE = 8
 _QUEUE = """CREATE TEMP TABLE IF NOT EXISTS queue (
     known INTEGER, place TEXT, name TEXT, size INTEGER, mtime_ns INTEGER, PRIMARY KEY (known, place, name)
 ) WITHOUT ROWID"""
@@ -82,13 +85,16 @@ class Ledger:
         if self._file is None or pages * page_size >= RESERVE_BYTES // 2:
             return
         # On a disk that is already full, a later pass does it.
-        with suppress(sqlite3.OperationalError):
+        with suppress(sqlite3.OperationalError, OSError):
+            size = min(RESERVE_BYTES, shutil.disk_usage(self._file).free // _SHARE_OF_FREE)
+            if pages * page_size >= size // 2:
+                return
             # Two transactions, since SQLite never writes a page that was freed in the one that made it.
-            db.execute("REPLACE INTO reserve (rowid, room) VALUES (1, zeroblob(?))", (RESERVE_BYTES,))
+            db.execute("REPLACE INTO reserve (rowid, room) VALUES (1, zeroblob(?))", (size,))
             with self.transaction():
                 db.execute("DELETE FROM reserve")
                 with suppress(OSError, AttributeError), open(f"{self._file}-journal", "r+b") as journal:
-                    os.posix_fallocate(journal.fileno(), 0, RESERVE_BYTES)
+                    os.posix_fallocate(journal.fileno(), 0, size)
 
     def close(self) -> None:
         # A traceback can keep a half-read cursor alive, and with it a lock on the file.

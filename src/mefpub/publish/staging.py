@@ -82,7 +82,7 @@ class Staging:
         if not is_there and self._witness and self._witness.token == token:
             self._witness = None
             self.call_off()
-        return is_there
+        return bool(is_there)
 
     def finish(self) -> None:
         """After the last report. The witness stays for as long as a commit has not ended."""

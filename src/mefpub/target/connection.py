@@ -291,7 +291,7 @@ class Target(Retrying):
         ]
 
     def answers_at_once(self) -> bool:
-        """Whether one request on a new connection gets an answer, as it does not from a store that is down."""
+        """Whether a single request on a new connection gets an answer, so that the store is not down."""
         self.close()
         [answer] = self._attempt([self.own.lease], lambda backend, names: backend.stat(names))
         return not isinstance(answer, TransientError)
