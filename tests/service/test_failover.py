@@ -8,7 +8,8 @@ import signal
 
 import pytest
 
-from mefpub import make_config, publish_spool
+from mefpub import configured_targets, make_config, publish_spool
+from mefpub.publish.state import StateFolder
 from mefpub.service.status import read_status
 from mefpub.stream.consumption import state_files
 from mefpub.stream.rotation import command_lock
@@ -321,3 +322,18 @@ def test_a_task_whose_lock_stays_taken_fails_until_it_is_free(start, pair, tmp_p
         service.wait_for(f"task_failing:{task}", 1)
         assert "lock stays taken" in service.health()["failing"][task]
     service.wait_for(f"task_failing:{task}", 0)
+
+
+def test_a_ledger_that_stays_locked_is_a_failure_and_no_failover(start, pair, local_store, caplog):
+    settings = pair[0]
+    transact(settings, range(1, 11))
+    service, config = start(settings), make_config(settings)
+    comes_to_rest(service, 10)
+    with StateFolder.of(config).turn(configured_targets(config)[0]):
+        service.wait_for("target_failing:t0", 1)
+        assert "`lslocks`" in service.health()["failing"]["publish t0"]
+        transact(settings, range(11, 21))
+        wait_until(lambda: list(settings["spool"]["path"].glob("mef_*_20.xml.gz")), "the next MEF")
+    comes_to_rest(service, 20)
+    service.wait_for("target_failing:t0", 0)
+    assert billed(local_store) == list(range(1, 21)) and "as the standby" not in caplog.text

@@ -12,7 +12,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.repeats import generates as generates
+from mefpub.publish.repeats import generates
 from mefpub.publish.state import StateFolder
 from mefpub.service.backlog import reading
 from mefpub.service.mounts import require_spool

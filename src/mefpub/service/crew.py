@@ -11,8 +11,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.counting import EventCounter
+from mefpub.publish.repeats import generates
 from mefpub.publish.scanning import Scanner
-from mefpub.service.chores import Auditor, generates, stream_chores
+from mefpub.service.chores import Auditor, stream_chores
 from mefpub.service.feeding import Feeder
 from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
 from mefpub.service.mounts import require_state

@@ -75,7 +75,10 @@ class Feeder(Task):
         self._config = replace(config, spool=replace(config.spool, delay=0.0))
         self._scanner, self._roles, self._stop = scanner, roles, stop
         self._publisher = Publisher.of(config, target, stay=True)
-        self._ledger = StateFolder.of(config).ledger(target)
+        self._state = StateFolder.of(config)
+        self._ledger = self._state.ledger(target)
+        self._locked_since: float | None = None
+        """When another command was first seen to hold the ledger's lock."""
         self._ledger_stamp: int | None = None
         self._released_serial: int | None = None
         self._inbox = Inbox()
@@ -101,6 +104,8 @@ class Feeder(Task):
     def step(self) -> float:
         name = self.target.name
         require_state(self._config)
+        if self._is_locked_out():
+            return _LEDGER_POLL
         if self._roles.must_yield(name):
             self._publisher.release()
             pause = self._stand_by()
@@ -111,6 +116,9 @@ class Feeder(Task):
                 return min(_RIGHT_OF_RETURN, self.target.settings.lease / 2)
             self._pass_if_due()
         except BusyError as error:
+            if self._is_locked_out():
+                self._inbox.add(None)
+                return _LEDGER_POLL
             if self._roles.hold(name) is not Hold.THEIRS:
                 tell(logging.INFO, "busy", str(error), target=name)
             self.note_trouble(None)
@@ -126,9 +134,30 @@ class Feeder(Task):
 
     def close(self) -> None:
         # A target that cannot be reached would only hold the end up. Its lease runs out by itself.
-        if self.target.is_connected and not state_is_unmounted(self._config):
+        if self.target.is_connected and not (state_is_unmounted(self._config) or self._is_lock_overdue()):
             self._publisher.release()
         self.target.close()
+
+    def _is_locked_out(self) -> bool:
+        """An operator's command has the ledger. It is no other instance, so the role stays as it is."""
+        if not self._state.is_in_pass(self.target):
+            if self._is_lock_overdue():
+                self.note_trouble(None)
+                self._next_round = 0.0
+            self._locked_since = None
+            return False
+        if self._locked_since is None:
+            self._locked_since = self.clock.monotonic()
+        if self._is_lock_overdue():
+            self.note_trouble(
+                f"another command keeps its ledger in {self._state.path} locked, so nothing is sent; "
+                "if that command is paused or hangs, find it with `lslocks`, and end it"
+            )
+        return True
+
+    def _is_lock_overdue(self) -> bool:
+        since = self._locked_since
+        return since is not None and self.clock.monotonic() - since >= self.target.settings.lease
 
     def _stand_by(self) -> float:
         self._inbox.add(None)
