@@ -137,3 +137,15 @@ def test_recover_sends_the_rest_of_a_mef_that_was_made_with_it(cli, engine, monk
     correct(cli, next(each["message"] for each in repair["findings"] if each["kind"] == "invalid-event"))
     cli("recover", "--apply")
     assert (delivered(), cli("audit").code) == (sorted(ids(through(1, 1000), 1)), 0)
+
+    # The damaged MEF is still in the spool, and would bring the 199 others a second time.
+    [damaged] = engine.spool.glob("mef_*_401_600.xml.gz")
+    for content in (damaged.read_bytes(), gzip.compress(f"<events>{GOOD}</events>".encode())):
+        damaged.write_bytes(content)
+        assert cli("publish").code == 3
+        [finding] = cli("status", "--json").json["findings"]
+        assert finding["kind"] == "damaged" and "--resend" not in finding["message"]
+    for command in commands(finding["message"]):
+        assert run_advised(cli, command).code == 0
+    assert (cli("publish").code, cli("status").code) == (0, 0)
+    assert delivered() == sorted(ids(through(1, 1000), 1))

@@ -10,6 +10,7 @@ from mefpub.target.connection import Target
 DIFFERENT = "the target has a different file under this name"
 DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
+PARTLY_REPLACED = "it is damaged, and the target has some or all of its GTCs under other names"
 UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
 UNREADABLE = "the target has a file under this name that we may not read"
 UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
@@ -28,6 +29,8 @@ _ADVICE = {
 }
 _ADVICE_BY_CAUSE = {
     UNLISTED: _ASK + "; if old reports were archived, set start_gtc past them and run `{report}`",
+    PARTLY_REPLACED: "`{repair}` sends the others from the event files; then run "
+    "`{delivered}`, which leaves it unsent and in the spool",
     DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
     "move it off the target, and run `{resend}`",
     WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`",

@@ -10,7 +10,7 @@ from dataclasses import replace
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.advice import finding_for
+from mefpub.publish.advice import PARTLY_REPLACED, finding_for
 from mefpub.publish.ledger import Ledger
 from mefpub.publish.records import Record, State
 from mefpub.publish.spool import SpoolFile
@@ -34,7 +34,7 @@ def generates(config: Config) -> bool:
 def without_repeats(
     config: Config, ledger: Ledger, tally: Tally, files: Iterable[SpoolFile]
 ) -> Iterable[SpoolFile]:
-    """Call it under the lease. Those that are left out are recorded as held, each with a finding."""
+    """Call it under the lease. Those that are left out are held or stay damaged, each with a finding."""
     if not generates(config):
         return files
     ordered = sorted(files, key=lambda file: file.mef)
@@ -44,10 +44,8 @@ def without_repeats(
     for file in ordered:
         record = known.get(file.name) or Record(file.name, State.PENDING)
         gtcs = file.mef.gtcs
-        is_repeat = record.state in (State.PENDING, State.HELD) and taken.missing(gtcs) != [gtcs]
-        if is_repeat and _is_generated(file):
-            note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT + _REPEATS
-            held.append(replace(record, state=State.HELD, note=note, size=file.size, mtime_ns=file.mtime_ns))
+        if taken.missing(gtcs) != [gtcs] and (repeat := _as_repeat(record, file)):
+            held.append(replace(repeat, size=file.size, mtime_ns=file.mtime_ns))
             continue
         passed.append(file)
         if record.state in _SENDABLE:
@@ -57,6 +55,16 @@ def without_repeats(
     name = tally.target.name
     tally.add_findings(waiting_finding(r, name) if awaits_cut(r) else finding_for(r, name) for r in held)
     return passed
+
+
+def _as_repeat(record: Record, file: SpoolFile) -> Record | None:
+    if record.state is State.DAMAGED and (record.note == PARTLY_REPLACED or _is_generated(file)):
+        # A valid copy under its name would send events again too.
+        return replace(record, note=PARTLY_REPLACED, digest=None)
+    if record.state in (State.PENDING, State.HELD) and _is_generated(file):
+        note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT + _REPEATS
+        return replace(record, state=State.HELD, note=note)
+    return None
 
 
 def taken_gtcs(ledger: Ledger) -> GtcSet:
