@@ -12,6 +12,7 @@ from hypothesis import given, settings, strategies as st
 
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange
+from mefpub.stream.archiving import archive_stream
 from mefpub.stream.expiring import expire_stream
 from mefpub.stream.fingerprints import compare, fingerprint, thinned
 from mefpub.stream.generating import generate_mefs
@@ -118,7 +119,7 @@ def assert_held(cli, engine):
 def follow_advice(cli, engine, *more):
     """Gives the events that the new target ends with."""
     prepare_next(engine)
-    [advised] = commands(findings(cli, "generate")[0]["message"])
+    advised, _ = commands(findings(cli, "generate")[0]["message"])
     outcome = run_advised(cli, " ".join((advised, *more)))
     assert outcome.code == 0, outcome.err
     for command in commands(outcome.out):
@@ -274,9 +275,23 @@ def test_an_operator_can_declare_that_the_sequence_is_the_same(cli, billed, mish
     mishap(billed)
     cli("stream", "write", input=other_lines([1]) + lines(through(2, 70)))
     assert_held(cli, billed)
-    assert cli("stream", "same-sequence").code == 0
+    _, advised = commands(findings(cli, "generate")[0]["message"])
+    assert run_advised(cli, advised).code == 0
     assert [kinds(cli, *command) for command in LOOKING] == [[], [], []]
     assert billed.billed() == ids(through(61, 70))
+
+
+def test_that_declaration_lasts_for_files_that_only_the_archive_has(cli, billed):
+    elsewhere = Engine(billed.folder / "peer")
+    write_stream(elsewhere.config, io.BytesIO(other_lines(OLD)))
+    archive_stream(elsewhere.config)
+    empty_files(billed)
+    shutil.rmtree(billed.archive)
+    elsewhere.archive.rename(billed.archive)
+    assert kinds(cli, "stream", "expire") == ["gtc-reset"]
+    assert cli("stream", "same-sequence").code == 0
+    assert not (billed.tree / "cur_events").exists()
+    assert [kinds(cli, *command) for command in LOOKING] == [[], [], []]
 
 
 def written_again(engine):

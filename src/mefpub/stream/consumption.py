@@ -59,6 +59,8 @@ class Consumption(msgspec.Struct, frozen=True):
     held: Held = Held()
     findings: tuple[Finding, ...] = ()
     """Those of the last run."""
+    accepted: tuple[str, ...] = ()
+    """The archive's files that `stream same-sequence` took for repeats. `generate` does not list them."""
 
 
 class _Versioned(msgspec.Struct):

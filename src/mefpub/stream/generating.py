@@ -123,7 +123,7 @@ def _resets(
     verdicts = {file_key(source.file): verdict for source, verdict in judgement.verdicts.items()}
     adopted = () if findings else judgement.adopted
     handover.update(
-        verdicts=verdicts,
+        verdicts=verdicts | dict.fromkeys(state.accepted, "same"),
         fingerprints=thinned([*state.fingerprints, *adopted]) if adopted else state.fingerprints,
     )
     return [*side_findings(stream_path(config)), *findings]

@@ -22,7 +22,9 @@ RESET = "gtc-reset"
 _ADVICE = (
     "They are kept, and nothing is generated or expired meanwhile. To begin a new sequence, stop the writer, "
     "copy the configuration to next.toml, give the copy a new `engine` name and new folders for the tree, "
-    "the archive, the spool, the state and each target, and run `mefpub stream new-sequence next.toml`"
+    "the archive, the spool, the state and each target, and run `mefpub stream new-sequence next.toml`. "
+    "Only if the engine gave out no GTC twice, and these events were billed, run "
+    "`mefpub stream same-sequence` instead"
 )
 
 
@@ -78,7 +80,8 @@ class Judgement:
 
 def own_gtcs(state: Consumption) -> list[GtcRange]:
     """The consumed GTCs, less those that a peer billed: this tree may well lag behind those."""
-    return [part for gtcs in state.consumed for part in GtcSet(state.billed).missing(gtcs)]
+    billed = GtcSet(state.billed)
+    return [part for gtcs in state.consumed for part in billed.missing(gtcs)]
 
 
 def without_copies(local: Sequence[Source], archived: Sequence[Source]) -> list[Source]:

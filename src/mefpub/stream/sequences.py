@@ -16,7 +16,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.formats.stream_names import StreamName
+from mefpub.formats.stream_names import CURRENT, StreamName
 from mefpub.stream import disk
 from mefpub.stream.archiving import BUSY
 from mefpub.stream.consumption import Consumption, file_key
@@ -99,7 +99,11 @@ def continue_sequence(
         _examined(config, dry_run, plugins, clock) as reset,
         closing(Writer(config, layouts_of(config, plugins), None, plugins)) as writer,
     ):
-        known = reset.listing.known() if dry_run else writer.resume()
+        known = reset.listing.known()
+        # With no side tree there is nothing to store, and the tree may be an engine's.
+        if reset.aside and not dry_run:
+            disk.make_folder(root / CURRENT)
+            known = writer.resume()
         for source in (each for tree in reset.aside for each in tree):
             lacking = known.missing(source.file.gtcs)
             for run in _read(config, source, list(known), plugins) if lacking and not dry_run else ():
@@ -112,7 +116,9 @@ def continue_sequence(
         writer.finish()
         if reset.handover:
             keys = (file_key(source.file) for source in reset.judgement.verdicts)
-            reset.handover.update(verdicts=dict.fromkeys(keys, "same"))
+            archived = {file_key(each.file) for each in reset.judgement.files("other") if not each.tree.root}
+            accepted = tuple(sorted(archived.union(reset.handover.state.accepted)))
+            reset.handover.update(verdicts=dict.fromkeys((*keys, *accepted), "same"), accepted=accepted)
         originals = _originals(root) if reset.aside else None
         _conclude(reset, root, originals)
     return SequenceResult(tuple(joined), originals, tuple(writer.salvage.findings))
