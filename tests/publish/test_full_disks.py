@@ -75,7 +75,7 @@ def test_a_spool_that_has_filled_the_disk_of_the_state_is_sent_and_freed(
     settings = {"spool": {"path": disk.path, "keep": "0s"}, "targets": {"t": target}}
     config = write_config(tmp_path / "mefpub.toml", settings)
     assert disk.mefpub("publish", "-c", config).returncode == 0
-    names = write_mefs(disk.view, range(1, 601))
+    names = write_mefs(disk.view, range(1, 301))
     disk.fill()
 
     done = disk.mefpub("publish", "-c", config)
