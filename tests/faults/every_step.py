@@ -4,6 +4,7 @@ from faults.steps import Fault, at
 from faults.world import DAY, LEASE, doubts
 
 CRASHES = (Fault.CRASH_BEFORE, Fault.CRASH_AFTER)
+_UNHEARD = (Fault.LOST_REPLY, Fault.DISCONNECT)
 
 
 def first_pass(world):
@@ -73,7 +74,7 @@ def cases(world):
 def survive(world, case, *, may_doubt):
     """The witness checks the promises after every write. This adds what must hold at the end."""
     number, step, fault = case
-    node = world.nodes[0]
+    node, is_repeat = world.nodes[0], step.name in world.store.leftovers()
     try:
         result = node.publish(at(lambda _: True, fault, skip=number))
         assert any(injected is fault for _, _, injected in world.trace)
@@ -82,7 +83,9 @@ def survive(world, case, *, may_doubt):
 
         result = node.publish()
         assert result.error is None
-        assert may_doubt or not doubts(result)
+        # A second completion of an upload can void it, so one that then goes unanswered proves nothing.
+        is_unheard_repeat = is_repeat and step.is_on_mef("commit") and fault in _UNHEARD
+        assert may_doubt or is_unheard_repeat or not doubts(result)
         damaged = world.made.keys() - world.witness.mefs.keys()
         assert {each.file for each in result.findings if each.kind != "in-doubt"} == damaged
         node.answer_doubts(result)
@@ -95,7 +98,9 @@ def survive(world, case, *, may_doubt):
         assert {path.name for path in node.spool.iterdir()} == damaged
         # The last lease write of a pass, and an upload that no meta file names, are cleared away later.
         assert not [
-            name for name in world.store.leftovers() if not name.startswith("mef_") and "lease" not in name
+            name
+            for name in world.store.leftovers()
+            if not name.startswith(("mef_", ".mefpub-witness")) and "lease" not in name
         ]
     except AssertionError as error:
         error.add_note(f"The fault was {fault.name} at step {number}: {step}")

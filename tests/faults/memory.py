@@ -25,7 +25,7 @@ KINDS = {
     "link": Abilities(exclusive_create=True, rename_replaces=True),
     "aside": Abilities(exclusive_create=True, atomic_rename=True),
     "multipart": Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True),
-    "put": Abilities(exclusive_create=True, conditional_replace=True, put_once=True),
+    "put": Abilities(exclusive_create=True, conditional_replace=True),
 }
 
 

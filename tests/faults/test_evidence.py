@@ -109,7 +109,10 @@ def test_atomic_rename_lets_a_staged_copy_prove_what_the_backend_does_not_know()
 def test_a_commit_that_is_refused_for_good_after_a_crash_ends(kind, drained):
     with world_of(kind, drained=drained) as world:
         mef = interrupted(world, Fault.CRASH_BEFORE)
-        result = world.nodes[0].publish(at(on_mef("commit"), Fault.REFUSAL))
+        refusals = iter([Fault.REFUSAL] * (world.settings.retries + 1))
+        result = world.nodes[0].publish(
+            lambda step: next(refusals, None) if step.is_on_mef("commit") else None
+        )
         assert (result.error, doubts(result)) == (None, [mef.name] if drained else [])
         finish(world)
         assert world.store.leftovers() == []

@@ -158,7 +158,6 @@ def test_each_sync_is_needed(local_store, without, drained, names_survive, broke
         cut_at_every_write(local_store, drained=drained, names_survive=names_survive)
 
 
-def test_the_ledgers_sync_is_needed(local_store):
-    """Without it a power cut brings an old ledger back. The lease shows that, but files end in doubt."""
-    with unsynced_ledger(), pytest.raises(AssertionError, match="a file is in doubt"):
+def test_the_journal_makes_up_for_a_ledger_that_a_power_cut_sets_back(local_store):
+    with unsynced_ledger():
         cut_at_every_write(local_store, drained=True, names_survive=True)

@@ -176,11 +176,13 @@ def test_the_next_batch_gives_way_when_the_disk_is_full(sftp_store, connect, con
     server.pass_for_openssh()
     target = connect(sftp_store, batch_size=BATCH, drained=True)
     widen(target, sftp_store)
-    server.fail(request_name, "failure", path="stage-file")
     left = []
 
     def look(name, done, total):
-        left.extend(leftovers(sftp_store) if done else ())
+        if not done:
+            server.fail(request_name, "failure", path="stage-file")
+        # All but the witness.
+        left.extend(each for each in leftovers(sftp_store) if done and sftp_store.get(each) != b"\n")
 
     result = publish_spool(config, [target], progress=look)
     assert (result.finished, result.findings, left) == (True, (), [])

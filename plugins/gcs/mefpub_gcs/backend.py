@@ -64,7 +64,7 @@ class GcsBackend(Backend):
         redate="copy the object onto itself, which dates it now",
     )
     # No staged uploads: a resumable one cannot be finished without its last bytes, nor be listed.
-    abilities = Abilities(exclusive_create=True, conditional_replace=True, put_once=True)
+    abilities = Abilities(exclusive_create=True, conditional_replace=True)
 
     def __init__(
         self, location: Location, options: GcsOptions, filesystem: "AbstractFileSystem | None" = None

@@ -47,6 +47,7 @@ class GenericBackend(Backend):
     name = "generic"
     schemes = ()
     Options = GenericOptions
+    abilities = Abilities(put_once=False)
     mtime_semantics = MtimeSemantics(
         field="modified()",
         clock=MtimeClock.SERVER,
@@ -67,7 +68,11 @@ class GenericBackend(Backend):
         if filesystem is not None and options.storage:
             raise ConfigError("options.storage has no effect on a filesystem that is already made; remove it")
         self._kind = _filesystem_class(location.scheme) if filesystem is None else type(filesystem)
-        self.abilities = Abilities(rename_replaces=options.rename_replaces)
+        self.abilities = Abilities(
+            rename_replaces=options.rename_replaces,
+            # Only a store in this process has no reply to lose.
+            put_once=self._kind.__module__ == "fsspec.implementations.memory",
+        )
         self.mtime_semantics = replace(
             self.mtime_semantics,
             field=options.mtime_field or self.mtime_semantics.field,

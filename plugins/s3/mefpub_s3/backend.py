@@ -59,7 +59,7 @@ class S3Backend(Backend):
         kept_by_rename=False,
         redate="copy the object onto itself, which dates it now",
     )
-    abilities = Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True, put_once=True)
+    abilities = Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True)
 
     def __init__(
         self, location: Location, options: S3Options, filesystem: "AbstractFileSystem | None" = None
@@ -76,7 +76,7 @@ class S3Backend(Backend):
             raise ConfigError("the URL's prefix has an empty part, . or ..; write it out plainly")
         self._prefix = f"{folder}/" if folder else ""
         if not options.conditional_writes:
-            self.abilities = Abilities(staged_uploads=True, put_once=True)
+            self.abilities = Abilities(staged_uploads=True)
 
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:

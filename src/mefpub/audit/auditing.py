@@ -53,7 +53,7 @@ def _sign_of_deliveries(target: Target) -> str | None:
     def sign(files: Iterator[FileInfo]) -> str | None:
         names = (file.name for file in files if not file.is_folder)
         name = next((name for name in names if MetaName.parse(name) or MefName.parse(name)), None)
-        return name and f"it has {name}"
+        return name and f"it has {'meta files' if MetaName.parse(name) else 'MEFs'}"
 
     kinds = (META_PREFIX, MEF_PREFIX)
     if found := target.scan(sign, prefixes=kinds, brief=kinds):
@@ -63,10 +63,10 @@ def _sign_of_deliveries(target: Target) -> str | None:
     found_journal = read_journal(target, lease)
     journal = found_journal.record if found_journal else None
     if journal and (journal.gtcs or journal.committing or journal.delivered):
-        return "its journal shows that MEFs were sent"
+        return "it has a journal of deliveries"
     # A drained target counts steps that deliver nothing too.
     has_sent = lease and not lease.drained and lease.ledger and lease.ledger.counter
-    return "its lease shows that MEFs were sent" if has_sent else None
+    return "it has a lease that shows deliveries" if has_sent else None
 
 
 def audit_quietly(target: Target, days: Days | None = None) -> Audit:

@@ -82,7 +82,7 @@ def no_report_finding(first: date, last: date, target: str | None) -> Finding:
 
 
 def nothing_audited_finding(sign: str, target: str) -> Finding:
-    message = f"there is no report, so nothing was audited, yet {sign}; {_write_again(target)}"
+    message = f"{sign} but no report, so nothing was audited; {_write_again(target)}"
     return Finding("no-report", message, None, target)
 
 

@@ -62,7 +62,7 @@ class Abilities:
     """A put can wait unfinished and unseen, so that `Upload.once` gets a staged copy."""
     ordered: bool = False
     """A lone upload from memory given to `stage_ahead` exists before the store serves any later call."""
-    put_once: bool = False
-    """A put is sent once: neither the library nor its HTTP stack repeats it when the reply is lost."""
+    put_once: bool = True
+    """A put is sent once, as every write must be. Set it false if the library may repeat one unasked."""
     lingering_uploads: bool = False
     """A limit of `staged_uploads`: a crash of the store can leave the upload of a file that it has shown."""

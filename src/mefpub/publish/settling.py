@@ -156,7 +156,7 @@ def settle(
         attempt += len(failed) == len(ready)
         is_last = attempt > target.settings.retries
         for record, error in failed:
-            if is_refusal(error) or (is_last and not _is_recent(books, record)):
+            if is_last and (is_refusal(error) or not _is_recent(books, record)):
                 retries[record.name] = Retry.NONE
         records = [record for record, _ in failed if not is_last or retries.get(record.name) is Retry.NONE]
         if records:

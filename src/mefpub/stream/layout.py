@@ -77,5 +77,5 @@ def layouts_of(config: Config, plugins: Registry | None) -> list[RecordLayout]:
     wanted = config.stream.layout
     if all(layout.name != wanted for layout in known):
         hint = suggestion(wanted, (layout.name for layout in known))
-        raise ConfigError(f"stream.layout: no record layout has that name; {hint}")
+        raise ConfigError(f"stream.layout: no record layout is named {wanted!r}; {hint}")
     return sorted(known, key=lambda layout: layout.name != wanted)
