@@ -201,3 +201,18 @@ def test_nothing_is_inferred_from_an_upload_that_a_store_used_up_as_it_died():
                 return Fault.ERROR if len(steps) <= 2 else None
 
         assert doubts(world.nodes[0].publish(plan)) == [mef.name]
+
+
+def test_no_staged_copy_gives_way_to_a_journal_whose_refused_rename_has_shown_it():
+    def copy_and_fail(backend, staged, version):
+        replace(backend, staged, version)
+        if staged.name == ".mefpub-journal":
+            raise PermanentError("cannot delete the source")
+
+    replace = MemoryBackend.replace
+    with world_of("rename", drained=True, nodes="ab") as world:
+        finish(world)
+        world.make_mef()
+        with patch.object(MemoryBackend, "replace", copy_and_fail):
+            assert "cannot delete" in str(world.nodes[0].publish().error)
+        assert finish(world, world.nodes[1]).findings == ()

@@ -67,7 +67,7 @@ def test_part_of_a_mef_from_an_earlier_publisher_gives_way_to_the_whole(
     outcome = cli("publish", "--json")
     if drained:
         [finding] = outcome.json["findings"]
-        assert "--delivered" not in finding["message"]
+        assert finding["message"].index("--resend") < finding["message"].index("--delivered")
         assert cli(*advised(finding["message"], "--resend")).code == 0
     assert (cli("publish").code, store.get(mef.name)) == (0, whole)
     assert [store.get(name) for name in store.names("rep_")] == [line(1, 10, 30)]

@@ -33,7 +33,8 @@ _ADVICE_BY_CAUSE = {
     "`{delivered}`, which leaves it unsent and in the spool",
     DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
     "move it off the target, and run `{resend}`",
-    WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`",
+    WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`; only if it has that one and that one "
+    "is right, run `{delivered}`, which leaves the spool's where it is",
 }
 _ADVICE_IF_SAME = "run `{delivered}` to leave it unsent, or `{resend}` to send it all the same"
 _ADVICE_IF_GZIP = (

@@ -130,7 +130,9 @@ def write_failure(target: Target, name: str, error: StorageError) -> MefpubError
     """A `TransientError` where starting the pass again, with a fresh look, may succeed."""
     if isinstance(error, TransientError | ChangedError | AlreadyExistsError | NotFoundError):
         return TransientError(f"cannot write {name}: {error}")
-    return _failure(target, name, error)
+    # A rename that copies can show the new file and still be refused.
+    is_put = target.backend.visibility is Visibility.PUT
+    return _failure(target, name, error) if is_put else target.failure(f"write {name}", error)
 
 
 def written_at(target: Target, staged: Staged) -> float:
