@@ -287,6 +287,14 @@ def test_sigterm_ends_it_during_a_back_off(launch, spool, local_store):
     assert service.log.read_text().endswith("info: stopped\n") and holder(local_store) is None
 
 
+def test_sigterm_ends_it_whichever_thread_the_kernel_gives_it_to(launch, spool, local_store):
+    service = launch(site(spool, local_store))
+    arrives(local_store, drop(spool, 1, 10))
+    threads = sorted(map(int, os.listdir(f"/proc/{service.process.pid}/task")))
+    os.kill(next(each for each in threads if each != service.process.pid), signal.SIGTERM)
+    assert service.process.wait(30) == 0
+
+
 def test_sigterm_ends_it_while_a_server_hangs(launch, spool, local_store, sftp_store):
     sftp_store.server.quirks.stall = "banner"
     settings = site(spool, local_store)

@@ -4,6 +4,9 @@ import os
 import time
 from collections import Counter
 
+from botocore.exceptions import BotoCoreError
+from urllib3.exceptions import ProtocolError
+
 from samples import line, write_mef
 from torture.consumer import events_in
 
@@ -29,10 +32,16 @@ class Oracle:
     def awaited(self):
         return sorted(self.made.keys() - self.consumer.names)
 
-    def reported(self):
-        with self.consumer.lock:
-            names = [name for name in self.store.all_names() if name.startswith(("cmr_", "rep_"))]
-            return b"".join(map(self.store.get, names)).splitlines(keepends=True)
+    def reported(self, attempts=5):
+        try:
+            with self.consumer.lock:
+                names = [name for name in self.store.all_names() if name.startswith(("cmr_", "rep_"))]
+                return b"".join(map(self.store.get, names)).splitlines(keepends=True)
+        except (ProtocolError, BotoCoreError):
+            # rclone's S3 gateway rewrites a report in place, under its readers.
+            if attempts == 1:
+                raise
+            return self.reported(attempts - 1)
 
     def is_all_delivered(self, *, unhurried):
         """`unhurried` spares the server, for a caller that keeps asking."""

@@ -13,6 +13,8 @@ from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
 from mefpub.cli.logs import log_as_a_service
 from mefpub.cli.output import print_json, say
 
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
 
 @click.command()
 @dry_run_option
@@ -45,14 +47,24 @@ def run(invocation: Invocation, dry_run: bool) -> int:
 def _stopped_by_signals() -> Iterator[threading.Event]:
     stop = threading.Event()
 
-    def handle(*_: object) -> None:
-        # From another thread, since the interrupted one may be holding the event's lock.
-        threading.Thread(target=stop.set, daemon=True).start()
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    def watch() -> None:
+        # The kernel may give a signal to any thread, and Python's handlers wait for the main one to wake.
+        with open(reader, "rb", buffering=0) as numbers:
+            while number := numbers.read(1):
+                if number[0] in _SIGNALS:
+                    stop.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    wakeup_before = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    before = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
     try:
         yield stop
     finally:
         # Once it is ending, a second signal must not change the exit code.
         for number, handler in before.items():
             signal.signal(number, signal.SIG_IGN if stop.is_set() else handler)
+        signal.set_wakeup_fd(wakeup_before)
+        os.close(writer)
