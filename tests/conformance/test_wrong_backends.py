@@ -79,8 +79,8 @@ def test_a_wrong_backend_is_told_what_to_mend(backend, check, arguments, advice,
 def test_every_declaration_has_a_wrong_backend():
     advice = " ".join(f"{case.values[1]} {case.values[3]}" for case in WRONG)
     declarations = [*MtimeSemantics.__annotations__, *Abilities.__annotations__, "Visibility"]
-    # `redate` is a hint for people.
-    assert [name for name in declarations if name not in advice] == ["redate"]
+    # `redate` is a hint for people, and `lingering_uploads` shows only when the store itself crashes.
+    assert [name for name in declarations if name not in advice] == ["redate", "lingering_uploads"]
 
 
 def test_a_store_that_heeds_overwrite_earns_both_abilities(tmp_path):

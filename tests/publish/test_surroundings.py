@@ -160,6 +160,8 @@ def test_an_audit_before_the_first_report_is_not_clean(cli, tmp_path, local_stor
     assert outcome.code == 3
     assert "meta files but no report" in outcome.out
     (tmp_path / "target" / EXAMPLE_REPORT_NAME).touch()
+    assert cli("audit", "target").code == 3
+    (tmp_path / "target" / EXAMPLE_REPORT_NAME).write_bytes(line(1, 10))
     assert cli("audit", "target").code == 0
 
 
