@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from mefpub.backend import Staged, hookimpl
-from mefpub.target.clock import Clock
+from mefpub.system.clock import Clock
 from mefpub_local.backend import LocalBackend
 
 

@@ -7,8 +7,8 @@ import re
 
 from mefpub import make_config
 from mefpub.formats.names import MefName
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.writing import write_stream
+from mefpub.generate.api import generate_mefs
+from mefpub.stream.write import write_stream
 
 
 def pod(tmp_path, name, stores, **generate):

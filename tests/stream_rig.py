@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from mefpub.config.load import make_config
-from mefpub.stream.writing import write_stream
+from mefpub.stream.write import write_stream
 from samples import write_config
 
 DAY = 24 * 3600

@@ -7,7 +7,7 @@ import time
 
 from advice.rig import DRAINED, KEPT, content, event, scene
 from mefpub.backend import TransientError
-from mefpub.target.clock import Clock
+from mefpub.system.clock import Clock
 from mefpub_local.backend import LocalBackend
 from samples import write_config
 

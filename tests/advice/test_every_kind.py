@@ -8,7 +8,7 @@ from pathlib import Path
 import mefpub
 from advice import audit_scenes, publish_scenes, verify_scenes  # noqa: F401
 from advice.rig import SCENES
-from mefpub.publish.records import State
+from mefpub.ledger.rows import State
 
 SOURCE = Path(mefpub.__file__).parent
 STREAM_SCENES = [
@@ -17,10 +17,10 @@ STREAM_SCENES = [
 STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAMAGED]
 # The kinds that are neither written out nor a constant where a finding is made.
 COMPUTED = {
-    ("publish/advice.py", "record.state.value"): [state.value for state in STUCK],
+    ("ledger/findings.py", "record.state.value"): [state.value for state in STUCK],
     # It speaks of a MEF that a pass has held, whose scene is here.
-    ("stream/recutting.py", "State.HELD.value"): [],
-    ("report/survey.py", "kind"): ["unreadable-file", "unreadable-line"],
+    ("generate/recut.py", "State.HELD.value"): [],
+    ("report/index.py", "kind"): ["unreadable-file", "unreadable-line"],
     ("report/tally.py", "kind"): [],
 }
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from mefpub.audit.auditing import audit_files, audit_target
+from mefpub.audit.api import audit_files, audit_target
 from mefpub.backend import hookimpl
 from mefpub.errors import TargetError
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import MAX_GTC
-from mefpub.target.clock import Clock
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.system.clock import Clock
 from samples import EXAMPLE_REPORT, EXAMPLE_REPORT_NAME, line, mef_name, write_config
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from mefpub.audit.verifying import verify_target
 from mefpub.config.settings import EventSettings
 from mefpub.errors import BusyError, TargetError
-from mefpub.target.lease_record import Holder, LeaseRecord
-from mefpub.target.opening import open_target
+from mefpub.storage.lease_record import Holder, LeaseRecord
+from mefpub.storage.open import open_target
+from mefpub.verify.api import verify_target
 from samples import EXAMPLE_TIME, line, mef_bytes, mef_name, write_config
 
 DAY = 24 * 3600

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 from distributed import Client
 
-from mefpub.audit.verifying import verify_target
 from mefpub.errors import TargetError
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.verify.api import verify_target
 from samples import line, mef_bytes, mef_name
 from servers import free_port, wait_for_port, wait_until
 
@@ -18,7 +18,7 @@ FILES = 96
 # Each worker stops at its third read, so that one is certain to die with a batch in hand.
 STALL = """
 import itertools, os, time
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 def dask_setup(worker):
     read, calls = Target.read, itertools.count(1)

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 import pytest
 
 from mefpub import ConfigError, configured_targets, load_config, make_config, open_target
-from mefpub.backend.registry import installed
 from mefpub.config.schema import build
 from mefpub.config.settings import Config
+from mefpub.registry.plugins import installed
 from samples import write_config, write_mef
 
 CORE = "Zq7xK3pW9vT2mR8nB5cY4dLh"

@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 from fuzz.properties import in_pieces
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError
-from mefpub.formats.cmdc_events import count_containers
-from mefpub.publish.counting import EventCounter
+from mefpub.events.cmdc import count_containers
+from mefpub.events.counter import EventCounter
 
 HEADER = b"<1,4,0,-6,5222,2>"
 

@@ -7,11 +7,11 @@ import pytest
 
 from fuzz.properties import check_whole
 from mefpub.backend import EventFormat, hookimpl
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.events.counter import Count, EventCounter
 from mefpub.formats.limits import MAX_GZIP_HEADER_BYTES
-from mefpub.publish.counting import Count, EventCounter
+from mefpub.registry.plugins import Registry
 from samples import mef_bytes, write_config, write_mef
 
 GOOD = mef_bytes(50)

@@ -7,9 +7,9 @@ import random
 import pytest
 
 from mefpub.config.settings import EventSettings
+from mefpub.events.counter import EventCounter
+from mefpub.events.scan import Scan, scan_files
 from mefpub.formats.limits import MAX_GZIP_HEADER_BYTES
-from mefpub.publish.counting import EventCounter
-from mefpub.publish.scan import Scan, scan_files
 from samples import mef_bytes
 
 NOISE = random.Random(1).randbytes(500_000).hex()

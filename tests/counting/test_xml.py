@@ -8,8 +8,8 @@ import pytest
 from fuzz.properties import check_whole, in_pieces, parsed_count
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, DamagedFileError
-from mefpub.formats.xml_events import XmlCounter
-from mefpub.publish.counting import EventCounter
+from mefpub.events.counter import EventCounter
+from mefpub.events.xml import XmlCounter
 
 WORD = "MtxEventRecordData"
 

@@ -10,9 +10,9 @@ from functools import partial
 from unittest.mock import patch
 
 from mefpub.backend import PermanentError, StorageError, TransientError
-from mefpub.publish import keeping
-from mefpub.publish.ledger import Ledger
-from mefpub.target.lease import Lease
+from mefpub.ledger.database import Ledger
+from mefpub.spool import retention as keeping
+from mefpub.storage.lease import Lease
 
 _LEDGER_READS = ("records", "states", "unreported", "delivered", "report_of", "last_report", "enqueue")
 _running = threading.local()

@@ -13,8 +13,8 @@ from faults.stories import finish, first_delivery, interrupted, on, on_mef
 from faults.world import DAY, LEASE, NOON, doubts, world_of
 from mefpub import make_config, open_target, publish_spool
 from mefpub.errors import BusyError
-from mefpub.publish.publisher import Publisher
-from mefpub.publish.state import StateFolder
+from mefpub.ledger.state import StateFolder
+from mefpub.publish.session import Publisher
 from samples import mef_name, write_mef
 from servers import wait_until
 

@@ -13,7 +13,7 @@ from faults.steps import Fault, at
 from faults.stories import finish
 from faults.witness import BrokenPromise
 from faults.world import doubts, world_of
-from mefpub.publish.ledger import Ledger
+from mefpub.ledger.database import Ledger
 from mefpub_local import backend, syscalls
 
 

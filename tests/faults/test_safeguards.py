@@ -11,16 +11,18 @@ from faults import every_step, stories
 from faults.real import Disk
 from faults.witness import BrokenPromise
 from faults.world import world_of
-from mefpub.publish import commit, keeping, publisher, rebuilding, resync, settling
+from mefpub.ledger import rebuild as rebuilding
+from mefpub.ledger.rows import Standing
+from mefpub.publish import commit, resolve as settling, resync, session as publisher
 from mefpub.publish.books import Books
-from mefpub.publish.records import Standing
-from mefpub.publish.triage import Triage
-from mefpub.report import sweep
-from mefpub.report.survey import Sighting, Survey
-from mefpub.target import journal, small_files
-from mefpub.target.connection import Target
-from mefpub.target.lease import Lease
-from mefpub.target.own_names import OwnNames
+from mefpub.publish.select import Triage
+from mefpub.report import fence as sweep
+from mefpub.report.index import Sighting, Survey
+from mefpub.spool import retention as keeping
+from mefpub.storage import journal, small_files
+from mefpub.storage.layout import OwnNames
+from mefpub.storage.lease import Lease
+from mefpub.storage.target import Target
 from mefpub_local import syscalls
 from simulation import simulate
 

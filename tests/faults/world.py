@@ -16,22 +16,22 @@ from faults.memory import MemoryBackend, MemoryStore
 from faults.steps import Process, Stepped, stepping
 from faults.witness import ZONE, BrokenPromise, Mef, Witness
 from mefpub import make_config, publish_spool, purge_target, reconcile_target
-from mefpub.backend.location import locate
-from mefpub.backend.registry import installed
 from mefpub.config.settings import TargetSettings
 from mefpub.errors import MefpubError
-from mefpub.publish import ledger
-from mefpub.publish.counting import EventCounter
-from mefpub.publish.deciding import settle_files
-from mefpub.publish.delivery import send_files
-from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import due_files
-from mefpub.publish.scanning import Scanner
-from mefpub.publish.state import StateFolder
+from mefpub.events.counter import EventCounter
+from mefpub.ledger import database as ledger
+from mefpub.ledger.state import StateFolder
+from mefpub.publish.api import due_files
+from mefpub.publish.batch import send_files
+from mefpub.publish.decisions import settle_files
+from mefpub.publish.session import Publisher
+from mefpub.registry.plugins import installed
 from mefpub.report.tally import TargetResult
-from mefpub.target import own_names
-from mefpub.target.clock import Clock
-from mefpub.target.connection import Target
+from mefpub.spool.scanner import Scanner
+from mefpub.storage import layout as own_names
+from mefpub.storage.location import locate
+from mefpub.storage.target import Target
+from mefpub.system.clock import Clock
 from samples import mef_bytes, mef_name
 
 FAST_FOLDER = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

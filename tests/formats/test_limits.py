@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from mefpub.errors import DamagedFileError
+from mefpub.events import gunzip
+from mefpub.events.counter import count_events
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import read_columns
-from mefpub.publish import gunzip
-from mefpub.publish.counting import count_events
 
 MIB = 1024 * 1024
 CMDC = b"<1,1,0,1,1,1>["

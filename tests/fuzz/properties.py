@@ -8,14 +8,14 @@ from xml.parsers import expat
 
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError
-from mefpub.formats.cmdc_events import count_containers
+from mefpub.events.cmdc import count_containers
+from mefpub.events.counter import EventCounter
+from mefpub.events.window import Window, fill_from
+from mefpub.events.xml import XmlCounter
 from mefpub.formats.lines import BadLine, Entry, merge_report, read_columns, read_lines
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.ranges import MAX_GTC, GtcRange
 from mefpub.formats.text import as_utf8
-from mefpub.formats.window import Window, fill_from
-from mefpub.formats.xml_events import XmlCounter
-from mefpub.publish.counting import EventCounter
 
 ELEMENT = "Ev"
 _XML = XmlCounter(ELEMENT)

@@ -12,7 +12,7 @@ import pytest
 
 from mefpub.backend import AlreadyExistsError, ChangedError, NotFoundError, PermanentError, TransientError
 from mefpub.errors import ConfigError, TargetError
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
 from samples import line, mef_name, write_mef
 from servers import free_port
 from servers.gcs_front import GcsFront, refusal, refuse

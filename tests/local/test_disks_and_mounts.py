@@ -11,8 +11,8 @@ import pytest
 
 from mefpub.backend import AlreadyExistsError, PermanentError, Staged, Upload
 from mefpub.errors import ConfigError, TargetError
-from mefpub.target.clock import Clock
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.system.clock import Clock
 from mefpub_local import syscalls
 from samples import mef_name, write_mef
 

@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
-from mefpub.backend.catalogue import list_backends
-from mefpub.backend.registry import installed
+from mefpub.registry.catalogue import list_backends
+from mefpub.registry.plugins import installed
 
 HEAD = """
 from mefpub.backend import *
@@ -170,7 +170,7 @@ def test_a_bad_event_format_does_not_cost_the_plugin_its_backend(install, offere
 
 def test_listing_the_backends_imports_no_storage_library():
     code = (
-        "import sys; from mefpub.backend.catalogue import list_backends; list_backends();"
+        "import sys; from mefpub.registry.catalogue import list_backends; list_backends();"
         "print(*{'fsspec', 'paramiko', 's3fs', 'gcsfs', 'botocore', 'asyncio', 'rich'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -20,8 +20,8 @@ import mefpub
 import mefpub.backend
 import mefpub.testing
 from mefpub.backend import hooks
-from mefpub.backend.catalogue import list_backends
 from mefpub.cli.backends import HEADINGS, row
+from mefpub.registry.catalogue import list_backends
 from mefpub_generic.backend import GenericOptions
 from mefpub_local.backend import LocalOptions
 from samples import mef_name

@@ -12,7 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from mefpub.backend import NotFoundError
 from mefpub.errors import ConfigError, TargetError
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
 from samples import mef_name
 
 MEF = mef_name(1, 10)

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 import mefpub
-from mefpub.audit.auditing import audit_target
+from mefpub.audit.api import audit_target
 from mefpub.backend import EventFormat, hookimpl
 from samples import (
     EXAMPLE_META,
@@ -104,7 +104,7 @@ def test_a_day_whose_lines_take_several_writes_is_closed_by_the_last(publish, lo
             told.append(local_store.get(report))
 
     told = []
-    monkeypatch.setattr("mefpub.report.reconciling._LINES_AT_ONCE", 2)
+    monkeypatch.setattr("mefpub.report.reconcile._LINES_AT_ONCE", 2)
     plant_a_past_day(local_store)
     [result] = publish(Reader()).targets
     assert told == [EXAMPLE_REPORT]

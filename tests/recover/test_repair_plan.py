@@ -1,8 +1,8 @@
 from hypothesis import given, strategies as st
 
-from mefpub.audit.repair_plan import Means, Offer, plan_repair
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.recover.plan import Means, Offer, plan_repair
 
 ranges = st.lists(
     st.builds(lambda low, more: GtcRange(low, low + more), st.integers(0, 40), st.integers(0, 12)), max_size=5

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from mefpub.errors import ConfigError, TargetError
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
 from mefpub_s3.bucket import address
 from samples import mef_name
 from servers.http_front import Front, self_signed
@@ -236,7 +236,7 @@ def test_the_backends_filesystem_neither_caches_nor_retries(s3_front, s3_store):
 
 def test_plain_use_imports_no_heavy_library(s3_store):
     program = (
-        "import sys; from mefpub.target.opening import open_target\n"
+        "import sys; from mefpub.storage.open import open_target\n"
         f"target = open_target({s3_store.url!r}, options={s3_store.options!r})\n"
         "before = 'ssl' in sys.modules; target.files()\n"
         "print(before, {'s3fs', 'botocore', 'aiohttp', 'fsspec', 'gcsfs'} & sys.modules.keys())"

@@ -1,7 +1,7 @@
 """Short ways for the object stores' tests to use a target."""
 
-from mefpub.target.clock import Clock
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.system.clock import Clock
 from samples import write_config
 
 

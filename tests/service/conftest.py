@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mefpub import make_config
-from mefpub.service.running import run_service
+from mefpub.service.run import run_service
 from samples import write_config
 from servers import free_port, wait_until
 

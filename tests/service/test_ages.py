@@ -12,11 +12,11 @@ import pytest
 
 from clocks import FakeClock
 from mefpub import configured_targets, load_config, make_config, open_target, publish_spool, read_status
-from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Evidence, Record, State
-from mefpub.publish.state import StateFolder
-from mefpub.stream.writing import write_stream
-from mefpub.target.clock import Clock
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.ledger.state import StateFolder
+from mefpub.stream.write import write_stream
+from mefpub.system.clock import Clock
 from samples import mef_name, write_config, write_mef
 from servers import wait_until
 from stream_rig import age

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import pytest
 
 from clocks import ClockedDisk, FakeClock
-from mefpub.publish.publisher import Publisher
+from mefpub.publish.session import Publisher
 from samples import EXAMPLE_ZONE, write_mef
 from servers import wait_until
 

@@ -7,8 +7,8 @@ import pytest
 
 from clocks import FakeClock
 from mefpub import open_target
-from mefpub.service.checking import check_target
-from mefpub.target.clock import Clock
+from mefpub.check.api import check_target
+from mefpub.system.clock import Clock
 from samples import EXAMPLE_REPORT, EXAMPLE_REPORT_NAME, EXAMPLE_ZONE, write_config, write_mef
 from servers import free_port, wait_until
 from servers.s3_front import refuse

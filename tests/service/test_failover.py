@@ -9,11 +9,11 @@ import signal
 import pytest
 
 from mefpub import configured_targets, make_config, publish_spool
-from mefpub.publish.state import StateFolder
-from mefpub.service.status import read_status
+from mefpub.ledger.state import StateFolder
+from mefpub.status.api import read_status
 from mefpub.stream.consumption import state_files
 from mefpub.stream.rotation import command_lock
-from mefpub.target.local_lock import local_lock
+from mefpub.system.locks import local_lock
 from pods import billed, consume, generate, pod, ranges, transact
 from samples import write_config, write_mef
 from servers import wait_until
@@ -34,13 +34,13 @@ def pausing(*arguments, **more):
 setattr(owner, {name!r}, pausing)
 """
 _PAUSES = {
-    "before generate": ("mefpub.service.chores", "generate_mefs", ""),
+    "before generate": ("mefpub.service.stream_tasks", "generate_mefs", ""),
     "before the hand-over": ("os", "rename", ".mefpub-generate-"),
-    "with the MEF in the spool": ("mefpub.service.feeding", "due_files", ""),
-    "before it is staged": ("mefpub.target.connection:Target", "stage", "name='mef_"),
-    "before its meta file": ("mefpub.target.connection:Target", "commit", "name='lst_"),
+    "with the MEF in the spool": ("mefpub.service.publish_task", "due_files", ""),
+    "before it is staged": ("mefpub.storage.target:Target", "stage", "name='mef_"),
+    "before its meta file": ("mefpub.storage.target:Target", "commit", "name='lst_"),
     "after its meta file": ("mefpub.publish.books:Books", "advance", "name='mef_"),
-    "before its commit": ("mefpub.target.connection:Target", "commit", "name='mef_"),
+    "before its commit": ("mefpub.storage.target:Target", "commit", "name='mef_"),
 }
 
 

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from mefpub import make_config
-from mefpub.publish.state import StateFolder
-from mefpub.service.backlog import reading
-from mefpub.stream.writing import write_stream
-from mefpub.target.opening import configured_targets
+from mefpub.ledger.state import StateFolder
+from mefpub.status.backlog import reading
+from mefpub.storage.open import configured_targets
+from mefpub.stream.write import write_stream
 from samples import write_config, write_mef
 from servers import wait_until
 

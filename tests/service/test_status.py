@@ -8,7 +8,7 @@ import time
 import pytest
 
 from mefpub import load_config
-from mefpub.publish.state import StateFolder
+from mefpub.ledger.state import StateFolder
 from samples import mef_bytes, mef_name, write_config, write_mef
 
 

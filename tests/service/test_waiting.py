@@ -8,13 +8,13 @@ import time
 
 from mefpub import make_config
 from mefpub.backend import PermanentError, hookimpl
-from mefpub.backend.registry import Registry
-from mefpub.publish.counting import EventCounter
-from mefpub.publish.scanning import Scanner
-from mefpub.service.feeding import Feeder
-from mefpub.service.roles import Roles
-from mefpub.target.clock import Clock
-from mefpub.target.opening import make_target
+from mefpub.events.counter import EventCounter
+from mefpub.registry.plugins import Registry
+from mefpub.service.election import Roles
+from mefpub.service.publish_task import Feeder
+from mefpub.spool.scanner import Scanner
+from mefpub.storage.open import make_target
+from mefpub.system.clock import Clock
 from mefpub_local.backend import LocalBackend
 from samples import write_config, write_mef
 from servers import wait_until

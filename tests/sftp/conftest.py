@@ -1,7 +1,7 @@
 import pytest
 
-from mefpub.target.clock import Clock
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.system.clock import Clock
 
 
 class Impatient(Clock):

@@ -7,7 +7,7 @@ import pytest
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, TooLargeError
 from mefpub.errors import TargetError
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
 
 
 @pytest.fixture(params=["sftp", "openssh"])

@@ -71,7 +71,7 @@ def test_a_pass_imports_no_more_than_it_needs(openssh_store):
         settings = openssh_store.settings(url=openssh_store.server.url(openssh_store.folder, port))
         script = f"""
 import sys
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
 with open_target(**{settings!r}) as target:
     assert "paramiko" not in sys.modules
     assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]

@@ -9,11 +9,11 @@ import pytest
 
 from mefpub.backend import Staged
 from mefpub.config.load import load_config
-from mefpub.publish.counting import EventCounter
-from mefpub.publish.publisher import Publisher
-from mefpub.publish.publishing import due_files, publish_spool, send_files
-from mefpub.publish.scanning import Scanner
-from mefpub.publish.state import StateFolder
+from mefpub.events.counter import EventCounter
+from mefpub.ledger.state import StateFolder
+from mefpub.publish.api import due_files, publish_spool, send_files
+from mefpub.publish.session import Publisher
+from mefpub.spool.scanner import Scanner
 from samples import line, mef_name, write_config, write_mef
 from servers import wait_until
 from servers.openssh import OpenSsh

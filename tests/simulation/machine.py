@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import mefpub
 from faults.steps import Step, as_step, stepping
-from mefpub.backend.registry import Registry, installed
+from mefpub.registry.plugins import Registry, installed
 from simulation.threads import InlinePool, threading_on, time_on
 
 _FOLDERS = ("target", "report", "publish", "stream", "service")

@@ -17,7 +17,7 @@ from mefpub import (
     run_service,
     settle_files,
 )
-from mefpub.target.opening import make_target
+from mefpub.storage.open import make_target
 from simulation.threads import Event
 
 TARGET = "billing"

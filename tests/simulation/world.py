@@ -12,8 +12,9 @@ from faults.memory import MemoryBackend
 from faults.steps import Crash, Stepped
 from faults.world import FAST_FOLDER, World
 from mefpub.backend import Visibility, hookimpl
-from mefpub.backend.registry import installed
-from mefpub.publish import commit, ledger
+from mefpub.ledger import database as ledger
+from mefpub.publish import commit
+from mefpub.registry.plugins import installed
 from mefpub.service import tasks
 from simulation.engine import Engine
 from simulation.machine import replaced, simulated_machine

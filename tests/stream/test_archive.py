@@ -7,12 +7,12 @@ import time
 import pytest
 
 from clocks import ClockedDisk, FakeClock
-from mefpub.backend.registry import Registry
 from mefpub.errors import TargetError
 from mefpub.formats.ranges import GtcRange
-from mefpub.stream.archiving import archive_stream
-from mefpub.stream.expiring import expire_stream
-from mefpub.stream.generating import generate_mefs
+from mefpub.generate.api import generate_mefs
+from mefpub.registry.plugins import Registry
+from mefpub.stream.archive import archive_stream
+from mefpub.stream.expire import expire_stream
 from mefpub_local.backend import LocalBackend
 from stream_rig import DAY, age, ids, named_range, paths, plant, snapshot, stored, through
 

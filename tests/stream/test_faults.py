@@ -13,14 +13,14 @@ import pytest
 
 from clocks import FakeClock
 from mefpub.backend import Backend, FileInfo, Visibility, hookimpl
-from mefpub.backend.registry import Registry
 from mefpub.errors import MefpubError
-from mefpub.stream.archiving import archive_stream
-from mefpub.stream.checking import check_stream, list_stream
-from mefpub.stream.expiring import expire_stream
-from mefpub.stream.filling import fill_stream
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.writing import write_stream
+from mefpub.generate.api import generate_mefs
+from mefpub.registry.plugins import Registry
+from mefpub.stream.archive import archive_stream
+from mefpub.stream.check import check_stream, list_stream
+from mefpub.stream.expire import expire_stream
+from mefpub.stream.fill import fill_stream
+from mefpub.stream.write import write_stream
 from mefpub_local import syscalls
 from mefpub_local.backend import LocalBackend
 from stream_rig import Engine, gtcs_in, ids, ids_in, lines, named_range, paths, stored, through

@@ -2,9 +2,9 @@
 
 import pytest
 
-from mefpub.stream.archiving import archive_stream
-from mefpub.stream.expiring import expire_stream
-from mefpub.stream.generating import generate_mefs
+from mefpub.generate.api import generate_mefs
+from mefpub.stream.archive import archive_stream
+from mefpub.stream.expire import expire_stream
 from stream_rig import DAY, Engine, age, lines, named_range, paths, plant, snapshot, stored, through
 
 

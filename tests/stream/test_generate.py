@@ -13,14 +13,14 @@ from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
 from mefpub.errors import StateError
+from mefpub.events.counter import count_events
 from mefpub.formats.ranges import GtcRange
-from mefpub.publish.counting import count_events
-from mefpub.stream.archiving import archive_stream
+from mefpub.generate.api import build_mefs, generate_mefs
+from mefpub.stream.archive import archive_stream
 from mefpub.stream.consumption import unconsumed_gtcs
-from mefpub.stream.generating import build_mefs, generate_mefs
-from mefpub.stream.reading import locate_gtcs
+from mefpub.stream.read import locate_gtcs
 from mefpub.stream.trees import Tree
-from mefpub.target.local_lock import local_lock
+from mefpub.system.locks import local_lock
 from stream_rig import Engine, age, ids, ids_in, named_range, paths, snapshot, through
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from mefpub.events.counter import count_events
 from mefpub.formats.ranges import GtcRange
-from mefpub.publish.counting import count_events
-from mefpub.stream.generating import build_mefs
+from mefpub.generate.api import build_mefs
 from mefpub.stream.trees import Tree
 from mefpub.stream.validity import EventCheck
 from stream_rig import commands, findings, ids, ids_in, kinds, lines, run_advised, through

@@ -12,12 +12,12 @@ from hypothesis import given, settings, strategies as st
 
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange
-from mefpub.stream.archiving import archive_stream
-from mefpub.stream.expiring import expire_stream
+from mefpub.generate.api import generate_mefs
+from mefpub.generate.backlog import waiting_in_tree
+from mefpub.stream.archive import archive_stream
+from mefpub.stream.expire import expire_stream
 from mefpub.stream.fingerprints import compare, fingerprint, thinned
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.waiting import waiting_in_tree
-from mefpub.stream.writing import write_stream
+from mefpub.stream.write import write_stream
 from samples import write_config
 from stream_rig import (
     Engine,

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.waiting import Waiting, waiting_in_tree
+from mefpub.generate.api import generate_mefs
+from mefpub.generate.backlog import Waiting, waiting_in_tree
 from stream_rig import age, paths, snapshot, through
 
 

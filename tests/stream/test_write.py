@@ -13,14 +13,14 @@ from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
 from mefpub.backend import hookimpl
-from mefpub.backend.registry import Registry
 from mefpub.errors import DamagedFileError
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
 from mefpub.formats.ranges import GtcRange
-from mefpub.stream.filling import fill_stream
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.reading import read_stream
-from mefpub.stream.writing import write_stream
+from mefpub.generate.api import generate_mefs
+from mefpub.registry.plugins import Registry
+from mefpub.stream.fill import fill_stream
+from mefpub.stream.read import read_stream
+from mefpub.stream.write import write_stream
 from stream_rig import Engine, ids, lines, named_range, paths, plant, snapshot, stored, through, transaction
 
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from mefpub.audit.listing import Days
+from mefpub.audit.columns import Days
 from mefpub.errors import ConfigError
 from mefpub.formats.days import day_of, parse_day
-from mefpub.target.clock import Clock
+from mefpub.system.clock import Clock
 
 Day = date | str | None
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from mefpub.audit.results import DayTotal
 from mefpub.formats.days import day_of
 from mefpub.formats.ranges import GtcRange
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 _DAY = timedelta(days=1)
 

@@ -9,9 +9,9 @@ from mefpub.backend import Content
 from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine
+from mefpub.report.files import FIX_LIST, list_reports, read_lists
 from mefpub.report.history import is_archived
-from mefpub.report.reading import FIX_LIST, list_reports, read_lists
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 Answer = TypeVar("Answer")
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import click
 
+from mefpub.audit.api import audit_files, audit_target
 from mefpub.audit.arguments import check_days, days_between
-from mefpub.audit.auditing import audit_files, audit_target
 from mefpub.audit.results import Audit
 from mefpub.audit.wording import loss_text, period_text, run_text
 from mefpub.cli.invocation import Invocation, shared_options
@@ -16,8 +16,8 @@ from mefpub.cli.per_target import Failure, conclude, on_each
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, StateError
 from mefpub.formats.names import MefName, MetaName, ReportName
-from mefpub.target.clock import Clock, machine_zone
-from mefpub.target.opening import configured_targets
+from mefpub.storage.open import configured_targets
+from mefpub.system.clock import Clock, machine_zone
 
 _DAYS_SHOWN = 14
 
@@ -94,11 +94,11 @@ def _export(outcomes: Sequence[Audit | Failure], html: str | None, csv: str | No
     audits = [each for each in outcomes if isinstance(each, Audit)]
     failures = {each.target: str(each.error) for each in outcomes if isinstance(each, Failure)}
     if html is not None:
-        from mefpub.audit.page import audit_html
+        from mefpub.audit.html_export import audit_html
 
         _write(html, audit_html(audits, failures))
     if csv is not None:
-        from mefpub.audit.sheet import audit_csv
+        from mefpub.audit.csv_export import audit_csv
 
         _write(csv, audit_csv(audits, failures))
 

@@ -4,9 +4,9 @@ import shlex
 
 import click
 
-from mefpub.backend.catalogue import BackendInfo, list_backends
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import print_json, print_table, say
+from mefpub.registry.catalogue import BackendInfo, list_backends
 
 HEADINGS = ("Backend", "Schemes", "Visible by", "Mtime", "Clock", "Stamped at", "Resolution", "Rename keeps")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import click
 
+from mefpub.check.api import Check, CheckResult, check_target
+from mefpub.check.local import local_checks
 from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, spool_option, worst
 from mefpub.cli.output import print_json, say
-from mefpub.publish.ownership import state_owner
-from mefpub.service.checking import Check, CheckResult, check_target
-from mefpub.service.local_checks import local_checks
-from mefpub.target.connection import Target
-from mefpub.target.opening import configured_targets
+from mefpub.ledger.owner import state_owner
+from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
 
 
 @click.command()

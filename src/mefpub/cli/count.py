@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import click
 
-from mefpub.audit.learn import LearnedRules, learn_counting_rule
 from mefpub.cli.invocation import Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import EventSettings
 from mefpub.errors import MefpubError
-from mefpub.publish.counting import Count, EventCounter, count_events
-from mefpub.target.opening import configured_targets
+from mefpub.events.counter import Count, EventCounter, count_events
+from mefpub.storage.open import configured_targets
+from mefpub.verify.learn import LearnedRules, learn_counting_rule
 
 log = logging.getLogger(__name__)
 

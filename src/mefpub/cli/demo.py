@@ -10,19 +10,19 @@ from pathlib import Path
 
 import click
 
-from mefpub.audit.auditing import audit_target
-from mefpub.audit.recovering import recover_target
+from mefpub.audit.api import audit_target
 from mefpub.audit.results import Audit
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import counted, print_json, say
 from mefpub.config.load import load_config
 from mefpub.errors import ConfigError, MefpubError
-from mefpub.publish.publishing import publish_spool
-from mefpub.stream.archiving import archive_stream
-from mefpub.stream.disk import disk_errors
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.writing import write_stream
-from mefpub.target.opening import configured_targets
+from mefpub.generate.api import generate_mefs
+from mefpub.publish.api import publish_spool
+from mefpub.recover.api import recover_target
+from mefpub.storage.open import configured_targets
+from mefpub.stream.archive import archive_stream
+from mefpub.stream.write import write_stream
+from mefpub.system.disk import disk_errors
 
 _TRANSACTIONS = 6000
 _CONFIG = """\

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import click
 
-from mefpub.backend.registry import installed
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
 from mefpub.cli.output import counted, print_json, say
 from mefpub.cli.stream import conclude
-from mefpub.stream.generating import generate_mefs
-from mefpub.stream.recutting import recut_mefs
+from mefpub.generate.api import generate_mefs
+from mefpub.generate.recut import recut_mefs
+from mefpub.registry.plugins import installed
 
 
 @click.command()

@@ -9,7 +9,7 @@ from mefpub.cli.invocation import FINDINGS, Invocation, worst
 from mefpub.cli.output import print_json, say
 from mefpub.errors import MefpubError
 from mefpub.formats.findings import Finding
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
 

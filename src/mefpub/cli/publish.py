@@ -13,11 +13,11 @@ from mefpub.cli.passes import show_passes
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
-from mefpub.publish.ownership import state_owner
-from mefpub.publish.publishing import publish_for
+from mefpub.ledger.owner import state_owner
+from mefpub.publish.api import publish_for
 from mefpub.report.tally import TargetResult
-from mefpub.target.connection import Target
-from mefpub.target.opening import configured_targets
+from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import click
 
-from mefpub.audit.recovering import Recovery, recover_target
-from mefpub.audit.repair_wording import done_text, repair_text
 from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
-from mefpub.publish.deciding import settle_files, targets_awaiting
-from mefpub.publish.keeping import remove_delivered
-from mefpub.publish.ownership import require_own_state, state_owner
-from mefpub.publish.spool import mef_names
-from mefpub.target.connection import Target
-from mefpub.target.opening import configured_targets
+from mefpub.ledger.owner import require_own_state, state_owner
+from mefpub.publish.decisions import settle_files, targets_awaiting
+from mefpub.recover.api import Recovery, recover_target
+from mefpub.recover.wording import done_text, repair_text
+from mefpub.spool.folder import mef_names
+from mefpub.spool.retention import remove_delivered
+from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
 
 
 @click.command()

@@ -7,11 +7,11 @@ import click
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.passes import show_passes
 from mefpub.errors import ConfigError, MefpubError
-from mefpub.publish.publishing import side_by_side
+from mefpub.publish.api import side_by_side
 from mefpub.publish.upkeep import purge_target, reconcile_target
 from mefpub.report.tally import TargetResult
-from mefpub.target.connection import Target
-from mefpub.target.opening import configured_targets
+from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
 
 
 @click.command()

@@ -27,7 +27,7 @@ def run(invocation: Invocation, dry_run: bool) -> int:
     """
     with _stopped_by_signals() as stop:
         # After the handlers, so that a signal during the imports ends it cleanly too.
-        from mefpub.service.running import run_service
+        from mefpub.service.run import run_service
 
         log_as_a_service()
         result = run_service(invocation.config, stop=stop, dry_run=dry_run)

@@ -8,10 +8,10 @@ import click
 from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
 from mefpub.formats.findings import Finding
-from mefpub.publish.advice import unproved_advice
-from mefpub.publish.ownership import require_own_state
-from mefpub.service.status import Status, TargetStatus, read_status
-from mefpub.target.opening import configured_targets
+from mefpub.ledger.findings import unproved_advice
+from mefpub.ledger.owner import require_own_state
+from mefpub.status.api import Status, TargetStatus, read_status
+from mefpub.storage.open import configured_targets
 
 _SHOWN = 20
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import click
 
-from mefpub.audit.tracing import TargetTrace, Trace, trace_gtc
 from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table
-from mefpub.target.opening import configured_targets
+from mefpub.recover.trace import TargetTrace, Trace, trace_gtc
+from mefpub.storage.open import configured_targets
 
 log = logging.getLogger(__name__)
 

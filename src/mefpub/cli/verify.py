@@ -7,16 +7,16 @@ from pathlib import Path
 
 import click
 
-from mefpub.audit.checkpoint import default_checkpoint
-from mefpub.audit.cluster import require_dask
-from mefpub.audit.verifying import MOST_FINDINGS, Verification, verify_target
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import counted, print_findings, say
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.cli.progress import progress_bars
 from mefpub.errors import ConfigError
-from mefpub.target.connection import Target
-from mefpub.target.opening import configured_targets
+from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
+from mefpub.verify.api import MOST_FINDINGS, Verification, verify_target
+from mefpub.verify.checkpoint import default_checkpoint
+from mefpub.verify.cluster import require_dask
 
 
 @click.command()

@@ -9,14 +9,14 @@ from datetime import date
 from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
-from mefpub.publish.journaling import journal_of
-from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Evidence, Record, State
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.journal import journal_of
+from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.report.daily import update_report
 from mefpub.report.tally import Tally
-from mefpub.target.connection import Target
-from mefpub.target.journal import Journal
-from mefpub.target.lease import Lease
+from mefpub.storage.journal import Journal
+from mefpub.storage.lease import Lease
+from mefpub.storage.target import Target
 
 
 @dataclass(frozen=True)

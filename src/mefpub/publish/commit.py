@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from mefpub.backend import Staged, StorageError, Visibility
 from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
+from mefpub.ledger.rows import Evidence, State
 from mefpub.publish.books import Books
-from mefpub.publish.records import Evidence, State
-from mefpub.publish.settling import Retry, is_refusal, note_failures, settle, was_not_done
+from mefpub.publish.resolve import Retry, is_refusal, note_failures, settle, was_not_done
+from mefpub.publish.select import Candidate
 from mefpub.publish.staging import Staging, Start
-from mefpub.publish.triage import Candidate
-from mefpub.report.meta_files import publish_meta
-from mefpub.target.small_files import WriteRefusedError
+from mefpub.report.meta import publish_meta
+from mefpub.storage.small_files import WriteRefusedError
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mefpub.publish.books import Books
-from mefpub.target.journal import read_journal
+from mefpub.storage.journal import read_journal
 
 _RECENT_SECONDS = 24 * 3600
 _SAMPLE = 40

@@ -4,11 +4,11 @@ import math
 
 from mefpub.backend import Staged, Visibility
 from mefpub.errors import BusyError
-from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
-from mefpub.target.connection import Target
-from mefpub.target.journal import Committing, JournalRecord
-from mefpub.target.lease_record import FoundLease
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.rows import Record, State
+from mefpub.storage.journal import Committing, JournalRecord
+from mefpub.storage.lease_record import FoundLease
+from mefpub.storage.target import Target
 
 
 def require_expired(target: Target, lease: FoundLease | None) -> None:

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from mefpub.errors import StateError
-from mefpub.publish.ledger import Ledger, ledger_errors
-from mefpub.publish.scanning import Scanner
-from mefpub.publish.spool import SpoolFile, mef_names
+from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.spool.folder import SpoolFile, mef_names
+from mefpub.spool.scanner import Scanner
 
 _MOST_FILES = 10_000
 # More might leave the page cache before it is sent.

@@ -1,7 +1,7 @@
 """Holds back the MEFs of our own `generate` that repeat GTCs which a target has.
 
 Two instances cut the same events at different places, and a MEF can be older than a failover. So what is
-new is decided here, under the lease. `stream/recutting.py` makes MEFs of the GTCs that the target lacks.
+new is decided here, under the lease. `generate/recut.py` makes MEFs of the GTCs that the target lacks.
 """
 
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ from dataclasses import replace
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.publish.advice import PARTLY_REPLACED, finding_for
-from mefpub.publish.ledger import Ledger
-from mefpub.publish.records import Record, State
-from mefpub.publish.spool import SpoolFile
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.findings import PARTLY_REPLACED, finding_for
+from mefpub.ledger.rows import Record, State
 from mefpub.report.tally import Tally
+from mefpub.spool.folder import SpoolFile
 
 # What ISA-L writes for `generate`: no name, no time and no operating system. gzip and zlib name the system.
 _GZIP_HEADER = bytes.fromhex("1f8b08000000000000ff")

@@ -10,18 +10,18 @@ from mefpub.backend import Staged, Visibility
 from mefpub.errors import StateError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import ReportName
-from mefpub.publish import rebuilding
+from mefpub.ledger import rebuild as rebuilding
+from mefpub.ledger.rows import State
 from mefpub.publish.books import Books
 from mefpub.publish.consumer import notice_consumer
 from mefpub.publish.full_target import remove_staged
-from mefpub.publish.records import State
-from mefpub.publish.settling import settle
-from mefpub.report.reconciling import purge_meta_files, reconcile
-from mefpub.report.survey import Survey
-from mefpub.report.sweep import fence, finish_survey, staged
-from mefpub.target.journal import read_journal
-from mefpub.target.small_files import WriteRefusedError
-from mefpub.target.target_time import Calendar
+from mefpub.publish.resolve import settle
+from mefpub.report.fence import fence, finish_survey, staged
+from mefpub.report.index import Survey
+from mefpub.report.reconcile import purge_meta_files, reconcile
+from mefpub.storage.journal import read_journal
+from mefpub.storage.small_files import WriteRefusedError
+from mefpub.storage.target_time import Calendar
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mefpub.backend import PermanentError, Staged, StorageError, Upload
+from mefpub.ledger.rows import State
 from mefpub.publish.books import Books
-from mefpub.publish.records import State
-from mefpub.publish.spool import SpoolFile
-from mefpub.target.connection import Begun
-from mefpub.target.small_files import abandon, stage_file
+from mefpub.spool.folder import SpoolFile
+from mefpub.storage.small_files import abandon, stage_file
+from mefpub.storage.target import Begun
 
 # A larger batch gains little by setting out early.
 _AHEAD_BYTES = 128 * 1024 * 1024

@@ -4,18 +4,18 @@ import os
 from pathlib import Path
 
 from mefpub.errors import BusyError, MefpubError
-from mefpub.publish.ledger import ledger_errors
-from mefpub.publish.previewing import preview
-from mefpub.publish.publisher import Publisher
-from mefpub.publish.state import StateFolder
-from mefpub.report.reconciling import orphan_findings, purge_meta_files, reconcile
-from mefpub.report.survey import Survey
-from mefpub.report.sweep import fence, finish_survey
+from mefpub.ledger.database import ledger_errors
+from mefpub.ledger.state import StateFolder
+from mefpub.publish.dry_run import preview
+from mefpub.publish.session import Publisher
+from mefpub.report.fence import fence, finish_survey
+from mefpub.report.index import Survey
+from mefpub.report.reconcile import orphan_findings, purge_meta_files, reconcile
 from mefpub.report.tally import Tally, TargetResult
-from mefpub.target.attempts import give_back, with_attempts
-from mefpub.target.connection import Target
-from mefpub.target.lease import Lease, choose_zone
-from mefpub.target.lease_record import read_lease
+from mefpub.storage.attempts import give_back, with_attempts
+from mefpub.storage.lease import Lease, choose_zone
+from mefpub.storage.lease_record import read_lease
+from mefpub.storage.target import Target
 
 
 def reconcile_target(

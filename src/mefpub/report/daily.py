@@ -10,11 +10,11 @@ from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
-from mefpub.report.reading import FIX_LIST, report_name
-from mefpub.target.connection import Target
-from mefpub.target.lease import Lease
-from mefpub.target.small_files import replace_file, write_failure
-from mefpub.target.target_time import Calendar
+from mefpub.report.files import FIX_LIST, report_name
+from mefpub.storage.lease import Lease
+from mefpub.storage.small_files import replace_file, write_failure
+from mefpub.storage.target import Target
+from mefpub.storage.target_time import Calendar
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from mefpub.backend import PermanentError, TooLargeError
 from mefpub.formats.days import LONGEST_DAY
 from mefpub.formats.names import MefName, ReportName
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 
 def is_old(target: Target, report: ReportName) -> bool:

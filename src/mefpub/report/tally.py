@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.report.daily import ReportUpdate
-from mefpub.target.connection import Target
+from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
 

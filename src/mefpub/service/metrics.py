@@ -13,9 +13,9 @@ from prometheus_client.registry import Collector
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError
 from mefpub.report.tally import TargetResult
-from mefpub.service.status import Status, TargetStatus, read_status
-from mefpub.target.connection import Target
-from mefpub.target.own_names import unique
+from mefpub.status.api import Status, TargetStatus, read_status
+from mefpub.storage.layout import unique
+from mefpub.storage.target import Target
 
 _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...] = (
     ("backlog_files", "Spool files that are not in the target's report yet.", lambda s: s.backlog),

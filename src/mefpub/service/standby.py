@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
-from mefpub.publish.state import StateFolder
-from mefpub.service.status import read_status
+from mefpub.ledger.state import StateFolder
 from mefpub.service.tasks import Task
 from mefpub.service.waiting import Waits
-from mefpub.target.clock import Clock
-from mefpub.target.connection import Target
+from mefpub.status.api import read_status
+from mefpub.storage.target import Target
+from mefpub.system.clock import Clock
 
 
 class StandbyCheck(Task):

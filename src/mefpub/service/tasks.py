@@ -6,10 +6,10 @@ import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from mefpub.backend.registry import Registry
 from mefpub.errors import MefpubError
 from mefpub.formats.findings import Finding
-from mefpub.target.clock import Clock
+from mefpub.registry.plugins import Registry
+from mefpub.system.clock import Clock
 
 log = logging.getLogger("mefpub.service")
 

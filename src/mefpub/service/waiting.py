@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Iterator
 
 from mefpub.config.settings import Config
-from mefpub.publish.records import State
-from mefpub.service.status import PATIENCE, Status, TargetStatus
+from mefpub.ledger.rows import State
 from mefpub.service.tasks import Notices, QuietRegistry, Task, tell
-from mefpub.target.clock import Clock
+from mefpub.status.api import PATIENCE, Status, TargetStatus
+from mefpub.system.clock import Clock
 
 _REMIND_EVERY = 900.0
 

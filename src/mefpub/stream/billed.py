@@ -10,24 +10,24 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from mefpub.backend import Content, FileInfo
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.errors import DamagedFileError, TargetError
-from mefpub.formats.cmdc_events import looks_like_cmdc
+from mefpub.events.cmdc import looks_like_cmdc
 from mefpub.formats.lines import Entry, read_lines
 from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.report.reading import list_reports, read_lists
+from mefpub.generate.mef_files import xml_head
+from mefpub.registry.plugins import Registry
+from mefpub.report.files import list_reports, read_lists
+from mefpub.storage.open import make_target
+from mefpub.storage.target import Target
 from mefpub.stream import consumption
 from mefpub.stream.compression import member
 from mefpub.stream.fingerprints import BLOCK, Comparison
-from mefpub.stream.mef_files import xml_head
 from mefpub.stream.records import Reader, all_but, events_of, gtcs_of, joined, touches
 from mefpub.stream.trees import Source
 from mefpub.stream.validity import EventCheck
-from mefpub.target.clock import Clock
-from mefpub.target.connection import Target
-from mefpub.target.opening import make_target
+from mefpub.system.clock import Clock
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.stream import disk
 from mefpub.stream.fingerprints import Fingerprint
-from mefpub.stream.listing import TreeFile
+from mefpub.stream.inventory import TreeFile
 from mefpub.stream.records import EVERY_GTC
 from mefpub.stream.rotation import own_folder
 from mefpub.stream.trees import stream_path
+from mefpub.system import disk
 
 _VERSION = 2
 _FileName = Annotated[str, msgspec.Meta(pattern=r"^[^/\x00]{3,}$")]

@@ -6,10 +6,10 @@ from mefpub.backend import RecordLayout
 from mefpub.errors import ConfigError
 from mefpub.formats.ranges import GtcRange
 from mefpub.formats.stream_names import StreamName
+from mefpub.storage.layout import unique
 from mefpub.stream.compression import member
-from mefpub.stream.disk import NewFile
 from mefpub.stream.records import Run
-from mefpub.target.own_names import unique
+from mefpub.system.disk import NewFile
 
 # With transactions of a KB, a block stays in the processor's cache.
 _BLOCK = 1000

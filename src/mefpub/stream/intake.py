@@ -13,10 +13,10 @@ from mefpub.backend import Transaction
 from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
 from mefpub.formats.ranges import MAX_GTC
-from mefpub.stream import disk
+from mefpub.storage.layout import unique
 from mefpub.stream.arrival import arrivals
 from mefpub.stream.layout import decode_transaction
-from mefpub.target.own_names import unique
+from mefpub.system import disk
 
 log = logging.getLogger(__name__)
 

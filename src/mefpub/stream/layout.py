@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from mefpub.backend import RecordLayout, Transaction
-from mefpub.backend.registry import Registry, installed
 from mefpub.config.schema import suggestion
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, DamagedFileError
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
+from mefpub.registry.plugins import Registry, installed
 
 _MARK = b'{"mefpub_sef":'
 _VERSION = 1

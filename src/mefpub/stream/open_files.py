@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mefpub.backend import RecordLayout
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT
-from mefpub.stream import disk
+from mefpub.registry.plugins import Registry
 from mefpub.stream.draft import Draft
 from mefpub.stream.records import Run
 from mefpub.stream.rotation import names_in, names_lock, own_folder, settle
 from mefpub.stream.salvage import DRAFT_STEM, Salvage, held_elsewhere
 from mefpub.stream.trees import own_tree, stream_path
+from mefpub.system import disk
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from mefpub.backend import Transaction
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import expiry_marker
+from mefpub.registry.plugins import Registry
 from mefpub.stream.billed import SKEW
 from mefpub.stream.consumption import states_in_use
 from mefpub.stream.corrections import Corrections, invalid_events
@@ -19,7 +19,7 @@ from mefpub.stream.layout import layouts_of
 from mefpub.stream.records import Reader, all_but
 from mefpub.stream.trees import Source, own_tree, sources_in, stream_path
 from mefpub.stream.validity import EventCheck
-from mefpub.target.clock import Clock
+from mefpub.system.clock import Clock
 
 
 class Repeats:

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.registry.plugins import Registry
 from mefpub.stream.billed import BilledMefs
 from mefpub.stream.consumption import Consumption, Verdict, file_key
 from mefpub.stream.fingerprints import BLOCK, Comparison, Fingerprint, compare, fingerprint, overlapping
+from mefpub.stream.inventory import Listing, span
 from mefpub.stream.layout import layouts_of
-from mefpub.stream.listing import Listing, span
 from mefpub.stream.records import Reader, all_but, pieces_of, touches
 from mefpub.stream.trees import Source, stream_path
-from mefpub.target.clock import Clock
+from mefpub.system.clock import Clock
 
 RESET = "gtc-reset"
 _ADVICE = (

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mefpub.backend.location import is_url, locate
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import Config, TargetSettings
 from mefpub.errors import ConfigError, StateError
 from mefpub.formats.stream_names import StreamName
-from mefpub.stream.listing import Listing, TreeFile, list_tree
-from mefpub.target.clock import Clock
-from mefpub.target.connection import Target
-from mefpub.target.opening import make_target
+from mefpub.registry.plugins import Registry
+from mefpub.storage.location import is_url, locate
+from mefpub.storage.open import make_target
+from mefpub.storage.target import Target
+from mefpub.stream.inventory import Listing, TreeFile, list_tree
+from mefpub.system.clock import Clock
 
 _MOVES = 5
 

@@ -6,11 +6,11 @@ from xml.parsers import expat
 
 from stringzilla import count, find
 
-from mefpub.backend.registry import Registry
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError
+from mefpub.events.counter import EventCounter
 from mefpub.formats.limits import MAX_TOKEN_BYTES
-from mefpub.publish.counting import EventCounter
+from mefpub.registry.plugins import Registry
 from mefpub.stream.compression import member
 from mefpub.stream.records import joined
 

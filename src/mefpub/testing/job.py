@@ -4,9 +4,9 @@ import gzip
 
 import pytest
 
-from mefpub.audit.auditing import audit_target
+from mefpub.audit.api import audit_target
 from mefpub.config.load import make_config
-from mefpub.publish.publishing import publish_spool
+from mefpub.publish.api import publish_spool
 from mefpub.publish.upkeep import reconcile_target
 from mefpub.report.tally import TargetResult
 from mefpub.testing.trial import Trial, require

@@ -11,8 +11,8 @@ import pytest
 
 from mefpub.backend import Backend, Content, FileInfo, NotFoundError, Staged, StorageError, Upload
 from mefpub.errors import MefpubError
-from mefpub.target.connection import Target
-from mefpub.target.opening import open_target
+from mefpub.storage.open import open_target
+from mefpub.storage.target import Target
 from mefpub.testing.place import Place
 
 Answer = TypeVar("Answer")

@@ -1,0 +1,1 @@
+"""Whether a target and this machine are fit to use."""

@@ -1,0 +1,77 @@
+"""Checks, counts and hashes spool files. A counting process imports only this."""
+
+import hashlib
+import io
+import os
+from collections.abc import Sequence
+from typing import BinaryIO, NamedTuple, cast
+
+from mefpub.errors import DamagedFileError
+from mefpub.events.counter import EventCounter, UncountableError
+
+_SMALL_BYTES = 64 * 1024
+
+
+class Scan(NamedTuple):
+    events: int
+    digest: bytes
+    is_suspect: bool = False
+    """The rule found no events, although the content plainly holds records."""
+
+
+class Unfit(NamedTuple):
+    """Why a file cannot be sent."""
+
+    cause: str
+    is_damage: bool = False
+    """The content is at fault, so reading the same file again is pointless."""
+    digest: bytes | None = None
+    """Set only for a wholly valid gzip whose content cannot be counted."""
+
+
+class _Hashing(io.RawIOBase):
+    """A file of which `head` has been read already."""
+
+    def __init__(self, descriptor: int, head: bytes) -> None:
+        self._descriptor = descriptor
+        self._head = head
+        self.hash = hashlib.sha256()
+
+    def read(self, size: int = -1, /) -> bytes:
+        data, self._head = self._head[:size], self._head[size:]
+        data = data or os.read(self._descriptor, size)
+        self.hash.update(data)
+        return data
+
+
+def scan_files(paths: Sequence[str], counter: EventCounter) -> list[Scan | Unfit]:
+    return [_scan_file(path, counter) for path in paths]
+
+
+def _scan_file(path: str, counter: EventCounter) -> Scan | Unfit:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return _scan(descriptor, counter)
+        finally:
+            os.close(descriptor)
+    except DamagedFileError as error:
+        return Unfit(str(error), is_damage=True)
+    except OSError as error:
+        return Unfit(f"cannot be read: {error.strerror}")
+
+
+def _scan(descriptor: int, counter: EventCounter) -> Scan | Unfit:
+    head = os.read(descriptor, _SMALL_BYTES)
+    if not (more := os.read(descriptor, _SMALL_BYTES)):
+        try:
+            if events := counter.count_whole(head):
+                return Scan(events, hashlib.sha256(head).digest())
+        except UncountableError as error:
+            return Unfit(str(error), is_damage=True, digest=hashlib.sha256(head).digest())
+    stream = _Hashing(descriptor, head + more)
+    try:
+        count = counter.count(cast(BinaryIO, stream))
+    except UncountableError as error:
+        return Unfit(str(error), is_damage=True, digest=stream.hash.digest())
+    return Scan(count.events, stream.hash.digest(), count.is_suspect)

@@ -1,0 +1,1 @@
+"""Makes MEFs from event files, each event exactly once."""

@@ -1,0 +1,1 @@
+"""What a publisher remembers of each target, and the state directory that holds it."""

@@ -1,0 +1,81 @@
+"""The findings about a ledger's rows, each with the commands that end it."""
+
+import shlex
+
+from mefpub.formats.findings import Finding
+from mefpub.ledger.rows import Record, Standing, State
+from mefpub.storage.target import Target
+
+# Ledgers hold these causes, and rows are told apart by them, so their wording is part of the schema.
+DIFFERENT = "the target has a different file under this name"
+DELIVERED_DIFFERENT = "a different file was delivered under this name"
+WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
+PARTLY_REPLACED = "it is damaged, and the target has some or all of its GTCs under other names"
+UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
+UNREADABLE = "the target has a file under this name that we may not read"
+UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
+
+_ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
+_ADVICE = {
+    State.IN_DOUBT: _ASK,
+    State.COMMITTING: "each pass tries to finish it; to end it now, " + _ASK,
+    State.HELD: "if it is from another engine or a new sequence of GTCs, it needs a target of its own. "
+    "Otherwise ask the consumer whether it has these events, by their ids, then run `{delivered}`, which "
+    "leaves it unsent and in the spool, or `{resend}`",
+    State.CONFLICT: "both copies were left alone; if the spool's is right, move the target's away and run "
+    "`{resend}`; if the target's is right, run `{delivered}`",
+    State.DAMAGED: "it was not sent; put a valid copy in the spool, or have `{repair}` look for its GTCs "
+    "elsewhere and then move it away",
+}
+_ADVICE_BY_CAUSE = {
+    UNLISTED: _ASK + "; if old reports were archived, set start_gtc past them and run `{report}`",
+    PARTLY_REPLACED: "`{repair}` sends the others from the event files; then run "
+    "`{delivered}`, which leaves it unsent and in the spool",
+    DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
+    "move it off the target, and run `{resend}`",
+    WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`; only if it has that one and that one "
+    "is right, run `{delivered}`, which leaves the spool's where it is",
+}
+_ADVICE_IF_SAME = "run `{delivered}` to leave it unsent, or `{resend}` to send it all the same"
+_ADVICE_IF_GZIP = (
+    "it was not sent; put a valid copy in the spool, or correct the settings under [events], or run "
+    "`{resend}` to send it without a count"
+)
+
+
+def finding_for(record: Record, target: str) -> Finding:
+    """For a record that is in doubt, committing, held, in conflict or damaged."""
+    cause = (record.note or "its commit has not ended").rpartition("\n")[2]
+    advice = _ADVICE_BY_CAUSE.get(cause, _ADVICE[record.state])
+    if record.state is State.HELD and record.is_proved:
+        advice = _ADVICE_IF_SAME
+    elif record.state is State.DAMAGED and record.digest:
+        advice = _ADVICE_IF_GZIP
+    commands = {
+        word: f"mefpub recover --{word} {record.name} {shlex.quote(target)}"
+        for word in ("delivered", "resend")
+    }
+    commands["report"] = f"mefpub report {shlex.quote(target)}"
+    commands["repair"] = f"mefpub recover --apply {shlex.quote(target)}"
+    return Finding(record.state.value, f"{cause}; {advice.format(**commands)}", record.name, target)
+
+
+def unproved_advice(count: int, target: str) -> str:
+    """For spool files whose delivery is only inferred or reported. They are no finding."""
+    return (
+        f"spool.keep leaves {count:,} MEF{'s' * (count != 1)} whose delivery is not proved, "
+        "after a crash, a failover, a lost ledger or an upgrade; once the consumer has confirmed them, "
+        f"run `mefpub recover --release {shlex.quote(target)}` (--dry-run lists them, and --resend NAME "
+        "sends one that it lacks)"
+    )
+
+
+def standing_findings(target: Target, standing: Standing) -> list[Finding]:
+    """What stays wrong with a target from one pass to the next."""
+    if not standing.has_undeclared_consumer or target.is_declared_drained:
+        return []
+    message = (
+        "its MEFs vanish soon after delivery, so it is treated as drained; if a consumer takes them, set "
+        f"drained = true; if they were lost, run `mefpub report --adopt {shlex.quote(target.name)}`"
+    )
+    return [Finding("undeclared-consumer", message, None, target.name)]

@@ -1,0 +1,95 @@
+"""What a ledger tells the journal, and what another ledger takes from it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+
+from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.findings import UNKNOWN_FATE
+from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.storage.journal import Committing, Delivered, JournalRecord
+
+# Older runs of GTCs are given as one range. That can only add doubt, and keeps the journal small.
+_MOST_RUNS = 256
+
+
+def outline(ranges: Iterable[GtcRange]) -> tuple[GtcRange, ...]:
+    runs = list(GtcSet(ranges))
+    older, newer = runs[:-_MOST_RUNS], runs[-_MOST_RUNS:]
+    return (GtcRange(older[0].min_gtc, older[-1].max_gtc), *newer) if older else tuple(newer)
+
+
+def is_unlisted(record: Record, inherited: GtcSet) -> bool:
+    """In doubt only by its GTCs, as it would be for any ledger that has the journal."""
+    return record.meta is None and not record.forced and inherited.covers(record.mef.gtcs)
+
+
+def journal_of(ledger: Ledger) -> JournalRecord:
+    standing = ledger.standing
+    inherited = standing.inherited_gtcs
+    unsure = ledger.unreported(State.FOUND, State.CONFLICT)
+    delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
+    for record in ledger.unreported(State.DELIVERED):
+        delivered[record.meta, record.day][record.name] = record.events
+    return JournalRecord(
+        ledger=standing.mark,
+        gtcs=outline([*ledger.coverage_outline(_MOST_RUNS), *inherited, *(r.mef.gtcs for r in unsure)]),
+        in_doubt={
+            record.name: record.forced
+            for record in ledger.unreported(State.IN_DOUBT)
+            if not is_unlisted(record, inherited)
+        },
+        committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
+        delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
+    )
+
+
+def records_in(journal: JournalRecord, now: float) -> list[Record]:
+    records = [
+        Record(name, State.DELIVERED, events, group.meta, group.day, time=now)
+        for group in journal.delivered
+        for name, events in group.events.items()
+    ]
+    for record in records:
+        record.evidence = Evidence.REPORTED
+    records += (
+        Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
+        for name, forced in journal.in_doubt.items()
+    )
+    return [*records, *map(_record, journal.committing)]
+
+
+def _entry(record: Record) -> Committing:
+    return Committing(
+        name=record.name,
+        events=record.events,
+        meta=record.meta,
+        day=record.day,
+        size=record.size,
+        sha256=record.digest.hex() if record.digest else None,
+        token=record.token,
+        witness=record.witness,
+        atomic=record.atomic,
+        forced=record.forced,
+        time=record.time,
+        target_time=record.target_time,
+    )
+
+
+def _record(entry: Committing) -> Record:
+    return Record(
+        entry.name,
+        State.COMMITTING,
+        entry.events,
+        entry.meta,
+        entry.day,
+        size=entry.size,
+        digest=bytes.fromhex(entry.sha256) if entry.sha256 else None,
+        token=entry.token,
+        time=entry.time,
+        target_time=entry.target_time,
+        witness=entry.witness,
+        atomic=entry.atomic,
+        forced=entry.forced,
+    )

@@ -1,0 +1,49 @@
+"""The ledger's tables, as the steps from each schema version to the next."""
+
+import json
+import sqlite3
+
+from mefpub.ledger.rows import Standing
+
+VERSION = 2
+# GTCs are zero-padded text, which sorts as numbers do: SQLite's integers end at 2**63.
+_FIRST = (
+    "CREATE TABLE standing (json TEXT NOT NULL)",
+    """CREATE TABLE mefs (
+        name TEXT PRIMARY KEY, state TEXT NOT NULL, events INTEGER, meta TEXT, day TEXT,
+        reported INTEGER NOT NULL, size INTEGER, mtime_ns INTEGER, digest BLOB, token TEXT,
+        time REAL, target_time REAL, note TEXT
+    ) WITHOUT ROWID""",
+    "CREATE INDEX open_mefs ON mefs (state) WHERE NOT reported",
+    "CREATE TABLE coverage (min_gtc TEXT PRIMARY KEY, max_gtc TEXT NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE reports (day TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID",
+)
+_SECOND = (
+    "ALTER TABLE mefs ADD evidence TEXT",
+    "ALTER TABLE mefs ADD witness TEXT",
+    "ALTER TABLE mefs ADD atomic INTEGER",
+    "ALTER TABLE mefs ADD forced INTEGER",
+    "CREATE TABLE reserve (room BLOB)",
+)
+
+
+def version_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Bring an empty or older ledger to `VERSION`, inside the caller's transaction."""
+    version = version_of(db)
+    if version == 0:
+        for statement in _FIRST:
+            db.execute(statement)
+        db.execute("INSERT INTO standing VALUES (?)", (json.dumps(vars(Standing())),))
+    if version == 1:
+        db.execute(
+            "UPDATE standing SET json = json_set(json, '$.lacks_evidence', json('true')) "
+            "WHERE json_valid(json)"
+        )
+    if version < VERSION:
+        for statement in _SECOND:
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {VERSION}")

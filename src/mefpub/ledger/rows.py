@@ -1,0 +1,154 @@
+"""What the ledger knows of a MEF, and of its target."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Self
+
+from mefpub.formats.lines import Entry
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.storage.layout import unique
+from mefpub.storage.lease_record import LedgerMark
+
+
+class State(enum.StrEnum):
+    PENDING = "pending"
+    """Known not to have been delivered. A meta file may name it."""
+    RESEND = "resend"
+    """Pending on an operator's word, so that no rule holds it back."""
+    COMMITTING = "committing"
+    """It may have become visible."""
+    DELIVERED = "delivered"
+    IN_DOUBT = "in-doubt"
+    HELD = "held"
+    """Its whole range was published under other names."""
+    WAIVED = "waived"
+    """An operator said that it is not to be sent."""
+    CONFLICT = "conflict"
+    DAMAGED = "damaged"
+    FOUND = "found"
+    """It was seen on the target with no meta file and no report line."""
+
+
+class Evidence(enum.StrEnum):
+    """How a delivery is known."""
+
+    ANSWERED = "answered"
+    """The store answered that the commit succeeded."""
+    SEEN = "seen"
+    """The target had the same content."""
+    INFERRED = "inferred"
+    """Its staged copy vanished beside a witness, and nothing else shows that it arrived."""
+    REPORTED = "reported"
+    """A report or an earlier publisher says so, and does not say how it knew."""
+    DECIDED = "decided"
+    """An operator said so."""
+
+
+PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED)
+UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
+
+
+@dataclass(slots=True)
+class Record:
+    """One row of the ledger."""
+
+    name: str
+    state: State
+    events: int | None = None
+    meta: str | None = None
+    day: date | None = None
+    reported: bool = False
+    size: int | None = None
+    mtime_ns: int | None = None
+    """With `size`, the spool file that this row is about."""
+    digest: bytes | None = None
+    """SHA-256 of that file, once it is known to be what the target got or is getting."""
+    token: str | None = None
+    time: float | None = None
+    """On this machine's clock: when staging began while it is committing, and then when it was settled."""
+    target_time: float | None = None
+    """When staging began, on the target's clock. None once a missing staged copy would prove nothing."""
+    note: str | None = None
+    evidence: Evidence | None = None
+    witness: str | None = None
+    """While it is committing, the token of a staged item that is older than its copy and never committed."""
+    atomic: bool | None = None
+    """While it is committing, whether a staged copy that is still there proves that it was never visible."""
+    forced: bool = False
+    """It is sent against a rule or a report line, so that such a line does not show that it arrived."""
+    parsed: MefName | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def mef(self) -> MefName:
+        self.parsed = self.parsed or MefName.parse(self.name)
+        assert self.parsed is not None
+        return self.parsed
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.mef, self.events)
+
+    def put_back(self) -> Self:
+        """It is known not to have arrived. The token stays, to tell which commit that was about."""
+        self.state = State.RESEND if self.forced else State.PENDING
+        self.target_time = self.note = None
+        return self
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether the consumer is known to have got the content with this row's digest."""
+        return self.evidence in PROOF and self.digest is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """Where a ledger stands with its target."""
+
+    id: str = field(default_factory=unique)
+    counter: int = 0
+    token: str = field(default_factory=unique)
+    previous_token: str | None = None
+    """The target still shows this one if a pass ended between the two writes."""
+    needs_rebuild: bool = True
+    target_id: str | None = None
+    last_meta: str | None = None
+    reconciled_at: float = 0.0
+    reconciled_for: str = ""
+    """The day, zone and trust in the clock at the last full reconcile. A change calls for another."""
+    last_success: float | None = None
+    last_error: str | None = None
+    skew: float | None = None
+    lacks_evidence: bool = False
+    """Its deliveries were recorded under schema 1, which did not say how each was known."""
+    inherited: Sequence[Sequence[int]] = ()
+    """Ranges of GTCs that earlier ledgers may have delivered, whether or not a report lists them."""
+    unlisted_until: float = 0.0
+    """A MEF from before this time may be on a report that could not be read."""
+    last_mef: str | None = None
+    watched_since: float = 0.0
+    """MEFs that were delivered before this time and have gone are no sign of a consumer."""
+    has_undeclared_consumer: bool = False
+
+    @property
+    def mark(self) -> LedgerMark:
+        return LedgerMark(self.id, self.counter, self.token)
+
+    @property
+    def inherited_gtcs(self) -> GtcSet:
+        return GtcSet(GtcRange(low, high) for low, high in self.inherited)
+
+    def continues(self, mark: LedgerMark | None) -> bool:
+        """Whether this ledger has seen everything that was sent up to the target's `mark`."""
+        return mark is not None and mark.id == self.id and mark.token in (self.token, self.previous_token)
+
+    def advanced(self, confirmed: LedgerMark | None) -> Self:
+        """The next step after the one that the target is known to show."""
+        return replace(
+            self,
+            counter=self.counter + 1,
+            token=unique(),
+            previous_token=confirmed.token if confirmed else None,
+        )

@@ -1,0 +1,64 @@
+"""Holds a MEF on the target against the one that we have."""
+
+import enum
+import hashlib
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from mefpub.backend import Content, FileInfo, PermanentError
+from mefpub.errors import TargetError
+from mefpub.ledger.rows import Record
+from mefpub.storage.target import Target
+
+# Files up to this size are read many at a time, and larger ones are streamed.
+_SMALL = 128 * 1024
+_GROUP = 256
+
+
+class Copy(enum.Enum):
+    ABSENT = enum.auto()
+    SAME = enum.auto()
+    DIFFERENT = enum.auto()
+    UNREADABLE = enum.auto()
+    """It has the right size, and the store will not let us read it."""
+
+
+def digest_of(stream: BinaryIO) -> bytes:
+    digest = hashlib.sha256()
+    while data := stream.read(1 << 20):
+        digest.update(data)
+    return digest.digest()
+
+
+def compare(target: Target, records: Sequence[Record], infos: Sequence[FileInfo | None]) -> list[Copy]:
+    """What is under each record's name, going by its `size` and `digest`. `infos` is from `stat`."""
+    copies = [Copy.DIFFERENT if info else Copy.ABSENT for info in infos]
+    alike = [
+        at for at, info in enumerate(infos) if info and not info.is_folder and info.size == records[at].size
+    ]
+    small = [at for at in alike if (records[at].size or 0) <= _SMALL]
+    for start in range(0, len(small), _GROUP):
+        group = small[start : start + _GROUP]
+        for at, content in zip(group, target.read([records[at].name for at in group], _SMALL), strict=True):
+            digest = hashlib.sha256(content.data).digest() if isinstance(content, Content) else None
+            copies[at] = (
+                Copy.UNREADABLE if isinstance(content, PermanentError) else _judge(digest, records[at])
+            )
+    for at in sorted(set(alike).difference(small)):
+        copies[at] = _compare_large(target, records[at])
+    return copies
+
+
+def _compare_large(target: Target, record: Record) -> Copy:
+    try:
+        return _judge(target.stream(record.name, digest_of), record)
+    except TargetError as error:
+        if isinstance(error.__cause__, PermanentError):
+            return Copy.UNREADABLE
+        raise
+
+
+def _judge(digest: bytes | None, record: Record) -> Copy:
+    if digest is None:
+        return Copy.ABSENT
+    return Copy.SAME if digest == record.digest else Copy.DIFFERENT

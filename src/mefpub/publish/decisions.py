@@ -1,0 +1,291 @@
+"""An operator's word on MEFs: to be sent, or delivered."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from mefpub.backend import Staged
+from mefpub.config.settings import Config
+from mefpub.errors import ConfigError, TargetError
+from mefpub.events.counter import EventCounter
+from mefpub.events.scan import Scan
+from mefpub.formats.groups import in_groups
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcSet
+from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.ledger.findings import WAS_DIFFERENT
+from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
+from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
+from mefpub.ledger.state import StateFolder
+from mefpub.publish.batch import send_files
+from mefpub.publish.books import Books
+from mefpub.publish.dry_run import foresee
+from mefpub.publish.session import Publisher
+from mefpub.report.tally import Tally, TargetResult
+from mefpub.spool.folder import SpoolFile, list_spool, mef_names
+from mefpub.spool.scanner import Scanner
+from mefpub.storage.target import Target
+
+_COVERED = (State.DELIVERED, State.HELD, State.WAIVED)
+
+
+def settle_files(
+    config: Config,
+    target: Target,
+    *,
+    resend: Sequence[str] = (),
+    delivered: Sequence[str] = (),
+    dry_run: bool = False,
+    release: bool = False,
+) -> TargetResult:
+    """End whatever state these MEFs are in: send them from the spool, or take them as delivered.
+
+    One that is taken as delivered is reported, unless it was held or damaged. A proved delivery is sent
+    again only if the target has lost it or the spool's content is another. `release` confirms every
+    delivery that is only inferred or reported, so that `spool.keep` applies to it.
+    """
+    names = [*resend, *delivered]
+    for name in names:
+        if not MefName.parse(name):
+            raise ConfigError(f"{name!r} is not the name of a MEF")
+        if name in resend and name in delivered:
+            raise ConfigError(f"{name} cannot be both resent and taken as delivered")
+    with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
+        decision = _Decision(config, target, scanner, resend, delivered, release=release)
+        if dry_run:
+            return decision.preview()
+        decision.prepare()
+        result = Publisher.of(config, target).run(decision.carry_out, purge=False)
+    if result.error:
+        raise result.error
+    return replace(result, released=tuple(decision.released))
+
+
+def targets_awaiting(config: Config, targets: Sequence[Target], names: Sequence[str]) -> list[Target]:
+    """Those of the targets on which one of the MEFs has not ended with a proved delivery."""
+
+    def awaits(target: Target) -> bool:
+        file = StateFolder.of(config).ledger(target)
+        with ledger_errors(file), closing(Ledger.for_reading(file)) as ledger:
+            is_open = any(
+                state not in (State.DELIVERED, State.WAIVED) for state in ledger.states(names).values()
+            )
+            return is_open or bool(ledger.unproved(names))
+
+    return list(filter(awaits, targets))
+
+
+class _Decision:
+    def __init__(
+        self,
+        config: Config,
+        target: Target,
+        scanner: Scanner,
+        resend: Sequence[str],
+        delivered: Sequence[str],
+        *,
+        release: bool,
+    ) -> None:
+        self._target, self._scanner, self._state = target, scanner, StateFolder.of(config)
+        self._spool = config.require_spool() if release else config.spool.path
+        self._resend, self._names, self._release = resend, [*resend, *delivered], release
+        files = list_spool(self._spool, only=self._names) if self._spool else ()
+        self._files = {file.name: file for file in files}
+        self._to_send = [self._files[name] for name in resend if name in self._files]
+        self._before: dict[str, Record] = {}
+        """The rows as the operator saw them. The pass may resolve some before the word is applied."""
+        self._inferred: set[str] = set()
+        """Likewise. Nobody has confirmed what only this very pass infers."""
+        self._is_recorded = False
+        self.released: list[str] = []
+
+    def preview(self) -> TargetResult:
+        tally = Tally(self._target)
+        with foresee(tally, self._state) as (ledger, _):
+            self._note_before(ledger)
+            self._require_open(ledger)
+            released = self._confirm_all(ledger, tally)
+        planned = tuple(file.name for file in self._to_send)
+        return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
+
+    def prepare(self) -> None:
+        """Note what the operator saw, and keep the pass from trying a commit again that was asked about."""
+        file = self._state.ledger(self._target)
+        with self._state.turn(self._target), ledger_errors(file), closing(Ledger(file)) as ledger:
+            self._note_before(ledger)
+            if self._before.keys() >= set(self._names):
+                committing = (each for each in self._before.values() if each.state is State.COMMITTING)
+                ledger.save(
+                    [
+                        replace(record, state=State.IN_DOUBT, note="its commit was stopped", target_time=None)
+                        for record in committing
+                        if self._may_be_staged(record)
+                    ]
+                )
+
+    def _note_before(self, ledger: Ledger) -> None:
+        self._before = ledger.records(self._names)
+        for names in in_groups(mef_names(self._spool)) if self._release and self._spool else ():
+            self._inferred |= {
+                name for name, how in ledger.unproved(names).items() if how is Evidence.INFERRED
+            }
+
+    def _may_be_staged(self, record: Record) -> bool:
+        """One whose copy has gone is left to the pass, which may well find it delivered."""
+        try:
+            return bool(record.token and self._target.find_staged([Staged(record.name, record.token)])[0])
+        except TargetError:
+            return True
+
+    def carry_out(self, books: Books) -> None:
+        # The word is for one delivery, so a repeated attempt must not give it again.
+        if not self._is_recorded:
+            records = self._require_open(books.ledger)
+            self._fence(books, records)
+            with books.ledger.transaction():
+                for record in records:
+                    (self._allow if record.name in self._resend else self._take_as_delivered)(books, record)
+                end_needless_doubts(books.target, books.ledger)
+            self._is_recorded = True
+        if self._names and books.target.settings.drained:
+            books.advance([])
+        self.released += self._confirm_all(books.ledger, books.tally)
+        if self._spool and self._to_send:
+            send_files(books, self._scanner, self._spool, self._to_send)
+        books.report()
+
+    def _require_open(self, ledger: Ledger) -> list[Record]:
+        target, known = self._target, ledger.records(self._names)
+        for name in self._names:
+            record = known.get(name)
+            if record is None:
+                raise ConfigError(
+                    f"{target.name}: {name} is neither held nor in doubt; `mefpub status` lists those"
+                )
+            if not self._is_open(ledger, record):
+                raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
+            if name not in self._resend:
+                continue
+            # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
+            if name not in self._files and record.state in _COVERED:
+                raise ConfigError(f"{target.name}: {name} is not in the spool; put a copy there first")
+            if record.state is State.CONFLICT and target.stat([name]) != [None]:
+                raise ConfigError(
+                    f"{target.name}: {name} is never overwritten; move the target's copy away first"
+                )
+            if record.state is State.DAMAGED and not self._is_gzip(record):
+                raise ConfigError(f"{target.name}: {name} is no valid gzip; put a valid copy in the spool")
+        return [known[name] for name in dict.fromkeys(self._names)]
+
+    def _is_open(self, ledger: Ledger, record: Record) -> bool:
+        before = self._before.get(record.name)
+        if record.name not in self._resend:
+            if before and before.state in (State.IN_DOUBT, State.COMMITTING):
+                return True
+            if record.state in (State.PENDING, State.RESEND):
+                return is_duplicate(self._target, ledger, record)
+            return record.state is not State.DELIVERED or record.evidence in UNPROVED
+        if record.state is not State.DELIVERED:
+            return True
+        digest = self._digest(record.name)
+        is_other = None not in (digest, record.digest) and digest != record.digest
+        was_delivered = before is not None and before.state is State.DELIVERED
+        may_lack = not self._target.settings.drained or (
+            was_delivered and (record.evidence in UNPROVED or is_other)
+        )
+        return may_lack and self._target.stat([record.name]) == [None]
+
+    def _is_gzip(self, record: Record) -> bool:
+        return record.name not in self._files or self._digest(record.name) is not None
+
+    def _digest(self, name: str) -> bytes | None:
+        return self._scanner.results([self._files[name]])[0].digest if name in self._files else None
+
+    def _fence(self, books: Books, records: Sequence[Record]) -> None:
+        copies = [Staged(each.name, each.token) for each in records if each.token]
+        if copies:
+            stopped = [
+                replace(each, state=State.IN_DOUBT) for each in records if each.state is State.COMMITTING
+            ]
+            books.advance(stopped)
+            # A store that will not let go of the copy is one reason to come here.
+            with suppress(TargetError):
+                books.target.discard(copies)
+        for record in records:
+            books.tally.forget(record.name)
+
+    def _allow(self, books: Books, record: Record) -> None:
+        if record.state is State.DAMAGED:
+            record.digest = self._digest(record.name)
+        record.forced = record.state is State.DAMAGED or books.ledger.covers(record.mef.gtcs)
+        record.state, record.reported = State.RESEND, False
+        record.evidence = record.token = record.target_time = record.note = None
+        books.ledger.save([record])
+        standing, denied = books.ledger.standing, GtcSet([record.mef.gtcs])
+        kept = [
+            (part.min_gtc, part.max_gtc) for run in standing.inherited_gtcs for part in denied.missing(run)
+        ]
+        books.ledger.save_standing(replace(standing, inherited=kept))
+
+    def _take_as_delivered(self, books: Books, record: Record) -> None:
+        file = self._files.get(record.name)
+        if record.state in (State.PENDING, State.IN_DOUBT) and is_duplicate(
+            books.target, books.ledger, record
+        ):
+            # Its events arrived under other names, and a report line for it would be untrue.
+            record.state, record.evidence = State.HELD, None
+            record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
+        if record.state in (State.HELD, State.DAMAGED, State.WAIVED):
+            record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
+            books.ledger.save([record])
+            return
+        if record.state is State.DELIVERED:
+            if not record.is_proved:
+                books.ledger.save([self._confirmed(record, file, books.tally) or record])
+            return
+        evidence: Evidence | None = Evidence.DECIDED
+        if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
+            # What arrived is not the spool's file, which therefore stays.
+            evidence = record.digest = record.events = None
+            record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
+        elif file and record.digest is None:
+            [scan] = self._scanner.results([file])
+            if isinstance(scan, Scan) and record.events in (None, scan.events):
+                record.events, record.digest = scan.events, scan.digest
+                record.size, record.mtime_ns = file.size, file.mtime_ns
+        record.day = record.day or books.lease.calendar.today
+        books.record_delivered([record], evidence, sent=False)
+
+    def _confirm_all(self, ledger: Ledger, tally: Tally) -> list[str]:
+        names: list[str] = []
+        for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
+            unproved = ledger.unproved([file.name for file in files]).items()
+            records = ledger.records(
+                [name for name, how in unproved if how is not Evidence.INFERRED or name in self._inferred]
+            )
+            files = [file for file in files if file.name in records]
+            self._scanner.start(files)
+            confirmed = [each for file in files if (each := self._confirmed(records[file.name], file, tally))]
+            ledger.save(confirmed)
+            names += (record.name for record in confirmed)
+        return names
+
+    def _confirmed(self, record: Record, file: SpoolFile | None, tally: Tally) -> Record | None:
+        """The spool's file must agree with what is known of the delivered one: its digest, or its count."""
+        if file is None:
+            return replace(record, evidence=Evidence.DECIDED)
+        [scan] = self._scanner.results([file])
+        if record.digest is None:
+            agrees = isinstance(scan, Scan) and record.events in (None, scan.events)
+        else:
+            agrees = scan.digest == record.digest
+        if agrees and file.is_unchanged():
+            return replace(
+                record, evidence=Evidence.DECIDED, digest=scan.digest, size=file.size, mtime_ns=file.mtime_ns
+            )
+        message = (
+            "its content or its event count is not that of the delivered file, so spool.keep leaves it; "
+            "move it out of the spool"
+        )
+        tally.find("conflict", file.name, message)
+        return None

@@ -1,0 +1,307 @@
+"""Sorts a batch of spool files into those to send, those already there, and those to hold back."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from mefpub.backend import FileInfo
+from mefpub.events.scan import Scan
+from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.findings import (
+    DELIVERED_DIFFERENT,
+    DIFFERENT,
+    UNLISTED,
+    UNREADABLE,
+    WAS_DIFFERENT,
+    finding_for,
+)
+from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.publish.comparison import Copy, compare, digest_of
+from mefpub.report.meta import MetaFile
+from mefpub.report.tally import Tally
+from mefpub.spool.folder import SpoolFile
+from mefpub.spool.scanner import Scanner
+from mefpub.storage.target_time import Calendar
+
+log = logging.getLogger(__name__)
+
+_DUPLICATE = (
+    "all of its GTCs are published, or may be, under other names, and its content is not known to be theirs"
+)
+_NO_EVENTS = (
+    "the counting rule finds 0 events in content that holds records; set the rule under [events], "
+    "which `mefpub count --learn` finds from a target with known counts"
+)
+# Raise it when a change to the counting can make a damaged file valid, so that such files are read again.
+_COUNTING = 2
+
+
+@dataclass(slots=True)
+class Candidate:
+    file: SpoolFile
+    record: Record
+
+
+@dataclass
+class Batch:
+    to_send: list[Candidate] = field(default_factory=list)
+    present: list[Candidate] = field(default_factory=list)
+    """On the target with the same content. They only need a meta file and a report line."""
+
+
+class Triage:
+    def __init__(self, ledger: Ledger, scanner: Scanner, tally: Tally) -> None:
+        self._ledger = ledger
+        self._scanner = scanner
+        self._tally = tally
+        self._target = tally.target
+        self._rule = f"{_COUNTING} {scanner.counter.rule.format} {scanner.counter.rule.element}\n"
+        self._held: list[Record] = []
+        standing = ledger.standing
+        self._inherited, self._unlisted_until = standing.inherited_gtcs, standing.unlisted_until
+        self._last_mef = None if self._target.settings.drained else standing.last_mef
+
+    def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
+        """Begin reading the files against which the ledger has nothing, and return those."""
+        known = self._ledger.states([file.name for file in files])
+        likely = [file for file in files if file.name not in known or known[file.name] == State.PENDING]
+        self._scanner.start(likely)
+        return likely
+
+    def sort(self, files: Sequence[SpoolFile], calendar: Calendar) -> Batch:
+        """What can be decided before the new files are read. `check` decides the rest."""
+        known = self._ledger.records([file.name for file in files])
+        candidates, settled = [], []
+        for file in files:
+            record = known.get(file.name) or Record(file.name, State.PENDING)
+            record.parsed = file.mef
+            candidate = Candidate(file, record)
+            if record.state is State.DELIVERED:
+                settled.append(candidate)
+            elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):
+                self._tally.add_findings([finding_for(record, self._target.name)])
+            elif record.state is not State.COMMITTING:
+                candidates.append(candidate)
+        self._recognise(settled)
+        batch = self._look_at_target(candidates, calendar)
+        if self._target.settings.duplicates == "hold":
+            batch.to_send = self._without_duplicates(batch.to_send)
+        self._save_held()
+        return batch
+
+    def check(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Wait for the files to be read, and return those that are sound and still as they were."""
+        sound = self._scanned(candidates)
+        if self._target.settings.duplicates == "hold":
+            ranges: set[GtcRange] = set()
+            firsts = []
+            for candidate in sound:
+                if candidate.file.mef.gtcs in ranges and candidate.record.state is not State.RESEND:
+                    # Without a digest, the next pass compares it with what is delivered by then.
+                    candidate.record.digest = None
+                    self._hold(candidate, State.HELD, _DUPLICATE)
+                else:
+                    ranges.add(candidate.file.mef.gtcs)
+                    firsts.append(candidate)
+            sound = firsts
+        self._save_held()
+        return sound
+
+    def _is_known_damage(self, candidate: Candidate) -> bool:
+        file, record = candidate.file, candidate.record
+        same = (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+        return record.state is State.DAMAGED and same and (record.note or "").startswith(self._rule)
+
+    def _scanned(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        sound, suspect = [], []
+        scans = self._scanner.results([candidate.file for candidate in candidates])
+        for candidate, scan in zip(candidates, scans, strict=True):
+            file, record = candidate.file, candidate.record
+            if not file.is_unchanged():
+                log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
+            elif isinstance(scan, Scan) or (record.forced and scan.digest and scan.digest == record.digest):
+                events = scan.events if isinstance(scan, Scan) else None
+                if events != record.events:
+                    record.meta = record.day = None
+                record.events, record.digest = events, scan.digest
+                record.size, record.mtime_ns = file.size, file.mtime_ns
+                sound.append(candidate)
+                if isinstance(scan, Scan) and scan.is_suspect:
+                    suspect.append(file.name)
+            elif scan.is_damage:
+                record.digest, record.evidence, record.forced = scan.digest, None, False
+                self._hold(candidate, State.DAMAGED, self._rule + scan.cause)
+            else:
+                self._tally.find("unreadable-file", file.name, scan.cause)
+        if suspect:
+            more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
+            log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
+        return sound
+
+    def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Batch:
+        metas = sorted({each.record.meta for each in candidates if each.record.meta})
+        names = [*(each.file.name for each in candidates), *metas]
+        last, self._last_mef = self._last_mef, None
+        names += [last] if last else []
+        infos = dict(zip(names, self._target.stat(names), strict=True))
+        if last:
+            self._tally.has_last_mef = infos[last] is not None
+        batch = Batch()
+        taken = []
+        for candidate in candidates:
+            record = candidate.record
+            meta = _meta_file(infos.get(record.meta or ""), calendar)
+            # An interrupted batch keeps its meta file for the rest of that day.
+            if meta is None or (meta.day < calendar.today and not infos[record.name]):
+                record.meta = record.day = None
+            else:
+                record.day = meta.day
+            if infos[record.name]:
+                taken.append(candidate)
+            else:
+                self._absent(candidate, batch, was_there=record.state in (State.FOUND, State.CONFLICT))
+        for candidate in taken:
+            # Recorded at once, since the name may be gone by the next look, and the file with a consumer.
+            if candidate.record.state in (State.PENDING, State.HELD):
+                candidate.record.state = State.FOUND
+        self._ledger.save([candidate.record for candidate in taken])
+        taken = self._scanned(taken)
+        copies = compare(
+            self._target, [each.record for each in taken], [infos[each.file.name] for each in taken]
+        )
+        for candidate, copy in zip(taken, copies, strict=True):
+            if copy is Copy.SAME:
+                batch.present.append(candidate)
+            elif copy is Copy.ABSENT:
+                self._absent(candidate, batch, was_there=True)
+            else:
+                self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
+        return batch
+
+    def _absent(self, candidate: Candidate, batch: Batch, *, was_there: bool) -> None:
+        record, drained = candidate.record, self._target.settings.drained
+        if drained and record.state is State.CONFLICT and record.note == DIFFERENT:
+            self._hold(candidate, State.IN_DOUBT, WAS_DIFFERENT)
+        elif drained and was_there:
+            self._hold(
+                candidate, State.IN_DOUBT, "the target had a file of this name, and a consumer may have it"
+            )
+        elif drained and record.state is not State.RESEND and self._may_be_unlisted(candidate.file):
+            self._hold(candidate, State.IN_DOUBT, UNLISTED)
+        else:
+            if record.forced:
+                record.state = State.RESEND
+            batch.to_send.append(candidate)
+
+    def _may_be_unlisted(self, file: SpoolFile) -> bool:
+        gtcs, made = file.mef.gtcs, min(file.mef.time, file.mtime_ns / 1e9)
+        is_suspect = self._inherited.covers(gtcs) or 0 <= made < self._unlisted_until
+        return is_suspect and not self._ledger.covers(gtcs)
+
+    def _without_duplicates(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        if not candidates:
+            return []
+        ranges = [each.file.mef.gtcs for each in candidates]
+        span = GtcRange(min(each.min_gtc for each in ranges), max(each.max_gtc for each in ranges))
+        names = {each.file.name for each in candidates}
+        unsure = self._ledger.unreported(State.IN_DOUBT, State.COMMITTING, State.FOUND)
+        published = GtcSet(self._ledger.coverage(span))
+        for record in unsure:
+            if record.name not in names:
+                published.add(record.mef.gtcs)
+        fresh: list[Candidate] = []
+        repeated: list[Candidate] = []
+        for each in candidates:
+            is_repeated = each.record.state is not State.RESEND and published.covers(each.file.mef.gtcs)
+            (repeated if is_repeated else fresh).append(each)
+        self._hold_repeated(repeated)
+        return fresh
+
+    def _hold_repeated(self, candidates: Sequence[Candidate]) -> None:
+        """Each is compared once with the deliveries: equal GTCs do not make equal events."""
+        new = [each for each in candidates if not _was_compared(each)]
+        for each in new:
+            each.record.digest, each.record.evidence, each.record.note = (
+                self._digest(each.file),
+                None,
+                _DUPLICATE,
+            )
+        digests = [each.record.digest for each in new if each.record.digest]
+        proved = self._ledger.proved_with(digests) if digests else {}
+        for each in new:
+            if (same := proved.get(each.record.digest or b"")) and same.mef.gtcs == each.file.mef.gtcs:
+                each.record.evidence = Evidence.SEEN
+                each.record.note = f"the same content was delivered as {same.name}"
+        for each in candidates:
+            self._hold(each, State.HELD, each.record.note or _DUPLICATE)
+
+    def _recognise(self, settled: Sequence[Candidate]) -> None:
+        """Find out whether spool files are the ones that were delivered under their names."""
+        unproven = [each for each in settled if each.record.digest is None]
+        infos = self._target.stat([each.file.name for each in unproven])
+        proven, present, present_infos = [], [], []
+        for candidate, info in zip(unproven, infos, strict=True):
+            file = candidate.file
+            record = replace(candidate.record, size=file.size, mtime_ns=file.mtime_ns)
+            if info is None:
+                # Nothing is left to compare with, so `spool.keep` never removes this file.
+                proven.append(record)
+            elif digest := self._digest(file):
+                present.append(Candidate(file, replace(record, digest=digest)))
+                present_infos.append(info)
+        copies = compare(self._target, [each.record for each in present], present_infos)
+        for candidate, copy in zip(present, copies, strict=True):
+            if copy is Copy.DIFFERENT:
+                # A report lists the other file, which must not hold this one back once that has gone.
+                candidate.record.forced = True
+                self._hold(candidate, State.CONFLICT, DIFFERENT)
+            elif copy is Copy.SAME:
+                proven.append(replace(candidate.record, evidence=Evidence.SEEN))
+            else:
+                proven.append(replace(candidate.record, digest=None))
+        for candidate in settled:
+            file, record = candidate.file, candidate.record
+            if record.digest is None:
+                continue
+            digest = self._digest(file) if file.size == record.size else b""
+            if digest == record.digest:
+                proven.append(replace(record, mtime_ns=file.mtime_ns))
+            elif digest is not None:
+                changed = replace(record, state=State.CONFLICT, note=DELIVERED_DIFFERENT)
+                self._tally.add_findings([finding_for(changed, self._target.name)])
+        self._ledger.save(proven)
+
+    def _digest(self, file: SpoolFile) -> bytes | None:
+        try:
+            with file.path.open("rb") as stream:
+                digest = digest_of(stream)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._tally.find("unreadable-file", file.name, f"cannot be read: {error.strerror}")
+            return None
+        return digest if file.is_unchanged() else None
+
+    def _hold(self, candidate: Candidate, state: State, note: str) -> None:
+        file = candidate.file
+        record = replace(
+            candidate.record, state=state, note=note, reported=False, size=file.size, mtime_ns=file.mtime_ns
+        )
+        self._tally.add_findings([finding_for(record, self._target.name)])
+        self._held.append(record)
+
+    def _save_held(self) -> None:
+        known = self._ledger.records([record.name for record in self._held]) if self._held else {}
+        self._ledger.save([record for record in self._held if record != known.get(record.name)])
+        self._held = []
+
+
+def _was_compared(candidate: Candidate) -> bool:
+    file, record = candidate.file, candidate.record
+    is_same_file = (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+    return record.state is State.HELD and is_same_file and record.digest is not None
+
+
+def _meta_file(info: FileInfo | None, calendar: Calendar) -> MetaFile | None:
+    return MetaFile(info.name, calendar.day_of(info.mtime)) if info else None

@@ -1,0 +1,1 @@
+"""Finds where a GTC is, and repairs a target's gaps."""

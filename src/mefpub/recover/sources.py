@@ -1,0 +1,173 @@
+"""Where the GTCs of a gap can still be had: the spool, the targets and the event files."""
+
+import functools
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from mefpub.backend import FileInfo
+from mefpub.config.settings import Config
+from mefpub.errors import MefpubError, StateError, TargetError
+from mefpub.formats.findings import Finding, command
+from mefpub.formats.names import MEF_PREFIX, MefName
+from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate.api import build_mefs, generate_mefs
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.rows import State
+from mefpub.recover.plan import Means, Offer, RepairStep
+from mefpub.spool.folder import list_spool
+from mefpub.storage.target import Target
+from mefpub.stream import consumption
+from mefpub.stream.fill import fill_stream
+from mefpub.stream.read import locate_gtcs
+
+SPOOL = "spool"
+_UNDECIDED = (State.IN_DOUBT, State.COMMITTING, State.CONFLICT)
+
+
+def _mefs_on(target: Target, wanted: Callable[[MefName], bool]) -> list[MefName]:
+    def choose(files: Iterator[FileInfo]) -> list[MefName]:
+        names = (MefName.parse(file.name) for file in files if not file.is_folder)
+        return [name for name in names if name and wanted(name)]
+
+    return target.scan(choose, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
+
+
+class Sources:
+    def __init__(self, config: Config, target: Target, others: Sequence[Target]) -> None:
+        self._config = config
+        self._target = target
+        self._others = others
+        self.findings: dict[Finding, None] = {}
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forget what was tried. When the target fails a pass, that says nothing against a source."""
+        self._tried: set[tuple[str | None, str | None]] = set()
+        self._generated = GtcSet()
+        self._exhausted = GtcSet()
+
+    def means(self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet, archived: GtcSet) -> Means:
+        """Leaves out what `fetch` has already tried, so that a bad copy gives way to the next source."""
+        missing = GtcSet(gaps)
+
+        def helps(mef: MefName) -> bool:
+            return missing.missing(mef.gtcs) != [mef.gtcs]
+
+        spool = self._config.spool.path
+        in_spool = (
+            [file.mef for file in list_spool(spool) if helps(file.mef)] if spool and spool.is_dir() else []
+        )
+        states = ledger.states([mef.text for mef in in_spool])
+        there = set(_mefs_on(self._target, helps))
+        offers = [Offer(mef, SPOOL) for mef in in_spool if states.get(mef.text) != State.DAMAGED]
+        offers += (Offer(mef, other.name) for other in self._others for mef in self._listed(other, missing))
+        stored = GtcSet(part for gtcs in self._stored(gaps) for part in self._exhausted.missing(gtcs))
+        return Means(
+            unreported=unreported,
+            undecided=[
+                *(record.mef for record in ledger.unreported(*_UNDECIDED)),
+                *(record.mef for record in ledger.unreported(State.FOUND) if record.mef not in there),
+            ],
+            unnamed=[Offer(mef, self._target.name) for mef in sorted(there)],
+            waiting=[
+                mef
+                for mef in in_spool
+                if states.get(mef.text, State.PENDING) in (State.PENDING, State.RESEND)
+            ],
+            offers=[offer for offer in offers if (offer.source, offer.mef.text) not in self._tried],
+            ungenerated=GtcSet(part for gtcs in stored for part in self._ungenerated(gtcs)),
+            stored=stored,
+            archived=archived,
+        )
+
+    def is_untried(self, step: RepairStep) -> bool:
+        if step.action == "send":
+            return (step.source, step.file) not in self._tried
+        return step.action == "rebuild" or (
+            step.action == "generate" and not self._generated.covers(step.gtcs)
+        )
+
+    def fetch(self, step: RepairStep, folder: Path) -> list[Path]:
+        """The MEFs that a step sends. Those that are not in the spool are put in `folder`."""
+        try:
+            if step.action == "rebuild":
+                return self._rebuild(step.gtcs, folder)
+            if step.action == "generate":
+                self._generate(step.gtcs)
+                return []
+            self._tried.add((step.source, step.file))
+            if step.source == SPOOL:
+                return [self._config.require_spool() / (step.file or "")]
+            return self._download(step.source or "", step.file or "", folder)
+        except MefpubError as error:
+            self._note((), [str(error)])
+            return []
+
+    def _generate(self, gtcs: GtcRange) -> None:
+        """Into the spool, as usual: a MEF made on the side would be made again by `generate`."""
+        self._generated.add(gtcs)
+        config, clock, plugins = self._config, self._target.clock, self._target.plugins
+        if config.stream.fill_from:
+            # `generate` reads only the tree and the archive.
+            filled = fill_stream(config, gtcs, clock=clock, plugins=plugins)
+            self._note([finding for finding in filled.findings if finding.kind != "gap"], filled.unreachable)
+        made = generate_mefs(config, flush=True, clock=clock, plugins=plugins)
+        self._note(made.findings, made.unreachable)
+        for part in self._ungenerated(gtcs) if made.findings else ():
+            self._exhausted.add(part)
+
+    def _rebuild(self, gtcs: GtcRange, folder: Path) -> list[Path]:
+        self._exhausted.add(gtcs)
+        built = build_mefs(self._config, gtcs, folder, clock=self._target.clock, plugins=self._target.plugins)
+        self._note(built.findings, built.unreachable)
+        return [folder / entry.mef.text for entry in built.mefs]
+
+    def _download(self, source: str, name: str, folder: Path) -> list[Path]:
+        path = folder / name
+
+        def copy(stream: BinaryIO) -> Path:
+            try:
+                sink = path.open("wb")
+            except OSError as error:
+                raise StateError(f"{path}: cannot be written: {error.strerror}") from None
+            with sink:
+                shutil.copyfileobj(stream, sink, 1 << 20)
+            return path
+
+        holder = next(each for each in (self._target, *self._others) if each.name == source)
+        return [path] if holder.stream(name, copy) else []
+
+    def _listed(self, other: Target, missing: GtcSet) -> list[MefName]:
+        try:
+            return _mefs_on(other, lambda mef: missing.covers(mef.gtcs))
+        except TargetError as error:
+            self._others = [each for each in self._others if each is not other]
+            self._note((), [str(error)])
+            return []
+
+    def _stored(self, gaps: Sequence[GtcRange]) -> GtcSet:
+        if self._config.stream.path is None:
+            return GtcSet()
+        span = GtcRange(gaps[0].min_gtc, gaps[-1].max_gtc)
+        holdings = locate_gtcs(self._config, span, plugins=self._target.plugins)
+        self._note((), holdings.unreachable)
+        return GtcSet(holdings.held)
+
+    def _ungenerated(self, gtcs: GtcRange) -> Sequence[GtcRange]:
+        return consumption.unconsumed_gtcs(self._config, gtcs) if self._generate_has_run else ()
+
+    @functools.cached_property
+    def _generate_has_run(self) -> bool:
+        """If it has not, the engine makes the MEFs, and running it now would double the newest."""
+        return bool(self._config.spool.path and consumption.load(consumption.state_files(self._config))[0])
+
+    def _note(self, findings: Sequence[Finding], unreachable: Sequence[str] = ()) -> None:
+        self.findings.update(dict.fromkeys(findings))
+        for cause in unreachable:
+            message = (
+                f"a source could not be used: {cause}; if a gap is left, fix that "
+                f"and run {command('recover', self._target.name, '--apply')}"
+            )
+            self.findings[Finding("unavailable", message, None, self._target.name)] = None

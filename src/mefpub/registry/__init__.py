@@ -1,0 +1,1 @@
+"""Loads the installed plugins, and validates what they offer."""

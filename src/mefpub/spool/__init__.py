@@ -1,0 +1,1 @@
+"""The folder in which MEFs wait."""

@@ -1,0 +1,86 @@
+"""Reads spool files on every core, once for all targets, while they are on their way."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from mefpub.events.counter import EventCounter
+from mefpub.events.scan import Scan, Unfit, scan_files
+from mefpub.formats.groups import in_batches
+from mefpub.spool.folder import SpoolFile
+from mefpub.system.processes import Worker, WorkerError, cores
+
+# Enough work in one task to hide the cost of handing it over.
+_TASK_BYTES = 1024 * 1024
+# A target that falls further behind the fastest one has its files read again.
+_REMEMBERED = 50_000
+# Less than this is counted sooner than a process starts.
+_WORKER_BYTES = 16 * 1024 * 1024
+# Each process takes 25 MB, and this many count faster than any link carries.
+_MOST_CORES = 6
+
+
+class Scanner:
+    def __init__(self, counter: EventCounter, *, shared: bool = True) -> None:
+        """If it is not `shared` by several targets, it forgets each result that it has given."""
+        self.counter = counter
+        self._shared = shared
+        self._pool = ThreadPoolExecutor(min(cores(), _MOST_CORES), thread_name_prefix="mefpub-scan")
+        self._workers: dict[int, Worker] = {}
+        self._may_start_workers = counter.is_portable and cores() > 1
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | Unfit]], int]] = OrderedDict()
+
+    def close(self) -> None:
+        self._may_start_workers = False
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        for worker in list(self._workers.values()):
+            worker.interrupt()
+        self._pool.shutdown()
+        for worker in self._workers.values():
+            worker.close()
+
+    def start(self, files: Iterable[SpoolFile]) -> None:
+        """Begin reading, in the background."""
+        with self._lock:
+            self._start(files)
+
+    def results(self, files: Sequence[SpoolFile]) -> list[Scan | Unfit]:
+        with self._lock:
+            self._start(files)
+            tasks = [self._tasks[file] for file in files]
+            while len(self._tasks) > _REMEMBERED:
+                self._tasks.popitem(last=False)
+        results = [task.result()[at] for task, at in tasks]
+        with self._lock:
+            for file, result in zip(files, results, strict=True):
+                if isinstance(result, Unfit) or not self._shared:
+                    self._tasks.pop(file, None)
+        return results
+
+    def forget(self) -> None:
+        """Drop what was read, for a process that goes on running."""
+        with self._lock:
+            self._tasks.clear()
+            self._bytes = 0
+
+    def _start(self, files: Iterable[SpoolFile]) -> None:
+        new = [file for file in files if file not in self._tasks]
+        self._bytes += sum(file.size for file in new)
+        for group in in_batches(new, len(new), _TASK_BYTES):
+            task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in group])
+            self._tasks.update((file, (task, at)) for at, file in enumerate(group))
+
+    def _scan(self, paths: Sequence[str]) -> list[Scan | Unfit]:
+        """In this thread's own child process if there is enough to do. Otherwise, or failing that, here."""
+        if self._may_start_workers and self._bytes >= _WORKER_BYTES:
+            thread = threading.get_ident()
+            try:
+                if thread not in self._workers:
+                    self._workers[thread] = Worker()
+                return self._workers[thread].call(scan_files, paths, self.counter)
+            except WorkerError:
+                self._may_start_workers = False
+        return scan_files(paths, self.counter)

@@ -1,0 +1,1 @@
+"""Whether everything is delivered, from the spool and the ledgers alone."""

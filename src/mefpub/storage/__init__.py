@@ -1,0 +1,1 @@
+"""One open target: its filesystem, its layout, its uploads and its lease."""

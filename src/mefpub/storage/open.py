@@ -1,0 +1,122 @@
+"""Makes targets from URLs, filesystems and the configuration."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from mefpub.config.schema import build, suggestion
+from mefpub.config.settings import Config, TargetSettings
+from mefpub.errors import ConfigError
+from mefpub.formats.days import zone_named
+from mefpub.registry.plugins import Registry, installed
+from mefpub.storage.location import is_url, locate
+from mefpub.storage.target import Target
+from mefpub.system.clock import Clock
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+
+def open_target(
+    url: str | os.PathLike[str],
+    *,
+    filesystem: "AbstractFileSystem | None" = None,
+    name: str | None = None,
+    timezone: str | ZoneInfo | None = None,
+    plugins: Sequence[object] = (),
+    clock: Clock | None = None,
+    **settings: Any,
+) -> Target:
+    """A target at a URL or path, or at a path of a `filesystem` that the caller holds and closes.
+
+    `settings` are those of a `[targets.NAME]` table. `plugins` are objects with hook implementations,
+    used beside the installed ones. Nothing is connected until the target is used.
+    """
+    return make_target(
+        build(TargetSettings, {"url": os.fspath(url), **settings}),
+        name=name,
+        timezone=zone_named(timezone) if isinstance(timezone, str) else timezone,
+        filesystem=filesystem,
+        plugins=Registry(plugins) if plugins else None,
+        clock=clock,
+    )
+
+
+def configured_targets(config: Config, wanted: Sequence[str] = ()) -> list[Target]:
+    """The targets that `wanted` gives by name, URL or path; without any, every configured one."""
+    if not wanted and not config.targets:
+        raise ConfigError("no target is given; name a URL or path, or add [targets.NAME] to mefpub.toml")
+    targets: dict[str, Target] = {}
+    for word in wanted or config.targets:
+        target = _resolve(config, word)
+        other = targets.setdefault(target.url, target)
+        if other.name != target.name:
+            raise ConfigError(f"the targets {other.name} and {target.name} are the same place; remove one")
+    return list(targets.values())
+
+
+def _resolve(config: Config, word: str) -> Target:
+    name = word if word in config.targets else None
+    if name is None:
+        # A configured target keeps its settings when given by URL: ignoring `drained` would be unsafe.
+        url = locate(word, folder=Path.cwd()).url
+        places = {locate(each.url, folder=config.folder).url: key for key, each in config.targets.items()}
+        name = places.get(url) or _linked(url, places)
+    if name is not None:
+        return make_target(config.targets[name], name=name, timezone=config.timezone, folder=config.folder)
+    if config.targets and not is_url(word) and os.sep not in word and not os.path.exists(word):
+        raise ConfigError(f"{word!r} is no configured target and no path; {suggestion(word, config.targets)}")
+    return make_target(TargetSettings(url=word), timezone=config.timezone)
+
+
+def _linked(url: str, places: dict[str, str]) -> str | None:
+    """The configured target that a path leads to through a symbolic link."""
+    if is_url(url):
+        return None
+    real = os.path.realpath(url)
+    return next(
+        (name for at, name in places.items() if not is_url(at) and os.path.realpath(at) == real), None
+    )
+
+
+def make_target(
+    settings: TargetSettings,
+    *,
+    name: str | None = None,
+    timezone: ZoneInfo | None = None,
+    folder: Path | None = None,
+    filesystem: "AbstractFileSystem | None" = None,
+    plugins: Registry | None = None,
+    clock: Clock | None = None,
+) -> Target:
+    plugins = plugins or installed()
+    folder = folder or Path.cwd()
+    try:
+        url = settings.url if filesystem is None else _url_on(filesystem, settings.url)
+        location = locate(url, folder=folder, timeout=settings.timeout, drained=settings.drained)
+        name = name or location.url
+        kind = plugins.backend_for(location.scheme, filesystem)
+        options = build(kind.Options, settings.options, where="options", folder=folder)
+        return Target(
+            name,
+            replace(settings, url=location.url),
+            location,
+            lambda place: kind(place, options, filesystem),
+            timezone=timezone,
+            clock=clock or Clock(),
+            plugins=plugins,
+        )
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}" if name else str(error)) from None
+
+
+def _url_on(filesystem: "AbstractFileSystem", path: str) -> str:
+    from urllib.parse import quote
+
+    if is_url(path):
+        return path
+    protocol = filesystem.protocol if isinstance(filesystem.protocol, str) else filesystem.protocol[0]
+    return f"{protocol}://{quote(filesystem._strip_protocol(path))}"

@@ -1,0 +1,71 @@
+"""What time and what day it is on a target, by the target's own clock."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from mefpub.formats.days import day_of, zone_named
+from mefpub.storage.lease_record import FormerZone
+from mefpub.storage.small_files import create_file, stage_file, written_at
+from mefpub.storage.target import Target
+
+
+@dataclass(frozen=True)
+class ClockReading:
+    mtime: float
+    taken: float
+    """This machine's monotonic time, just after the write."""
+    skew: float
+    """Seconds by which the target is ahead, beyond what the write's duration and the resolution explain."""
+
+    @classmethod
+    def of(cls, target: Target, mtime: float, started: float) -> Self:
+        """From the mtime of a file whose write began at `started` on this machine's clock."""
+        # A reading is cut to milliseconds, so that much is never skew either.
+        earliest = started - max(target.backend.mtime_semantics.resolution, 0.001)
+        skew = min(mtime - earliest, 0.0) + max(mtime - target.clock.time(), 0.0)
+        return cls(mtime, target.clock.monotonic(), round(skew, 3) or 0.0)
+
+    def now(self, monotonic: float) -> float:
+        """Never later than the target's real time, so that no day is closed early."""
+        return self.mtime + monotonic - self.taken
+
+
+def probe_clock(target: Target) -> ClockReading:
+    """Read the target's clock from a file written for the purpose, and removed."""
+    started = target.clock.time()
+    name = target.own.staging("probe")
+    staged = stage_file(target, name, b"\n")
+    if staged.token is not None and staged.mtime_ns is not None:
+        target.discard([staged])
+        return ClockReading.of(target, target.true_mtime_ns(staged.mtime_ns) / 1e9, started)
+    target.discard([staged])
+    mtime = written_at(target, create_file(target, name, b"\n") or staged)
+    target.remove([name])
+    return ClockReading.of(target, mtime, started)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The facts about time that decisions on reports depend on."""
+
+    zone: ZoneInfo
+    now: float
+    trusted: bool
+    """The two clocks agree. If not, no day is closed and nothing is purged."""
+    former_zones: tuple[FormerZone, ...] = ()
+
+    @property
+    def today(self) -> date:
+        return self.day_of(self.now)
+
+    def day_of(self, instant: float) -> date:
+        return day_of(instant, self.zone)
+
+    def is_over(self, day: date) -> bool:
+        return self.trusted and day < self.today
+
+    def former_days(self, instant: float) -> set[date]:
+        """The dates that an instant has had under zones that the target has since given up."""
+        return {day_of(instant, zone_named(old.zone)) for old in self.former_zones if instant <= old.until}

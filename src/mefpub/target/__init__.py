@@ -1,1 +1,0 @@
-"""One open target: its connection, retries, clock and lease."""

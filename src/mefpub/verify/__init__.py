@@ -1,0 +1,1 @@
+"""Compares a target's reports, meta files and MEFs."""

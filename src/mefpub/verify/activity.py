@@ -1,0 +1,35 @@
+"""Tells from the lease, without writing, whether a publisher is at work on a target."""
+
+from mefpub.storage.lease_record import read_lease
+from mefpub.storage.target import Target
+
+# A batch that has been on its way for longer is worth a look, whoever holds the lease.
+_LONGEST_BATCH = 3600.0
+
+
+class Activity:
+    """Make it before the target is listed, and ask it afterwards."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._started = target.clock.time()
+        found = read_lease(target)
+        self._record = found.record if found else None
+        self.is_drained = target.settings.drained or bool(self._record and self._record.drained)
+        self.former_zones = self._record.former_zones if self._record else ()
+
+    def busy_since(self) -> float | None:
+        """The oldest mtime that the meta file of a batch in flight can have, if there may be one."""
+        return self._started - _LONGEST_BATCH if self._at_work() else None
+
+    def _at_work(self) -> bool:
+        target = self._target
+        found = read_lease(target)
+        record = found.record if found else None
+        if record != self._record:
+            return True
+        if not (found and record and record.holder):
+            return False
+        [info] = target.stat([found.name])
+        allowed = record.holder.seconds + target.settings.max_clock_skew
+        return info is None or target.clock.time() - info.mtime <= allowed

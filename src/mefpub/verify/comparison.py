@@ -1,0 +1,133 @@
+"""Decides whether a MEF, its meta lines and its report lines agree."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from mefpub.audit.wording import accept_text, damaged_finding, resend_text, some_of
+from mefpub.formats.days import LONGEST_DAY, first_instant
+from mefpub.formats.findings import Finding, command
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcSet
+from mefpub.report.history import is_before_start
+from mefpub.report.reconcile import orphan_advice
+from mefpub.storage.target_time import Calendar
+from mefpub.verify.inventory import MetaLine, Record, ReportLine
+
+# A header and a trailer.
+_SMALLEST_GZIP = 18
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge:
+    target: str
+    drained: bool
+    calendar: Calendar
+    epochs: Mapping[str, int]
+    """The midnight in each report's name."""
+    excused: GtcSet
+    start_gtc: int | None
+    reported: Callable[[], GtcSet]
+    """The GTCs of all reports. It is seldom needed."""
+    busy_since: float | None
+    """A publisher is at work, and a meta file of this time or later may be that of its batch."""
+    complete: bool
+    """Every report and meta file could be read, so that "none names it" means something."""
+    deep: bool
+
+    def in_flight(self, record: Record) -> bool:
+        since = self.busy_since
+        return since is not None and not record.reports and any(meta.mtime >= since for meta in record.metas)
+
+    def findings(self, record: Record) -> Iterator[Finding]:
+        for check in (self._presence, self._size, self._counts, self._day):
+            if verdict := check(record):
+                yield replace(verdict, file=record.name, target=self.target)
+
+    def _presence(self, record: Record) -> Finding | None:
+        if record.reports:
+            if record.size is not None or self.drained or _inside(record, self.excused):
+                return None
+            return Finding(
+                "missing",
+                f"{record.reports[0].file} lists it, but it is not on the target; set drained = true if a "
+                f"consumer takes MEFs away, or else, {resend_text(record.name, self.target)}",
+            )
+        if not self.complete or self.in_flight(record):
+            return None
+        if not record.metas:
+            if is_before_start(record.name, self.start_gtc):
+                return None
+            return Finding("orphan", f"no meta file and no report names it; {orphan_advice(self.target)}")
+        meta = _newest(record).file
+        if record.size is not None:
+            return Finding(
+                "unreported", f"{meta} names it, but no report lists it; run {command('report', self.target)}"
+            )
+        mef = MefName.parse(record.name)
+        if mef is None or self.excused.covers(mef.gtcs) or self.reported().covers(mef.gtcs):
+            return None
+        return Finding(
+            "unpublished",
+            f"{meta} names it, but it is neither on the target nor in a report; with a copy in the spool, "
+            f"run {command('publish', '--to', self.target)}; if it is lost for good, {accept_text(mef.gtcs)}",
+        )
+
+    def _size(self, record: Record) -> Finding | None:
+        if self.deep or record.size is None or record.size >= _SMALLEST_GZIP:
+            return None
+        return damaged_finding(
+            record.name,
+            f"has {record.size} bytes, too few for a gzip file",
+            self.target,
+            drained=self.drained,
+        )
+
+    def _counts(self, record: Record) -> Finding | None:
+        lines: list[MetaLine | ReportLine] = [*record.metas, *record.reports]
+        if len({record.recounted, *(line.events for line in lines)} - {None}) < 2:
+            return None
+        said = some_of([f"{line.file} says {line.events}" for line in lines if line.events is not None])
+        if record.recounted is None:
+            return Finding(
+                "count-mismatch",
+                f"its event counts differ: {said}; {command('verify', self.target, '--deep')} counts them "
+                "while it is on the target; correct the line that is wrong",
+            )
+        return Finding(
+            "count-mismatch",
+            f"its event count is {record.recounted}, but {said}; correct each line that differs, and keep a "
+            f"meta file's mtime; if most files differ, {command('count', '--learn', self.target)} finds the "
+            "rule that they were counted by",
+        )
+
+    def _day(self, record: Record) -> Finding | None:
+        """A line stays when its meta file is re-dated, so one report of the right day is enough."""
+        if not (record.metas and record.reports and self.complete):
+            return None
+        meta = _newest(record)
+        try:
+            day = self.calendar.day_of(meta.mtime)
+            days = {day, *self.calendar.former_days(meta.mtime)}
+            if any(line.day in days or self._fits_own_midnight(line, meta.mtime) for line in record.reports):
+                return None
+        except (OverflowError, ValueError, OSError):
+            return Finding("wrong-day", f"the mtime of {meta.file} is no date; re-date that file")
+        return Finding(
+            "wrong-day",
+            f"{some_of([line.file for line in record.reports])} lists it, but {meta.file} is dated {day} "
+            f"in {self.calendar.zone}; run {command('report', self.target)}, or re-date the meta file",
+        )
+
+    def _fits_own_midnight(self, line: ReportLine, mtime: int) -> bool:
+        """A report that was written in another zone is judged by its own midnight."""
+        epoch = self.epochs[line.file]
+        return epoch != first_instant(line.day, self.calendar.zone) and epoch <= mtime < epoch + LONGEST_DAY
+
+
+def _newest(record: Record) -> MetaLine:
+    return max(record.metas, key=lambda meta: (meta.mtime, meta.file))
+
+
+def _inside(record: Record, gtcs: GtcSet) -> bool:
+    mef = MefName.parse(record.name)
+    return mef is not None and gtcs.covers(mef.gtcs)

@@ -1,0 +1,118 @@
+"""The deep part of a verification: every MEF is read, and its count goes into the inventory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from mefpub.audit.wording import damaged_finding
+from mefpub.backend import FileInfo
+from mefpub.config.settings import EventSettings
+from mefpub.errors import TargetError
+from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_batches
+from mefpub.report.files import MAKE_READABLE
+from mefpub.storage.target import Target
+from mefpub.system.processes import cores
+from mefpub.verify.checkpoint import Checkpoint, open_checkpoint
+from mefpub.verify.cluster import Cluster
+from mefpub.verify.inventory import Inventory
+from mefpub.verify.recount import Recount
+from mefpub.verify.workers import on_cores
+
+_MIB = 1024 * 1024
+# Less than this is counted before a process would have started.
+_FEW_FILES, _FEW_BYTES = 200, _MIB
+_BATCH_FILES, _BATCH_BYTES = 256, 8 * _MIB
+# A cluster's worker connects anew for each batch.
+_CLUSTER_FILES, _CLUSTER_BYTES = 4096, 128 * _MIB
+# Enough batches that the last one keeps the other workers waiting only briefly.
+_BATCHES_EACH = 16
+
+
+@dataclass
+class DeepRun:
+    """One pass over the inventory's MEFs. The last three fields grow as it goes."""
+
+    target: Target
+    inventory: Inventory
+    rule: EventSettings
+    report: Callable[[Finding], None]
+    progress: Callable[[int, int], None] | None
+    recounted: int = 0
+    resumed: int = 0
+    events: int = 0
+
+    def run(self, checkpoint: Path | None, workers: int | None, scheduler: str | None) -> None:
+        self._files, self._bytes = self.inventory.mef_totals()
+        self._done = 0
+        with ExitStack() as stack:
+            kept = None
+            if checkpoint:
+                kept = stack.enter_context(open_checkpoint(checkpoint, self.target.url, self.rule))
+            pending = self._pending(kept)
+            if scheduler is not None:
+                cluster = stack.enter_context(closing(Cluster(scheduler, self.target, self.rule)))
+                answers = cluster.recount(
+                    self._batches(pending, cluster.threads(), _CLUSTER_FILES, _CLUSTER_BYTES)
+                )
+            else:
+                little = self._files <= _FEW_FILES and self._bytes <= _FEW_BYTES
+                workers = max(1, min(workers or (1 if little else cores()), self._files))
+                batches = self._batches(pending, workers, _BATCH_FILES, _BATCH_BYTES)
+                answers = on_cores(self.target, self.rule, batches, workers)
+            for counts in stack.enter_context(closing(answers)):
+                if kept:
+                    kept.keep((each.file, each.events) for each in counts if each.events is not None)
+                self._take(counts)
+
+    def _batches(
+        self, files: Iterable[FileInfo], workers: int, most: int, size: int
+    ) -> Iterator[list[FileInfo]]:
+        shares = workers * _BATCHES_EACH
+        return in_batches(files, min(most, self._files // shares + 1), min(size, self._bytes // shares + 1))
+
+    def _pending(self, checkpoint: Checkpoint | None) -> Iterator[FileInfo]:
+        for file in self.inventory.mefs():
+            events = checkpoint.count_of(file) if checkpoint else None
+            if events is None:
+                yield file
+            else:
+                self._count(file, events)
+                self.resumed += 1
+                self._done += 1
+
+    def _count(self, file: FileInfo, events: int) -> None:
+        self.inventory.set_count(file.name, events)
+        self.recounted += 1
+        self.events += events
+
+    def _take(self, counts: list[Recount]) -> None:
+        gone = []
+        for each in counts:
+            name = each.file.name
+            if each.events is not None:
+                self._count(each.file, each.events)
+            elif each.damage is not None:
+                self.report(
+                    damaged_finding(name, each.damage, self.target.name, drained=self.target.settings.drained)
+                )
+            elif each.refusal is not None:
+                message = f"cannot be read, so it was not counted: {each.refusal}; {MAKE_READABLE}"
+                self.report(Finding("unreadable-file", message, name, self.target.name))
+            else:
+                gone.append(name)
+        self._forget(gone)
+        self._done += len(counts)
+        if self.progress:
+            self.progress(self._done, self._files)
+
+    def _forget(self, gone: list[str]) -> None:
+        """A worker without the target's mount finds nothing, which must not pass for a consumer's work."""
+        for name, info in zip(gone, self.target.stat(gone), strict=True):
+            if info is not None:
+                raise TargetError(
+                    f"{self.target.name}: {name}: is there, but a worker cannot find it; "
+                    f"make {self.target.url} the same place on every worker"
+                )
+            self.inventory.forget_mef(name)
