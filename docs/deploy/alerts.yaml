@@ -1,4 +1,4 @@
-# They fit both `mefpub run` and the text file of `mefpub publish`. docs/runbook.md says what to do.
+# They fit both `mefpub run` and the text file of `mefpub publish`. docs/guide/on-call.md says what to do.
 groups:
   - name: mefpub
     rules:

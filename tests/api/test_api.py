@@ -17,7 +17,7 @@ import mefpub.testing
 from samples import write_mef
 
 HERE = Path(__file__).parent
-PAGE = (HERE.parents[1] / "docs/api.md").read_text()
+PAGE = (HERE.parents[1] / "docs/reference/api.md").read_text()
 
 
 def parameters(function):

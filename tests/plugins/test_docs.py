@@ -27,8 +27,8 @@ from mefpub_local.backend import LocalOptions
 from samples import mef_name
 
 DOCS = Path(__file__).parents[2] / "docs"
-TUTORIAL = (DOCS / "plugin-tutorial.md").read_text()
-REFERENCE = (DOCS / "plugin-reference.md").read_text()
+TUTORIAL = (DOCS / "guide/write-a-backend.md").read_text()
+REFERENCE = (DOCS / "reference/plugins.md").read_text()
 
 
 def blocks(page, language):
@@ -51,7 +51,7 @@ def declarations_table():
 
 
 def test_the_table_of_backends_is_current():
-    page = DOCS / "backends.md"
+    page = DOCS / "reference/backends.md"
     before, table, after = re.fullmatch(
         "(.*<!-- Generated.*?-->\n)(.*)(<!-- End of.*)", page.read_text(), re.DOTALL
     ).groups()
@@ -63,11 +63,11 @@ def test_the_table_of_backends_is_current():
 def test_every_option_and_json_field_is_documented(cli):
     [first, *_] = cli("backends", "--json").json["backends"]
     names = [*LocalOptions.__annotations__, *GenericOptions.__annotations__, *first, *first["mtime"]]
-    assert undocumented(names, (DOCS / "backends.md").read_text()) == []
+    assert undocumented(names, (DOCS / "reference/backends.md").read_text()) == []
 
 
 def test_the_example_of_a_generic_target_is_valid():
-    [example] = blocks((DOCS / "backends.md").read_text(), "toml")
+    [example] = blocks((DOCS / "reference/backends.md").read_text(), "toml")
     target = mefpub.open_target(**tomllib.loads(example)["targets"]["archive"])
     assert target.url == "ftp://mef@archive.example.net/incoming"
 

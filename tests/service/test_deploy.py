@@ -25,7 +25,7 @@ def test_alerts_and_the_manual_name_the_metrics_that_exist(start, spool, local_s
     [group] = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"]
     used = {name for rule in group["rules"] for name in re.findall(r"mefpub_\w+", rule["expr"])}
     assert used and used <= served
-    assert set(re.findall(r"`(mefpub_\w+)`", (DOCS / "service.md").read_text())) == served
+    assert set(re.findall(r"`(mefpub_\w+)`", (DOCS / "reference/service.md").read_text())) == served
 
 
 def parses(arguments):

@@ -257,7 +257,7 @@ def test_an_unreadable_file_is_refused_by_name_and_holds_up_no_other(cli, engine
 
 
 def test_the_layout_plugin_of_the_manual(cli, engine):
-    manual = (Path(__file__).parents[2] / "docs/stream.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/stream.md").read_text()
     module = {}
     exec(re.search(r"```python\n(.*?RecordLayout.*?)```", manual, re.DOTALL)[1], module)
     plugin = type(
