@@ -3,20 +3,20 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from mefpub.events.counter import EventCounter
 from mefpub.events.scan import Scan, Unfit, scan_files
 from mefpub.formats.groups import in_batches
 from mefpub.spool.folder import SpoolFile
-from mefpub.system.processes import Worker, WorkerError, cores
+from mefpub.system.processes import ProcessPool, WorkerError, cores
 
 # Enough work in one task to hide the cost of handing it over.
 _TASK_BYTES = 1024 * 1024
 # A target that falls further behind the fastest one has its files read again.
 _REMEMBERED = 50_000
 # Less than this is counted sooner than a process starts.
-_WORKER_BYTES = 16 * 1024 * 1024
+_PROCESS_BYTES = 16 * 1024 * 1024
 # Each process takes 25 MB, and this many count faster than any link carries.
 _MOST_CORES = 6
 
@@ -26,21 +26,14 @@ class Scanner:
         """If it is not `shared` by several targets, it forgets each result that it has given."""
         self.counter = counter
         self._shared = shared
-        self._pool = ThreadPoolExecutor(min(cores(), _MOST_CORES), thread_name_prefix="mefpub-scan")
-        self._workers: dict[int, Worker] = {}
-        self._may_start_workers = counter.is_portable and cores() > 1
+        self._pool = ProcessPool(min(cores(), _MOST_CORES))
+        self._may_use_processes = counter.is_portable and cores() > 1
         self._bytes = 0
         self._lock = threading.Lock()
         self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | Unfit]], int]] = OrderedDict()
 
     def close(self) -> None:
-        self._may_start_workers = False
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        for worker in list(self._workers.values()):
-            worker.interrupt()
-        self._pool.shutdown()
-        for worker in self._workers.values():
-            worker.close()
+        self._pool.close()
 
     def start(self, files: Iterable[SpoolFile]) -> None:
         """Begin reading, in the background."""
@@ -74,13 +67,10 @@ class Scanner:
             self._tasks.update((file, (task, at)) for at, file in enumerate(group))
 
     def _scan(self, paths: Sequence[str]) -> list[Scan | Unfit]:
-        """In this thread's own child process if there is enough to do. Otherwise, or failing that, here."""
-        if self._may_start_workers and self._bytes >= _WORKER_BYTES:
-            thread = threading.get_ident()
+        """In a child process if there is enough to do. Otherwise, or failing that, in this one."""
+        if self._may_use_processes and self._bytes >= _PROCESS_BYTES:
             try:
-                if thread not in self._workers:
-                    self._workers[thread] = Worker()
-                return self._workers[thread].call(scan_files, paths, self.counter)
+                return self._pool.call(scan_files, paths, self.counter)
             except WorkerError:
-                self._may_start_workers = False
+                self._may_use_processes = False
         return scan_files(paths, self.counter)
