@@ -7,18 +7,18 @@ from dataclasses import replace
 from datetime import date
 
 from mefpub.audit.acceptance import Acceptance
-from mefpub.audit.arguments import Day, days_between
-from mefpub.audit.columns import Days, Listing
-from mefpub.audit.history import History
-from mefpub.audit.reports import ReportFile, archived_findings, from_start_on, scan_reports
-from mefpub.audit.results import Audit, DatedGap
-from mefpub.audit.wording import (
+from mefpub.audit.archived import History
+from mefpub.audit.findings import (
     empty_report_finding,
     gap_finding,
     no_report_finding,
     nothing_audited_finding,
     overlap_finding,
 )
+from mefpub.audit.lines import Days, Listing
+from mefpub.audit.period import Day, days_between
+from mefpub.audit.reports import ReportFile, archived_findings, from_start_on, scan_reports
+from mefpub.audit.results import Audit, DatedGap
 from mefpub.backend import FileInfo
 from mefpub.errors import ConfigError
 from mefpub.formats.coverage import Coverage, Overlap, sweep

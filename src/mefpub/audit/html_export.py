@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from importlib import resources
 
-from mefpub.audit import charts, wording
+from mefpub.audit import charts
 from mefpub.audit.results import Audit
 
 # A browser lays out only the first fold of each list. The rest of a longer list is in the CSV and JSON.
@@ -26,7 +26,7 @@ def audit_html(audits: Iterable[Audit], failures: Mapping[str, str] | None = Non
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        number="{:,}".format, run=wording.run_text, loss=wording.loss_text, shell=shlex.quote
+        number="{:,}".format, run=findings.run_text, loss=findings.loss_text, shell=shlex.quote
     )
     script = part("zoom.js")
     return environment.from_string(part("audit.html")).render(
@@ -36,7 +36,7 @@ def audit_html(audits: Iterable[Audit], failures: Mapping[str, str] | None = Non
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         charts=charts,
-        period=wording.period_text,
+        period=findings.period_text,
         fold=_FOLD,
         most_rows=_MOST_ROWS,
         most_files=_MOST_FILES,

@@ -7,9 +7,9 @@ from functools import partial
 import click
 
 from mefpub.audit.api import audit_files, audit_target
-from mefpub.audit.arguments import check_days, days_between
+from mefpub.audit.findings import loss_text, period_text, run_text
+from mefpub.audit.period import check_days, days_between
 from mefpub.audit.results import Audit
-from mefpub.audit.wording import loss_text, period_text, run_text
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.per_target import Failure, conclude, on_each

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from mefpub.audit.history import History
+from mefpub.audit.archived import History
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mefpub.audit.arguments import whole_number
+from mefpub.audit.period import whole_number
 from mefpub.audit.reports import ReportFile, scan_reports, unreadable_file, unreadable_lines
 from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import Config

@@ -1,6 +1,6 @@
 """A repair's steps in words."""
 
-from mefpub.audit.wording import accept_text
+from mefpub.audit.findings import accept_text
 from mefpub.formats.findings import command
 from mefpub.recover.api import Recovery
 from mefpub.recover.plan import RepairStep

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from mefpub.audit.arguments import whole_number
+from mefpub.audit.period import whole_number
 from mefpub.audit.reports import (
     ReportFile,
     archived_findings,
@@ -29,10 +29,10 @@ from mefpub.report.files import read_lists, report_name
 from mefpub.storage.lease_record import target_zone
 from mefpub.storage.target import Target
 from mefpub.storage.target_time import Calendar
-from mefpub.verify.activity import Activity
 from mefpub.verify.cluster import require_dask
 from mefpub.verify.comparison import Judge
 from mefpub.verify.deep import DeepRun
+from mefpub.verify.in_flight import Activity
 from mefpub.verify.inventory import Inventory, Record, temporary_inventory
 
 # One wrong setting can give a finding for each of a million MEFs.

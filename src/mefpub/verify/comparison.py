@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from mefpub.audit.wording import accept_text, damaged_finding, resend_text, some_of
+from mefpub.audit.findings import accept_text, damaged_finding, resend_text, some_of
 from mefpub.formats.days import LONGEST_DAY, first_instant
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MefName

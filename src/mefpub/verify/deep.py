@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from mefpub.audit.wording import damaged_finding
+from mefpub.audit.findings import damaged_finding
 from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import TargetError

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, TypeVar
 
-from mefpub.audit.arguments import whole_number
-from mefpub.audit.wording import damaged_finding
+from mefpub.audit.findings import damaged_finding
+from mefpub.audit.period import whole_number
 from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError, StateError

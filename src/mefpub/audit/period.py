@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from mefpub.audit.columns import Days
+from mefpub.audit.lines import Days
 from mefpub.errors import ConfigError
 from mefpub.formats.days import day_of, parse_day
 from mefpub.system.clock import Clock
