@@ -19,7 +19,8 @@ from faults.steps import Step, as_step, stepping
 from mefpub.registry.plugins import Registry, installed
 from simulation.threads import InlinePool, threading_on, time_on
 
-_FOLDERS = ("target", "report", "publish", "stream", "service")
+# No history runs these.
+_LEFT_OUT = ("mefpub.cli", "mefpub.testing", "mefpub.__main__")
 # Simulated time stays in 2023 and 2024, so a later mtime is the kernel's.
 _REAL_MTIMES = 1735689600 * 10**9
 _entry_points = functools.cache(lambda find=Registry._entry_points: find(installed()))
@@ -28,11 +29,8 @@ _entry_points = functools.cache(lambda find=Registry._entry_points: find(install
 @functools.cache
 def _uses():
     """Each of mefpub's modules with each name in it that stands for real threads or real time."""
-    names = [
-        module.name
-        for folder in _FOLDERS
-        for module in pkgutil.iter_modules([f"{mefpub.__path__[0]}/{folder}"], f"mefpub.{folder}.")
-    ]
+    found = pkgutil.walk_packages(mefpub.__path__, "mefpub.")
+    names = [module.name for module in found if not module.name.startswith(_LEFT_OUT)]
     return [
         (module, name, value)
         for module in map(importlib.import_module, names)
