@@ -15,7 +15,7 @@ class RealStore:
 
     def connector(self, drained):
         target = open_target(self.url, options=self.store.options, drained=drained, plugins=self.plugins)
-        return target._make_backend
+        return target.connection._make_backend
 
     def snapshot(self):
         return {

@@ -29,6 +29,7 @@ from mefpub.registry.plugins import installed
 from mefpub.report.tally import TargetResult
 from mefpub.spool.scanner import Scanner
 from mefpub.storage import layout as own_names
+from mefpub.storage.connection import Connection
 from mefpub.storage.location import locate
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
@@ -110,15 +111,8 @@ class World:
                 return Stepped(MemoryBackend(location, self.store, process.midway), process)
             return Stepped(self._connect(location), process)
 
-        return Target(
-            "target",
-            self.settings,
-            self.location,
-            connect,
-            timezone=ZONE,
-            clock=self.time,
-            plugins=installed(),
-        )
+        connection = Connection("target", self.location, connect, self.settings.retries, self.time)
+        return Target(connection, self.settings, ZONE, installed())
 
     def make_mef(self, *, like=None, damaged=False):
         """Put a new MEF in every spool. One `like` another has its range, under a later name."""

@@ -103,7 +103,7 @@ def test_a_wrong_password_is_tried_once_and_never_shown(sftp_store, server, conn
     ) as caught:
         target.files()
     assert server.passwords_seen == ["hunter2"]
-    assert "hunter2" not in str(caught.value) + repr(target._backend.options)
+    assert "hunter2" not in str(caught.value) + repr(target.connection.current.options)
 
 
 def test_the_usual_key_files(sftp_store, server, connect, home):

@@ -7,8 +7,8 @@ from mefpub.backend import PermanentError, Staged, StorageError, Upload
 from mefpub.ledger.rows import State
 from mefpub.publish.books import Books
 from mefpub.spool.folder import SpoolFile
-from mefpub.storage.small_files import abandon, stage_file
-from mefpub.storage.target import Begun
+from mefpub.storage.small_files import stage_file
+from mefpub.storage.uploads import EarlyStaging
 
 # A larger batch gains little by setting out early.
 _AHEAD_BYTES = 128 * 1024 * 1024
@@ -34,7 +34,7 @@ class Staging:
     def __init__(self, books: Books) -> None:
         self._books = books
         self._target = books.target
-        self._ahead: tuple[Begun, Start] | None = None
+        self._ahead: tuple[EarlyStaging, Start] | None = None
         self._following: Sequence[SpoolFile] = ()
         self._was_declined = False
         self._witness: Staged | None = None
@@ -45,7 +45,7 @@ class Staging:
         """Send files that are likely to be wanted. They stay hidden, so a wrong guess only costs time."""
         if files and not self._was_declined and sum(file.size for file in files) <= _AHEAD_BYTES:
             start = self._now(files)
-            begun = self._target.stage_ahead(self._uploads(files), gives_way=True)
+            begun = self._target.uploads.stage_next_batch(self._uploads(files))
             self._ahead = (begun, start) if begun else None
             self._was_declined = not begun
 
@@ -88,7 +88,7 @@ class Staging:
         """After the last report. The witness stays for as long as a commit has not ended."""
         self.call_off()
         if self._witness and not any(self._books.ledger.unreported(State.COMMITTING)):
-            abandon(self._target, self._witness)
+            self._target.uploads.abandon([self._witness])
 
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
         allowed = min(_AHEAD_SECONDS, self._target.settings.lease * _AHEAD_SHARE_OF_LEASE)
@@ -98,7 +98,9 @@ class Staging:
         """For copies of these files. On a drained target, a witness is staged before the first of them."""
         target = self._target
         if files and target.settings.drained and self._witness is None:
-            self._witness = stage_file(target, target.own.witness, b"\n", once=True)
+            self._witness = stage_file(
+                target, target.uploads.new("mef", target.own.witness, b"\n", once=True)
+            )
         witness = self._witness.token if self._witness else None
         return Start(target.clock.time(), self._books.lease.calendar.now, target.clock.monotonic(), witness)
 

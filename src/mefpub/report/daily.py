@@ -83,7 +83,7 @@ def update_report(
         except StorageError as error:
             raise write_failure(target, str(final), error) from error
     elif current is None or merged != current.data:
-        replace_file(target, str(final), merged, look)
+        replace_file(target, "file", str(final), merged, look)
     if others:
         lease.check()
         target.remove(others)

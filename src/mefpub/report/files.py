@@ -1,12 +1,13 @@
-"""Finds and reads the reports and meta files of a target, in bounded memory."""
+"""Finds and reads the MEFs, reports and meta files of a target, in bounded memory."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from mefpub.backend import Content, FileInfo, PermanentError
 from mefpub.formats.groups import in_batches
 from mefpub.formats.limits import MAX_LIST_BYTES
-from mefpub.formats.names import REPORT_PREFIXES, ReportName
-from mefpub.storage.target import Target
+from mefpub.formats.names import MEF_PREFIX, REPORT_PREFIXES, ReportName
+from mefpub.storage.filesystem import FileInfo, TargetFileSystem
+from mefpub.storage.layout import Layout
 
 MAKE_READABLE = "make it readable: restore it if the store has archived it, or correct its permissions"
 FIX_LIST = f"{MAKE_READABLE}; move it away if it is no list of MEFs"
@@ -14,24 +15,48 @@ _GROUP_FILES = 5000
 _GROUP_BYTES = 16 * 1024 * 1024
 
 
-def report_name(target: Target, name: str) -> ReportName | None:
+def parse_report(layout: Layout, name: str) -> ReportName | None:
     """The report that a file is, or was until an interrupted replacement moved it aside."""
-    return ReportName.parse(target.own.moved_from(name) or name)
+    return ReportName.parse(layout.moved_from(name) or name)
 
 
-def list_reports(target: Target) -> list[tuple[ReportName, FileInfo]]:
-    """Every file that holds report lines, by day. A day may have several."""
-    own = target.own
-    files = target.files(prefixes=REPORT_PREFIXES if own.folder else (*REPORT_PREFIXES, own.stem))
-    if own.folder:
-        files += target.files(own.folder, prefixes=(own.stem,))
-    named = ((report_name(target, file.name), file) for file in files if not file.is_folder)
-    return sorted(((name, file) for name, file in named if name), key=lambda pair: pair[0])
+def scan_mefs(fs: TargetFileSystem, layout: Layout, *, brief: bool) -> Iterator[FileInfo]:
+    """Each file that is named like a MEF, perhaps twice, under its name. `layout.mef_path` is its path."""
+    for file in fs.scan(prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,) if brief else ()):
+        if name := layout.mef_name(file.name):
+            yield file if name == file.name else replace(file, name=name)
 
 
-def read_lists(
-    target: Target, files: Iterable[FileInfo]
-) -> Iterator[tuple[FileInfo, Content | PermanentError | None]]:
-    """Each file with its content, None if it has gone, or why the store will not give it."""
+def find_reports(fs: TargetFileSystem, layout: Layout) -> list[tuple[ReportName, FileInfo]]:
+    """Every file that has report lines, by day. A day may have several."""
+    files = [*fs.scan(prefixes=REPORT_PREFIXES if layout.folder else (*REPORT_PREFIXES, layout.stem))]
+    if layout.folder:
+        files += fs.scan(layout.folder, prefixes=(layout.stem,))
+    named = {file.name: (parse_report(layout, file.name), file) for file in files if not file.is_folder}
+    return sorted(((name, file) for name, file in named.values() if name), key=lambda pair: pair[0])
+
+
+def read_files(
+    fs: TargetFileSystem, files: Iterable[FileInfo]
+) -> Iterator[tuple[FileInfo, bytes | Exception]]:
+    """Each report or meta file with its content, or with its error from `cat`."""
+    for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
+        answers = fs.cat([file.name for file in group], on_error="return", limit=MAX_LIST_BYTES, expand=False)
+        yield from ((file, answers[file.name]) for file in group)
+
+
+# TRANSITION BEGIN: the old spellings, until every caller has moved.
+def report_name(target, name):  # type: ignore
+    return parse_report(target.layout, name)
+
+
+def list_reports(target):  # type: ignore
+    return find_reports(target.filesystem, target.layout)
+
+
+def read_lists(target, files):  # type: ignore
     for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
         yield from zip(group, target.read([file.name for file in group], MAX_LIST_BYTES), strict=True)
+
+
+# TRANSITION END

@@ -1,4 +1,4 @@
-"""Starts a pass again when a write's outcome is unknown."""
+"""Starts work on a target again when a write's outcome is unknown."""
 
 import logging
 from collections.abc import Callable
@@ -16,26 +16,15 @@ Answer = TypeVar("Answer")
 
 def with_attempts(target: Target, work: Callable[[], Answer], progress: Callable[[], int] = int) -> Answer:
     """Repeat `work` after a `TransientError`. An attempt during which `progress` rose does not count."""
-    attempt = 0
-    while True:
-        before = progress()
-        try:
-            return work()
-        except TransientError as error:
-            attempt = attempt if progress() == before else 0
-            if attempt == target.settings.retries:
-                raise TargetError(f"{target.name}: {error}") from error
-            target.pause(attempt, error)
-            attempt += 1
+    try:
+        return target.connection.budget().run(work, TransientError, progress)
+    except TransientError as error:
+        raise TargetError(f"{target.name}: {error}") from error
 
 
 def give_back(lease: Lease, *, unfinished: bool) -> None:
     """Release the lease. A failure undoes nothing, and only makes another ledger wait for its expiry."""
-
-    def release() -> None:
-        lease.release(unfinished=unfinished)
-
     try:
-        with_attempts(lease.target, release)
+        with_attempts(lease.target, lambda: lease.release(unfinished=unfinished))
     except MefpubError as error:
         log.info("%s: the lease was not released: %s", lease.target.name, error)

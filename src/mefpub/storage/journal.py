@@ -118,7 +118,7 @@ class Journal:
                 raise TransientError("another process changed the journal")
             return in_place
 
-        replace_file(target, target.own.journal, data, look)
+        replace_file(target, "file", target.own.journal, data, look)
         self.found = FoundJournal(target.own.journal, Content(data), record)
 
 

@@ -1,28 +1,42 @@
-"""The names of mefpub's own files on a target. None ends in `.gz` or `.txt`."""
+"""Every path on a target. None of mefpub's own names ends in `.gz` or `.txt`."""
 
 import os
 import posixpath
 from dataclasses import dataclass
+from typing import Literal
 
 from mefpub.formats.names import MEF_PREFIX
 
+StagedKind = Literal["mef", "lease", "file", "check"]
+"""What a staged copy is for, which decides when a new owner of the lease removes it."""
+
+_TOKEN_BYTES = 12
+
 
 def unique() -> str:
-    return os.urandom(12).hex()
+    return os.urandom(_TOKEN_BYTES).hex()
 
 
 @dataclass(frozen=True)
-class OwnNames:
+class Layout:
     prefix: str
+    """The setting `staging_prefix`."""
+
+    def mef_path(self, name: str) -> str:
+        return name
+
+    def mef_name(self, path: str) -> str | None:
+        """The name that a file has in meta files and reports, if it lies where a MEF would."""
+        return path if path.startswith(MEF_PREFIX) else None
 
     @property
     def folder(self) -> str:
-        """Where the files lie: "" for the target itself."""
+        """Where mefpub's own files lie: "" for the target itself."""
         return posixpath.dirname(self.prefix)
 
     @property
     def stem(self) -> str:
-        """How each file's own name begins."""
+        """How the name of each of them begins."""
         return posixpath.basename(self.prefix) + "-"
 
     @property
@@ -38,17 +52,18 @@ class OwnNames:
         """What a witness is staged for. No file ever gets this name."""
         return f"{self.prefix}-witness"
 
-    def staging(self, final: str) -> str:
-        """A hidden name, never used again, for a file on its way to the name `final`."""
-        # A witness looks like a staged MEF, so that whatever removes those removes it too.
-        is_mef = final.startswith(MEF_PREFIX) or final == self.witness
-        kind = "mef" if is_mef else "lease" if final == self.lease else "file"
+    def staging(self, kind: StagedKind) -> str:
+        """A hidden name that is never used again."""
         return f"{self.prefix}-stage-{kind}-{unique()}"
 
+    def another_staging(self, name: str) -> str:
+        """A new hidden name of the same kind as `name`."""
+        return f"{name.rpartition('-')[0]}-{unique()}"
+
     def staged_kind(self, name: str) -> str | None:
-        """`mef`, `lease` or `file` if `name` is a staging name."""
+        """The kind, if `name` is a staging name."""
         kind, _, token = name.removeprefix(f"{self.prefix}-stage-").partition("-")
-        return kind if name.startswith(f"{self.prefix}-stage-") and len(token) == 24 else None
+        return kind if name.startswith(f"{self.prefix}-stage-") and len(token) == 2 * _TOKEN_BYTES else None
 
     def aside(self, final: str) -> str:
         """Where a report, the lease or the journal waits while its successor takes its name."""

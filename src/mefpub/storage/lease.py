@@ -224,7 +224,7 @@ class Lease:
         started = connection.clock.time()
         renames = connection.backend.visibility is Visibility.RENAME
         try:
-            staged = replace_file(connection, connection.own.lease, self.record.encode(), look)
+            staged = replace_file(connection, "lease", connection.own.lease, self.record.encode(), look)
         except TransientError:
             self.needs_fence |= renames
             raise

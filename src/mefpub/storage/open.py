@@ -12,6 +12,7 @@ from mefpub.config.settings import Config, TargetSettings
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
 from mefpub.registry.plugins import Registry, installed
+from mefpub.storage.connection import Connection
 from mefpub.storage.location import is_url, locate
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
@@ -100,15 +101,10 @@ def make_target(
         name = name or location.url
         kind = plugins.backend_for(location.scheme, filesystem)
         options = build(kind.Options, settings.options, where="options", folder=folder)
-        return Target(
-            name,
-            replace(settings, url=location.url),
-            location,
-            lambda place: kind(place, options, filesystem),
-            timezone=timezone,
-            clock=clock or Clock(),
-            plugins=plugins,
+        connection = Connection(
+            name, location, lambda place: kind(place, options, filesystem), settings.retries, clock or Clock()
         )
+        return Target(connection, replace(settings, url=location.url), timezone, plugins)
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}" if name else str(error)) from None
 

@@ -1,7 +1,6 @@
 """Writes meta files, reports, the lease and the journal so that each is seen whole or not at all."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from mefpub.backend import (
     AlreadyExistsError,
@@ -13,9 +12,9 @@ from mefpub.backend import (
     StorageError,
     TransientError,
     Upload,
-    Visibility,
 )
 from mefpub.errors import MefpubError, TargetError
+from mefpub.storage.layout import StagedKind
 from mefpub.storage.target import Target
 
 
@@ -23,107 +22,102 @@ class WriteRefusedError(TargetError):
     """The store would not take a small file, and changed nothing. Its disk may be full."""
 
 
-def stage_file(target: Target, name: str, data: bytes, *, once: bool = False) -> Staged:
-    upload = target.upload(name, data, once=once)
-    return _require_staged(target, upload, target.stage([upload])[0])
+def replaces_in_one_step(target: Target) -> bool:
+    return not target.renames or target.backend.abilities.rename_replaces
 
 
 def moved_aside(target: Target, name: str) -> list[str]:
     """Where a file is whose replacement is under way or was interrupted."""
-    own, backend = target.own, target.backend
-    if backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
+    if replaces_in_one_step(target):
         return []
-    files = target.files(own.folder, prefixes=(own.stem,), brief=(own.stem,))
-    return [file.name for file in files if own.moved_from(file.name) == name]
+    layout = target.layout
+    files = target.files(layout.folder, prefixes=(layout.stem,), brief=(layout.stem,))
+    return [file.name for file in files if layout.moved_from(file.name) == name]
 
 
-def _require_staged(target: Target, upload: Upload, answer: Staged | StorageError) -> Staged:
-    def stage_again() -> Staged | StorageError:
-        return target.stage([target.upload(upload.name, upload.source, once=upload.once)])[0]
-
-    if isinstance(answer, StorageError) and target.make_room():
-        answer = stage_again()
+def stage_file(target: Target, upload: Upload, answer: Staged | StorageError | None = None) -> Staged:
+    """`answer` is that of a first try, if one was made."""
+    uploads = target.uploads
+    answer = answer or uploads.stage([upload])[0]
+    if isinstance(answer, StorageError) and uploads.make_room():
+        [answer] = uploads.stage([uploads.renamed(upload)])
     if isinstance(answer, NotFoundError):
-        # Our folder is new, or another holder swept the file away while it was being written.
-        if target.own.folder:
-            target.make_folder(target.own.folder)
-        answer = stage_again()
+        # Our folder is new, or a new owner of the lease removed the file while it was being written.
+        if target.layout.folder:
+            target.make_folder(target.layout.folder)
+        [answer] = uploads.stage([uploads.renamed(upload)])
     if isinstance(answer, NotFoundError):
-        raise target.missing()
+        raise target.connection.missing()
     if isinstance(answer, StorageError):
         raise _failure(target, upload.name, answer)
     return answer
 
 
-def _failure(target: Target, name: str, error: StorageError) -> TargetError:
-    failure = target.failure(f"write {name}", error)
-    return WriteRefusedError(str(failure)) if isinstance(error, PermanentError) else failure
-
-
-def abandon(target: Target, staged: Staged) -> None:
-    """Remove a staged file if that is easy. Otherwise the next full reconcile does."""
-    with suppress(MefpubError):
-        target.discard([staged])
-
-
 def create_file(target: Target, name: str, data: bytes) -> Staged | None:
     """Write a new file. None if the name is taken."""
-    staged = stage_file(target, name, data)
-    [error] = target.commit([staged])
+    staged = stage_file(target, target.uploads.new("file", name, data))
+    [error] = target.uploads.commit([staged])
     if error is None:
         return staged
     if isinstance(error, PermanentError):
-        abandon(target, staged)
+        target.uploads.abandon([staged])
     if isinstance(error, AlreadyExistsError):
         return None
     raise write_failure(target, name, error)
 
 
-def replace_file(target: Target, name: str, data: bytes, look: Callable[[], Content | None]) -> Staged:
+def replace_file(
+    target: Target, kind: StagedKind, name: str, data: bytes, look: Callable[[], Content | None]
+) -> Staged:
     """Put `data` in place of the file that `look` returns, or create it.
 
-    `look` runs after staging, and raises to call the write off. That order is what stops a process
+    `look` runs after staging, and raises to cancel the write. That order is what stops a process
     that is paused here: whoever takes the lease over removes staged files, so its rename fails.
     """
-    staged, current = _stage_and_look(target, name, data, look)
-    backend = target.backend
+    staged, current = _stage_and_look(target, target.uploads.new(kind, name, data), look)
     try:
         if current is None:
             _commit(target, staged)
-        elif backend.visibility is Visibility.PUT or backend.abilities.rename_replaces:
-            target.replace(staged, current.version)
+        elif replaces_in_one_step(target):
+            with target.connection.attempt() as backend:
+                backend.replace(staged, current.version)
         else:
-            aside = target.own.aside(name)
+            aside = target.layout.aside(name)
             target.move(name, aside)
             _commit(target, staged)
             target.remove([aside])
     except StorageError as error:
         if isinstance(error, PermanentError):
-            abandon(target, staged)
+            target.uploads.abandon([staged])
         raise write_failure(target, name, error) from error
     return staged
 
 
 def _stage_and_look(
-    target: Target, name: str, data: bytes, look: Callable[[], Content | None]
+    target: Target, upload: Upload, look: Callable[[], Content | None]
 ) -> tuple[Staged, Content | None]:
     """In that order, and in one round trip if the store keeps to it."""
-    upload = target.upload(name, data)
-    begun = target.stage_ahead([upload]) if target.backend.abilities.ordered else None
+    uploads = target.uploads
+    early = uploads.stage_ahead([upload]) if target.backend.abilities.ordered else None
     try:
-        current = look() if begun else None
+        current = look() if early else None
     except MefpubError:
-        target.call_off(begun)
+        uploads.cancel(early)
         raise
-    staged = _require_staged(target, upload, target.stage([upload], begun)[0])
+    staged = stage_file(target, upload, uploads.stage([upload], early)[0])
     # A copy under another name is from a second try, and so was made after that look.
-    if begun and staged.token == upload.staging_name:
+    if early and staged.token == upload.staging_name:
         return staged, current
     try:
         return staged, look()
     except MefpubError:
-        abandon(target, staged)
+        uploads.abandon([staged])
         raise
+
+
+def _failure(target: Target, name: str, error: StorageError) -> TargetError:
+    failure = target.connection.failure(f"write {name}", error)
+    return WriteRefusedError(str(failure)) if isinstance(error, PermanentError) else failure
 
 
 def write_failure(target: Target, name: str, error: StorageError) -> MefpubError:
@@ -131,8 +125,9 @@ def write_failure(target: Target, name: str, error: StorageError) -> MefpubError
     if isinstance(error, TransientError | ChangedError | AlreadyExistsError | NotFoundError):
         return TransientError(f"cannot write {name}: {error}")
     # A rename that copies can show the new file and still be refused.
-    is_put = target.backend.visibility is Visibility.PUT
-    return _failure(target, name, error) if is_put else target.failure(f"write {name}", error)
+    return (
+        target.connection.failure(f"write {name}", error) if target.renames else _failure(target, name, error)
+    )
 
 
 def written_at(target: Target, staged: Staged) -> float:
@@ -146,6 +141,6 @@ def written_at(target: Target, staged: Staged) -> float:
 
 
 def _commit(target: Target, staged: Staged) -> None:
-    [error] = target.commit([staged])
+    [error] = target.uploads.commit([staged])
     if error is not None:
         raise error

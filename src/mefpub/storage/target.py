@@ -1,75 +1,52 @@
-"""The operations on one target's files, and which of them are safe to repeat."""
+"""One target, and the requests to it that are safe to repeat."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 from zoneinfo import ZoneInfo
 
 from mefpub.backend import (
     Backend,
     Content,
-    CutOffError,
     FileInfo,
-    Location,
     NotFoundError,
     PermanentError,
-    Staged,
     StorageError,
     TooLargeError,
     TransientError,
-    Upload,
     Visibility,
 )
 from mefpub.config.settings import TargetSettings
 from mefpub.errors import DamagedFileError
 from mefpub.registry.plugins import Registry
-from mefpub.storage.connection import Retrying
-from mefpub.storage.layout import OwnNames
-from mefpub.system.clock import Clock
+from mefpub.storage.connection import Connection
+from mefpub.storage.layout import Layout
+from mefpub.storage.uploads import Uploads
 
-Answer = TypeVar("Answer")
-
-
-@dataclass
-class Begun:
-    """Staging that is under way on one connection."""
-
-    uploads: Sequence[Upload]
-    backend: Backend | None
-    """None once it was called off."""
-    finish: Callable[[], Sequence[Staged | StorageError]]
+if TYPE_CHECKING:
+    from mefpub.storage.filesystem import TargetFileSystem
+    from mefpub.storage.writable import WritableFileSystem
 
 
-class Target(Retrying):
-    """One target, connected when first used. Make it with `open_target`, and close it after use.
-
-    Reads, staging and removals are retried here, and end in a `TargetError` that names the target.
-    `commit`, `replace` and `move` get one attempt and hand back the backend's own error kind, since
-    only the caller knows how to find out what happened.
-    """
+class Target:
+    """One target, connected when first used. Make it with `open_target`, and close it after use."""
 
     def __init__(
-        self,
-        name: str,
-        settings: TargetSettings,
-        location: Location,
-        make_backend: Callable[[Location], Backend],
-        *,
-        timezone: ZoneInfo | None,
-        clock: Clock,
-        plugins: Registry,
+        self, connection: Connection, settings: TargetSettings, timezone: ZoneInfo | None, plugins: Registry
     ) -> None:
-        super().__init__(name, settings, location, make_backend, clock)
+        self.name = connection.name
+        self.url = connection.location.url
+        self.clock = connection.clock
+        self.connection = connection
+        self.settings = settings
         self.timezone = timezone
         self.plugins = plugins
-        self.own = OwnNames(settings.staging_prefix)
+        self.layout = Layout(settings.staging_prefix)
+        self.uploads = Uploads(connection, self.layout)
         self.is_declared_drained = settings.drained
-        self._giving_way: Begun | None = None
-        self._is_cramped = False
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +57,36 @@ class Target(Retrying):
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
 
+    def close(self) -> None:
+        """Drop the connection. Using the target again makes a new one."""
+        self.connection.close()
+
+    def clone(self) -> "Target":
+        """The same target on a connection of its own, for another thread."""
+        return Target(self.connection.clone(), self.settings, self.timezone, self.plugins)
+
+    @cached_property
+    def filesystem(self) -> "TargetFileSystem":
+        """The target as a read-only fsspec filesystem, since a write would skip the lease."""
+        from mefpub.storage.filesystem import TargetFileSystem
+
+        return TargetFileSystem(self)
+
+    @cached_property
+    def writable_filesystem(self) -> "WritableFileSystem":
+        from mefpub.storage.writable import WritableFileSystem
+
+        return WritableFileSystem(self)
+
+    @property
+    def backend(self) -> Backend:
+        """The connected backend, for its declarations."""
+        return self.connection.backend
+
+    @property
+    def renames(self) -> bool:
+        return self.backend.visibility is Visibility.RENAME
+
     @property
     def commits_atomically(self) -> bool:
         """Whether a staged copy that is still there proves that its file was never visible."""
@@ -89,71 +96,61 @@ class Target(Retrying):
         return abilities.atomic_rename or (abilities.staged_uploads and not abilities.lingering_uploads)
 
     def treat_as_drained(self, drained: bool) -> None:
-        """Follow what the target itself records. The setting `drained = true` always holds."""
+        """Follow what the target itself records. The setting `drained = true` always applies."""
         drained |= self.is_declared_drained
         if drained != self.settings.drained:
             self.settings = replace(self.settings, drained=drained)
-            self.location = replace(self.location, drained=drained)
+            self.connection.location = replace(self.connection.location, drained=drained)
             self.close()
 
-    def twin(self) -> "Target":
-        """The same target on a connection of its own, for another thread."""
-        return Target(
-            self.name,
-            self.settings,
-            self.location,
-            self._make_backend,
-            timezone=self.timezone,
-            clock=self.clock,
-            plugins=self.plugins,
-        )
+    def answers_at_once(self) -> bool:
+        """Whether a single request on a new connection gets an answer, so that the store is not down."""
+        self.close()
+        [answer] = self.connection.batch_once([self.layout.lease], lambda backend, names: backend.stat(names))
+        return not isinstance(answer, TransientError)
 
-    def scan(
-        self,
-        consume: Callable[[Iterator[FileInfo]], Answer],
-        folder: str = "",
-        *,
-        prefixes: tuple[str, ...] = ("",),
-        brief: tuple[str, ...] = (),
-    ) -> Answer:
-        """Give a listing to `consume`, from its start again after a failure.
+    def listing(
+        self, folder: str = "", *, prefixes: tuple[str, ...] = ("",), brief: tuple[str, ...] = ()
+    ) -> Iterator[FileInfo]:
+        """What is directly in a folder. After a failure it starts again, so a name may come twice.
 
         A missing subfolder is empty. A missing target is an error.
         """
-
-        def listing(backend: Backend) -> Iterator[FileInfo]:
+        budget = self.connection.budget()
+        while True:
             try:
-                with self._classified(backend):
+                with self.connection.attempt() as backend:
                     files = backend.scan(folder, prefixes, brief)
                     yield from map(self._corrected, files) if self.settings.mtime_offset else files
+                return
             except NotFoundError:
-                if not folder:
-                    raise self.missing() from None
-
-        return self._retry(lambda backend: consume(listing(backend)), f"list {folder or self.url}", own=True)
+                if folder:
+                    return
+                raise self.connection.missing() from None
+            except StorageError as error:
+                self.connection.retry_or_fail(budget, f"list {folder or self.url}", error)
 
     def files(
         self, folder: str = "", *, prefixes: tuple[str, ...] = ("",), brief: tuple[str, ...] = ()
     ) -> list[FileInfo]:
-        return self.scan(list, folder, prefixes=prefixes, brief=brief)
+        """The `listing`, with each name once."""
+        return list({f.name: f for f in self.listing(folder, prefixes=prefixes, brief=brief)}.values())
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | None]:
         """None means that the store said "absent". If it could not say, this raises."""
-        answers = self._batch(names, lambda backend, some: backend.stat(some))
-        for name, answer in zip(names, answers, strict=True):
-            if isinstance(answer, StorageError) and not isinstance(answer, NotFoundError):
-                raise self.failure(f"look for {name}", answer)
+        answers = self.connection.batch(names, lambda backend, some: backend.stat(some))
+        self._raise_unless(NotFoundError, "look for", names, answers)
         return [self._corrected(answer) if isinstance(answer, FileInfo) else None for answer in answers]
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | PermanentError | None]:
         """Each small file, None if absent, or why the store will not give this one."""
-        answers = self._batch(names, lambda backend, some: backend.read(some, limit))
+        answers = self.connection.batch(names, lambda backend, some: backend.read(some, limit))
+        self._raise_unless(PermanentError, "read", names, answers)
         return [
-            answer
-            if isinstance(answer, Content)
-            or (isinstance(answer, PermanentError) and not isinstance(answer, NotFoundError))
-            else self._unless_absent(f"read {name}", answer)
-            for name, answer in zip(names, answers, strict=True)
+            each
+            if isinstance(each, Content | PermanentError) and not isinstance(each, NotFoundError)
+            else None
+            for each in answers
         ]
 
     def read_one(self, name: str, limit: int) -> Content | None:
@@ -161,163 +158,29 @@ class Target(Retrying):
         if isinstance(answer, TooLargeError):
             raise DamagedFileError(f"{self.name}: {name}: {answer}")
         if isinstance(answer, PermanentError):
-            raise self.failure(f"read {name}", answer)
+            raise self.connection.failure(f"read {name}", answer)
         return answer
-
-    def stream(self, name: str, consume: Callable[[BinaryIO], Answer]) -> Answer | None:
-        """Give a file of any size to `consume`, from its start again after a failure. None if absent.
-
-        An error from `consume` that is no `MefpubError` is taken for the store's.
-        """
-
-        def attempt(backend: Backend) -> Answer | None:
-            try:
-                with self._classified(backend), backend.open(name) as stream:
-                    return consume(stream)
-            except NotFoundError:
-                return None
-
-        return self._retry(attempt, f"read {name}")
-
-    def upload(
-        self, name: str, source: Path | bytes, size: int | None = None, *, once: bool = False
-    ) -> Upload:
-        if size is None:
-            size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
-        return Upload(name, source, size, self.own.staging(name), once)
-
-    def stage_ahead(self, uploads: Sequence[Upload], *, gives_way: bool = False) -> Begun | None:
-        """Begin staging beside other work, if the backend can. Give the result to `stage` or `call_off`.
-
-        With `gives_way`, `make_room` may undo it, and `stage` then starts afresh.
-        """
-        if not uploads or (gives_way and self._is_cramped):
-            return None
-        if (backend := self.backend).visibility is not Visibility.RENAME:
-            return None
-        try:
-            finish = backend.stage_ahead(uploads)
-        except Exception as error:
-            self.pause(0, backend.classify(error))
-            finish = list
-        begun = Begun(uploads, backend, finish) if finish else None
-        if gives_way:
-            self._giving_way = begun
-        return begun
-
-    def make_room(self) -> bool:
-        """After a refused write, remove what may have filled the disk. Whether there was any."""
-        if self._giving_way is None:
-            return False
-        self._is_cramped = True
-        # The refusals may have ended the connection, and `call_off` makes none.
-        _ = self.backend
-        self.call_off(self._giving_way)
-        return True
-
-    def call_off(self, begun: Begun | None) -> None:
-        """Remove what was staged ahead, if that is easy. Otherwise the next full reconcile does."""
-        if begun is None:
-            return
-        if self._take_up(begun) is self._backend:
-            self._attempt(begun.uploads, lambda backend, some: begun.finish())
-        if self._started:
-            names = [upload.staging_name for upload in begun.uploads]
-            self._attempt(names, lambda backend, some: backend.remove(some))
-
-    def _take_up(self, begun: Begun) -> Backend | None:
-        """The backend that has its answers, which can be asked for only once."""
-        if begun is self._giving_way:
-            self._giving_way = None
-        backend, begun.backend = begun.backend, None
-        return backend
-
-    def stage(self, uploads: Sequence[Upload], begun: Begun | None = None) -> list[Staged | StorageError]:
-        """Stage each file. A failed attempt's remains are removed, and its hidden name is not reused."""
-        spoilt = {upload.name: upload.staging_name for upload in uploads} if begun else {}
-        remains: list[str] = []
-        begun_on = self._take_up(begun) if begun else None
-
-        def attempt(backend: Backend, some: Sequence[Upload]) -> Sequence[Staged | StorageError]:
-            if begun and begun_on is backend:
-                return begun.finish()
-            fresh = [
-                replace(u, staging_name=self.own.staging(u.name)) if u.name in spoilt else u for u in some
-            ]
-            remains.extend(spoilt[upload.name] for upload in some if upload.name in spoilt)
-            spoilt.update((upload.name, upload.staging_name) for upload in fresh)
-            return backend.stage(fresh)
-
-        answers = self._batch(uploads, attempt)
-        remains += [
-            spoilt[u.name] for u, a in zip(uploads, answers, strict=True) if not isinstance(a, Staged)
-        ]
-        if remains and self._backend.visibility is Visibility.RENAME:
-            # What stays behind here goes with the next full reconcile.
-            self._attempt(remains, lambda backend, some: backend.remove(some))
-        return answers
-
-    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        """One attempt to make each file visible."""
-        if not staged:
-            return []
-        backend, began = self.backend, self.clock.monotonic()
-        try:
-            answers = backend.commit(staged)
-        except Exception as error:
-            # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
-            answers = [TransientError(str(backend.classify(error)))] * len(staged)
-        self._note_timeout(began, answers)
-        return answers
-
-    def replace(self, staged: Staged, version: str | None) -> None:
-        backend = self.backend
-        with self._classified(backend):
-            backend.replace(staged, version)
-
-    def move(self, source: str, destination: str) -> None:
-        backend = self.backend
-        with self._classified(backend):
-            backend.move(source, destination)
-
-    def find_staged(self, staged: Sequence[Staged]) -> list[bool | None]:
-        """None for a copy that an interrupted commit used up, perhaps without showing the file."""
-        answers = self._batch(staged, lambda backend, some: backend.find_staged(some))
-        return [
-            None
-            if isinstance(answer, CutOffError)
-            else bool(self._unless_absent(f"look for the staged copy of {file.name}", answer))
-            for file, answer in zip(staged, answers, strict=True)
-        ]
-
-    def answers_at_once(self) -> bool:
-        """Whether a single request on a new connection gets an answer, so that the store is not down."""
-        self.close()
-        [answer] = self._attempt([self.own.lease], lambda backend, names: backend.stat(names))
-        return not isinstance(answer, TransientError)
-
-    def discard(self, staged: Sequence[Staged]) -> None:
-        held = [file for file in staged if file.token is not None]
-        for file, answer in zip(held, self._batch(held, lambda b, some: b.discard(some)), strict=True):
-            self._unless_absent(f"remove the staged copy of {file.name}", answer)
-
-    def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
-        return self._retry(lambda backend: backend.staged_uploads(names), "list unfinished uploads")
 
     def remove(self, names: Sequence[str]) -> None:
         """A file that is already gone is success."""
-        for name, answer in zip(names, self._batch(names, lambda b, some: b.remove(some)), strict=True):
-            self._unless_absent(f"remove {name}", answer)
+        answers = self.connection.batch(names, lambda backend, some: backend.remove(some))
+        self._raise_unless(NotFoundError, "remove", names, answers)
 
     def make_folder(self, name: str) -> None:
-        self._retry(lambda backend: backend.make_folder(name), f"make the folder {name}")
+        self.connection.call(lambda backend: backend.make_folder(name), f"make the folder {name}")
 
     def remove_folder(self, name: str) -> None:
         def attempt(backend: Backend) -> None:
-            with suppress(NotFoundError), self._classified(backend):
+            with suppress(NotFoundError), self.connection.attempt():
                 backend.remove_folder(name)
 
-        self._retry(attempt, f"remove the folder {name}")
+        self.connection.call(attempt, f"remove the folder {name}")
+
+    def move(self, source: str, destination: str) -> None:
+        """One attempt, which fails with the backend's own kind of error."""
+        backend = self.backend
+        with self.connection.attempt():
+            backend.move(source, destination)
 
     def true_mtime_ns(self, mtime_ns: int) -> int:
         """Undo `mtime_offset`, for a server that passes its local time off as UTC."""
@@ -332,9 +195,63 @@ class Target(Retrying):
             return info
         return replace(info, mtime_ns=self.true_mtime_ns(info.mtime_ns))
 
-    def _unless_absent(self, doing: str, answer: Answer | StorageError) -> Answer | None:
-        if isinstance(answer, NotFoundError):
+    def _raise_unless(
+        self, expected: type[StorageError], verb: str, names: Sequence[str], answers: Sequence[object]
+    ) -> None:
+        for name, answer in zip(names, answers, strict=True):
+            if isinstance(answer, StorageError) and not isinstance(answer, expected):
+                raise self.connection.failure(f"{verb} {name}", answer)
+
+    # TRANSITION BEGIN: the old spellings, until every caller has moved.
+    @property
+    def own(self):  # type: ignore
+        return self.layout
+
+    @property
+    def location(self):  # type: ignore
+        return self.connection.location
+
+    @property
+    def is_connected(self):  # type: ignore
+        return self.connection.is_open
+
+    def __getattr__(self, name):  # type: ignore
+        old = {"stage": "stage", "commit": "commit", "discard": "discard", "find_staged": "find"}
+        old |= {"staged_uploads": "unfinished", "call_off": "cancel", "make_room": "make_room"}
+        old |= {"stage_ahead": "stage_ahead"}
+        if name in old:
+            return getattr(self.uploads, old[name])
+        if name in ("failure", "missing"):
+            return getattr(self.connection, name)
+        raise AttributeError(name)
+
+    twin = clone
+
+    def on_timeout(self, listener):  # type: ignore
+        self.connection.timeout_listeners[:] = [listener]
+
+    def upload(self, name, source, size=None, *, once=False):  # type: ignore
+        is_mef = name.startswith("mef_") or name == self.layout.witness
+        kind = "mef" if is_mef else "lease" if name == self.layout.lease else "file"
+        return self.uploads.new(kind, name, source, size, once=once)
+
+    def pause(self, attempt, cause):  # type: ignore
+        self.close()
+        self.clock.sleep(min(0.2 * 2 ** min(attempt, 10), 10))
+
+    def replace(self, staged, version):  # type: ignore
+        backend = self.backend
+        with self.connection.attempt():
+            backend.replace(staged, version)
+
+    def scan(self, consume, folder="", *, prefixes=("",), brief=()):  # type: ignore
+        return consume(self.listing(folder, prefixes=prefixes, brief=brief))
+
+    def stream(self, name, consume):  # type: ignore
+        try:
+            with self.filesystem.open(name) as file:
+                return consume(file)
+        except FileNotFoundError:
             return None
-        if isinstance(answer, StorageError):
-            raise self.failure(doing, answer)
-        return answer
+
+    # TRANSITION END

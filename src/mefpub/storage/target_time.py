@@ -35,8 +35,8 @@ class ClockReading:
 def probe_clock(target: Target) -> ClockReading:
     """Read the target's clock from a file written for the purpose, and removed."""
     started = target.clock.time()
-    name = target.own.staging("probe")
-    staged = stage_file(target, name, b"\n")
+    name = target.own.staging("file")
+    staged = stage_file(target, target.uploads.new("file", name, b"\n"))
     if staged.token is not None and staged.mtime_ns is not None:
         target.discard([staged])
         return ClockReading.of(target, target.true_mtime_ns(staged.mtime_ns) / 1e9, started)

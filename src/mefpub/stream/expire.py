@@ -157,7 +157,7 @@ def _plan(ours: Listing, theirs: Listing, unconsumed: GtcSet, deadline: float) -
 
 def _time_on(target: Target) -> float:
     """The mtime of a file that was just written. Its name is a leftover's, in case we crash here."""
-    probe = target.own.staging("clock")
+    probe = target.own.staging("file")
     put_marker(target, probe)
     [info] = target.stat([probe])
     target.remove([probe])

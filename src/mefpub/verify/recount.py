@@ -11,6 +11,7 @@ from mefpub.errors import DamagedFileError, TargetError
 from mefpub.events.counter import EventCounter
 from mefpub.formats.groups import in_batches
 from mefpub.registry.plugins import installed
+from mefpub.storage.connection import Connection
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
@@ -55,15 +56,10 @@ class Job:
     def open(self) -> Target:
         plugins = installed()
         kind = plugins.backend_for(self.location.scheme)
-        return Target(
-            self.name,
-            self.settings,
-            self.location,
-            lambda place: kind(place, self.options),
-            timezone=None,
-            clock=Clock(),
-            plugins=plugins,
+        connection = Connection(
+            self.name, self.location, lambda place: kind(place, self.options), self.settings.retries, Clock()
         )
+        return Target(connection, self.settings, None, plugins)
 
 
 def recount(target: Target, rule: EventSettings, files: Sequence[FileInfo]) -> list[Recount]:

@@ -1,0 +1,161 @@
+"""Stages files on a target and commits them. Staging is retried; a commit gets one attempt."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mefpub.backend import (
+    Backend,
+    CutOffError,
+    NotFoundError,
+    Staged,
+    StorageError,
+    TransientError,
+    Upload,
+    Visibility,
+)
+from mefpub.errors import MefpubError
+from mefpub.storage.connection import Connection
+from mefpub.storage.layout import Layout, StagedKind
+
+
+@dataclass
+class EarlyStaging:
+    """Staging that is under way on one connection, beside other requests."""
+
+    uploads: Sequence[Upload]
+    backend: Backend | None
+    """None once its answers were taken, or it was cancelled."""
+    finish: Callable[[], Sequence[Staged | StorageError]]
+
+
+class Uploads:
+    def __init__(self, connection: Connection, layout: Layout) -> None:
+        self._connection = connection
+        self._layout = layout
+        self._next_batch: EarlyStaging | None = None
+        self._was_full = False
+
+    def new(
+        self,
+        kind: StagedKind,
+        name: str,
+        source: Path | bytes,
+        size: int | None = None,
+        *,
+        once: bool = False,
+    ) -> Upload:
+        if size is None:
+            size = len(source) if isinstance(source, bytes) else source.stat().st_size
+        return Upload(name, source, size, self._layout.staging(kind), once)
+
+    def renamed(self, upload: Upload) -> Upload:
+        """The same upload under a new hidden name, since none is used twice."""
+        return replace(upload, staging_name=self._layout.another_staging(upload.staging_name))
+
+    def stage_ahead(self, uploads: Sequence[Upload]) -> EarlyStaging | None:
+        """Start staging beside other work, if the backend can. Give the result to `stage` or `cancel`."""
+        if not uploads or (backend := self._connection.backend).visibility is not Visibility.RENAME:
+            return None
+        try:
+            finish = backend.stage_ahead(uploads)
+        except Exception:
+            # On the new connection `stage` starts afresh, and removes what this left.
+            self._connection.close()
+            finish = list
+        return EarlyStaging(uploads, backend, finish) if finish else None
+
+    def stage_next_batch(self, uploads: Sequence[Upload]) -> EarlyStaging | None:
+        """Like `stage_ahead`, but `make_room` may undo it, and `stage` then starts afresh."""
+        self._next_batch = None if self._was_full else self.stage_ahead(uploads)
+        return self._next_batch
+
+    def make_room(self) -> bool:
+        """After a refused write, remove what may have filled the disk. Whether there was any."""
+        if self._next_batch is None:
+            return False
+        self._was_full = True
+        # The errors may have ended the connection, and `cancel` makes none.
+        _ = self._connection.backend
+        self.cancel(self._next_batch)
+        return True
+
+    def cancel(self, early: EarlyStaging | None) -> None:
+        """Remove what was staged ahead, if that is easy. Otherwise the next full reconcile does."""
+        if early is None:
+            return
+        if self._claim(early) is self._connection.current:
+            self._connection.batch_once(early.uploads, lambda backend, some: early.finish())
+        if self._connection.is_open:
+            self._remove([upload.staging_name for upload in early.uploads])
+
+    def stage(
+        self, uploads: Sequence[Upload], early: EarlyStaging | None = None
+    ) -> list[Staged | StorageError]:
+        """Stage each file. What a failed attempt left is removed, and its hidden name is not reused."""
+        used = {upload.name: upload.staging_name for upload in uploads} if early else {}
+        remains: list[str] = []
+        started_on = self._claim(early) if early else None
+
+        def attempt(backend: Backend, some: Sequence[Upload]) -> Sequence[Staged | StorageError]:
+            if early and started_on is backend:
+                return early.finish()
+            fresh = [self.renamed(upload) if upload.name in used else upload for upload in some]
+            remains.extend(used[upload.name] for upload in some if upload.name in used)
+            used.update((upload.name, upload.staging_name) for upload in fresh)
+            return backend.stage(fresh)
+
+        answers = self._connection.batch(uploads, attempt)
+        remains += [used[u.name] for u, a in zip(uploads, answers, strict=True) if not isinstance(a, Staged)]
+        if remains and self._connection.current.visibility is Visibility.RENAME:
+            self._remove(remains)
+        return answers
+
+    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
+        """One attempt to make each file visible. Only the caller knows how to find out what happened."""
+        if not staged:
+            return []
+        backend, began = self._connection.backend, self._connection.clock.monotonic()
+        try:
+            answers = backend.commit(staged)
+        except Exception as error:
+            # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
+            answers = [TransientError(str(backend.classify(error)))] * len(staged)
+        self._connection.note_timeout(began, answers)
+        return answers
+
+    def find(self, staged: Sequence[Staged]) -> list[bool | None]:
+        """Whether each copy is still staged. None if an interrupted commit used it up."""
+        answers = self._connection.batch(staged, lambda backend, some: backend.find_staged(some))
+        self._require_answers("look for", staged, answers)
+        return [None if isinstance(answer, CutOffError) else answer is True for answer in answers]
+
+    def discard(self, staged: Sequence[Staged]) -> None:
+        copies = [file for file in staged if file.token is not None]
+        answers = self._connection.batch(copies, lambda backend, some: backend.discard(some))
+        self._require_answers("remove", copies, answers)
+
+    def abandon(self, staged: Sequence[Staged]) -> None:
+        """Discard the copies if that is easy. Otherwise the next full reconcile does."""
+        with suppress(MefpubError):
+            self.discard(staged)
+
+    def unfinished(self, names: Sequence[str]) -> list[Staged]:
+        return self._connection.call(lambda backend: backend.staged_uploads(names), "list unfinished uploads")
+
+    def _claim(self, early: EarlyStaging) -> Backend | None:
+        """The backend that has its answers, which can be asked for only once."""
+        if early is self._next_batch:
+            self._next_batch = None
+        backend, early.backend = early.backend, None
+        return backend
+
+    def _remove(self, names: Sequence[str]) -> None:
+        """What stays behind here goes with the next full reconcile."""
+        self._connection.batch_once(names, lambda backend, some: backend.remove(some))
+
+    def _require_answers(self, verb: str, staged: Sequence[Staged], answers: Sequence[object]) -> None:
+        for file, answer in zip(staged, answers, strict=True):
+            if isinstance(answer, StorageError) and not isinstance(answer, NotFoundError):
+                raise self._connection.failure(f"{verb} the staged copy of {file.name}", answer)

@@ -1,0 +1,132 @@
+"""The filesystem of a target with its writes, for the owner of the lease and for the stream archive."""
+
+import errno
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mefpub.backend import AlreadyExistsError, Content, PermanentError, Staged, StorageError, TransientError
+from mefpub.storage.filesystem import TargetFileSystem, to_datetime
+from mefpub.storage.small_files import create_file, replace_file, write_failure, written_at
+from mefpub.storage.target import Target
+
+__all__ = ["TransientError", "WritableFileSystem"]
+
+
+class WritableFileSystem(TargetFileSystem):
+    """A file shows whole or not at all, and paths are never patterns.
+
+    A write whose outcome is unknown raises `TransientError`: look again, and then repeat it.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._last_read: dict[str, Content] = {}
+        self._last_created: Staged | None = None
+
+    @property
+    def can_rename(self) -> bool:
+        """Whether there are real folders, and `mv`."""
+        return self._target.renames
+
+    def replace(self, path: str, data: bytes, guard: Callable[[], None]) -> None:
+        """An extension: put `data` in place of the file as the last `cat` of a list found it, or missed it.
+
+        `guard` runs once the new file is staged, and raises to cancel the write.
+        """
+        current = self._last_read.pop(path, None)
+
+        def look() -> Content | None:
+            guard()
+            return current
+
+        replace_file(self._target, "file", path, data, look)
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "create", **options: Any) -> None:
+        """Write a new file. A taken name is `FileExistsError`."""
+        self._require_create(mode)
+        self._last_created = create_file(self._target, self._strip_protocol(path), value)
+        if self._last_created is None:
+            raise _taken(path)
+
+    def put_file(
+        self,
+        lpath: str,
+        rpath: str,
+        mode: str = "create",
+        verify: Callable[[BinaryIO], bool] | None = None,
+        **options: Any,
+    ) -> None:
+        """Upload a new file. `verify` reads the copy back, before it shows where the store renames."""
+        self._require_create(mode)
+        target, name = self._target, self._strip_protocol(rpath)
+        [staged] = target.uploads.stage([target.uploads.new("file", name, Path(lpath))])
+        if not isinstance(staged, Staged):
+            raise target.connection.failure(f"write {name}", staged)
+        if verify and target.renames and staged.token:
+            self._verify(staged.token, verify)
+        [error] = target.uploads.commit([staged])
+        if error:
+            if isinstance(error, TransientError):
+                target.close()
+            target.uploads.discard([staged])
+            raise (
+                _taken(name) if isinstance(error, AlreadyExistsError) else write_failure(target, name, error)
+            )
+        if verify and not target.renames:
+            self._verify(name, verify)
+
+    def modified(self, path: str) -> datetime:
+        """Right after `pipe_file` this needs no request, if staging has shown the mtime."""
+        created, self._last_created = self._last_created, None
+        if created and created.name == path:
+            return to_datetime(round(written_at(self._target, created) * 1000) * 10**6)
+        return super().modified(path)
+
+    def mv(self, path1: str, path2: str, **options: Any) -> None:
+        """Rename a file or folder to a free name."""
+        try:
+            self._target.move(*self._strip_protocol([path1, path2]))
+        except StorageError as error:
+            raise write_failure(self._target, path2, error) from error
+
+    def rm(self, path: str | list[str], **options: Any) -> None:
+        """In one batch. A file that is already gone is success."""
+        self._target.remove(self._strip_protocol(path if isinstance(path, list) else [path]))
+
+    rm_file = rm
+
+    def mkdir(self, path: str, **options: Any) -> None:
+        """A folder that exists is success."""
+        self._target.make_folder(self._strip_protocol(path))
+
+    def rmdir(self, path: str) -> None:
+        self._target.remove_folder(self._strip_protocol(path))
+
+    def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
+        answers = super()._read(names, limit)
+        self._last_read = {
+            name: Content(b"", answer.version)
+            for name, answer in zip(names, answers, strict=True)
+            if isinstance(answer, Content)
+        }
+        return answers
+
+    def _verify(self, name: str, verify: Callable[[BinaryIO], bool]) -> None:
+        try:
+            with self.open(name) as copy:
+                if verify(copy):
+                    return
+        except FileNotFoundError:
+            pass
+        self.rm(name)
+        raise TransientError(f"the copy of {name} that was read back differs from the original")
+
+    def _require_create(self, mode: str) -> None:
+        if mode != "create":
+            raise NotImplementedError("only `replace` overwrites a file")
+
+
+def _taken(name: str) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "the name is taken", name)
