@@ -279,7 +279,7 @@ def test_a_stall_in_a_key_exchange_ends(sftp_store, server, connect):
 
 
 def test_a_peer_that_stops_reading_ends_a_write():
-    from mefpub_sftp.wire import Wire
+    from mefpub_sftp.ssh.wire import Wire
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -311,7 +311,7 @@ def test_openssh_without_sftp(tmp_path, connect):
 
 
 def test_new_keys_at_our_own_request(openssh_store, connect, monkeypatch):
-    from mefpub_sftp.transport import paramiko
+    from mefpub_sftp.ssh.transport import paramiko
 
     monkeypatch.setattr(paramiko.packet.Packetizer, "REKEY_BYTES", 1 << 20)
     target = connect(openssh_store)

@@ -21,12 +21,12 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.protocol import SOME_FILE, Attributes, RefusedError
+from mefpub_sftp.sftp.packets import SOME_FILE, Attributes, RefusedError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-    from mefpub_sftp.client import Client
+    from mefpub_sftp.sftp.client import Client
 
 
 class SftpBackend(Backend):
@@ -69,7 +69,7 @@ class SftpBackend(Backend):
     def client(self) -> "Client":
         """The connection. Operations use it directly, which spares a pass the import of fsspec."""
         if self._client is None:
-            from mefpub_sftp.client import Client
+            from mefpub_sftp.sftp.client import Client
 
             self._client = Client.connect(self.location, self.options, self.root)
         return self._client

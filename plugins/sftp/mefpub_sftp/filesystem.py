@@ -12,8 +12,8 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, StorageError, Upload
-from mefpub_sftp.client import Client
-from mefpub_sftp.protocol import Answer, Attributes
+from mefpub_sftp.sftp.client import Client
+from mefpub_sftp.sftp.packets import Answer, Attributes
 
 
 class SftpFileSystem(AbstractFileSystem):  # type: ignore[misc]

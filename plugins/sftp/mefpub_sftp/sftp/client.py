@@ -17,16 +17,16 @@ from mefpub.backend import (
     TransientError,
     Upload,
 )
-from mefpub_sftp import protocol, renames, transfers
-from mefpub_sftp.batch import BUDGET, MALFORMED, Batch
-from mefpub_sftp.channel import Channel
-from mefpub_sftp.link import Link
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.protocol import Answer, Attributes, Job, Reply
-from mefpub_sftp.renames import FolderSync
-from mefpub_sftp.server import Server, is_openssh_banner, is_proftpd_banner
-from mefpub_sftp.session import Session
-from mefpub_sftp.transfers import Openings
+from mefpub_sftp.sftp import packets, rename as renames, transfers
+from mefpub_sftp.sftp.batch import BUDGET, MALFORMED, Batch
+from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.packets import Answer, Attributes, Job, Reply
+from mefpub_sftp.sftp.rename import FolderSync
+from mefpub_sftp.sftp.scheduler import Session
+from mefpub_sftp.sftp.server import Server, is_openssh_banner, is_proftpd_banner
+from mefpub_sftp.sftp.transfers import Openings
+from mefpub_sftp.ssh.connection import Link
 
 Item = TypeVar("Item")
 
@@ -52,16 +52,14 @@ class Client:
         self.server = server
         self._session = Session(link, main, server)
         # Nothing waits for these two: their replies come with those of the first operation.
-        self._limits = (
-            main.ask(protocol.EXTENDED, protocol.string(protocol.LIMITS)) if offers_limits else None
-        )
+        self._limits = main.ask(packets.EXTENDED, packets.string(packets.LIMITS)) if offers_limits else None
         self._reads_large_files = False
         """The last bulk read met many files that one request does not hold, and so began them twice."""
         self._large: list[str] = []
         """The last such files in any other read, such as a long report."""
         self._held: dict[str, Reply] = {}
         if server.is_openssh and server.fsync and not server.options.open_files:
-            self._held[root] = main.ask(protocol.OPEN, protocol.path(root) + protocol.FOR_READING)
+            self._held[root] = main.ask(packets.OPEN, packets.path(root) + packets.FOR_READING)
 
     @classmethod
     def connect(cls, location: Location, options: SftpOptions, root: str) -> Self:
@@ -70,11 +68,11 @@ class Client:
         try:
             with link.phase("the start of SFTP"):
                 main = Channel(link.open_sftp())
-                seen = main.ask(protocol.STAT, protocol.path(root))
+                seen = main.ask(packets.STAT, packets.path(root))
                 mount = _ask_for_file_system(main, link.banner, root) if location.drained else None
                 extensions = main.greet(eager=is_openssh_banner(link.banner))
             server = Server(location.url, link.banner, extensions, options)
-            client = cls(link, main, server, root, protocol.LIMITS in extensions)
+            client = cls(link, main, server, root, packets.LIMITS in extensions)
             _require_folder(client._session.wait(seen), root)
             if mount is not None:
                 if client._session.wait(mount).lost:
@@ -95,8 +93,8 @@ class Client:
         unclear = []
         try:
             for page in self._pages(folder):
-                for entry in protocol.read_names(page, prefixes, brief):
-                    if entry[1] is protocol.SOME_FILE or entry[1].is_complete:
+                for entry in packets.read_names(page, prefixes, brief):
+                    if entry[1] is packets.SOME_FILE or entry[1].is_complete:
                         yield entry
                     else:
                         unclear.append(entry[0])
@@ -217,7 +215,7 @@ class Client:
         """Make each folder in turn. One that exists is success."""
         made = []
         for path in paths:
-            reply = self._call(protocol.MKDIR, protocol.path(path) + protocol.NO_ATTRIBUTES)
+            reply = self._call(packets.MKDIR, packets.path(path) + packets.NO_ATTRIBUTES)
             if reply.ok:
                 made.append(path)
             elif not isinstance(found := self.stat([path])[0], Attributes):
@@ -228,8 +226,8 @@ class Client:
             raise error
 
     def remove_folder(self, path: str) -> None:
-        reply = self._call(protocol.RMDIR, protocol.path(path))
-        if reply.code == protocol.FAILURE and any(True for _ in self.scan(path)):
+        reply = self._call(packets.RMDIR, packets.path(path))
+        if reply.code == packets.FAILURE and any(True for _ in self.scan(path)):
             raise PermanentError("the folder is not empty")
         reply.check()
 
@@ -250,7 +248,7 @@ class Client:
 
     def _pages(self, folder: str) -> Iterator[bytes]:
         session, main = self._session, self._session.main
-        handle = self._call(protocol.OPENDIR, protocol.path(folder)).expect(protocol.HANDLE)
+        handle = self._call(packets.OPENDIR, packets.path(folder)).expect(packets.HANDLE)
         most = _PAGES_AHEAD if self.server.options.pipeline else 1
         ahead = min(4, most)
         replies: deque[Reply] = deque()
@@ -259,13 +257,13 @@ class Client:
             while replies or not ended:
                 # Topped up by halves, so that requests share packets.
                 if not ended and len(replies) <= ahead // 2:
-                    replies.extend(main.ask(protocol.READDIR, handle) for _ in range(ahead - len(replies)))
+                    replies.extend(main.ask(packets.READDIR, handle) for _ in range(ahead - len(replies)))
                     session.flush()
                 reply = session.wait(replies.popleft())
-                if reply.kind == protocol.NAME:
+                if reply.kind == packets.NAME:
                     ahead = min(ahead + 4 * (len(reply.body) > 4096), most)
                     yield reply.body
-                elif reply.code == protocol.EOF:
+                elif reply.code == packets.EOF:
                     ended = True
                     if self.server.is_openssh:
                         break
@@ -273,7 +271,7 @@ class Client:
                     raise reply.error()
         finally:
             # Unless it ended, the collector may run this, in the middle of other requests.
-            main.close_file(handle) if ended else main.ask(protocol.CLOSE, handle)
+            main.close_file(handle) if ended else main.ask(packets.CLOSE, handle)
 
     def _ask_each(
         self, items: Sequence[Item], start: Callable[[Channel, Item], Job[Answer]]
@@ -345,7 +343,7 @@ class Client:
 def _ask_for_file_system(main: Channel, banner: str, root: str) -> Reply | None:
     """Only of servers whose rename depends on nothing else. It travels with the first request."""
     if is_openssh_banner(banner) or is_proftpd_banner(banner):
-        return main.ask(protocol.EXTENDED, protocol.string(protocol.STATVFS) + protocol.path(root))
+        return main.ask(packets.EXTENDED, packets.string(packets.STATVFS) + packets.path(root))
     return None
 
 
@@ -353,14 +351,14 @@ def _require_folder(seen: Reply, root: str) -> None:
     # A drop box may refuse to describe its folder, and take files all the same.
     if seen.absent or seen.lost:
         raise seen.error()
-    if seen.kind == protocol.ATTRS:
-        attributes, _ = protocol.read_attributes(seen.body)
+    if seen.kind == packets.ATTRS:
+        attributes, _ = packets.read_attributes(seen.body)
         if attributes.mode >= 0o10000 and not attributes.is_folder:
             raise PermanentError(f"{root} is not a directory")
 
 
 def _remove(channel: Channel, path: str) -> Job[None]:
-    yield (reply := channel.ask(protocol.REMOVE, protocol.path(path)))
+    yield (reply := channel.ask(packets.REMOVE, packets.path(path)))
     reply.check()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from mefpub.backend import ConfigError
-from mefpub_sftp.text import matches, read_text
+from mefpub_sftp.ssh.text import matches, read_text
 
 _LISTS = {"identityfile", "certificatefile"}
 _HONOURED = _LISTS | {

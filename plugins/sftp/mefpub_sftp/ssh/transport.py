@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from mefpub_sftp.protocol import printable
-from mefpub_sftp.wire import Wire
+from mefpub_sftp.sftp.packets import printable
+from mefpub_sftp.ssh.wire import Wire
 
 
 class _DeferredInvoke:

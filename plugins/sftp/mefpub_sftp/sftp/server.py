@@ -7,8 +7,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from mefpub_sftp import protocol
 from mefpub_sftp.options import SftpOptions
+from mefpub_sftp.sftp import packets
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +51,18 @@ class Server:
         """How many files one channel may hold open, if the server says."""
         self.options = replace(options, **self._learned())
 
-    def take_limits(self, reply: protocol.Reply) -> None:
+    def take_limits(self, reply: packets.Reply) -> None:
         """Adopt the answer to `limits@openssh.com`, in which 0 means "not stated"."""
-        if reply.kind == protocol.EXTENDED_REPLY and len(reply.body) >= 32:
+        if reply.kind == packets.EXTENDED_REPLY and len(reply.body) >= 32:
             packet, read, write, handles = struct.unpack_from(">4Q", reply.body)
             room = min(max(packet - 1024, 512), _LARGEST_SIZE) if packet else _LARGEST_SIZE
             self._read_size = min(read or _SAFE_SIZE, room)
             self._write_size = min(write or _SAFE_SIZE, room)
             self.handles = handles or None
 
-    def take_file_system(self, reply: protocol.Reply) -> None:
+    def take_file_system(self, reply: packets.Reply) -> None:
         """Adopt the answer to `statvfs@openssh.com`. A disk has an id, and a FUSE mount's is 0."""
-        self._is_on_disk = reply.kind == protocol.EXTENDED_REPLY and any(reply.body[_FILE_SYSTEM_ID])
+        self._is_on_disk = reply.kind == packets.EXTENDED_REPLY and any(reply.body[_FILE_SYSTEM_ID])
 
     def step_down(self, reason: str, **options: Any) -> None:
         """Go on as if these options were set."""
@@ -106,11 +106,11 @@ class Server:
 
     @property
     def fsync(self) -> bool:
-        return self.options.fsync and protocol.FSYNC in self._extensions
+        return self.options.fsync and packets.FSYNC in self._extensions
 
     @property
     def posix_rename(self) -> bool:
-        return self.options.posix_rename and protocol.POSIX_RENAME in self._extensions
+        return self.options.posix_rename and packets.POSIX_RENAME in self._extensions
 
     @property
     def renames_atomically(self) -> bool:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 from mefpub.backend import ConfigError, Location, PermanentError, TransientError
-from mefpub_sftp.known_hosts import KnownHosts
-from mefpub_sftp.login import Login
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.protocol import printable
-from mefpub_sftp.ssh_config import Route, find_route
-from mefpub_sftp.transport import Transport, paramiko
-from mefpub_sftp.wire import Wire
+from mefpub_sftp.sftp.packets import printable
+from mefpub_sftp.ssh.auth import Login
+from mefpub_sftp.ssh.config import Route, find_route
+from mefpub_sftp.ssh.known_hosts import KnownHosts
+from mefpub_sftp.ssh.transport import Transport, paramiko
+from mefpub_sftp.ssh.wire import Wire
 
 _MOST_JUMPS = 8
 

@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from mefpub.backend import StorageError, TransientError
-from mefpub_sftp.channel import Channel
-from mefpub_sftp.protocol import Job
+from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.packets import Job
 
 Item = TypeVar("Item")
 

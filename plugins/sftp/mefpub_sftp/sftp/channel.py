@@ -4,14 +4,14 @@ from collections import deque
 from typing import Any
 
 from mefpub.backend import PermanentError
-from mefpub_sftp import protocol
-from mefpub_sftp.protocol import HEADER, Reply
-from mefpub_sftp.transport import paramiko, room_on, send_on
+from mefpub_sftp.sftp import packets
+from mefpub_sftp.sftp.packets import HEADER, Reply
+from mefpub_sftp.ssh.transport import paramiko, room_on, send_on
 
 # Sixteen times the largest packet that OpenSSH sends.
 _LARGEST_PACKET = 4 << 20
-_OPENSSH_FIRST_HANDLE = protocol.string(bytes(4))
-_CHANGE_HANDLES = frozenset((protocol.OPEN, protocol.OPENDIR, protocol.CLOSE))
+_OPENSSH_FIRST_HANDLE = packets.string(bytes(4))
+_CHANGE_HANDLES = frozenset((packets.OPEN, packets.OPENDIR, packets.CLOSE))
 
 
 class Channel:
@@ -34,26 +34,26 @@ class Channel:
 
     def greet(self, *, eager: bool) -> frozenset[bytes]:
         """Agree on the version and learn the extensions. If `eager`, queued requests go along."""
-        hello = HEADER.pack(5, protocol.INIT, 3)
+        hello = HEADER.pack(5, packets.INIT, 3)
         if eager:
             hello += b"".join(self._outbox)
             self._outbox.clear()
         self._stream.sendall(hello)
         head = self._receive(HEADER.size)
         length, kind, version = HEADER.unpack(head)
-        if kind != protocol.VERSION or not 5 <= length <= _LARGEST_PACKET:
-            text = protocol.printable((head + self._available()).decode(errors="replace"))
+        if kind != packets.VERSION or not 5 <= length <= _LARGEST_PACKET:
+            text = packets.printable((head + self._available()).decode(errors="replace"))
             raise PermanentError(
                 f"the server sent {text!r} in place of SFTP; the account's login scripts must print nothing"
             )
         if version != 3:
             raise PermanentError(f"the server speaks SFTP version {version}, and mefpub needs version 3")
-        return protocol.read_extensions(self._receive(length - 5))
+        return packets.read_extensions(self._receive(length - 5))
 
     def ask(self, kind: int, payload: bytes, data: bytes | memoryview = b"") -> Reply:
         reply = Reply()
         if self._end is not None:
-            reply.kind, reply.body = protocol.UNSENT, self._end
+            reply.kind, reply.body = packets.UNSENT, self._end
             return reply
         if kind in _CHANGE_HANDLES:
             self.free_handle = None
@@ -70,7 +70,7 @@ class Channel:
         return next(reversed(self._pending.values()), None)
 
     def close_file(self, handle: bytes) -> Reply:
-        reply = self.ask(protocol.CLOSE, handle)
+        reply = self.ask(packets.CLOSE, handle)
         self.free_handle = handle
         return reply
 
@@ -121,7 +121,7 @@ class Channel:
         """Answer every request, past and future, with the loss of the connection."""
         self._end = cause.encode(errors="replace")
         for reply in self._pending.values():
-            reply.kind, reply.body = protocol.LOST, self._end
+            reply.kind, reply.body = packets.LOST, self._end
             if reply.waiter is not None:
                 woken.append(reply.waiter)
         self._pending.clear()

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mefpub.backend import NotFoundError, PermanentError, StorageError, TooLargeError, TransientError, Upload
-from mefpub_sftp import protocol
-from mefpub_sftp.channel import Channel
-from mefpub_sftp.protocol import SPAN, Attributes, Job, Reply
-from mefpub_sftp.server import Server
-from mefpub_sftp.session import Session
+from mefpub_sftp.sftp import packets
+from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.packets import SPAN, Attributes, Job, Reply
+from mefpub_sftp.sftp.scheduler import Session
+from mefpub_sftp.sftp.server import Server
 
 WINDOW = 2 << 20
 """The bytes of one file in flight. More would only wait for OpenSSH's window, which is this large."""
-SYNC = protocol.string(protocol.FSYNC)
-_CANNOT_SYNC = (protocol.UNSUPPORTED, protocol.BAD_MESSAGE, protocol.PERMISSION_DENIED)
+SYNC = packets.string(packets.FSYNC)
+_CANNOT_SYNC = (packets.UNSUPPORTED, packets.BAD_MESSAGE, packets.PERMISSION_DENIED)
 
 
 class WriteError(PermanentError):
@@ -38,7 +38,7 @@ class Openings:
 
     def handle(self, path: str, reply: Reply) -> bytes:
         """The handle in a reply, as a request spells it."""
-        if reply.kind == protocol.HANDLE:
+        if reply.kind == packets.HANDLE:
             self.granted += 1
             return reply.body
         if not (reply.lost or reply.absent):
@@ -47,8 +47,8 @@ class Openings:
 
 
 def look(channel: Channel, path: str) -> Job[Attributes]:
-    yield (reply := channel.ask(protocol.STAT, protocol.path(path)))
-    attributes, _ = protocol.read_attributes(reply.expect(protocol.ATTRS))
+    yield (reply := channel.ask(packets.STAT, packets.path(path)))
+    attributes, _ = packets.read_attributes(reply.expect(packets.ATTRS))
     if not attributes.is_complete:
         raise PermanentError("the server does not tell a file's size and mtime")
     return attributes
@@ -58,7 +58,7 @@ def upload(
     channel: Channel, server: Server, openings: Openings, path: str, file: Upload, sent: Callable[[str], None]
 ) -> Job[Attributes]:
     """Write, sync, close and verify one file. `sent` is told when its last request is queued."""
-    name = protocol.path(path)
+    name = packets.path(path)
     guess = channel.free_handle if server.reuses_handles and file.size <= WINDOW else None
     writes: Iterable[Reply] = []
     if guess:
@@ -67,8 +67,8 @@ def upload(
         sent(path)
         yield seen
     else:
-        yield (opened := channel.ask(protocol.OPEN, name + protocol.FOR_WRITING))
-    if opened.code == protocol.FAILURE:
+        yield (opened := channel.ask(packets.OPEN, name + packets.FOR_WRITING))
+    if opened.code == packets.FAILURE:
         openings.refused.add(path)
         yield from _stored(opened, "create")
     if (handle := openings.handle(path, opened)) != guess:
@@ -93,8 +93,8 @@ def upload(
             server.step_down("it refuses to sync", fsync=False)
     if not closed.ok:
         yield from _stored(closed, "close")
-    if seen.kind == protocol.ATTRS:
-        attributes, _ = protocol.read_attributes(seen.body)
+    if seen.kind == packets.ATTRS:
+        attributes, _ = packets.read_attributes(seen.body)
         if attributes.size == file.size and attributes.is_complete:
             return attributes
     return (yield from _verify(channel, path, file.size))
@@ -103,17 +103,17 @@ def upload(
 def _open_and_write(
     channel: Channel, server: Server, guess: bytes, name: bytes, content: memoryview
 ) -> tuple[Reply, list[Reply]]:
-    opened, writes, size = channel.ask(protocol.OPEN, name + protocol.FOR_WRITING), [], server.write_size
+    opened, writes, size = channel.ask(packets.OPEN, name + packets.FOR_WRITING), [], server.write_size
     for at in range(0, len(content), size):
         piece = content[at : at + size]
-        writes.append(channel.ask(protocol.WRITE, guess + SPAN.pack(at, len(piece)), piece))
+        writes.append(channel.ask(packets.WRITE, guess + SPAN.pack(at, len(piece)), piece))
     return opened, writes
 
 
 def _seal(channel: Channel, server: Server, handle: bytes, name: bytes) -> tuple[Reply | None, Reply, Reply]:
-    synced = channel.ask(protocol.EXTENDED, SYNC + handle) if server.fsync else None
+    synced = channel.ask(packets.EXTENDED, SYNC + handle) if server.fsync else None
     # By name and after the close: some servers show a file, or run out of space, only then.
-    return synced, channel.close_file(handle), channel.ask(protocol.STAT, name)
+    return synced, channel.close_file(handle), channel.ask(packets.STAT, name)
 
 
 def _guess_no_more(server: Server, wrong_guess: bytes | None) -> None:
@@ -140,7 +140,7 @@ def _write(channel: Channel, server: Server, handle: bytes, file: Upload) -> Job
     offset = 0
     with closing(_pieces(file, size)) as pieces:
         for piece in pieces:
-            writes.append(channel.ask(protocol.WRITE, handle + SPAN.pack(offset, len(piece)), piece))
+            writes.append(channel.ask(packets.WRITE, handle + SPAN.pack(offset, len(piece)), piece))
             offset += len(piece)
             if len(writes) > ahead:
                 yield from _stored(writes.popleft(), "write")
@@ -196,10 +196,10 @@ def _require_size(file: Upload, size: int) -> None:
 
 def _stored(reply: Reply, step: str) -> Job[None]:
     yield reply
-    if reply.code == protocol.FAILURE:
+    if reply.code == packets.FAILURE:
         # Version 3 has no status of its own for a full disk.
         raise WriteError(f"the server failed to {step} the file ({reply.text}); check its disk and quota")
-    if reply.code == protocol.BAD_MESSAGE:
+    if reply.code == packets.BAD_MESSAGE:
         raise WriteError(f"the server refused to {step} the file: {reply.text}")
     reply.check()
 
@@ -220,7 +220,7 @@ class Reader:
         """Empty at the end of the file."""
         while len(self._replies) < self._ahead:
             request = self._handle + SPAN.pack(self._asked, self._size)
-            self._replies.append(self._channel.ask(protocol.READ, request))
+            self._replies.append(self._channel.ask(packets.READ, request))
             self._asked += self._size
         yield (reply := self._replies.popleft())
         data = yield from _data(self._channel, self._handle, reply)
@@ -236,14 +236,14 @@ class Reader:
 
 
 def _data(channel: Channel, handle: bytes, reply: Reply) -> Job[bytes]:
-    if reply.kind == protocol.DATA:
-        if data := protocol.read_string(reply.body)[0]:
+    if reply.kind == packets.DATA:
+        if data := packets.read_string(reply.body)[0]:
             return data
         raise TransientError("the server sent no data before the end of the file")
-    if reply.code == protocol.EOF:
+    if reply.code == packets.EOF:
         return b""
-    yield (seen := channel.ask(protocol.FSTAT, handle))
-    if seen.kind == protocol.ATTRS and protocol.read_attributes(seen.body)[0].is_folder:
+    yield (seen := channel.ask(packets.FSTAT, handle))
+    if seen.kind == packets.ATTRS and packets.read_attributes(seen.body)[0].is_folder:
         raise PermanentError("it is a folder")
     raise reply.error()
 
@@ -252,29 +252,29 @@ def download(
     channel: Channel, server: Server, openings: Openings, path: str, limit: int, likely_small: bool
 ) -> Job[bytes]:
     """One file whole. A small one takes one round trip on OpenSSH, and two elsewhere."""
-    request = protocol.path(path) + protocol.FOR_READING
+    request = packets.path(path) + packets.FOR_READING
     size = min(server.read_size, limit + 1)
     if likely_small and server.reuses_handles and (guess := channel.free_handle):
-        opened = channel.ask(protocol.OPEN, request)
-        first = channel.ask(protocol.READ, guess + SPAN.pack(0, size))
+        opened = channel.ask(packets.OPEN, request)
+        first = channel.ask(packets.READ, guess + SPAN.pack(0, size))
         yield channel.close_file(guess)
         if (handle := openings.handle(path, opened)) != guess:
             _guess_no_more(server, guess)
             channel.close_file(handle)
-        elif first.kind == protocol.DATA and 0 < len(data := protocol.read_string(first.body)[0]) < size:
+        elif first.kind == packets.DATA and 0 < len(data := packets.read_string(first.body)[0]) < size:
             return data
-    yield (opened := channel.ask(protocol.OPEN, request))
+    yield (opened := channel.ask(packets.OPEN, request))
     handle = openings.handle(path, opened)
     try:
-        first = channel.ask(protocol.READ, handle + SPAN.pack(0, size))
+        first = channel.ask(packets.READ, handle + SPAN.pack(0, size))
         # Only OpenSSH is known to give less than was asked for nowhere but at the end.
-        seen = None if server.is_openssh else channel.ask(protocol.FSTAT, handle)
+        seen = None if server.is_openssh else channel.ask(packets.FSTAT, handle)
         yield first
         data = yield from _data(channel, handle, first)
         whole = len(data) < size
         if seen is not None and data:
             yield seen
-            whole = seen.kind == protocol.ATTRS and protocol.read_attributes(seen.body)[0].size == len(data)
+            whole = seen.kind == packets.ATTRS and packets.read_attributes(seen.body)[0].size == len(data)
         if not whole:
             data = yield from _rest(Reader(channel, server, handle, len(data)), data, limit)
     finally:
@@ -301,8 +301,8 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, session: Session, server: Server, path: str) -> None:
         self._handle: bytes | None = None
         self._session = session
-        opened = session.main.ask(protocol.OPEN, protocol.path(path) + protocol.FOR_READING)
-        self._handle = session.wait(opened).expect(protocol.HANDLE)
+        opened = session.main.ask(packets.OPEN, packets.path(path) + packets.FOR_READING)
+        self._handle = session.wait(opened).expect(packets.HANDLE)
         self._reader = Reader(session.main, server, self._handle)
         self._piece = memoryview(b"")
 
@@ -323,6 +323,6 @@ class RemoteFile(io.RawIOBase):
     def close(self) -> None:
         # Only queued: the collector may call this on any thread, in the middle of an exchange.
         if self._handle is not None:
-            self._session.main.ask(protocol.CLOSE, self._handle)
+            self._session.main.ask(packets.CLOSE, self._handle)
             self._handle = None
         super().close()

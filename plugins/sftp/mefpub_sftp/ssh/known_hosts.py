@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Self
 
 from mefpub.backend import PermanentError
-from mefpub_sftp.protocol import read_string
-from mefpub_sftp.ssh_config import Route
-from mefpub_sftp.text import matches, read_text
+from mefpub_sftp.sftp.packets import read_string
+from mefpub_sftp.ssh.config import Route
+from mefpub_sftp.ssh.text import matches, read_text
 
 _REVOKED = "@revoked"
 _AUTHORITY = "@cert-authority"

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, StorageError, TransientError
-from mefpub_sftp import protocol
-from mefpub_sftp.channel import Channel
-from mefpub_sftp.protocol import Job, Reply
-from mefpub_sftp.server import Server
-from mefpub_sftp.session import Session
-from mefpub_sftp.transfers import SYNC
+from mefpub_sftp.sftp import packets
+from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.packets import Job, Reply
+from mefpub_sftp.sftp.scheduler import Session
+from mefpub_sftp.sftp.server import Server
+from mefpub_sftp.sftp.transfers import SYNC
 
-_POSIX_RENAME = protocol.string(protocol.POSIX_RENAME)
+_POSIX_RENAME = packets.string(packets.POSIX_RENAME)
 
 
 def rename(
@@ -22,15 +22,15 @@ def rename(
     sent: Callable[[str], None],
 ) -> Job[None]:
     """Give a file or folder a free name, with one attempt."""
-    old, new = protocol.path(source), protocol.path(destination)
+    old, new = packets.path(source), packets.path(destination)
     by_posix_rename = drained and server.posix_rename
     # posix-rename overwrites, and so does the plain rename of some servers, against the protocol.
     if looks_first := by_posix_rename or not server.is_openssh:
         yield from _require_free(channel, new)
     if by_posix_rename:
-        reply = channel.ask(protocol.EXTENDED, _POSIX_RENAME + old + new)
+        reply = channel.ask(packets.EXTENDED, _POSIX_RENAME + old + new)
     else:
-        reply = channel.ask(protocol.RENAME, old + new)
+        reply = channel.ask(packets.RENAME, old + new)
     sent(destination)
     yield reply
     if by_posix_rename:
@@ -51,8 +51,8 @@ def replace(
 ) -> Job[None]:
     if not server.posix_rename:
         raise PermanentError("the server cannot replace a file in one step")
-    paths = protocol.path(source) + protocol.path(destination)
-    reply = channel.ask(protocol.EXTENDED, _POSIX_RENAME + paths)
+    paths = packets.path(source) + packets.path(destination)
+    reply = channel.ask(packets.EXTENDED, _POSIX_RENAME + paths)
     sent(destination)
     yield reply
     _require_support(server, reply)
@@ -60,8 +60,8 @@ def replace(
 
 
 def _require_free(channel: Channel, name: bytes) -> Job[None]:
-    yield (seen := channel.ask(protocol.LSTAT, name))
-    if seen.kind == protocol.ATTRS:
+    yield (seen := channel.ask(packets.LSTAT, name))
+    if seen.kind == packets.ATTRS:
         raise AlreadyExistsError("the name is taken")
     if not seen.absent:
         error = seen.error()
@@ -69,7 +69,7 @@ def _require_free(channel: Channel, name: bytes) -> Job[None]:
 
 
 def _require_support(server: Server, reply: Reply) -> None:
-    if reply.code == protocol.UNSUPPORTED:
+    if reply.code == packets.UNSUPPORTED:
         if server.posix_rename:
             server.step_down("it refuses the posix-rename that it offers", posix_rename=False)
         # Transient, so that the core connects again and reads the abilities anew.
@@ -81,12 +81,12 @@ def _diagnose(channel: Channel, reply: Reply, old: bytes, new: bytes) -> Job[Sto
     error = reply.error()
     if reply.code is None or isinstance(error, AlreadyExistsError):
         return error
-    source, destination = channel.ask(protocol.LSTAT, old), channel.ask(protocol.LSTAT, new)
+    source, destination = channel.ask(packets.LSTAT, old), channel.ask(packets.LSTAT, new)
     yield source
     yield destination
-    if source.kind != protocol.ATTRS:
+    if source.kind != packets.ATTRS:
         return error
-    if destination.kind == protocol.ATTRS:
+    if destination.kind == packets.ATTRS:
         return AlreadyExistsError("the name is taken")
     if isinstance(error, NotFoundError):
         # To the core, "not found" would mean that the staged copy is gone.
@@ -123,11 +123,11 @@ class FolderSync:
         session = self._session
         self._sync_held()
         for folder in self._folders:
-            request = protocol.path(folder) + protocol.FOR_READING
-            opened = session.wait(self._held.get(folder) or session.main.ask(protocol.OPEN, request))
+            request = packets.path(folder) + packets.FOR_READING
+            opened = session.wait(self._held.get(folder) or session.main.ask(packets.OPEN, request))
             self._replies.append(opened)
-            if opened.kind == protocol.HANDLE:
-                self._replies.append(session.main.ask(protocol.EXTENDED, SYNC + opened.body))
+            if opened.kind == packets.HANDLE:
+                self._replies.append(session.main.ask(packets.EXTENDED, SYNC + opened.body))
                 if folder not in self._held:
                     self._replies.append(session.main.close_file(opened.body))
         for reply in self._replies:
@@ -137,6 +137,6 @@ class FolderSync:
 
     def _sync_held(self) -> None:
         for folder, opened in self._held.items():
-            if folder in self._folders and opened.kind == protocol.HANDLE:
+            if folder in self._folders and opened.kind == packets.HANDLE:
                 self._folders.remove(folder)
-                self._replies.append(self._session.main.ask(protocol.EXTENDED, SYNC + opened.body))
+                self._replies.append(self._session.main.ask(packets.EXTENDED, SYNC + opened.body))

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from mefpub.backend import StorageError, TransientError
-from mefpub_sftp.batch import Batch, Task
-from mefpub_sftp.channel import Channel
-from mefpub_sftp.link import Link
-from mefpub_sftp.protocol import Answer, Job, Reply
-from mefpub_sftp.server import Server
+from mefpub_sftp.sftp.batch import Batch, Task
+from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.packets import Answer, Job, Reply
+from mefpub_sftp.sftp.server import Server
+from mefpub_sftp.ssh.connection import Link
 
 log = logging.getLogger(__name__)
 

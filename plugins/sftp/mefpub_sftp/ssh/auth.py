@@ -14,12 +14,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from mefpub.backend import ConfigError, PermanentError
-from mefpub_sftp.known_hosts import decode_key
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.protocol import printable
-from mefpub_sftp.ssh_config import Route
-from mefpub_sftp.text import read_text
-from mefpub_sftp.transport import Transport, paramiko
+from mefpub_sftp.sftp.packets import printable
+from mefpub_sftp.ssh.config import Route
+from mefpub_sftp.ssh.known_hosts import decode_key
+from mefpub_sftp.ssh.text import read_text
+from mefpub_sftp.ssh.transport import Transport, paramiko
 
 _USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _PASSWORD = "the password"

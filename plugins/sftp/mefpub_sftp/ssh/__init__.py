@@ -1,0 +1,1 @@
+"""The SSH connection: how to reach a host, whether to trust it, and the login."""
