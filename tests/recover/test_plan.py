@@ -2,7 +2,7 @@ from hypothesis import given, strategies as st
 
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.recover.plan import Means, Offer, plan_repair
+from mefpub.recover.plan import Available, Copy, plan_repair
 
 ranges = st.lists(
     st.builds(lambda low, more: GtcRange(low, low + more), st.integers(0, 40), st.integers(0, 12)), max_size=5
@@ -14,19 +14,19 @@ def each_gtc(runs):
 
 
 @given(ranges, ranges, ranges, ranges)
-def test_a_plan_covers_each_missing_gtc_once_and_sends_nothing_else(gaps, doubts, offers, stored):
+def test_a_plan_covers_each_missing_gtc_once_and_sends_nothing_else(gaps, doubts, copies, stored):
     gaps = list(GtcSet(gaps))
-    means = Means(
+    available = Available(
         unreported=GtcSet(),
         undecided=[MefName.of(1, each) for each in doubts],
         unnamed=[],
         waiting=[],
-        offers=[Offer(MefName.of(2, each), "spool") for each in offers],
+        copies=[Copy(MefName.of(2, each), "spool") for each in copies],
         ungenerated=GtcSet(),
         stored=GtcSet(stored),
     )
 
-    plan = plan_repair(gaps, means)
+    plan = plan_repair(gaps, available)
 
     assert each_gtc(plan) == each_gtc(gaps)
     for step in plan:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from importlib import resources
 
-from mefpub.audit import charts
+from mefpub.audit import charts, findings
 from mefpub.audit.results import Audit
 
 # A browser lays out only the first fold of each list. The rest of a longer list is in the CSV and JSON.

@@ -4,20 +4,40 @@ from collections.abc import Sequence
 
 import click
 
+from mefpub.audit.findings import accept_text
 from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
+from mefpub.formats.findings import command
 from mefpub.ledger.owner import require_own_state, state_owner
 from mefpub.publish.decisions import settle_files, targets_awaiting
 from mefpub.recover.api import Recovery, recover_target
-from mefpub.recover.wording import done_text, repair_text
+from mefpub.recover.plan import RepairStep
 from mefpub.spool.folder import mef_names
 from mefpub.spool.retention import remove_delivered
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
+
+_TO_DO = {
+    "report": "{apply} adds the delivered MEFs to the report",
+    "decide": "first resolve {file}; `mefpub status` says how",
+    "archived": "nothing is sent, since an old report that is gone or unreadable may list them: put it back, "
+    "or, if it does list them, {accept}; if no report was ever removed, "
+    "set the target's complete_history = true and run {apply}",
+    "publish": "run `mefpub publish`: {file} is waiting, and reaches past the gap",
+    "send": "{apply} sends {file} from {source}",
+    "generate": "{apply} generates a MEF from the event files, and sends it",
+    "rebuild": "{apply} rebuilds a MEF from the event files, and sends it",
+    "logs": "take them from the transaction logs with "
+    "`mefpub stream fill --log FILE --from {low} --to {high}`, then run {apply}",
+}
+_NO_TREE = (
+    "no copy was found, and stream.path is not set; have the engine make a MEF of exactly these GTCs "
+    "from its transaction logs, put it in the spool, then run {apply}"
+)
 
 
 @click.command()
@@ -41,7 +61,7 @@ def recover(
     release: bool,
     dry_run: bool,
 ) -> int:
-    """Repair gaps, or settle a file in doubt.
+    """Repair gaps, or resolve a file in doubt.
 
     For each gap it sends a MEF that the spool or another target still has, else rebuilds the missing
     GTCs from the event files, else names the range that must come from the transaction logs. Without
@@ -51,7 +71,7 @@ def recover(
     require_own_state(state_owner(invocation.config, config))
     targets = configured_targets(config, [] if target is None else [target])
     if resend or delivered or release:
-        with _the_one(config, targets, [*resend, *delivered]) as chosen:
+        with _only_target(config, targets, [*resend, *delivered]) as chosen:
             result = settle_files(
                 config, chosen, resend=resend, delivered=delivered, dry_run=dry_run, release=release
             )
@@ -59,8 +79,8 @@ def recover(
         if invocation.as_json or result.published or result.planned:
             return show_passes(invocation, [result], dry_run=dry_run, removed=removed)
         if resend or delivered:
-            settled = counted(len(resend) + len(delivered), "MEF")
-            say(f"{chosen.name}: {'would settle' if dry_run else 'settled'} {settled}, with nothing sent")
+            resolved = counted(len(resend) + len(delivered), "MEF")
+            say(f"{chosen.name}: {'would resolve' if dry_run else 'resolved'} {resolved}, with nothing sent")
         if resend and not result.findings:
             say("what the spool does not have is sent by `mefpub recover --apply`, once it is a gap")
         if release:
@@ -76,7 +96,7 @@ def recover(
     return conclude(invocation, outcomes, print_recovery)
 
 
-def _the_one(config: Config, targets: Sequence[Target], names: Sequence[str]) -> Target:
+def _only_target(config: Config, targets: Sequence[Target], names: Sequence[str]) -> Target:
     """What one consumer says of a file tells nothing of another's."""
     if len(targets) == 1:
         return targets[0]
@@ -89,12 +109,27 @@ def _the_one(config: Config, targets: Sequence[Target], names: Sequence[str]) ->
 
 def print_recovery(recovery: Recovery) -> None:
     for step in recovery.done:
-        say(f"{recovery.target}: {step.gtcs}: {done_text(step)}")
+        sent = (
+            f"sent {step.file} from {step.source}" if step.file else "rebuilt from the event files, and sent"
+        )
+        say(f"{recovery.target}: {step.gtcs}: {sent}")
     if recovery.plan:
         print_table(
             ("Target", "Missing GTCs", "Repair"),
-            ((recovery.target, step.gtcs, repair_text(step, recovery)) for step in recovery.plan),
+            ((recovery.target, step.gtcs, _repair_text(step, recovery)) for step in recovery.plan),
         )
     else:
         say(f"{recovery.target}: no gaps")
     print_findings(finding for finding in recovery.findings if finding.kind != "gap")
+
+
+def _repair_text(step: RepairStep, recovery: Recovery) -> str:
+    phrase = _NO_TREE if step.action == "logs" and not recovery.has_tree else _TO_DO[step.action]
+    return phrase.format(
+        file=step.file,
+        source=step.source,
+        accept=accept_text(step.gtcs),
+        low=step.min_gtc,
+        high=step.max_gtc,
+        apply=command("recover", recovery.target, "--apply"),
+    )

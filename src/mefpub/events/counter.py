@@ -13,7 +13,7 @@ from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.events.cmdc import count_containers, looks_like_cmdc
 from mefpub.events.gunzip import Gunzip, inflate_whole
 from mefpub.events.window import Window
-from mefpub.events.xml import ELEMENT_PATTERN, XmlCounter, holds_records, looks_like_xml
+from mefpub.events.xml import ELEMENT_PATTERN, XmlCounter, has_records, looks_like_xml
 
 if TYPE_CHECKING:
     from mefpub.backend.event_format import EventFormat
@@ -71,7 +71,7 @@ class EventCounter:
 
     @property
     def is_portable(self) -> bool:
-        """Whether it can be sent to another process. A plugin's objects may not bear that."""
+        """Whether it can be sent to another process. A plugin's objects may not be picklable."""
         return not self._plugins
 
     def count(self, stream: BinaryIO) -> Count:
@@ -84,7 +84,7 @@ class EventCounter:
             name, count = self._choose(window)
             sample = window.data[window.start : min(window.start + _SAMPLE_BYTES, window.end)]
             events = count(window)
-        is_suspect = not events and name == "xml" and holds_records(bytes(sample))
+        is_suspect = not events and name == "xml" and has_records(bytes(sample))
         return Count(events, name, content.stored.size, is_suspect)
 
     def count_whole(self, stored: bytes) -> int:
@@ -139,21 +139,21 @@ class EventCounter:
 def opened_content(content: Gunzip) -> Iterator[Window]:
     """A window on the content, after which the rest is read so that the whole gzip is checked.
 
-    What the stream or its gzip has to say comes before any complaint about the content.
+    An error of the stream or its gzip takes precedence over one in the content.
     """
     buffer = _take_buffer()
-    complaint = None
+    content_error = None
     try:
         try:
             yield Window(content.fill, buffer)
         except DamagedFileError as error:
-            complaint = error
+            content_error = error
         while content.fill(memoryview(buffer)):
             pass
     finally:
         _thread.buffer = buffer
-    if complaint:
-        raise UncountableError(str(complaint)) from complaint.__cause__
+    if content_error:
+        raise UncountableError(str(content_error)) from content_error.__cause__
 
 
 def _take_buffer() -> bytearray:

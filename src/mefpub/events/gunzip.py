@@ -17,7 +17,7 @@ from mefpub.formats.limits import (
 _GZIP_ERRORS = (BadGzipFile, EOFError, OverflowError, cast(type[Exception], igzip_lib.IsalError))
 
 
-class _Stored(io.RawIOBase):
+class _Source(io.RawIOBase):
     """The stream as isal reads it. It tells the stream's own failures from the gzip's."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -46,20 +46,20 @@ class Gunzip:
     """The content of one gzip stream. Once it has failed, it fails in the same way again."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self.stored = _Stored(stream)
-        self.failure: BaseException | None = None
+        self.stored = _Source(stream)
+        self._failure: BaseException | None = None
         self._inflated = 0
         self._ended = False
         # The reader behind isal's `IGzipFile`. Only it inflates into a buffer of ours, without the GIL.
         self._reader = isal_zlib._GzipReader(cast(BinaryIO, self.stored), MAX_GZIP_HEADER_BYTES)
 
     def fill(self, view: memoryview) -> int:
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            raise self._failure
         try:
             return self._inflate(view)
         except BaseException as error:
-            self.failure = error
+            self._failure = error
             raise
 
     def _inflate(self, view: memoryview) -> int:
@@ -83,7 +83,7 @@ class Gunzip:
 
 
 def inflate_whole(stored: bytes, buffer: bytearray) -> int | None:
-    """The size of a small, sound gzip's content, now in `buffer`. For any other, ask `Gunzip`."""
+    """The size of a small, valid gzip's content, now in `buffer`. For any other, ask `Gunzip`."""
     # A reader of bytes in memory puts no limit on a header, so the file must be too short to pass ours.
     if not stored.startswith(b"\x1f\x8b") or len(stored) >= MAX_GZIP_HEADER_BYTES:
         return None

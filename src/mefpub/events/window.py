@@ -1,4 +1,4 @@
-"""A sliding view of content that is too large to hold."""
+"""A sliding view of content that is too large for memory."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ Fill = Callable[[memoryview], int]
 
 
 class Window:
-    """The bytes at hand are `data[start:end]`. A scanner moves `start` past those it is done with.
+    """The buffered bytes are `data[start:end]`. A scanner moves `start` past those it is done with.
 
     The buffer is filled in place, and can serve for file after file: fresh memory for each piece
     costs nearly as much as inflating it.
@@ -24,7 +24,7 @@ class Window:
         self._passed = 0
 
     def more(self) -> bool:
-        """Read on, keeping what is at hand. False at the end of the content."""
+        """Read on, keeping the buffered bytes. False at the end of the content."""
         kept = self.data[self.start : self.end]
         if len(kept) > MAX_TOKEN_BYTES:
             raise self.damage(f"one tag or string is longer than the limit of {MAX_TOKEN_BYTES:,} bytes")

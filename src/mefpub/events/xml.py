@@ -1,7 +1,7 @@
 """Counts events in XML by searching its bytes, and gets the number that a parser would.
 
 Outside comments, CDATA sections, processing instructions and the DOCTYPE, every `<` begins a tag.
-So those four are stepped over, and between them only tags that hold the element's name are looked at.
+So those four are stepped over, and between them only tags that contain the element's name are looked at.
 """
 
 import codecs
@@ -17,7 +17,7 @@ from mefpub.formats.text import wide_encoding
 ELEMENT_PATTERN = r"[A-Za-z_][A-Za-z0-9_.:-]{0,199}"
 
 _SAMPLE = 16 * 1024
-_LONGEST_JOINT = 512
+_LONGEST_SEPARATOR = 512
 # A header and a trailer may both have an element, so two of a kind are no records yet.
 _FEWEST_RECORDS = 3
 _QUOTED = rb""""[^"<]*+"|'[^'<]*+'"""
@@ -42,7 +42,7 @@ def looks_like_xml(head: bytes) -> bool:
     return re.match(r"<(?:[!?:_A-Za-z]|[^\0-\x7f])", text) is not None
 
 
-def holds_records(head: bytes) -> bool:
+def has_records(head: bytes) -> bool:
     """Whether XML that begins so repeats an element, as records do and an empty envelope does not."""
     text = head.decode(wide_encoding(head) or "latin-1", "replace")
     text = re.sub(r"(?s)<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)", "", text)
@@ -78,10 +78,11 @@ class XmlCounter:
 
     def count(self, window: Window) -> int:
         window = as_bytewise(window)
-        legacy = bool(_ENCODING.search(window.peek(200)))
+        # Only ASCII matters to the count, so Latin-1 can stand in for every 8-bit encoding.
+        encoding = "ISO-8859-1" if _ENCODING.search(window.peek(200)) else "UTF-8"
         events = 0
         while True:
-            events += self._count_at_hand(window)
+            events += self._count_buffered(window)
             if not window.data.startswith((b"<!", b"<?"), window.start, window.end):
                 if window.more():
                     continue
@@ -91,7 +92,7 @@ class XmlCounter:
             if not _skip_section(window) and (doctype := _take_doctype(window)):
                 from mefpub.events.xml_parser import count_with_parser
 
-                return events + count_with_parser(doctype, window, self._element, legacy=legacy)
+                return events + count_with_parser(doctype, window, self._element, encoding)
 
     def count_plain(self, data: bytearray, end: int) -> int | None:
         """The same for a whole document that has only a declaration, tags and text. None for any other."""
@@ -104,8 +105,8 @@ class XmlCounter:
         is_whole = _WHOLE_TAG.match(data, data.rfind(b"<", start, end), end)
         return self._count_tags(data, start, end) if is_whole else None
 
-    def _count_at_hand(self, window: Window) -> int:
-        """Count up to the end of what is at hand, or up to markup that needs more than that."""
+    def _count_buffered(self, window: Window) -> int:
+        """Count up to the end of the buffer, or up to markup that needs more than that."""
         data, end, events = window.data, window.end, 0
         bang = query = -1
         while True:
@@ -116,7 +117,7 @@ class XmlCounter:
                 break
             window.start = min(bang, query) - 1
             events += self._count_tags(data, start, window.start)
-            if not _skip_section_at_hand(window):
+            if not _skip_buffered_section(window):
                 return events
         last = data.rfind(b"<", start, end)
         window.start = end if last < 0 or _WHOLE_TAG.match(data, last, end) else last
@@ -135,8 +136,8 @@ class XmlCounter:
         closing = b"</" + (match["prefix"] or b"" if match else b"") + word
         events = 0
         stretches = [(start, end)]
-        if match and (row := _row_of_events(data, start, end, match[0], closing, word)):
-            first, last, events = row
+        if match and (run := _uniform_run(data, start, end, match[0], closing, word)):
+            first, last, events = run
             stretches = [(start, first), (last, end)]
         for low, high in stretches:
             openings = count(data, match[0], low, high) if match else 0
@@ -160,25 +161,25 @@ class XmlCounter:
         return events
 
 
-def _row_of_events(
+def _uniform_run(
     data: bytearray, start: int, end: int, opening: bytes, closing: bytes, word: bytes
 ) -> tuple[int, int, int] | None:
-    """Where each mention is in a like joint from one event's end to the next one's start, and their number.
+    """The start, end and events of a stretch whose events are all separated by the same bytes.
 
-    A joint holds two mentions, so this usual case takes two passes and not three.
+    A separator contains two mentions, so this usual case takes two passes and not three.
     """
     first = data.find(closing, start, min(start + _SAMPLE, end))
-    second = data.find(opening, first, min(first + _LONGEST_JOINT, end)) if first >= 0 else -1
+    second = data.find(opening, first, min(first + _LONGEST_SEPARATOR, end)) if first >= 0 else -1
     if second < 0:
         return None
-    joint = bytes(data[first : second + len(opening)])
+    separator = bytes(data[first : second + len(opening)])
     # The last pair, as a cheap sign that the passes are worth making.
-    last = data.rfind(joint, max(end - _SAMPLE, first), end)
-    if last < 0 or joint.count(word) != 2:
+    last = data.rfind(separator, max(end - _SAMPLE, first), end)
+    if last < 0 or separator.count(word) != 2:
         return None
-    last += len(joint)
-    joints = count(data, joint, first, last)
-    return (first, last, joints) if count(data, word, first, last) == 2 * joints else None
+    last += len(separator)
+    separators = count(data, separator, first, last)
+    return (first, last, separators) if count(data, word, first, last) == 2 * separators else None
 
 
 def _find(pattern: re.Pattern[bytes], byte: bytes, data: bytearray, start: int, end: int) -> int:
@@ -188,7 +189,7 @@ def _find(pattern: re.Pattern[bytes], byte: bytes, data: bytearray, start: int, 
     return match.start() if match else end
 
 
-def _skip_section_at_hand(window: Window) -> bool:
+def _skip_buffered_section(window: Window) -> bool:
     for opening, closing, _ in _SKIPPED:
         if window.data.startswith(opening, window.start, window.end):
             found = window.data.find(closing, window.start + len(opening), window.end)

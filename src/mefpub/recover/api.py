@@ -107,7 +107,7 @@ class _Repair:
                 self._remember(steps)
                 self._carry_out(books, scanner, steps, folder)
                 if books.tally.failures:
-                    # The target refused a sound file. Another source would only make that one a duplicate.
+                    # The target refused a valid file. Another source would only make that one a duplicate.
                     break
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -129,7 +129,9 @@ class _Repair:
             for gtcs in (part for gap in gaps for part in ledger.coverage(gap)):
                 for part in archived.missing(gtcs):
                     unreported.add(part)
-        self.plan = plan_repair(gaps, self._sources.means(gaps, ledger, unreported, archived)) if gaps else []
+        self.plan = (
+            plan_repair(gaps, self._sources.available(gaps, ledger, unreported, archived)) if gaps else []
+        )
 
     def _damaged_at_the_ends(self, ledger: Ledger, gaps: GtcSet) -> GtcSet:
         """Before the first MEF or after the last, the GTCs of a damaged one are no gap to the audit."""

@@ -16,7 +16,7 @@ class RepairStep:
     """What to do about one run of missing GTCs.
 
     `report`: its MEFs are delivered, and only lack their lines. `decide`: `file` may have them, and an
-    operator must settle it first. `publish`: `file` waits in the spool, and reaches past the gap.
+    operator must resolve it first. `publish`: `file` waits in the spool, and reaches past the gap.
     `archived`: an old report that is gone may list them, so nothing is sent.
     `send`: `file` is copied from `source`. `generate`: the event files have them, and no MEF was made
     yet. `rebuild`: a MEF is made again from the event files. `logs`: only the transaction logs have them.
@@ -35,30 +35,30 @@ class RepairStep:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
-    """A MEF that exists somewhere."""
+class Copy:
+    """A MEF, and the spool or target that has it."""
 
     mef: MefName
     source: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Means:
-    """What is known of the missing GTCs. Each field takes precedence over the later ones."""
+class Available:
+    """Where the missing GTCs can be had. Each field takes precedence over the later ones."""
 
     unreported: GtcSet
     undecided: Sequence[MefName]
     archived: GtcSet = field(default_factory=GtcSet)
-    unnamed: Sequence[Offer]
+    unnamed: Sequence[Copy]
     """On the target itself, but in no report. Nothing else may be sent for their GTCs."""
     waiting: Sequence[MefName]
-    offers: Sequence[Offer]
+    copies: Sequence[Copy]
     """Best first."""
     ungenerated: GtcSet
     stored: GtcSet
 
 
-def plan_repair(gaps: Sequence[GtcRange], means: Means) -> list[RepairStep]:
+def plan_repair(gaps: Sequence[GtcRange], available: Available) -> list[RepairStep]:
     """Steps that cover each GTC of the gaps exactly once, in GTC order."""
     steps: list[RepairStep] = []
     missing, taken = GtcSet(gaps), GtcSet()
@@ -71,37 +71,37 @@ def plan_repair(gaps: Sequence[GtcRange], means: Means) -> list[RepairStep]:
                 )
                 taken.add(part)
 
-    for gtcs in means.unreported:
+    for gtcs in available.unreported:
         claim("report", gtcs)
-    for mef in means.undecided:
+    for mef in available.undecided:
         claim("decide", mef.gtcs, mef)
-    for gtcs in means.archived:
+    for gtcs in available.archived:
         claim("archived", gtcs)
-    for offer in means.unnamed:
-        claim("send", offer.mef.gtcs, offer.mef, offer.source)
-    for mef in means.waiting:
+    for copy in available.unnamed:
+        claim("send", copy.mef.gtcs, copy.mef, copy.source)
+    for mef in available.waiting:
         if not missing.covers(mef.gtcs):
             claim("publish", mef.gtcs, mef)
     free = GtcSet(part for gap in gaps for part in taken.missing(gap))
-    for offer in widest_choice([offer for offer in means.offers if free.covers(offer.mef.gtcs)]):
-        claim("send", offer.mef.gtcs, offer.mef, offer.source)
-    for gtcs in means.ungenerated:
+    for copy in widest_choice([copy for copy in available.copies if free.covers(copy.mef.gtcs)]):
+        claim("send", copy.mef.gtcs, copy.mef, copy.source)
+    for gtcs in available.ungenerated:
         claim("generate", gtcs)
-    for gtcs in means.stored:
+    for gtcs in available.stored:
         claim("rebuild", gtcs)
     for gtcs in gaps:
         claim("logs", gtcs)
     return sorted(steps, key=lambda step: step.min_gtc)
 
 
-def widest_choice(offers: Sequence[Offer]) -> list[Offer]:
-    """The offers that cover the most GTCs without overlapping. Of equals, the earlier is taken."""
-    ordered = sorted(offers, key=lambda offer: offer.mef.gtcs.max_gtc)
-    ends = [offer.mef.gtcs.max_gtc for offer in ordered]
-    before = [bisect_left(ends, offer.mef.gtcs.min_gtc) for offer in ordered]
+def widest_choice(copies: Sequence[Copy]) -> list[Copy]:
+    """The copies that cover the most GTCs without overlapping. Of equals, the earlier is taken."""
+    ordered = sorted(copies, key=lambda copy: copy.mef.gtcs.max_gtc)
+    ends = [copy.mef.gtcs.max_gtc for copy in ordered]
+    before = [bisect_left(ends, copy.mef.gtcs.min_gtc) for copy in ordered]
     best = [0]
-    for offer, earlier in zip(ordered, before, strict=True):
-        best.append(max(best[-1], best[earlier] + offer.mef.gtcs.width))
+    for copy, earlier in zip(ordered, before, strict=True):
+        best.append(max(best[-1], best[earlier] + copy.mef.gtcs.width))
     chosen = []
     at = len(ordered)
     while at:

@@ -15,7 +15,7 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.api import build_mefs, generate_mefs
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
-from mefpub.recover.plan import Means, Offer, RepairStep
+from mefpub.recover.plan import Available, Copy, RepairStep
 from mefpub.spool.folder import list_spool
 from mefpub.storage.target import Target
 from mefpub.stream import consumption
@@ -48,7 +48,9 @@ class Sources:
         self._generated = GtcSet()
         self._exhausted = GtcSet()
 
-    def means(self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet, archived: GtcSet) -> Means:
+    def available(
+        self, gaps: Sequence[GtcRange], ledger: Ledger, unreported: GtcSet, archived: GtcSet
+    ) -> Available:
         """Leaves out what `fetch` has already tried, so that a bad copy gives way to the next source."""
         missing = GtcSet(gaps)
 
@@ -61,22 +63,22 @@ class Sources:
         )
         states = ledger.states([mef.text for mef in in_spool])
         there = set(_mefs_on(self._target, helps))
-        offers = [Offer(mef, SPOOL) for mef in in_spool if states.get(mef.text) != State.DAMAGED]
-        offers += (Offer(mef, other.name) for other in self._others for mef in self._listed(other, missing))
+        copies = [Copy(mef, SPOOL) for mef in in_spool if states.get(mef.text) != State.DAMAGED]
+        copies += (Copy(mef, other.name) for other in self._others for mef in self._listed(other, missing))
         stored = GtcSet(part for gtcs in self._stored(gaps) for part in self._exhausted.missing(gtcs))
-        return Means(
+        return Available(
             unreported=unreported,
             undecided=[
                 *(record.mef for record in ledger.unreported(*_UNDECIDED)),
                 *(record.mef for record in ledger.unreported(State.FOUND) if record.mef not in there),
             ],
-            unnamed=[Offer(mef, self._target.name) for mef in sorted(there)],
+            unnamed=[Copy(mef, self._target.name) for mef in sorted(there)],
             waiting=[
                 mef
                 for mef in in_spool
                 if states.get(mef.text, State.PENDING) in (State.PENDING, State.RESEND)
             ],
-            offers=[offer for offer in offers if (offer.source, offer.mef.text) not in self._tried],
+            copies=[copy for copy in copies if (copy.source, copy.mef.text) not in self._tried],
             ungenerated=GtcSet(part for gtcs in stored for part in self._ungenerated(gtcs)),
             stored=stored,
             archived=archived,

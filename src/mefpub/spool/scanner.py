@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
 from mefpub.events.counter import EventCounter
-from mefpub.events.scan import Scan, Unfit, scan_files
+from mefpub.events.scan import Scan, ScanFailure, scan_files
 from mefpub.formats.groups import in_batches
 from mefpub.spool.folder import SpoolFile
 from mefpub.system.processes import ProcessPool, WorkerError, cores
@@ -30,17 +30,17 @@ class Scanner:
         self._may_use_processes = counter.is_portable and cores() > 1
         self._bytes = 0
         self._lock = threading.Lock()
-        self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | Unfit]], int]] = OrderedDict()
+        self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | ScanFailure]], int]] = OrderedDict()
 
     def close(self) -> None:
         self._pool.close()
 
     def start(self, files: Iterable[SpoolFile]) -> None:
-        """Begin reading, in the background."""
+        """Start reading, in the background."""
         with self._lock:
             self._start(files)
 
-    def results(self, files: Sequence[SpoolFile]) -> list[Scan | Unfit]:
+    def results(self, files: Sequence[SpoolFile]) -> list[Scan | ScanFailure]:
         with self._lock:
             self._start(files)
             tasks = [self._tasks[file] for file in files]
@@ -49,7 +49,7 @@ class Scanner:
         results = [task.result()[at] for task, at in tasks]
         with self._lock:
             for file, result in zip(files, results, strict=True):
-                if isinstance(result, Unfit) or not self._shared:
+                if isinstance(result, ScanFailure) or not self._shared:
                     self._tasks.pop(file, None)
         return results
 
@@ -66,7 +66,7 @@ class Scanner:
             task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in group])
             self._tasks.update((file, (task, at)) for at, file in enumerate(group))
 
-    def _scan(self, paths: Sequence[str]) -> list[Scan | Unfit]:
+    def _scan(self, paths: Sequence[str]) -> list[Scan | ScanFailure]:
         """In a child process if there is enough to do. Otherwise, or failing that, in this one."""
         if self._may_use_processes and self._bytes >= _PROCESS_BYTES:
             try:

@@ -39,10 +39,8 @@ def default_checkpoint(state: Path, url: str) -> Path:
 @contextmanager
 def open_checkpoint(path: Path, url: str, rule: EventSettings) -> Iterator["Checkpoint"]:
     """Keeps the counts if the block fails. If it ends, they are dropped, so the next run reads all."""
-    try:
+    with _explained(path):
         database = sqlite3.connect(path.absolute(), timeout=0)
-    except sqlite3.Error as error:
-        raise _failure(path, error) from None
     with closing(database):
         checkpoint = Checkpoint(database, path, _digest(url), _digest(repr(rule)))
         try:
@@ -54,13 +52,18 @@ def open_checkpoint(path: Path, url: str, rule: EventSettings) -> Iterator["Chec
         checkpoint.finish()
 
 
-def _failure(path: Path, error: Exception) -> BusyError | ConfigError | StateError:
-    code = getattr(error, "sqlite_errorcode", None)
-    if code == sqlite3.SQLITE_BUSY:
-        return BusyError(f"{path}: another `mefpub verify --deep` is using this checkpoint")
-    if code == sqlite3.SQLITE_NOTADB:
-        return _foreign(path)
-    return StateError(f"{path}: cannot use the checkpoint: {error}; delete it, or give --checkpoint FILE")
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        code = getattr(error, "sqlite_errorcode", None)
+        if code == sqlite3.SQLITE_BUSY:
+            raise BusyError(f"{path}: another `mefpub verify --deep` is using this checkpoint") from None
+        if code == sqlite3.SQLITE_NOTADB:
+            raise _foreign(path) from None
+        advice = "delete it, or give --checkpoint FILE"
+        raise StateError(f"{path}: cannot use the checkpoint: {error}; {advice}") from None
 
 
 def _foreign(path: Path) -> ConfigError:
@@ -68,12 +71,12 @@ def _foreign(path: Path) -> ConfigError:
 
 
 class Checkpoint:
-    """A count is taken up again only for the same target, rule, size and mtime."""
+    """A count is reused only for the same target, rule, size and mtime."""
 
     def __init__(self, database: sqlite3.Connection, path: Path, place: str, rule: str) -> None:
         self._database, self._path, self._place, self._rule = database, path, place, rule
         self._committed = -_COMMIT_EVERY
-        with self._explained():
+        with _explained(self._path):
             # SQLite takes a file of one byte for an empty database.
             is_empty = not path.stat().st_size
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -85,7 +88,7 @@ class Checkpoint:
             database.commit()
 
     def count_of(self, file: FileInfo) -> int | None:
-        with self._explained():
+        with _explained(self._path):
             row = self._database.execute(
                 "SELECT events FROM counts WHERE (place, name, rule, size, mtime_ns) = (?, ?, ?, ?, ?)",
                 self._key(file),
@@ -93,7 +96,7 @@ class Checkpoint:
         return None if row is None else int(row[0])
 
     def keep(self, counts: Iterable[tuple[FileInfo, int]]) -> None:
-        with self._explained():
+        with _explained(self._path):
             self._database.executemany(
                 "INSERT OR REPLACE INTO counts VALUES (?, ?, ?, ?, ?, ?)",
                 ((*self._key(file), events) for file, events in counts),
@@ -103,7 +106,7 @@ class Checkpoint:
                 self._committed = time.monotonic()
 
     def finish(self) -> None:
-        with self._explained():
+        with _explained(self._path):
             self._database.execute("DELETE FROM counts WHERE place = ?", (self._place,))
             self._database.commit()
             # Several targets may share a file.
@@ -112,10 +115,3 @@ class Checkpoint:
 
     def _key(self, file: FileInfo) -> tuple[str, str, str, int, int]:
         return self._place, file.name, self._rule, file.size, file.mtime_ns
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise _failure(self._path, error) from None
