@@ -230,3 +230,13 @@ def test_clean_files_merge_into_their_sorted_union(files, new, are_sorted):
     else:
         assert merged == in_order([*new, *(entry for file in files for entry in file)])
         assert merge_report([merged, *versions], new) == merged
+
+
+@pytest.mark.parametrize("zeros", [1, 2, 3, 4096])
+def test_zeros_at_the_start_hide_no_line(zeros):
+    assert read_columns(bytes(zeros) + b"\n" + EXAMPLE_REPORT).names == read_columns(EXAMPLE_REPORT).names
+
+
+def test_a_line_appended_to_a_utf16_report_hides_no_other():
+    columns = read_columns(TEXT.encode("utf-16") + line(7000, 7001))
+    assert (columns.names, len(columns.bad_lines)) == (read_columns(EXAMPLE_REPORT).names, 1)

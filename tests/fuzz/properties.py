@@ -12,10 +12,9 @@ from mefpub.events.cmdc import count_containers
 from mefpub.events.counter import EventCounter
 from mefpub.events.window import Window, fill_from
 from mefpub.events.xml import XmlCounter
-from mefpub.formats.lines import BadLine, Entry, merge_report, read_columns, read_lines
+from mefpub.formats.lines import BadLine, Entry, merge_report, normalised, read_columns, read_lines
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.ranges import MAX_GTC, GtcRange
-from mefpub.formats.text import as_utf8
 
 ELEMENT = "Ev"
 _XML = XmlCounter(ELEMENT)
@@ -143,7 +142,7 @@ def check_lines(data):
     assert Counter(line for line in read_lines(merged) if isinstance(line, Entry)) == Counter(
         [*entries, _NEW]
     )
-    before, after = as_utf8(data).split(b"\n"), merged.split(b"\n")
+    before, after = normalised(data).split(b"\n"), merged.split(b"\n")
     assert not Counter(before[number - 1] for number in {line.number for line in bad}) - Counter(after)
     assert merge_report([merged], [_NEW, *entries]) == merged
     assert _filled(merge_report([merged, data], [_NEW])) == _filled(merged)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mefpub.errors import ConfigError
 from mefpub.formats.limits import MAX_CONFIG_DEPTH
-from mefpub.formats.text import as_utf8
+from mefpub.formats.text import decode_text
 
 _TOO_DEEP = f"nests deeper than the limit of {MAX_CONFIG_DEPTH}"
 # The parser's time and memory grow with the square of a key's parts, so such a key never reaches it.
@@ -29,7 +29,7 @@ _HINTS = (
 
 
 def parse_toml(data: bytes) -> dict[str, Any]:
-    text = _decoded(as_utf8(data))
+    text = decode_text(data)
     if deep := _DEEP_KEY.search(text):
         raise ConfigError("line {}: a key {}".format(text.count("\n", 0, deep.start()) + 1, _TOO_DEEP))
     try:
@@ -42,17 +42,6 @@ def parse_toml(data: bytes) -> dict[str, Any]:
         raise ConfigError("a number has too many digits") from None
     _check_depth(table)
     return table
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        pass
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
 
 
 def _explained(message: str, text: str) -> str:

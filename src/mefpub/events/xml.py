@@ -39,7 +39,8 @@ _BANG, _QUERY, _REFERENCE = (re.compile(each) for each in (rb"!(?<=<!)", rb"\?(?
 
 def looks_like_xml(head: bytes) -> bool:
     text = head.decode(wide_encoding(head) or "utf-8", "replace").lstrip("\ufeff \t\r\n")
-    return re.match(r"<(?:[!?:_A-Za-z]|[^\0-\x7f])", text) is not None
+    # XML has no zeros, so many of them are damage, such as a change of encoding midway.
+    return re.match(r"<(?:[!?:_A-Za-z]|[^\0-\x7f])", text) is not None and text.count("\0") * 4 <= len(text)
 
 
 def has_records(head: bytes) -> bool:

@@ -14,7 +14,7 @@ from mefpub.formats.limits import MAX_LINE_BYTES, MAX_LIST_BYTES, MAX_STRAY_LINE
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange
 from mefpub.formats.saved_lines import Reading, read_line
-from mefpub.formats.text import as_utf8, wide_encoding
+from mefpub.formats.text import as_utf8, plain_lines, wide_encoding
 
 # From the first byte of a line that an empty row would not have, to the line's end.
 _FILLED = re.compile(rb"""[^\s,;|"'\x1a][^\n]*""")
@@ -201,7 +201,7 @@ def _rewrite(versions: Sequence[bytes], new: dict[SortKey, Entry], add_counts: b
     output.writelines(line + b"\n" for line in chain(whole.headings, rows, whole.strays))
     merged = output.getvalue()
     # Kept bytes that look like UTF-16 must not change how the whole file is read.
-    return b"\n" * 256 + merged if wide_encoding(merged) else merged
+    return b"\n" * 4 + merged if wide_encoding(merged) else merged
 
 
 def _without_replaced(file: _Sorted) -> Iterator[bytes]:
@@ -270,6 +270,14 @@ def _sort_out(data: bytes, new: dict[SortKey, Entry], add_counts: bool) -> _Sort
     return file
 
 
+def normalised(data: bytes) -> bytes:
+    """The file as its lines are read: UTF-8, or its own 8-bit encoding, with LF."""
+    # Zeros that a crash left at the start look like UTF-32. Converting must not hide the names after them.
+    if (converted := as_utf8(data)) is not data and converted.count(b"mef_") >= data.count(b"mef_"):
+        data = converted
+    return plain_lines(data)
+
+
 def _parts(data: bytes) -> Iterator[CleanBlock | _Line]:
     # Most meta files are one small clean block.
     if clean := read_clean(data):
@@ -277,7 +285,7 @@ def _parts(data: bytes) -> Iterator[CleanBlock | _Line]:
         return
     if len(data) > MAX_LIST_BYTES:
         raise DamagedFileError(f"the file is larger than the limit of {MAX_LIST_BYTES:,} bytes")
-    data = as_utf8(data)
+    data = normalised(data)
     titles = _titles(data)
     if any(title.strip() for title in titles):
         yield from (_Line(number, raw, Reading()) for number, raw in enumerate(titles, 1))
