@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from isal import isal_zlib
@@ -13,14 +14,13 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.registry.plugins import Registry
 from mefpub.storage.layout import unique
-from mefpub.stream.compression import LEVEL
+from mefpub.stream.compression import LEVEL, CompressedFile
 from mefpub.stream.corrections import Corrections
 from mefpub.stream.fingerprints import BLOCK, Fingerprint, extend, fingerprint
 from mefpub.stream.records import Run, events_of, joined
 from mefpub.stream.trees import stream_path
 from mefpub.stream.validity import EventCheck
 from mefpub.system.clock import Clock
-from mefpub.system.disk import NewFile
 
 _GZIP = 31
 # More than the declaration and the root element take.
@@ -58,7 +58,7 @@ class _Mef:
         self.lines: list[bytes] = []
         self._head = xml_head(config)
         self._foot = f"</{_root(config)}>".encode()
-        self.file = NewFile(path) if path else None
+        self.file = CompressedFile(path) if path else None
         self._deflater = isal_zlib.compressobj(LEVEL, wbits=_GZIP)
 
     def begin(self, is_xml: bool) -> None:
@@ -70,7 +70,7 @@ class _Mef:
     def write(self) -> None:
         if self.file and self.lines:
             self.lines.append(b"")
-            self.file.write(self._deflater.compress(b"\n".join(self.lines)))
+            self.file.write_block(partial(self._deflater.compress, b"\n".join(self.lines)))
         self.lines.clear()
 
     def finish(self) -> None:
@@ -78,7 +78,7 @@ class _Mef:
             self.lines.append(self._foot)
         self.write()
         if self.file:
-            self.file.write(self._deflater.flush())
+            self.file.write_block(self._deflater.flush)
             self.file.sync()
             self.file.close()
 

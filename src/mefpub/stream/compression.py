@@ -1,11 +1,14 @@
 """An event file is a row of gzip members, so that each is checked by its own CRC before it is used."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import BinaryIO
 
 from isal import igzip_lib
 
 from mefpub.errors import DamagedFileError
+from mefpub.system.disk import NewFile
 
 GZIP_MAGIC = b"\x1f\x8b"
 LEVEL = 1
@@ -14,9 +17,39 @@ _PIECE = 1024 * 1024
 # Above any member that we write. Another program's may be the whole file, and is checked at its end.
 _HELD = 32 * 1024 * 1024
 
+# Once glibc has freed a block of this size, it keeps twice as much for reuse. Otherwise it returns the memory
+# of each member to the kernel, and a sixth of `generate`'s time goes to page faults.
+bytes(4 * _PIECE)
+
 
 def member(data: bytes) -> bytes:
     return igzip_lib.compress(data, LEVEL, igzip_lib.COMP_GZIP)
+
+
+class CompressedFile(NewFile):
+    """Compresses a block in a thread while the caller prepares the next, since isal releases the GIL."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._thread = ThreadPoolExecutor(1, "compress")
+        self._pending: Future[bytes] | None = None
+
+    def write_block(self, compress: Callable[[], bytes]) -> None:
+        """What `compress` returns is written by the next call, or by `sync`."""
+        self._replace_pending(self._thread.submit(compress))
+
+    def sync(self) -> None:
+        self._replace_pending(None)
+        super().sync()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        super().close()
+
+    def _replace_pending(self, block: Future[bytes] | None) -> None:
+        earlier, self._pending = self._pending, block
+        if earlier:
+            self.write(earlier.result())
 
 
 def content(stream: BinaryIO) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """An event file that is being written."""
 
+from functools import partial
 from pathlib import Path
 
 from mefpub.backend import RecordLayout
@@ -7,15 +8,14 @@ from mefpub.errors import ConfigError
 from mefpub.formats.ranges import GtcRange
 from mefpub.formats.stream_names import StreamName
 from mefpub.storage.layout import unique
-from mefpub.stream.compression import member
+from mefpub.stream.compression import CompressedFile, member
 from mefpub.stream.records import Run
-from mefpub.system.disk import NewFile
 
 # With transactions of a KB, a block stays in the processor's cache.
 _BLOCK = 1000
 
 
-class Draft(NewFile):
+class Draft(CompressedFile):
     """It begins under a hidden name, and gets its real one only when that is true of its synced content."""
 
     def __init__(self, stem: Path, layout: RecordLayout, compress: bool, first: Run) -> None:
@@ -38,5 +38,5 @@ class Draft(NewFile):
                 data = (b"" if self.gtcs.width else self._layout.header()) + self._layout.encode(block)
             except Exception as error:
                 raise ConfigError(f"the record layout {self._layout.name} cannot write: {error!r}") from error
-            self.write(member(data) if self._compress else data)
+            self.write_block(partial(member if self._compress else bytes, data))
             self.gtcs = GtcRange(self.gtcs.min_gtc, block[-1].gtc)

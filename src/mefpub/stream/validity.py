@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.parsers import expat
 
-from stringzilla import count, find
+from stringzilla import bytesum, count, find, translate
 
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError
@@ -61,14 +61,19 @@ def _is_plain_xml(data: bytes, events: int) -> bool:
     opening = _opening(data)
     if not opening or len(data) > MAX_TOKEN_BYTES:
         return False
-    closing, tags = b"</%b>" % opening[1], count(data, b"<")
+    closing = b"</%b>" % opening[1]
     return bool(
         data.endswith(closing)
         and count(data, b"%b\n<%b" % (closing, opening[1])) == events - 1
-        and max(find(data, b"<!"), find(data, b"<?")) < 0
-        and not (b'"' in data and count(data, b'"') % 2)
-        and tags == count(data, b">") == 2 * count(data, b"</") + count(data, b"/>")
+        and not any(mark in data and find(data, b"<" + mark) >= 0 for mark in (b"!", b"?"))
+        and not (b'"' in data and _count_byte(data, b'"') % 2)
+        and _count_byte(data, b"<") == _count_byte(data, b">") == 2 * count(data, b"</") + count(data, b"/>")
     )
+
+
+def _count_byte(data: bytes, byte: bytes) -> int:
+    """Maps the byte to 1 and all others to 0. `count` stops at each match, and takes over twice as long."""
+    return int(bytesum(translate(data, (bytes(byte[0]) + b"\1").ljust(256, b"\0"))))
 
 
 def _xml_fault(event: str) -> str | None:
