@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 from mefpub.errors import DamagedFileError
-from mefpub.formats.clean_lines import CleanBlock, SortKey, blocks, is_clean_and_sorted, place_of, read_clean
-from mefpub.formats.headings import count_titles, is_note
 from mefpub.formats.limits import MAX_LINE_BYTES, MAX_LIST_BYTES, MAX_STRAY_LINES
+from mefpub.formats.lines.headings import count_titles, is_note
+from mefpub.formats.lines.lenient import Reading, read_line
+from mefpub.formats.lines.strict import CleanBlock, SortKey, blocks, is_clean_and_sorted, place_of, read_clean
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange
-from mefpub.formats.saved_lines import Reading, read_line
 from mefpub.formats.text import as_utf8, plain_lines, wide_encoding
 
 # From the first byte of a line that an empty row would not have, to the line's end.
