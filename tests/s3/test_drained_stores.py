@@ -86,16 +86,25 @@ def test_a_gateway_that_restarts_forgets_its_uploads(drained, rclone_s3_store, i
         assert 1 <= len(target.finish()) <= 32
 
 
-@pytest.mark.parametrize("kind", ["minio", "seaweedfs"])
-def test_a_publisher_that_is_killed_as_its_first_mef_shows(request, drained, kind):
+@pytest.mark.parametrize(
+    ("kind", "in_doubt"), [("minio", []), ("seaweedfs", range(2, 33))], ids=["minio", "seaweedfs"]
+)
+def test_a_publisher_that_is_killed_as_its_first_mef_shows(request, drained, kind, in_doubt):
+    """No other completion of the window arrives. On SeaweedFS, the uploads that are left prove nothing."""
     store = request.getfixturevalue(f"{kind}_store")
+
+    def lose_when_killed(request, forward):
+        target.process.wait()
+
     with S3Front(store) as front:
         target = drained(store, count=40)
-        front.on("complete", lose_reply(then=target.kill))
+        front.on("complete", lose_reply(then=target.kill), name=FIRST)
+        front.on("complete", lose_when_killed, times=None)
         assert target.publish_in_a_process() == -signal.SIGKILL
         front.wait_until_idle()
-        assert target.consumer.take()
-        assert target.finish() == []
+        front.rules.clear()
+        assert target.consumer.take() == [FIRST]
+        assert target.finish() == sorted(mef_name(n, n) for n in in_doubt)
 
 
 @pytest.mark.parametrize("is_killed", [False, True], ids=["publisher lives", "publisher killed"])
