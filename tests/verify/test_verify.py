@@ -24,7 +24,7 @@ LAST = mef_name(21, 30)
 
 
 @pytest.fixture
-def sound(local_store):
+def valid(local_store):
     local_store.put(META, LINES, mtime=EXAMPLE_TIME)
     local_store.put(REPORT, LINES)
     for low in (1, 11, 21):
@@ -66,44 +66,44 @@ def test_each_backend_is_recounted_by_worker_processes(cli, store, tmp_path):
     assert store.all_names() == before
 
 
-def test_a_sound_target_has_no_findings(cli, sound, found):
-    sound.put("notes.txt", b"not ours")
-    (sound.folder / mef_name(50, 60)).mkdir()
+def test_a_valid_target_has_no_findings(cli, valid, found):
+    valid.put("notes.txt", b"not ours")
+    (valid.folder / mef_name(50, 60)).mkdir()
     assert found() == found("--deep") == []
     assert (
         cli("verify", "--deep").out
         == "t: 1 report, 1 meta file, 3 MEFs; 0 findings\ncounted 9 events in 3 MEFs\n"
     )
-    sound.remove(META)
+    valid.remove(META)
     assert found() == []
 
 
-def test_an_absent_mef_is_missing_unless_drained_or_accepted(sound, found):
-    sound.remove(LAST)
+def test_an_absent_mef_is_missing_unless_drained_or_accepted(valid, found):
+    valid.remove(LAST)
     assert found() == [("missing", LAST)]
     assert found(drained=True) == found(accepted=[{"min_gtc": 21, "max_gtc": 30}]) == []
 
 
-def test_mefs_that_no_report_lists(sound, found):
-    sound.put(REPORT, line(1, 10) + line(11, 20))
+def test_mefs_that_no_report_lists(valid, found):
+    valid.put(REPORT, line(1, 10) + line(11, 20))
     assert found() == [("unreported", LAST)]
-    sound.remove(LAST)
+    valid.remove(LAST)
     assert found() == found(drained=True) == [("unpublished", LAST)]
 
-    sound.put(mef_name(15, 30), mef_bytes(3))
+    valid.put(mef_name(15, 30), mef_bytes(3))
     assert found() == [("orphan", mef_name(15, 30)), ("unpublished", LAST)]
-    sound.put(NEXT_REPORT, line(15, 30))
+    valid.put(NEXT_REPORT, line(15, 30))
     assert found() == []
 
 
-def test_a_batch_is_in_flight_only_while_it_is_new_and_its_publisher_lives(cli, sound, found):
+def test_a_batch_is_in_flight_only_while_it_is_new_and_its_publisher_lives(cli, valid, found):
     def lease(holder, age):
         record = LeaseRecord(target_id="id", serial=1, zone="UTC", holder=holder)
-        sound.put(".mefpub-lease", record.encode(), mtime=time.time() - age)
+        valid.put(".mefpub-lease", record.encode(), mtime=time.time() - age)
 
     batch = f"lst_31_50_{EXAMPLE_TIME}.txt"
-    sound.put(batch, line(31, 40) + line(41, 50))
-    sound.put(mef_name(31, 40), mef_bytes(3))
+    valid.put(batch, line(31, 40) + line(41, 50))
+    valid.put(mef_name(31, 40), mef_bytes(3))
     stuck = [("unpublished", mef_name(41, 50)), ("unreported", mef_name(31, 40))]
     holder = Holder("session", "host", 60, has_ledger=True)
 
@@ -114,58 +114,58 @@ def test_a_batch_is_in_flight_only_while_it_is_new_and_its_publisher_lives(cli, 
     lease(holder, age=0)
     assert found() == []
     assert "2 in flight" in cli("verify").out
-    sound.put(batch, sound.get(batch), mtime=time.time() - 7200)
+    valid.put(batch, valid.get(batch), mtime=time.time() - 7200)
     assert found() == stuck
 
 
-def test_counts_that_disagree(cli, sound, found):
-    sound.put(REPORT, line(1, 10) + line(11, 20) + line(21, 30, events=10**19))
+def test_counts_that_disagree(cli, valid, found):
+    valid.put(REPORT, line(1, 10) + line(11, 20) + line(21, 30, events=10**19))
     assert found() == [("count-mismatch", LAST)]
     out = cli("verify", "--deep").out
     assert all(text in out for text in ("count is 3", f"{META} says 3", f"{REPORT} says {10**19}"))
 
 
-def test_a_re_dated_meta_file_needs_a_report_on_its_new_day(sound, found):
-    sound.put(META, LINES, mtime=EXAMPLE_TIME + DAY)
+def test_a_re_dated_meta_file_needs_a_report_on_its_new_day(valid, found):
+    valid.put(META, LINES, mtime=EXAMPLE_TIME + DAY)
     assert [kind for kind, _ in found()] == ["wrong-day"] * 3
-    sound.put(NEXT_REPORT, LINES)
+    valid.put(NEXT_REPORT, LINES)
     assert found() == []
 
 
-def test_the_newest_meta_file_gives_the_day(sound, found):
-    sound.put(f"lst_21_30_{EXAMPLE_TIME}.txt", line(21, 30), mtime=EXAMPLE_TIME + DAY)
+def test_the_newest_meta_file_gives_the_day(valid, found):
+    valid.put(f"lst_21_30_{EXAMPLE_TIME}.txt", line(21, 30), mtime=EXAMPLE_TIME + DAY)
     assert found() == [("wrong-day", LAST)]
 
 
-def test_a_report_of_another_zone_is_judged_by_its_own_midnight(sound, found):
-    sound.remove(REPORT)
-    sound.put("cmr_1681455600_14Apr2023", LINES)
+def test_a_report_of_another_zone_is_judged_by_its_own_midnight(valid, found):
+    valid.remove(REPORT)
+    valid.put("cmr_1681455600_14Apr2023", LINES)
     assert found() == []
 
 
-def test_damaged_lists_and_empty_mefs(sound, found):
-    sound.put(META, line(1, 10), mtime=EXAMPLE_TIME)
-    sound.put(REPORT, LINES + b"1,2\n")
-    sound.put(LAST, b"")
+def test_damaged_lists_and_empty_mefs(valid, found):
+    valid.put(META, line(1, 10), mtime=EXAMPLE_TIME)
+    valid.put(REPORT, LINES + b"1,2\n")
+    valid.put(LAST, b"")
     assert (
         found() == found("--deep") == [("damaged", LAST), ("meta-range", META), ("unreadable-line", REPORT)]
     )
 
 
-def test_an_unreadable_report_makes_no_orphans(sound, found):
-    sound.remove(META)
-    os.truncate(sound.folder / REPORT, 2**28)
+def test_an_unreadable_report_makes_no_orphans(valid, found):
+    valid.remove(META)
+    os.truncate(valid.folder / REPORT, 2**28)
     assert found() == [("unreadable-file", REPORT)]
 
 
-def test_a_mef_that_comes_after_the_listing_is_not_missing(sound, monkeypatch):
-    sound.remove(LAST)
-    with open_target(sound.url) as target:
+def test_a_mef_that_comes_after_the_listing_is_not_missing(valid, monkeypatch):
+    valid.remove(LAST)
+    with open_target(valid.url) as target:
         read = target.read
 
         def publish_first(names, limit):
             if REPORT in names:
-                sound.put(LAST, mef_bytes(3))
+                valid.put(LAST, mef_bytes(3))
             return read(names, limit)
 
         monkeypatch.setattr(target, "read", publish_first)
@@ -173,11 +173,11 @@ def test_a_mef_that_comes_after_the_listing_is_not_missing(sound, monkeypatch):
 
 
 @pytest.mark.parametrize(("drained", "kinds"), [(True, []), (False, ["missing"])])
-def test_a_mef_that_goes_before_it_is_read(sound, drained, kinds):
+def test_a_mef_that_goes_before_it_is_read(valid, drained, kinds):
     def consume(done, total):
-        (sound.folder / LAST).unlink(missing_ok=True)
+        (valid.folder / LAST).unlink(missing_ok=True)
 
-    with open_target(sound.url, drained=drained) as target:
+    with open_target(valid.url, drained=drained) as target:
         result = verify_target(target, deep=True, progress=consume)
     assert (result.recounted, [finding.kind for finding in result.findings]) == (2, kinds)
 
@@ -198,72 +198,72 @@ def interrupt(store, checkpoint, after=2):
         verify_target(target, deep=True, checkpoint=checkpoint, progress=stop)
 
 
-def test_an_interrupted_run_goes_on_and_a_finished_one_starts_afresh(cli, sound, tmp_path):
-    interrupt(sound, tmp_path / "progress")
-    arguments = ("verify", sound.url, "--deep", "--checkpoint", "progress", "--json")
+def test_an_interrupted_run_goes_on_and_a_finished_one_starts_afresh(cli, valid, tmp_path):
+    interrupt(valid, tmp_path / "progress")
+    arguments = ("verify", valid.url, "--deep", "--checkpoint", "progress", "--json")
     assert [cli(*arguments).json[key] for key in ("resumed", "resumed")] == [2, 0]
     assert not (tmp_path / "progress").exists()
 
 
-def test_a_resumed_run_still_judges_and_rereads_what_changed(sound, tmp_path):
-    sound.put(mef_name(1, 10), mef_bytes(5))
-    interrupt(sound, tmp_path / "progress")
-    sound.put(mef_name(11, 20), mef_bytes(7), mtime=5)
-    with open_target(sound.url) as target:
+def test_a_resumed_run_still_judges_and_rereads_what_changed(valid, tmp_path):
+    valid.put(mef_name(1, 10), mef_bytes(5))
+    interrupt(valid, tmp_path / "progress")
+    valid.put(mef_name(11, 20), mef_bytes(7), mtime=5)
+    with open_target(valid.url) as target:
         result = verify_target(target, deep=True, checkpoint=tmp_path / "progress")
         assert (result.resumed, result.events, result.finding_counts) == (1, 15, {"count-mismatch": 2})
 
-        interrupt(sound, tmp_path / "progress")
+        interrupt(valid, tmp_path / "progress")
         other_rule = EventSettings(element="id")
         assert not verify_target(
             target, deep=True, events=other_rule, checkpoint=tmp_path / "progress"
         ).resumed
 
 
-def test_the_checkpoint_lies_in_the_state_directory(cli, sound, tmp_path, monkeypatch):
-    write_config(tmp_path / "mefpub.toml", {"state": "state", "targets": {"t": sound.settings()}})
+def test_the_checkpoint_lies_in_the_state_directory(cli, valid, tmp_path, monkeypatch):
+    write_config(tmp_path / "mefpub.toml", {"state": "state", "targets": {"t": valid.settings()}})
     with monkeypatch.context() as patch:
-        read = type(open_target(sound.url)).read
+        read = type(open_target(valid.url)).read
 
         def fail_at_the_last(self, names, limit):
             if LAST in names:
                 raise TargetError("the link is down")
             return read(self, names, limit)
 
-        patch.setattr(type(open_target(sound.url)), "read", fail_at_the_last)
+        patch.setattr(type(open_target(valid.url)), "read", fail_at_the_last)
         assert cli("verify", "--deep").code == 1
     assert "2 of them in an earlier run" in cli("verify", "--deep").out
     assert os.listdir(tmp_path / "state") == []
 
 
-def test_two_runs_do_not_share_a_checkpoint(sound, tmp_path):
+def test_two_runs_do_not_share_a_checkpoint(valid, tmp_path):
     def second_run(done, total):
-        verify_target(target.twin(), deep=True, checkpoint=tmp_path / "progress")
+        verify_target(target.clone(), deep=True, checkpoint=tmp_path / "progress")
 
-    with open_target(sound.url) as target, pytest.raises(BusyError):
+    with open_target(valid.url) as target, pytest.raises(BusyError):
         verify_target(target, deep=True, checkpoint=tmp_path / "progress", progress=second_run)
 
 
 @pytest.mark.parametrize("content", [b"x", b"some notes\n" * 100])
-def test_a_file_that_is_no_checkpoint_is_left_alone(cli, sound, tmp_path, content):
+def test_a_file_that_is_no_checkpoint_is_left_alone(cli, valid, tmp_path, content):
     (tmp_path / "notes").write_bytes(content)
-    outcome = cli("verify", sound.url, "--deep", "--checkpoint", "notes")
+    outcome = cli("verify", valid.url, "--deep", "--checkpoint", "notes")
     assert (outcome.code, (tmp_path / "notes").read_bytes()) == (2, content)
     assert "is not a checkpoint" in outcome.err
 
 
-def test_a_counting_process_that_dies_is_explained(sound, tmp_path, monkeypatch):
+def test_a_counting_process_that_dies_is_explained(valid, tmp_path, monkeypatch):
     dying = tmp_path / "python"
     dying.write_text("#!/bin/sh\nkill -9 $$\n")
     dying.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(dying))
-    with open_target(sound.url) as target, pytest.raises(TargetError, match="counting process died"):
+    with open_target(valid.url) as target, pytest.raises(TargetError, match="counting process died"):
         verify_target(target, deep=True, workers=2)
 
 
 @pytest.mark.parametrize("own", [{"filesystem": LocalFileSystem()}, {"plugins": [Path]}])
-def test_a_programs_own_filesystem_or_plugins_stay_in_its_process(sound, own):
-    with open_target(sound.url, **own) as target:
+def test_a_programs_own_filesystem_or_plugins_stay_in_its_process(valid, own):
+    with open_target(valid.url, **own) as target:
         assert verify_target(target, deep=True, workers=2).events == 9
 
 
@@ -275,7 +275,7 @@ def test_a_programs_own_filesystem_or_plugins_stay_in_its_process(sound, own):
         (["--deep", "--checkpoint", "absent/progress"], 1, "cannot use the checkpoint"),
     ],
 )
-def test_mistakes_are_explained(cli, sound, arguments, code, text):
-    outcome = cli("verify", sound.url, *arguments)
+def test_mistakes_are_explained(cli, valid, arguments, code, text):
+    outcome = cli("verify", valid.url, *arguments)
     assert outcome.code == code
     assert text in outcome.err

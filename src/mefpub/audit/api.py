@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 
 from mefpub.audit.acceptance import Acceptance
-from mefpub.audit.archived import History
+from mefpub.audit.archived import ReportedDays, archived_findings, from_start_on
+from mefpub.audit.files import ListFile, read_reports
 from mefpub.audit.findings import (
     empty_report_finding,
     gap_finding,
@@ -15,18 +16,15 @@ from mefpub.audit.findings import (
     nothing_audited_finding,
     overlap_finding,
 )
-from mefpub.audit.lines import Days, Listing
-from mefpub.audit.period import Day, days_between
-from mefpub.audit.reports import ReportFile, archived_findings, from_start_on, scan_reports
+from mefpub.audit.lines import ReportLines
+from mefpub.audit.period import Day, Period, period_of
 from mefpub.audit.results import Audit, DatedGap
-from mefpub.backend import FileInfo
 from mefpub.errors import ConfigError
 from mefpub.formats.coverage import Coverage, Overlap, sweep
 from mefpub.formats.days import parse_day_label
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.registry.plugins import installed
-from mefpub.storage.journal import read_journal
 from mefpub.storage.lease_record import read_lease, target_zone
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
@@ -41,8 +39,8 @@ def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None)
     Coverage comes from every report. The days, both included, only select what the result shows. Each
     is a date, or text as `--date` takes it.
     """
-    days = days_between(first_day, last_day, lambda: target_zone(target), target.clock)
-    audit = audit_quietly(target, days)
+    period = period_of(first_day, last_day, lambda: target_zone(target), target.clock)
+    audit = _audit(read_reports(target, list), period, target)
     if not (audit.files or audit.findings) and (sign := _sign_of_deliveries(target)):
         audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
     target.plugins.announce(audit.findings)
@@ -50,14 +48,14 @@ def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None)
 
 
 def _sign_of_deliveries(target: Target) -> str | None:
-    def sign(files: Iterator[FileInfo]) -> str | None:
-        names = (file.name for file in files if not file.is_folder)
-        name = next((name for name in names if MetaName.parse(name) or MefName.parse(name)), None)
-        return name and f"it has {'meta files' if MetaName.parse(name) else 'MEFs'}"
+    from mefpub.storage.journal import read_journal
 
     kinds = (META_PREFIX, MEF_PREFIX)
-    if found := target.scan(sign, prefixes=kinds, brief=kinds):
-        return found
+    for file in target.filesystem.scan(prefixes=kinds, brief=kinds):
+        if not file.is_folder and MetaName.parse(file.name):
+            return "it has meta files"
+        if not file.is_folder and MefName.parse(target.layout.mef_name(file.name) or ""):
+            return "it has MEFs"
     found_lease = read_lease(target)
     lease = found_lease.record if found_lease else None
     found_journal = read_journal(target, lease)
@@ -69,11 +67,9 @@ def _sign_of_deliveries(target: Target) -> str | None:
     return "it has a lease that shows deliveries" if has_sent else None
 
 
-def audit_quietly(target: Target, days: Days | None = None) -> Audit:
-    """The same, with no listener told."""
-    shown = days or Days(None, None)
-    listing = scan_reports(target, lambda reports: Listing.read(reports, shown, target.name))
-    return _audit(listing, shown, target)
+def audit_quietly(target: Target) -> Audit:
+    """Audit all days, with no listener told."""
+    return _audit(read_reports(target, list), Period(), target)
 
 
 def audit_files(
@@ -83,34 +79,36 @@ def audit_files(
 
     A file whose name has no date adds to the coverage, and is shown only if no days are asked for.
     """
-    days = days_between(first_day, last_day, machine_zone, Clock())
+    period = period_of(first_day, last_day, machine_zone, Clock())
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise ConfigError("no report file is given; name at least one")
-    reports = map(_read_file, dict.fromkeys(os.fspath(file) for file in files))
-    audit = _audit(Listing.read(reports, days, None), days, None)
+    audit = _audit([_read_file(path) for path in dict.fromkeys(map(os.fspath, files))], period, None)
     installed().announce(audit.findings)
     return audit
 
 
-def _read_file(path: str) -> ReportFile:
+def _read_file(path: str) -> ListFile:
+    """Not by fsspec's `cat`, which has no limit, and takes a path with `[` or `*` for a pattern."""
     dated = _DATED.search(os.path.basename(path))
     day = parse_day_label(dated[1]) if dated else None
     try:
         with open(path, "rb") as stream:
             data = stream.read(MAX_LIST_BYTES + 1)
+        if len(data) > MAX_LIST_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_LIST_BYTES} bytes")
     except (OSError, ValueError) as error:
-        return ReportFile(path, day, failure=getattr(error, "strerror", None) or str(error))
-    if len(data) > MAX_LIST_BYTES:
-        return ReportFile(path, day, failure=f"it is larger than the limit of {MAX_LIST_BYTES} bytes")
-    return ReportFile(path, day, data)
+        return ListFile.parse(path, error, day)
+    return ListFile.parse(path, data, day)
 
 
-def _audit(listing: Listing, days: Days, place: Target | None) -> Audit:
-    target = place.name if place else None
-    start_gtc, accepted = (place.settings.start_gtc, place.settings.accepted) if place else (None, ())
-    coverage = sweep(listing.min_gtcs, listing.max_gtcs, listing.names, start=start_gtc)
-    day_of = listing.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
+def _audit(reports: list[ListFile], period: Period, target: Target | None) -> Audit:
+    place = target.name if target else None
+    start_gtc, accepted = (target.settings.start_gtc, target.settings.accepted) if target else (None, ())
+    readable = [report for report in reports if report.failure is None]
+    lines = ReportLines(readable, period)
+    coverage = sweep(lines.min_gtcs, lines.max_gtcs, lines.names, start=start_gtc)
+    day_of = lines.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
     all_gaps, all_overlaps = _shown(coverage, day_of)
     acceptance = Acceptance(accepted)
     gaps = [rest for gap in all_gaps for rest in acceptance.rest_of_gap(gap)]
@@ -124,16 +122,31 @@ def _audit(listing: Listing, days: Days, place: Target | None) -> Audit:
         *(run for gap in all_gaps for run in acceptance.inside("gap", gap.gtcs)),
         *(run for overlap in all_overlaps for run in acceptance.inside("overlap", overlap.gtcs)),
     ]
-    archived = listing.archived
-    if not (days.first or days.last):
-        archived = from_start_on(archived, listing.first_day, coverage.min_gtc, start_gtc)
-    needed = listing.archived if gaps else [report for report in archived if report.day in days]
-    totals, uncounted = listing.totals(coverage.repeats)
-    history = History(place, listing.all_days()) if place and gaps else None
+    archived = [report for report in reports if report.archived]
+    # Any archived report may list a gap's GTCs.
+    if archived and not gaps:
+        lowest = {
+            each.day: each.min_gtc for each in lines.all_days() if each.day and each.min_gtc is not None
+        }
+        archived = from_start_on(archived, lowest, start_gtc if period == Period() else None)
+        archived = [report for report in archived if report.day in period]
+    totals, uncounted = lines.totals(coverage.repeats)
+    days = ReportedDays(target, lines.all_days()) if target and gaps else None
+    findings = [
+        *(gap_finding(gap, place, may_be_archived=bool(days and days.may_hide(gap.gtcs))) for gap in gaps),
+        *(overlap_finding(overlap, place) for overlap in overlaps),
+        *(no_report_finding(*run, place) for run in period.without(each.day for each in reports)),
+        *(empty_report_finding(name, place) for name in _empty_at_the_end(readable, period)),
+    ]
+    for report in reports:
+        # An unreadable file matters on any day, since the coverage of the days that are shown depends on it.
+        if not report.archived and (report.failure is not None or report.day in period):
+            findings += report.findings(place)
+    findings += archived_findings(archived, place)
     return Audit(
-        target=target,
-        first_day=days.first,
-        last_day=days.last,
+        target=place,
+        first_day=period.first,
+        last_day=period.last,
         files=sum(total.files for total in totals),
         events=sum(total.events for total in totals),
         uncounted_files=uncounted,
@@ -144,15 +157,16 @@ def _audit(listing: Listing, days: Days, place: Target | None) -> Audit:
         lost_if_deleted={name: coverage.lost_if_deleted[name] for each in overlaps for name in each.files},
         accepted=tuple(sorted(excused, key=lambda run: run.min_gtc)),
         days=tuple(totals),
-        findings=(
-            *(gap_finding(gap, target, old=bool(history and history.may_hide(gap.gtcs))) for gap in gaps),
-            *(overlap_finding(overlap, target) for overlap in overlaps),
-            *(no_report_finding(first, last, target) for first, last in days.without(listing.reported)),
-            *(empty_report_finding(name, target) for name in listing.empty_at_the_end()),
-            *listing.findings,
-            *archived_findings(needed, target),
-        ),
+        findings=tuple(findings),
     )
+
+
+def _empty_at_the_end(reports: list[ListFile], period: Period) -> list[str]:
+    """The shown reports without a line, unless a later day's lines would show their loss as a gap."""
+    shown = [each for each in reports if each.day in period]
+    last = max((each.day for each in shown if each.day and each.columns.names), default=date.min)
+    empty = (each for each in shown if not (each.columns.names or each.columns.bad_lines))
+    return [each.name for each in empty if not each.day or each.day > last]
 
 
 def _shown(coverage: Coverage, day_of: dict[str, date | None]) -> tuple[list[DatedGap], list[Overlap]]:

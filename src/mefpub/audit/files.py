@@ -1,99 +1,94 @@
-"""Reads every report of a target, while a publisher may be closing or replacing one."""
+"""Reads a target's reports and meta files, while a publisher may be closing or replacing one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import date
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from mefpub.backend import Content
-from mefpub.errors import TargetError
+from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.formats.lines import BadLine
-from mefpub.report.files import FIX_LIST, list_reports, read_lists
-from mefpub.report.history import is_archived
+from mefpub.formats.lines import Columns, read_columns
+from mefpub.formats.names import META_PREFIX, MetaName
+from mefpub.report.files import FIX_LIST, find_reports, read_files
+from mefpub.report.history import is_archived_report, oldest_needed
+from mefpub.storage.filesystem import FileInfo, TargetFileSystem
 from mefpub.storage.target import Target
+from mefpub.system.retry import RetryBudget
 
 Answer = TypeVar("Answer")
 
-_LISTINGS = 6
-_PAUSE = 0.05
+# A publisher replaces a report in a moment.
+_RETRIES, _FIRST_PAUSE = 5, 0.025
+# A file of another kind would have millions.
 _BAD_LINES_SHOWN = 100
-_ARCHIVED_SHOWN = 20
 
 
-@dataclass(frozen=True, slots=True)
-class ReportFile:
-    """A report's bytes, or in `failure` why there are none. `day` is None if its name gives no date."""
+@dataclass(slots=True)
+class ListFile:
+    """A report or a meta file, with its lines, or in `failure` why it could not be read."""
 
     name: str
-    day: date | None
-    data: bytes = b""
+    day: date | None = None
+    """Of a report whose name has a date."""
+    columns: Columns = field(default_factory=Columns)
     failure: str | None = None
     archived: bool = False
     """It is an old closed report that the store will not give."""
 
+    @classmethod
+    def parse(cls, name: str, content: bytes | Exception, day: date | None = None) -> Self:
+        try:
+            if isinstance(content, bytes):
+                return cls(name, day, read_columns(content))
+        except DamagedFileError as error:
+            content = error
+        return cls(name, day, failure=getattr(content, "strerror", None) or str(content))
 
-class _Vanished(Exception):
+    def findings(self, target: str | None) -> list[Finding]:
+        if self.failure is not None:
+            message = f"cannot be read, so what it lists is left out: {self.failure}; {FIX_LIST}"
+            return [Finding("unreadable-file", message, self.name, target)]
+        lines = self.columns.bad_lines
+        messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
+        if rest := lines[_BAD_LINES_SHOWN:]:
+            messages += [
+                f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"
+            ]
+        return [Finding("unreadable-line", message, self.name, target) for message in messages]
+
+
+def find_metas(fs: TargetFileSystem) -> list[FileInfo]:
+    files = {file.name: file for file in fs.scan(prefixes=(META_PREFIX,)) if not file.is_folder}
+    return [file for name, file in files.items() if MetaName.parse(name)]
+
+
+def read_metas(fs: TargetFileSystem, files: Iterable[FileInfo]) -> Iterator[tuple[FileInfo, ListFile]]:
+    """Those that have not been purged since they were listed."""
+    for file, content in read_files(fs, files):
+        if not isinstance(content, FileNotFoundError):
+            yield file, ListFile.parse(file.name, content)
+
+
+class _VanishedError(TargetError):
     pass
 
 
-def scan_reports(target: Target, consume: Callable[[Iterator[ReportFile]], Answer]) -> Answer:
+def read_reports(target: Target, consume: Callable[[Iterator[ListFile]], Answer]) -> Answer:
     """Give the reports to `consume` by day, and from the start again if one vanishes under it."""
-    for attempt in range(_LISTINGS):
-        try:
-            return consume(_reports(target))
-        except _Vanished as vanished:
-            name = str(vanished)
-            target.clock.sleep(_PAUSE * attempt)
-    raise TargetError(f"{target.name}: {name}: is listed, but gone each time that it is read; run again")
+    budget = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE)
+    return budget.run(lambda: consume(_reports(target)), on=_VanishedError)
 
 
-def _reports(target: Target) -> Iterator[ReportFile]:
-    listed = list_reports(target)
-    days = {file.name: name.day for name, file in listed}
-    for file, answer in read_lists(target, (file for _, file in listed)):
-        if answer is None:
-            raise _Vanished(file.name)
-        if isinstance(answer, Content):
-            yield ReportFile(file.name, days[file.name], answer.data)
-        else:
-            archived = is_archived(target, file.name, answer)
-            yield ReportFile(file.name, days[file.name], failure=str(answer), archived=archived)
-
-
-def unreadable_file(name: str, cause: object, target: str | None) -> Finding:
-    message = f"cannot be read, so what it lists is left out: {cause}; {FIX_LIST}"
-    return Finding("unreadable-file", message, name, target)
-
-
-def archived_findings(reports: Sequence[ReportFile], target: str | None) -> list[Finding]:
-    """For archived reports that a command needs. There may be one for each day of years."""
-    advice = "or, to leave its day out, set the target's start_gtc to the first GTC of the later reports"
-    findings = [unreadable_file(report.name, report.failure, target) for report in reports[:_ARCHIVED_SHOWN]]
-    findings = [replace(each, message=f"{each.message}; {advice}") for each in findings]
-    if rest := reports[_ARCHIVED_SHOWN:]:
-        message = f"{len(rest):,} more old reports cannot be read, up to {rest[-1].name}; treat them alike"
-        findings.append(Finding("unreadable-file", message, None, target))
-    return findings
-
-
-def from_start_on(
-    archived: Sequence[ReportFile], first_day: date | None, lowest_gtc: int | None, start_gtc: int | None
-) -> list[ReportFile]:
-    """The archived reports, without those that lie before `start_gtc`.
-
-    `first_day` and `lowest_gtc` are those of the reports that could be read.
-    """
-    if first_day is None or lowest_gtc is None or start_gtc is None or start_gtc < lowest_gtc:
-        return list(archived)
-    return [report for report in archived if report.day and report.day >= first_day]
-
-
-def unreadable_lines(name: str, lines: list[BadLine], target: str | None) -> list[Finding]:
-    """A finding for each line, up to a number: a file of another kind would give millions."""
-    messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
-    if rest := lines[_BAD_LINES_SHOWN:]:
-        messages.append(
-            f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"
+def _reports(target: Target) -> Iterator[ListFile]:
+    days = {file: name.day for name, file in find_reports(target.filesystem, target.layout)}
+    needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
+    for file, content in read_files(target.filesystem, days):
+        if isinstance(content, FileNotFoundError):
+            raise _VanishedError(
+                f"{target.name}: {file.name}: is listed, but gone each time that it is read; run again"
+            )
+        report = ListFile.parse(file.name, content, days[file])
+        report.archived = isinstance(content, Exception) and is_archived_report(
+            file.name, content, needed_from
         )
-    return [Finding("unreadable-line", message, name, target) for message in messages]
+        yield report

@@ -1,4 +1,4 @@
-"""The audit's findings in words."""
+"""The wording of the findings of audit and verify."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -11,10 +11,10 @@ from mefpub.formats.ranges import GtcRange
 _NAMED = 5
 
 
-def some_of(items: Sequence[object], most: int = _NAMED) -> str:
+def some_of(items: Sequence[object]) -> str:
     """The first few, so that a message stays one line however many there are."""
-    text = ", ".join(map(str, items[:most]))
-    return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
+    text = ", ".join(map(str, items[:_NAMED]))
+    return text if len(items) <= _NAMED else f"{text} and {len(items) - _NAMED:,} more"
 
 
 def run_text(gtcs: GtcRange) -> str:
@@ -58,10 +58,9 @@ def damaged_finding(name: str, cause: object, target: str, *, drained: bool) -> 
     )
 
 
-def gap_finding(gap: DatedGap, target: str | None, *, old: bool = False) -> Finding:
-    """With `old`, a report that was archived may list the GTCs."""
+def gap_finding(gap: DatedGap, target: str | None, *, may_be_archived: bool) -> Finding:
     place = f"between {gap.before or 'start_gtc'} and {gap.after}"
-    doubt = ", unless an old report that was archived lists that" if old else ""
+    doubt = ", unless an old report that was archived lists that" if may_be_archived else ""
     advice = f"{command('recover', target, '--apply')} repairs it, or says what is needed"
     return Finding("gap", f"{_these(gap.gtcs)} in no file, {place}{doubt}; {advice}", None, target)
 

@@ -8,7 +8,7 @@ import click
 
 from mefpub.audit.api import audit_files, audit_target
 from mefpub.audit.findings import loss_text, period_text, run_text
-from mefpub.audit.period import check_days, days_between
+from mefpub.audit.period import check_period, period_of
 from mefpub.audit.results import Audit
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import counted, print_findings, print_table, say
@@ -48,15 +48,15 @@ def audit(
         raise ConfigError("give either --date, or --from and --to")
     first, last = (first, last) if day is None else (day, day)
     # A mistake is told once, and before any target is reached.
-    check_days(first, last)
+    check_period(first, last)
     config = invocation.config
     files = _report_files(config, places)
     _check_outputs([path for path in (html, csv) if path is not None], files)
 
     outcomes: Sequence[Audit | Failure]
     if files:
-        days = days_between(first, last, lambda: config.timezone or machine_zone(), Clock())
-        outcomes = [audit_files(files, first_day=days.first, last_day=days.last)]
+        period = period_of(first, last, lambda: config.timezone or machine_zone(), Clock())
+        outcomes = [audit_files(files, first_day=period.first, last_day=period.last)]
     else:
         outcomes = on_each(
             configured_targets(config, places), partial(audit_target, first_day=first, last_day=last)

@@ -55,7 +55,7 @@ def _count(invocation: Invocation, names: Sequence[str]) -> int:
         log.error("%s", each_error)
     if suspects := [name for name, each in counts if each.is_suspect]:
         log.warning(
-            "%s%s: holds records, but no <%s> element, so it counts as 0 events; "
+            "%s%s: has records, but no <%s> element, so it counts as 0 events; "
             "`mefpub count --learn` finds the rule for [events] from a target's meta files",
             suspects[0],
             f" (and {len(suspects) - 1:,} more)" if len(suspects) > 1 else "",

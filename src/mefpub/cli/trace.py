@@ -22,7 +22,7 @@ _NONE = "-"
 @click.argument("places", nargs=-1, metavar="[TARGET]...")
 @shared_options
 def trace(invocation: Invocation, gtc: int, places: tuple[str, ...]) -> int:
-    """Show which files hold one GTC.
+    """Show which files contain one GTC.
 
     Looks in the event files, the spool, and each target's MEFs, meta files and reports. Without a
     TARGET, looks on every configured one.

@@ -38,7 +38,7 @@ def verify(
     workers: int | None,
     scheduler: str | None,
 ) -> int:
-    """Hold reports, meta files and MEFs against each other.
+    """Compare reports, meta files and MEFs.
 
     Writes nothing to the target. Without a TARGET, verifies every configured one.
     """
@@ -78,14 +78,14 @@ def _quieten_dask() -> None:
 
 
 def _print(result: Verification) -> None:
-    held = [
+    contents = [
         counted(result.reports, "report"),
         counted(result.meta_files, "meta file"),
         counted(result.mefs, "MEF"),
     ]
     if result.in_flight:
-        held.append(f"{result.in_flight:,} in flight")
-    say(f"{result.target}: {', '.join(held)}; {counted(sum(result.finding_counts.values()), 'finding')}")
+        contents.append(f"{result.in_flight:,} in flight")
+    say(f"{result.target}: {', '.join(contents)}; {counted(sum(result.finding_counts.values()), 'finding')}")
     if result.events is not None:
         resumed = f", {result.resumed:,} of them in an earlier run" if result.resumed else ""
         say(f"counted {counted(result.events, 'event')} in {counted(result.recounted, 'MEF')}{resumed}")

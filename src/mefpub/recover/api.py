@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mefpub.audit.api import audit_quietly
@@ -39,7 +39,7 @@ _STEPS_AT_ONCE = 100
 class Recovery:
     target: str
     done: tuple[RepairStep, ...]
-    """The steps that were carried out, and whose GTCs the reports now list."""
+    """The steps that were carried out, each cut down to the GTCs that the reports now list."""
     plan: tuple[RepairStep, ...]
     """The steps for the gaps that are left."""
     findings: tuple[Finding, ...]
@@ -56,7 +56,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
         others = configured_targets(config) if config.targets else []
         sources = Sources(config, target, [stack.enter_context(t) for t in others if t.url != target.url])
         repair = _Repair(config, target, sources)
-        earlier = repair.apply() if apply else repair.foresee()
+        earlier = repair.apply() if apply else repair.dry_run()
     gaps = GtcSet(step.gtcs for step in repair.plan)
     findings = (
         *(each for each in (*repair.audit.findings, *repair.findings) if each not in earlier),
@@ -65,11 +65,19 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
     target.plugins.announce(findings)
     return Recovery(
         target=target.name,
-        done=tuple(step for step in repair.tried if gaps.missing(step.gtcs) == [step.gtcs]),
+        done=tuple(_outside(gaps, repair.tried)),
         plan=tuple(repair.plan),
         findings=(*earlier, *findings),
         has_tree=config.stream.path is not None,
     )
+
+
+def _outside(gtcs: GtcSet, steps: Sequence[RepairStep]) -> list[RepairStep]:
+    return [
+        replace(step, min_gtc=part.min_gtc, max_gtc=part.max_gtc)
+        for step in steps
+        for part in gtcs.missing(step.gtcs)
+    ]
 
 
 class _Repair:
@@ -81,9 +89,10 @@ class _Repair:
         self._config = config
         self._target = target
         self._sources = sources
+        self._sent: list[str] = []
         self.tried: list[RepairStep] = []
 
-    def foresee(self) -> Sequence[Finding]:
+    def dry_run(self) -> Sequence[Finding]:
         state = StateFolder.of(self._config) if self._config.state_folder else None
 
         def attempt() -> None:
@@ -113,6 +122,8 @@ class _Repair:
 
         with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
             result = Publisher.of(self._config, self._target).run(work, full=True, purge=False)
+        if result.error and self._sent:
+            raise type(result.error)(f"{result.error}; sent all the same: {', '.join(self._sent)}")
         if result.error:
             raise result.error
         return result.findings
@@ -154,8 +165,7 @@ class _Repair:
 
     def _remember(self, steps: Sequence[RepairStep]) -> None:
         """An earlier step for the same GTCs has failed. `generate` only prepares a `send`."""
-        again = GtcSet(step.gtcs for step in steps)
-        kept = [step for step in self.tried if not again.covers(step.gtcs)]
+        kept = _outside(GtcSet(step.gtcs for step in steps), self.tried)
         new = [step for step in steps if step.action != "generate"]
         self.tried = sorted([*kept, *new], key=lambda step: step.min_gtc)
 
@@ -165,8 +175,13 @@ class _Repair:
             paths = [path for step in group for path in self._sources.fetch(step, folder)]
             for place in dict.fromkeys(path.parent for path in paths):
                 files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
-                _allow(books.ledger, [file.name for file in files])
-                send_files(books, scanner, place, files)
+                names = [file.name for file in files]
+                _allow(books.ledger, names)
+                try:
+                    send_files(books, scanner, place, files)
+                finally:
+                    states = books.ledger.states(names)
+                    self._sent += (name for name in names if states.get(name) is State.DELIVERED)
             for path in paths:
                 if path.parent == folder:
                     with disk_errors(folder):

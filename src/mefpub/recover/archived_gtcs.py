@@ -2,26 +2,26 @@
 
 from datetime import timedelta
 
-from mefpub.audit.archived import History
+from mefpub.audit.archived import ReportedDays
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Record
 from mefpub.storage.target import Target
 
-# `History` goes by UTC, and a pass by the target's zone.
+# `ReportedDays` goes by UTC, and a pass by the target's zone.
 _ZONE_MARGIN = timedelta(days=2)
 
 
 def archived_gtcs(target: Target, audit: Audit, ledger: Ledger) -> GtcSet:
     """Those that the ledger knows as delivered long ago, and those of which it cannot tell."""
-    history = History(target, audit.days)
+    reported = ReportedDays(target, audit.days)
 
     def is_old(record: Record) -> bool:
         if record.day is None or not record.reported:
             return False
-        may_be_old = target.settings.drained or record.day not in history.days
-        return record.day - history.last_old_day <= (_ZONE_MARGIN if may_be_old else timedelta())
+        may_be_old = target.settings.drained or record.day not in reported.days
+        return record.day - reported.last_old_day <= (_ZONE_MARGIN if may_be_old else timedelta())
 
     archived = GtcSet()
     if any(ledger.coverage(gap.gtcs) for gap in audit.gaps):
@@ -31,17 +31,17 @@ def archived_gtcs(target: Target, audit: Audit, ledger: Ledger) -> GtcSet:
         return archived
     inherited = GtcSet(ledger.standing.inherited_gtcs)
     for gap in audit.gaps:
-        if not history.may_hide(gap.gtcs):
+        if not reported.may_hide(gap.gtcs):
             continue
         unknown = GtcSet(ledger.coverage(gap.gtcs)).missing(gap.gtcs)
-        is_witness = _saw_it_open(ledger, gap)
+        sent_both_sides = _sent_both_sides(ledger, gap)
         for part in unknown:
-            if not is_witness or inherited.missing(part) != [part]:
+            if not sent_both_sides or inherited.missing(part) != [part]:
                 archived.add(part)
     return archived
 
 
-def _saw_it_open(ledger: Ledger, gap: DatedGap) -> bool:
+def _sent_both_sides(ledger: Ledger, gap: DatedGap) -> bool:
     """A ledger that sent the MEFs on both sides would know of any delivery between them."""
     names = [name for name in (gap.before, gap.after) if name]
     records = ledger.records(names)

@@ -1,37 +1,35 @@
 """Where the GTCs of a gap can still be had: the spool, the targets and the event files."""
 
 import functools
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
-from mefpub.backend import FileInfo
 from mefpub.config.settings import Config
-from mefpub.errors import MefpubError, StateError, TargetError
+from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.findings import Finding, command
-from mefpub.formats.names import MEF_PREFIX, MefName
+from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.api import build_mefs, generate_mefs
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
 from mefpub.recover.plan import Available, Copy, RepairStep
+from mefpub.report.files import scan_mefs
 from mefpub.spool.folder import list_spool
 from mefpub.storage.target import Target
 from mefpub.stream import consumption
 from mefpub.stream.fill import fill_stream
 from mefpub.stream.read import locate_gtcs
+from mefpub.system.disk import disk_errors
+from mefpub.verify.mefs import download
 
 SPOOL = "spool"
 _UNDECIDED = (State.IN_DOUBT, State.COMMITTING, State.CONFLICT)
 
 
 def _mefs_on(target: Target, wanted: Callable[[MefName], bool]) -> list[MefName]:
-    def choose(files: Iterator[FileInfo]) -> list[MefName]:
-        names = (MefName.parse(file.name) for file in files if not file.is_folder)
-        return [name for name in names if name and wanted(name)]
-
-    return target.scan(choose, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
+    files = scan_mefs(target.filesystem, target.layout, brief=True)
+    names = (MefName.parse(file.name) for file in files if not file.is_folder)
+    return list(dict.fromkeys(name for name in names if name and wanted(name)))
 
 
 class Sources:
@@ -102,7 +100,10 @@ class Sources:
             self._tried.add((step.source, step.file))
             if step.source == SPOOL:
                 return [self._config.require_spool() / (step.file or "")]
-            return self._download(step.source or "", step.file or "", folder)
+            source = next(each for each in (self._target, *self._others) if each.name == step.source)
+            path = folder / (step.file or "")
+            with disk_errors(path), path.open("wb") as sink:
+                return [path] if download(source, path.name, sink) else []
         except MefpubError as error:
             self._note((), [str(error)])
             return []
@@ -126,21 +127,6 @@ class Sources:
         self._note(built.findings, built.unreachable)
         return [folder / entry.mef.text for entry in built.mefs]
 
-    def _download(self, source: str, name: str, folder: Path) -> list[Path]:
-        path = folder / name
-
-        def copy(stream: BinaryIO) -> Path:
-            try:
-                sink = path.open("wb")
-            except OSError as error:
-                raise StateError(f"{path}: cannot be written: {error.strerror}") from None
-            with sink:
-                shutil.copyfileobj(stream, sink, 1 << 20)
-            return path
-
-        holder = next(each for each in (self._target, *self._others) if each.name == source)
-        return [path] if holder.stream(name, copy) else []
-
     def _listed(self, other: Target, missing: GtcSet) -> list[MefName]:
         try:
             return _mefs_on(other, lambda mef: missing.covers(mef.gtcs))
@@ -153,9 +139,9 @@ class Sources:
         if self._config.stream.path is None:
             return GtcSet()
         span = GtcRange(gaps[0].min_gtc, gaps[-1].max_gtc)
-        holdings = locate_gtcs(self._config, span, plugins=self._target.plugins)
-        self._note((), holdings.unreachable)
-        return GtcSet(holdings.held)
+        located = locate_gtcs(self._config, span, plugins=self._target.plugins)
+        self._note((), located.unreachable)
+        return GtcSet(located.held)
 
     def _ungenerated(self, gtcs: GtcRange) -> Sequence[GtcRange]:
         return consumption.unconsumed_gtcs(self._config, gtcs) if self._generate_has_run else ()

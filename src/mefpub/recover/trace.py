@@ -1,22 +1,19 @@
 """Follows one GTC from its event file to the reports."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from mefpub.audit.period import whole_number
-from mefpub.audit.reports import ReportFile, scan_reports, unreadable_file, unreadable_lines
-from mefpub.backend import Content, FileInfo
+from mefpub.audit.files import ListFile, read_metas, read_reports
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, DamagedFileError, MefpubError
+from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
-from mefpub.formats.lines import read_columns
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
-from mefpub.formats.ranges import MAX_GTC, GtcRange
-from mefpub.report.files import read_lists
+from mefpub.formats.ranges import MAX_GTC
 from mefpub.spool.folder import list_spool
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.stream.trees import Tree, other_trees, own_tree
+from mefpub.verify.arguments import whole_number
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +26,7 @@ class TracedEventFile:
 
 @dataclass(frozen=True, slots=True)
 class TracedMef:
-    """A MEF whose range holds the GTC, and that a target has or names."""
+    """A MEF whose range contains the GTC, and that a target has or names."""
 
     name: str
     present: bool
@@ -59,7 +56,7 @@ class Trace:
 
 
 def trace_gtc(config: Config, gtc: int | str, targets: Sequence[Target] | None = None) -> Trace:
-    """Find the files that hold `gtc`, writing nothing. A place that fails does not hide the others.
+    """Find the files that contain `gtc`, writing nothing. A place that fails does not hide the others.
 
     `targets` are searched in place of the configured ones, and left open.
     """
@@ -115,55 +112,44 @@ def _in_spool(config: Config, gtc: int, errors: list[MefpubError]) -> tuple[str,
         return ()
 
 
-@dataclass
-class _Mentions:
-    """The lines, in files of one kind, whose range holds the GTC."""
+class _Matches:
+    """The lines, in files of one kind, whose range contains the GTC."""
 
-    gtc: int
-    target: str
-    files: dict[str, list[str]] = field(default_factory=dict)
-    events: dict[str, int] = field(default_factory=dict)
-    unreadable: list[Finding] = field(default_factory=list)
-    doubts: list[Finding] = field(default_factory=list)
-
-    def read(self, file: str, data: bytes) -> None:
-        try:
-            lines = read_columns(data)
-        except DamagedFileError as error:
-            self.unreadable.append(unreadable_file(file, error, self.target))
-            return
-        self.doubts += unreadable_lines(file, lines.bad_lines, self.target)
-        gtc = self.gtc
-        for low, high, events, name in zip(
-            lines.min_gtcs, lines.max_gtcs, lines.events, lines.names, strict=True
-        ):
-            if low <= gtc <= high and file not in self.files.setdefault(name, []):
-                self.files[name].append(file)
-                if events is not None:
-                    self.events[name] = events
-
-    @property
-    def findings(self) -> list[Finding]:
-        """An unreadable line or an archived report matters only if no other names the GTC."""
-        return self.unreadable if self.files else self.unreadable + self.doubts
+    def __init__(self, files: Iterable[ListFile], gtc: int, target: str) -> None:
+        self.files: dict[str, list[str]] = {}
+        self.events: dict[str, int] = {}
+        self.findings: list[Finding] = []
+        doubts: list[Finding] = []
+        for file in files:
+            (self.findings if file.failure and not file.archived else doubts).extend(file.findings(target))
+            lines = file.columns
+            for low, high, events, name in zip(
+                lines.min_gtcs, lines.max_gtcs, lines.events, lines.names, strict=True
+            ):
+                if low <= gtc <= high and file.name not in self.files.setdefault(name, []):
+                    self.files[name].append(file.name)
+                    if events is not None:
+                        self.events[name] = events
+        # An unreadable line or an archived report matters only if no other names the GTC.
+        if not self.files:
+            self.findings += doubts
 
 
 def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace:
-    def holding(files: Iterator[FileInfo]) -> list[FileInfo]:
-        return [
-            file for file in files if not file.is_folder and (gtcs := _range_of(file.name)) and gtc in gtcs
-        ]
-
-    kinds = (MEF_PREFIX, META_PREFIX)
+    fs, kinds = target.filesystem, (MEF_PREFIX, META_PREFIX)
+    present, meta_files = set(), {}
     try:
-        files = target.scan(holding, prefixes=kinds, brief=kinds)
-        metas = _in_metas(target, gtc, [file for file in files if file.name.startswith(META_PREFIX)])
-        reports = scan_reports(target, lambda each: _in_reports(target, gtc, each))
+        for file in (each for each in fs.scan(prefixes=kinds, brief=kinds) if not each.is_folder):
+            if (mef := MefName.parse(target.layout.mef_name(file.name) or "")) and gtc in mef.gtcs:
+                present.add(mef.text)
+            elif (meta := MetaName.parse(file.name)) and gtc in meta.gtcs:
+                meta_files[file.name] = file
+        metas = _Matches((each for _, each in read_metas(fs, meta_files.values())), gtc, target.name)
+        reports = read_reports(target, lambda files: _Matches(files, gtc, target.name))
     except MefpubError as error:
         return TargetTrace(target.name, error=error)
     target.plugins.announce(found := metas.findings + reports.findings)
     findings += found
-    present = {file.name for file in files if file.name.startswith(MEF_PREFIX)}
     mefs = (
         TracedMef(
             name,
@@ -175,29 +161,3 @@ def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace
         for name in sorted({*present, *metas.files, *reports.files})
     )
     return TargetTrace(target.name, tuple(mefs))
-
-
-def _range_of(name: str) -> GtcRange | None:
-    parsed = MefName.parse(name) or MetaName.parse(name)
-    return parsed.gtcs if parsed else None
-
-
-def _in_metas(target: Target, gtc: int, files: list[FileInfo]) -> _Mentions:
-    mentions = _Mentions(gtc, target.name)
-    for file, answer in read_lists(target, files):
-        if isinstance(answer, Content):
-            mentions.read(file.name, answer.data)
-        elif answer is not None:
-            mentions.unreadable.append(unreadable_file(file.name, answer, target.name))
-    return mentions
-
-
-def _in_reports(target: Target, gtc: int, reports: Iterator[ReportFile]) -> _Mentions:
-    mentions = _Mentions(gtc, target.name)
-    for report in reports:
-        if report.failure is None:
-            mentions.read(report.name, report.data)
-        else:
-            findings = mentions.doubts if report.archived else mentions.unreadable
-            findings.append(unreadable_file(report.name, report.failure, target.name))
-    return mentions

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import BusyError, ConfigError, StateError
+from mefpub.storage.filesystem import FileInfo
 
 # "MEFV". It tells our file from one that must not be written to.
 _APPLICATION_ID = 0x4D454656

@@ -7,9 +7,9 @@ from collections.abc import Generator, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import ConfigError, MefpubError, TargetError
+from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 from mefpub.verify.recount import Job, Recount, recount
 
@@ -31,8 +31,7 @@ class Cluster:
                 f"{target.name}: a cluster cannot use this program's own filesystem or plugins; "
                 "open the target by its URL"
             )
-        self._job = job
-        self._timeout = target.settings.timeout
+        self._job, self._timeout = job, target.settings.timeout
         self._address = address.rpartition("@")[2]
         connect: Any = Client
         try:
@@ -41,9 +40,7 @@ class Cluster:
             raise ConfigError(f"{self._address!r} is no scheduler's address; write tcp://HOST:PORT") from None
         except Exception:
             raise self._failure("cannot be reached; check the address, and that it runs") from None
-
-    def close(self) -> None:
-        self._client.close()
+        self.close = self._client.close
 
     def threads(self) -> int:
         """How many batches the cluster works on at once."""
@@ -112,5 +109,5 @@ class _Task:
         except MefpubError as error:
             return error.with_traceback(None)
         except Exception as error:
-            # Dask would log its text, and a library's may hold a credential.
+            # Dask would log its text, and a library's may contain a credential.
             return TargetError(f"{self._job.name}: {type(error).__name__} at or after {self._batch[0].name}")

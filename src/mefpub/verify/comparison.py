@@ -3,27 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from mefpub.audit.findings import accept_text, damaged_finding, resend_text, some_of
+from mefpub.audit.findings import accept_text, resend_text, some_of
 from mefpub.formats.days import LONGEST_DAY, first_instant
 from mefpub.formats.findings import Finding, command
-from mefpub.formats.names import MefName
+from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcSet
 from mefpub.report.history import is_before_start
 from mefpub.report.reconcile import orphan_advice
 from mefpub.storage.target_time import Calendar
-from mefpub.verify.inventory import MetaLine, Record, ReportLine
-
-# A header and a trailer.
-_SMALLEST_GZIP = 18
+from mefpub.verify.inventory import Line, Record
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class Comparison:
     target: str
     drained: bool
     calendar: Calendar
-    epochs: Mapping[str, int]
-    """The midnight in each report's name."""
+    reports: Mapping[str, ReportName]
     excused: GtcSet
     start_gtc: int | None
     reported: Callable[[], GtcSet]
@@ -32,16 +28,15 @@ class Judge:
     """A publisher is at work, and a meta file of this time or later may be that of its batch."""
     complete: bool
     """Every report and meta file could be read, so that "none names it" means something."""
-    deep: bool
 
     def in_flight(self, record: Record) -> bool:
         since = self.busy_since
         return since is not None and not record.reports and any(meta.mtime >= since for meta in record.metas)
 
     def findings(self, record: Record) -> Iterator[Finding]:
-        for check in (self._presence, self._size, self._counts, self._day):
-            if verdict := check(record):
-                yield replace(verdict, file=record.name, target=self.target)
+        for check in (self._presence, self._counts, self._day):
+            if finding := check(record):
+                yield replace(finding, file=record.name, target=self.target)
 
     def _presence(self, record: Record) -> Finding | None:
         if record.reports:
@@ -72,18 +67,8 @@ class Judge:
             f"run {command('publish', '--to', self.target)}; if it is lost for good, {accept_text(mef.gtcs)}",
         )
 
-    def _size(self, record: Record) -> Finding | None:
-        if self.deep or record.size is None or record.size >= _SMALLEST_GZIP:
-            return None
-        return damaged_finding(
-            record.name,
-            f"has {record.size} bytes, too few for a gzip file",
-            self.target,
-            drained=self.drained,
-        )
-
     def _counts(self, record: Record) -> Finding | None:
-        lines: list[MetaLine | ReportLine] = [*record.metas, *record.reports]
+        lines = [*record.metas, *record.reports]
         if len({record.recounted, *(line.events for line in lines)} - {None}) < 2:
             return None
         said = some_of([f"{line.file} says {line.events}" for line in lines if line.events is not None])
@@ -108,7 +93,8 @@ class Judge:
         try:
             day = self.calendar.day_of(meta.mtime)
             days = {day, *self.calendar.former_days(meta.mtime)}
-            if any(line.day in days or self._fits_own_midnight(line, meta.mtime) for line in record.reports):
+            reports = (self.reports[line.file] for line in record.reports)
+            if any(each.day in days or self._fits_own_midnight(each, meta.mtime) for each in reports):
                 return None
         except (OverflowError, ValueError, OSError):
             return Finding("wrong-day", f"the mtime of {meta.file} is no date; re-date that file")
@@ -118,13 +104,13 @@ class Judge:
             f"in {self.calendar.zone}; run {command('report', self.target)}, or re-date the meta file",
         )
 
-    def _fits_own_midnight(self, line: ReportLine, mtime: int) -> bool:
-        """A report that was written in another zone is judged by its own midnight."""
-        epoch = self.epochs[line.file]
-        return epoch != first_instant(line.day, self.calendar.zone) and epoch <= mtime < epoch + LONGEST_DAY
+    def _fits_own_midnight(self, report: ReportName, mtime: int) -> bool:
+        """A report that was written in another zone goes by its own midnight."""
+        epoch = report.epoch
+        return epoch != first_instant(report.day, self.calendar.zone) and epoch <= mtime < epoch + LONGEST_DAY
 
 
-def _newest(record: Record) -> MetaLine:
+def _newest(record: Record) -> Line:
     return max(record.metas, key=lambda meta: (meta.mtime, meta.file))
 
 

@@ -1,22 +1,22 @@
 """The deep part of a verification: every MEF is read, and its count goes into the inventory."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from mefpub.audit.findings import damaged_finding
-from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_batches
-from mefpub.report.files import MAKE_READABLE
+from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 from mefpub.system.processes import cores
 from mefpub.verify.checkpoint import Checkpoint, open_checkpoint
 from mefpub.verify.cluster import Cluster
 from mefpub.verify.inventory import Inventory
+from mefpub.verify.mefs import mef_sizes
 from mefpub.verify.recount import Recount
 from mefpub.verify.workers import on_cores
 
@@ -32,24 +32,26 @@ _BATCHES_EACH = 16
 
 @dataclass
 class DeepRun:
-    """One pass over the inventory's MEFs. The last three fields grow as it goes."""
+    """One pass over the inventory's MEFs. Its counts grow as it goes."""
 
     target: Target
     inventory: Inventory
     rule: EventSettings
-    report: Callable[[Finding], None]
+    report: Callable[[Iterable[Finding]], None]
     progress: Callable[[int, int], None] | None
     recounted: int = 0
     resumed: int = 0
     events: int = 0
+    _done: int = 0
 
-    def run(self, checkpoint: Path | None, workers: int | None, scheduler: str | None) -> None:
+    def run(
+        self, checkpoint: str | os.PathLike[str] | None, workers: int | None, scheduler: str | None
+    ) -> None:
         self._files, self._bytes = self.inventory.mef_totals()
-        self._done = 0
         with ExitStack() as stack:
             kept = None
-            if checkpoint:
-                kept = stack.enter_context(open_checkpoint(checkpoint, self.target.url, self.rule))
+            if checkpoint is not None:
+                kept = stack.enter_context(open_checkpoint(Path(checkpoint), self.target.url, self.rule))
             pending = self._pending(kept)
             if scheduler is not None:
                 cluster = stack.enter_context(closing(Cluster(scheduler, self.target, self.rule)))
@@ -88,31 +90,19 @@ class DeepRun:
         self.events += events
 
     def _take(self, counts: list[Recount]) -> None:
-        gone = []
         for each in counts:
-            name = each.file.name
             if each.events is not None:
                 self._count(each.file, each.events)
-            elif each.damage is not None:
-                self.report(
-                    damaged_finding(name, each.damage, self.target.name, drained=self.target.settings.drained)
-                )
-            elif each.refusal is not None:
-                message = f"cannot be read, so it was not counted: {each.refusal}; {MAKE_READABLE}"
-                self.report(Finding("unreadable-file", message, name, self.target.name))
-            else:
-                gone.append(name)
-        self._forget(gone)
+        self.report(each.finding for each in counts if each.finding)
+        gone = [each.file.name for each in counts if each.events is None and not each.finding]
+        # A worker without the target's mount finds nothing, which must not pass for a consumer's work.
+        if there := mef_sizes(self.target, gone):
+            raise TargetError(
+                f"{self.target.name}: {min(there)}: is there, but a worker cannot find it; "
+                f"make {self.target.url} the same place on every worker"
+            )
+        for name in gone:
+            self.inventory.forget_mef(name)
         self._done += len(counts)
         if self.progress:
             self.progress(self._done, self._files)
-
-    def _forget(self, gone: list[str]) -> None:
-        """A worker without the target's mount finds nothing, which must not pass for a consumer's work."""
-        for name, info in zip(gone, self.target.stat(gone), strict=True):
-            if info is not None:
-                raise TargetError(
-                    f"{self.target.name}: {name}: is there, but a worker cannot find it; "
-                    f"make {self.target.url} the same place on every worker"
-                )
-            self.inventory.forget_mef(name)

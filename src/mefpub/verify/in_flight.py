@@ -3,11 +3,11 @@
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.target import Target
 
-# A batch that has been on its way for longer is worth a look, whoever holds the lease.
+# A batch that has been on its way for longer is worth a look, whoever owns the lease.
 _LONGEST_BATCH = 3600.0
 
 
-class Activity:
+class LeaseWatch:
     """Make it before the target is listed, and ask it afterwards."""
 
     def __init__(self, target: Target) -> None:
@@ -30,6 +30,8 @@ class Activity:
             return True
         if not (found and record and record.holder):
             return False
-        [info] = target.stat([found.name])
-        allowed = record.holder.seconds + target.settings.max_clock_skew
-        return info is None or target.clock.time() - info.mtime <= allowed
+        try:
+            renewed = target.filesystem.modified(found.name).timestamp()
+        except FileNotFoundError:
+            return True
+        return target.clock.time() - renewed <= record.holder.seconds + target.settings.max_clock_skew

@@ -3,45 +3,38 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from datetime import date
 from itertools import groupby
+from typing import NamedTuple
 
-from mefpub.backend import FileInfo
+from mefpub.audit.files import ListFile
 from mefpub.errors import StateError
-from mefpub.formats.lines import Columns
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcSet
+from mefpub.storage.filesystem import FileInfo
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE mefs (name TEXT PRIMARY KEY, size INTEGER, mtime_ns INTEGER, events INTEGER) WITHOUT ROWID;
-CREATE TABLE lines (name TEXT, is_report INTEGER, file TEXT, time INTEGER, events TEXT);
+CREATE TABLE lines (name TEXT, file TEXT, meta_mtime INTEGER, events TEXT);
 """
 _PAGE = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class MetaLine:
+class Line(NamedTuple):
     file: str
+    events: int | None
     mtime: int
-    events: int | None
+    """Of a meta file. It is 0 for a report."""
 
 
-@dataclass(frozen=True, slots=True)
-class ReportLine:
-    file: str
-    day: date
-    events: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     """All that the target says of one MEF. `size` is None if it is not there."""
 
     name: str
     size: int | None
     recounted: int | None
-    metas: list[MetaLine]
-    reports: list[ReportLine]
+    metas: list[Line]
+    reports: list[Line]
 
 
 @contextmanager
@@ -61,31 +54,24 @@ class Inventory:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def set_mefs(self, files: Iterable[FileInfo]) -> None:
-        self._database.execute("DELETE FROM mefs")
+    def add_mefs(self, files: Iterable[FileInfo]) -> None:
         self._database.executemany(
             "INSERT OR REPLACE INTO mefs VALUES (?, ?, ?, NULL)",
             ((file.name, file.size, file.mtime_ns) for file in files),
         )
 
-    def add_meta(self, file: FileInfo, columns: Columns) -> None:
-        self._add_lines(False, file.name, file.mtime, columns)
-
-    def add_report(self, name: str, day: date, columns: Columns) -> None:
-        self._add_lines(True, name, day.toordinal(), columns)
-
-    def _add_lines(self, is_report: bool, file: str, time: int, columns: Columns) -> None:
-        # Counts are kept as text, since a line may give more than SQLite's integers hold.
+    def add_lines(self, file: ListFile, meta_mtime: int | None = None) -> None:
+        # Counts are kept as text, since a line may give more than SQLite's integers can.
         self._database.executemany(
-            "INSERT INTO lines VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO lines VALUES (?, ?, ?, ?)",
             (
-                (name, is_report, file, time, None if events is None else str(events))
-                for name, events in zip(columns.names, columns.events, strict=True)
+                (name, file.name, meta_mtime, None if events is None else str(events))
+                for name, events in zip(file.columns.names, file.columns.events, strict=True)
             ),
         )
 
     def forget_reports(self) -> None:
-        self._database.execute("DELETE FROM lines WHERE is_report")
+        self._database.execute("DELETE FROM lines WHERE meta_mtime IS NULL")
 
     def forget_mef(self, name: str) -> None:
         self._database.execute("DELETE FROM mefs WHERE name = ?", (name,))
@@ -106,24 +92,23 @@ class Inventory:
             yield from (FileInfo(*row) for row in page)
             last = page[-1][0]
 
-    def reported(self) -> Iterator[str]:
-        return (name for (name,) in self._database.execute("SELECT name FROM lines WHERE is_report"))
+    def reported_gtcs(self) -> GtcSet:
+        rows = self._database.execute("SELECT name FROM lines WHERE meta_mtime IS NULL")
+        return GtcSet(mef.gtcs for (name,) in rows if (mef := MefName.parse(name)))
 
     def records(self) -> Iterator[Record]:
         """One for each MEF that is there or is named anywhere."""
         rows = self._database.execute(
-            "SELECT name, NULL, NULL, size, events FROM mefs"
-            " UNION ALL SELECT name, is_report, file, time, events FROM lines ORDER BY 1"
+            "SELECT name, NULL, size, events FROM mefs UNION ALL SELECT * FROM lines ORDER BY 1"
         )
         for name, group in groupby(rows, key=lambda row: row[0]):
             size = recounted = None
-            metas, reports = [], []
-            for _, is_report, file, number, text in group:
+            metas: list[Line] = []
+            reports: list[Line] = []
+            for _, file, number, text in group:
                 events = None if text is None else int(text)
                 if file is None:
                     size, recounted = number, events
-                elif is_report:
-                    reports.append(ReportLine(file, date.fromordinal(number), events))
                 else:
-                    metas.append(MetaLine(file, number, events))
+                    (reports if number is None else metas).append(Line(file, events, number or 0))
             yield Record(name, size, recounted, metas, reports)

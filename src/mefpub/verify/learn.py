@@ -1,26 +1,26 @@
 """Finds the counting rule that reproduces the counts in a target's meta files."""
 
-import functools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar, cast
 
+from mefpub.audit.files import find_metas, read_metas
 from mefpub.audit.findings import damaged_finding
-from mefpub.audit.period import whole_number
-from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import DamagedFileError, StateError
 from mefpub.events.counter import EventCounter, opened_content
 from mefpub.events.gunzip import Gunzip
 from mefpub.events.xml import ELEMENT_PATTERN, as_bytewise
 from mefpub.formats.findings import Finding, command
-from mefpub.formats.lines import Entry, read_lines
-from mefpub.formats.names import META_PREFIX, MetaName
-from mefpub.report.files import read_lists
+from mefpub.formats.lines import Entry
+from mefpub.formats.names import MefName, MetaName
 from mefpub.storage.target import Target
+from mefpub.verify.arguments import whole_number
+from mefpub.verify.mefs import download, mef_sizes
 
 Item = TypeVar("Item")
 
@@ -46,7 +46,7 @@ class LearnedRules:
 
 
 @dataclass
-class _Trial:
+class _Candidate:
     counter: EventCounter
     formats: set[str] = field(default_factory=set)
     misses: list[tuple[Entry, str]] = field(default_factory=list)
@@ -79,88 +79,73 @@ def learn_counting_rule(
     """
     current = current or EventSettings()
     formats = dict.fromkeys([current.format, "auto", *(each.name for each in target.plugins.event_formats)])
-    trials = [_Trial(EventCounter(replace(current, format=name), target.plugins)) for name in formats]
+    candidates = [_Candidate(EventCounter(replace(current, format=name), target.plugins)) for name in formats]
     findings: list[Finding] = []
     compared: list[Entry] = []
     for entry in _sample(target, whole_number("sample", sample, least=1)):
-        with _scratch_file() as copy:
+        with _local_copy(target, entry.mef.text) as copy:
+            if copy is None:
+                continue
             try:
-                if target.stream(entry.mef.text, functools.partial(_fetch, copy)) is None:
-                    continue
                 names = _names_in(copy, entry.events if not compared else None)
             except DamagedFileError as error:
-                findings.append(
-                    damaged_finding(
-                        entry.mef.text,
-                        f"{error}; left out of the sample",
-                        target.name,
-                        drained=target.settings.drained,
-                    )
-                )
+                cause, drained = f"{error}; left out of the sample", target.settings.drained
+                findings.append(damaged_finding(entry.mef.text, cause, target.name, drained=drained))
                 continue
-            trials += [_Trial(EventCounter(EventSettings(element=name), target.plugins)) for name in names]
+            candidates += [
+                _Candidate(EventCounter(EventSettings(element=name), target.plugins)) for name in names
+            ]
             compared.append(entry)
-            for trial in trials:
-                trial.run(entry, copy)
-        trials = [trial for trial in trials if len(trial.misses) <= _MISSES_FOLLOWED or trial is trials[0]]
-    telling = any(entry.events for entry in compared)
-    rules = tuple(dict.fromkeys(trial.rule for trial in trials if telling and not trial.misses))
+            for candidate in candidates:
+                candidate.run(entry, copy)
+        candidates = [
+            candidate
+            for candidate in candidates
+            if len(candidate.misses) <= _MISSES_FOLLOWED or candidate is candidates[0]
+        ]
+    has_events = any(entry.events for entry in compared)
+    rules = tuple(
+        dict.fromkeys(candidate.rule for candidate in candidates if has_events and not candidate.misses)
+    )
     if not rules:
-        findings.append(_no_rule(target.name, trials, len(compared), telling))
+        findings.append(_no_rule(target.name, candidates, len(compared), has_events))
     target.plugins.announce(findings)
     return LearnedRules(target.name, len(compared), rules, tuple(findings))
 
 
 def _sample(target: Target, size: int) -> list[Entry]:
     """Listed MEFs that are still there, with counts as varied as can be, a small one with events first."""
-    named = ((MetaName.parse(file.name), file) for file in target.files(prefixes=(META_PREFIX,)))
-    metas = [
-        file for _, file in sorted(((name, file) for name, file in named if name), key=lambda pair: pair[0])
-    ]
+    metas = sorted(find_metas(target.filesystem), key=lambda file: cast(MetaName, MetaName.parse(file.name)))
     # Where a consumer takes MEFs away, only the newest meta files still have theirs.
     chosen = dict.fromkeys([*_spread(metas, _META_FILES), *metas[-_META_FILES:]])
     listed = {
-        line.mef: line
-        for _, content in read_lists(target, chosen)
-        if isinstance(content, Content)
-        for line in read_lines(content.data)
-        if isinstance(line, Entry) and line.events is not None
+        mef: events
+        for _, meta in read_metas(target.filesystem, chosen)
+        for name, events in zip(meta.columns.names, meta.columns.events, strict=True)
+        if events is not None and (mef := MefName.parse(name))
     }
-    entries = [listed[mef] for mef in sorted(listed)]
+    entries = [Entry(mef, listed[mef]) for mef in sorted(listed)]
     entries = list(dict.fromkeys([*_spread(entries, _LOOKUPS), *entries[-size:]]))
-    infos = target.stat([entry.mef.text for entry in entries])
-    present: dict[Entry, FileInfo] = {entry: info for entry, info in zip(entries, infos, strict=True) if info}
+    sizes = mef_sizes(target, [entry.mef.text for entry in entries])
+    present = [entry for entry in entries if entry.mef.text in sizes]
     varied = list({entry.events: entry for entry in present}.values())
-    picked = list(dict.fromkeys([*_spread(varied, size), *_spread(list(present), size)]))[:size]
-    return sorted(picked, key=lambda entry: (not entry.events, present[entry].size))
+    picked = list(dict.fromkeys([*_spread(varied, size), *_spread(present, size)]))[:size]
+    return sorted(picked, key=lambda entry: (not entry.events, sizes[entry.mef.text]))
 
 
 def _spread(items: Sequence[Item], size: int) -> list[Item]:
     return [items[at * len(items) // size] for at in range(size)] if len(items) > size else list(items)
 
 
-def _scratch_file() -> BinaryIO:
+@contextmanager
+def _local_copy(target: Target, name: str) -> Iterator[BinaryIO | None]:
+    """So that each rule can read the file without another download. None if it has gone."""
     try:
-        return tempfile.TemporaryFile()
+        with tempfile.TemporaryFile() as copy:
+            yield copy if download(target, name, copy) else None
     except OSError as error:
-        raise _no_room(error) from None
-
-
-def _no_room(error: OSError) -> StateError:
-    return StateError(f"cannot keep a MEF in the temporary folder: {error.strerror}; set TMPDIR to another")
-
-
-def _fetch(copy: BinaryIO, stream: BinaryIO) -> bool:
-    """Keep a local copy, so that each rule can read the file without another download."""
-    copy.seek(0)
-    copy.truncate()
-    while piece := stream.read(1024 * 1024):
-        try:
-            copy.write(piece)
-            copy.flush()
-        except OSError as error:
-            raise _no_room(error) from None
-    return True
+        message = f"cannot keep a MEF in the temporary folder: {error.strerror}; set TMPDIR to another"
+        raise StateError(message) from None
 
 
 def _names_in(copy: BinaryIO, events: int | None) -> list[str]:
@@ -179,14 +164,14 @@ def _names_in(copy: BinaryIO, events: int | None) -> list[str]:
     return [name.decode() for name in sorted(frequent, key=tally.__getitem__)[:_MOST_CANDIDATES]]
 
 
-def _no_rule(target: str, trials: list[_Trial], compared: int, telling: bool) -> Finding:
-    if not telling:
+def _no_rule(target: str, candidates: list[_Candidate], compared: int, has_events: bool) -> Finding:
+    if not has_events:
         message = (
             "no meta file names a MEF with events that is still there and whole; "
             f"when a delivery has left one, run {command('count', '--learn', target)}"
         )
         return Finding("no-sample", message, target=target)
-    nearest = min(trials, key=lambda trial: len(trial.misses))
+    nearest = min(candidates, key=lambda candidate: len(candidate.misses))
     entry, outcome = nearest.misses[0]
     message = (
         f'no rule gives the listed counts. The nearest, format = "{nearest.rule.format}" with element = '

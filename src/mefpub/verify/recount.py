@@ -3,15 +3,18 @@
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from mefpub.backend import Content, FileInfo, Location, PermanentError
+from mefpub.audit.findings import damaged_finding
 from mefpub.config.settings import EventSettings, TargetSettings
-from mefpub.errors import DamagedFileError, TargetError
+from mefpub.errors import DamagedFileError
 from mefpub.events.counter import EventCounter
+from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_batches
 from mefpub.registry.plugins import installed
+from mefpub.report.files import MAKE_READABLE
 from mefpub.storage.connection import Connection
+from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
@@ -21,23 +24,21 @@ _FETCH_FILES = 256
 _FETCH_BYTES = 8 * 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Recount:
-    """A count, or why there is none. With no reason either, the file has gone."""
+class Recount(NamedTuple):
+    """A count, or why there is none. With no finding either, the file has gone."""
 
     file: FileInfo
     events: int | None = None
-    damage: str | None = None
-    refusal: str | None = None
+    finding: Finding | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Job:
-    """What another process needs to reach the target. It may hold secrets, so it has no repr."""
+    """What another process needs to reach the target. It may contain secrets, so it has no repr."""
 
     name: str
     settings: TargetSettings
-    location: Location
+    location: Any
     options: Any
     rule: EventSettings
 
@@ -46,7 +47,7 @@ class Job:
         """None if the target rests on objects of this process: a filesystem or plugins."""
         if target.backend.borrowed or target.plugins is not installed():
             return None
-        job = cls(target.name, target.settings, target.location, target.backend.options, rule)
+        job = cls(target.name, target.settings, target.connection.location, target.backend.options, rule)
         try:
             pickle.dumps(job)
         except (pickle.PicklingError, AttributeError, TypeError):
@@ -63,31 +64,31 @@ class Job:
 
 
 def recount(target: Target, rule: EventSettings, files: Sequence[FileInfo]) -> list[Recount]:
-    counter = EventCounter(rule, target.plugins)
-    counts = [_streamed(target, counter, file) for file in files if file.size > _SMALL]
-    for some in in_batches((file for file in files if file.size <= _SMALL), _FETCH_FILES, _FETCH_BYTES):
-        answers = target.read([file.name for file in some], _SMALL)
-        counts += (_fetched(counter, file, answer) for file, answer in zip(some, answers, strict=True))
+    counter, counts = EventCounter(rule, target.plugins), []
+    for some in in_batches(files, _FETCH_FILES, _FETCH_BYTES):
+        paths = [target.layout.mef_path(file.name) for file in some]
+        small = [path for path, file in zip(paths, some, strict=True) if file.size <= _SMALL]
+        contents = target.filesystem.cat(small, on_error="return", limit=_SMALL, expand=False)
+        counts += (
+            _count(target, counter, file, contents.get(path)) for path, file in zip(paths, some, strict=True)
+        )
     return counts
 
 
-def _fetched(counter: EventCounter, file: FileInfo, answer: Content | PermanentError | None) -> Recount:
-    if not isinstance(answer, Content):
-        return Recount(file, refusal=None if answer is None else str(answer))
+def _count(target: Target, counter: EventCounter, file: FileInfo, content: object) -> Recount:
+    """`content` is what `cat` gave. A file without any, or one that has grown past the limit, is streamed."""
     try:
-        return Recount(file, counter.count_whole(answer.data))
+        if isinstance(content, OSError):
+            raise content
+        if isinstance(content, bytes):
+            return Recount(file, counter.count_whole(content))
+        with target.filesystem.open(target.layout.mef_path(file.name)) as stream:
+            return Recount(file, counter.count(stream).events)
+    except FileNotFoundError:
+        return Recount(file)
+    except PermissionError as error:
+        message = f"cannot be read, so it was not counted: {error}; {MAKE_READABLE}"
+        return Recount(file, None, Finding("unreadable-file", message, file.name, target.name))
     except DamagedFileError as error:
-        return Recount(file, damage=str(error))
-
-
-def _streamed(target: Target, counter: EventCounter, file: FileInfo) -> Recount:
-    # Connect first, so that a refused login is not taken for a refused file.
-    _ = target.backend
-    try:
-        return Recount(file, target.stream(file.name, lambda stream: counter.count(stream).events))
-    except DamagedFileError as error:
-        return Recount(file, damage=str(error))
-    except TargetError as error:
-        if not isinstance(error.__cause__, PermanentError):
-            raise
-        return Recount(file, refusal=str(error.__cause__))
+        drained = target.settings.drained
+        return Recount(file, None, damaged_finding(file.name, error, target.name, drained=drained))

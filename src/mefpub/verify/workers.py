@@ -6,9 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from itertools import islice
 
-from mefpub.backend import FileInfo
 from mefpub.config.settings import EventSettings
 from mefpub.errors import TargetError
+from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 from mefpub.system.processes import ProcessPool, WorkerError
 from mefpub.verify.recount import Job, Recount, recount
@@ -42,7 +42,7 @@ def on_cores(
 
     with ExitStack() as stack:
         for _ in range(0 if job else workers):
-            idle.put(stack.enter_context(target.twin()))
+            idle.put(stack.enter_context(target.clone()))
         pool = stack.enter_context(closing(ProcessPool(workers)))
         futures = (pool.submit(in_process if job else in_thread, batch) for batch in batches)
         running: set[Future[list[Recount]]] = set()
