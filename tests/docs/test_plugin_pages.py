@@ -12,13 +12,13 @@ import sysconfig
 import textwrap
 import tomllib
 import types
-from pathlib import Path
 
 import pytest
 
 import mefpub
 import mefpub.backend
 import mefpub.testing
+from manual import ROOT, blocks
 from mefpub.backend import hooks
 from mefpub.cli.backends import HEADINGS, row
 from mefpub.registry.catalogue import list_backends
@@ -26,13 +26,9 @@ from mefpub_generic.backend import GenericOptions
 from mefpub_local.backend import LocalOptions
 from samples import mef_name
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 TUTORIAL = (DOCS / "guide/write-a-backend.md").read_text()
 REFERENCE = (DOCS / "reference/plugins.md").read_text()
-
-
-def blocks(page, language):
-    return re.findall(f"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
 def undocumented(names, page):
@@ -146,7 +142,7 @@ def test_the_tutorial_publishes(shell, tmp_path):
 
 
 def test_the_tutorial_quotes_the_example_plugin():
-    example = DOCS.parent / "plugins" / "example"
+    example = ROOT / "plugins" / "example"
     connect, classify, tests = blocks(TUTORIAL.partition("## A server that renames")[2], "python")
     for method in (connect, classify):
         assert textwrap.indent(method, "    ") in (example / "mefpub_ftp.py").read_text()

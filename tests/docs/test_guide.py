@@ -1,0 +1,99 @@
+"""The commands of the README and the guide work as printed, and print what the pages show."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from manual import ROOT, blocks
+from samples import write_mef
+
+README = (ROOT / "README.md").read_text()
+SFTP_EXAMPLE = README.partition("## Deliver over SFTP")[2].partition("\n## ")[0]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script in `tmp_path`, as a user with an empty home directory."""
+    programs = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.environ["PATH"]]
+    environment = os.environ | {"PATH": os.pathsep.join(programs), "HOME": str(tmp_path / "home")}
+    (tmp_path / "home" / ".ssh").mkdir(parents=True)
+    return lambda script: subprocess.run(
+        ["sh", "-ec", script],
+        cwd=tmp_path,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def without_times(text):
+    return re.sub(r"\d{10}(_\d\d[A-Z][a-z]{2}\d{4})?", "TIME", text)
+
+
+def replay(transcript, shell):
+    """`…` stands for any text. A command must exit 0, unless `echo $?` follows it."""
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)(?:\$ echo \$\?\n(\d)\n)?", transcript, re.MULTILINE)
+    assert steps
+    for command, shown, code in steps:
+        done = shell(command)
+        pattern = ".*".join(map(re.escape, without_times(shown).split("…")))
+        assert re.fullmatch(pattern, without_times(done.stdout), re.DOTALL), f"$ {command}\n{done.stdout}"
+        assert done.returncode == int(code or 0), command
+
+
+def test_the_first_delivery(shell, tmp_path):
+    page = (ROOT / "docs/guide/first-delivery.md").read_text()
+    [preparation], [settings] = blocks(page, "sh"), blocks(page, "toml")
+    assert shell(preparation).returncode == 0
+    (tmp_path / "mefpub.toml").write_text(settings)
+
+    for transcript in blocks(page, "console"):
+        replay(transcript, shell)
+
+    assert len(list(tmp_path.glob("billing/mef_*"))) == 7
+
+
+@pytest.fixture
+def incoming(openssh_server, spool, tmp_path, shell):
+    """The server's folder. The README's settings lead there, and the user's key logs in."""
+    (folder := tmp_path / "incoming").mkdir()
+    [settings] = blocks(SFTP_EXAMPLE, "toml")
+    for printed, ours in [
+        ("mef@billing.example.net", f"{openssh_server.user}@127.0.0.1:{openssh_server.port}"),
+        ("/srv/incoming", str(folder)),
+        ("/var/spool/mef", str(spool)),
+    ]:
+        assert printed in settings
+        settings = settings.replace(printed, ours)
+    (tmp_path / "mefpub.toml").write_text(settings)
+    shutil.copy(openssh_server.key_file, tmp_path / "home/.ssh")
+    return folder
+
+
+def test_the_readme_delivers_over_sftp_to_a_host_that_was_unknown(shell, incoming, spool):
+    mefs = [write_mef(spool, 1, 10), write_mef(spool, 11, 20)]
+    [commands] = blocks(SFTP_EXAMPLE, "sh")
+
+    untrusted = shell(commands)
+    assert untrusted.returncode == 1 and not any(incoming.iterdir())
+    [trust] = re.findall(r"echo '.*?' >> \S+known_hosts", untrusted.stdout)
+    assert shell(trust).returncode == 0
+    done = shell(commands)
+
+    assert done.returncode == 0, done.stdout
+    assert "0 gaps, 0 overlaps" in done.stdout
+    assert {file.name: file.read_bytes() for file in incoming.glob("mef_*")} == {
+        file.name: file.read_bytes() for file in mefs
+    }
+
+
+def test_the_stream_example(shell, tmp_path):
+    (tmp_path / "mefpub.toml").write_text('[stream]\npath = "tree"\n')
+    [transcript] = blocks((ROOT / "docs/reference/stream.md").read_text(), "console")
+    replay(transcript, shell)
