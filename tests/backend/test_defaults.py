@@ -7,10 +7,11 @@ import pytest
 from fsspec import AbstractFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from mefpub import open_target
-from mefpub.backend import PermanentError, TransientError
+from mefpub.backend import PermanentError, TransientError, Upload
 from mefpub.testing.interference import with_midpoint
 from samples import mef_name
 
@@ -47,13 +48,13 @@ def test_an_mv_that_copies_is_stopped_before_it_does(kind, wrapped, tmp_path):
     disk = kind()
     (folder := tmp_path / "mef").mkdir()
     target = on(DirFileSystem(str(tmp_path), disk), "mef") if wrapped else on(disk, folder)
-    [staged] = target.stage([target.upload(MEF, b"content")])
-    [answer] = target.commit([staged])
+    [staged] = target.uploads.stage([target.uploads.new("mef", MEF, b"content")])
+    [answer] = target.uploads.commit([staged])
     assert isinstance(answer, PermanentError)
     assert f"{kind.__name__}.mv copies and deletes" in str(answer)
     assert not (folder / MEF).exists()
-    disk.copy(str(folder / staged.token), str(tmp_path / "lenders-copy"))
-    assert (tmp_path / "lenders-copy").read_bytes() == b"content"
+    disk.copy(str(folder / staged.token), str(tmp_path / "callers-copy"))
+    assert (tmp_path / "callers-copy").read_bytes() == b"content"
 
 
 def test_a_true_mv_keeps_its_state_and_its_parent(tmp_path):
@@ -65,7 +66,7 @@ def test_a_true_mv_keeps_its_state_and_its_parent(tmp_path):
             super().mv(source, destination)
 
     target = on(disk := Counting(), tmp_path)
-    assert target.commit(target.stage([target.upload(MEF, b"content")])) == [None]
+    assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", MEF, b"content")])) == [None]
     assert (disk.moves, (tmp_path / MEF).read_bytes()) == (1, b"content")
 
 
@@ -109,10 +110,52 @@ def test_a_failed_write_is_not_sent_later(kind, failing, attempts, tmp_path):
         raise OSError("the source failed")
 
     target = on(disk := Unreachable(), tmp_path)
-    upload = target.upload(MEF, b"content")
+    upload = target.uploads.new("mef", MEF, b"content")
     [answer] = target.backend.stage([with_midpoint(upload, bad_disk) if failing == "source" else upload])
     assert isinstance(answer, TransientError)
     assert str(answer) == f"the {failing} failed"
     del answer
     gc.collect()
     assert disk.sent == attempts
+
+
+@pytest.fixture
+def bucket():
+    memory = MemoryFileSystem(global_store=False, skip_instance_cache=True)
+    memory.mkdir("/mef")
+    return memory, open_target("/mef", filesystem=memory, options={"visibility": "put"}, retries=0)
+
+
+def opened_as(upload, data):
+    class Wrapped(Upload):
+        def open(self):
+            return io.BytesIO(data)
+
+    return Wrapped(upload.name, upload.source, upload.size, upload.staging_name)
+
+
+@pytest.mark.parametrize("from_disk", [False, True])
+def test_a_put_sends_what_the_upload_opens_and_never_a_part(bucket, tmp_path, from_disk):
+    memory, target = bucket
+    (tmp_path / MEF).write_bytes(b"content")
+    upload = target.uploads.new("mef", MEF, tmp_path / MEF if from_disk else b"content")
+
+    def bad_disk():
+        raise FileNotFoundError("the source is gone")
+
+    for broken, cause in (
+        (opened_as(upload, b"cont"), "has 4 bytes"),
+        (with_midpoint(upload, bad_disk), "gone"),
+    ):
+        [answer] = target.backend.commit(target.backend.stage([broken]))
+        assert (type(answer), cause in str(answer), memory.ls("/mef")) == (PermanentError, True, [])
+    assert target.backend.commit(target.backend.stage([opened_as(upload, b"wrapped")])) == [None]
+    assert memory.cat_file(f"/mef/{MEF}") == b"wrapped"
+
+
+def test_a_large_put_is_not_read_into_memory(bucket, tmp_path):
+    memory, target = bucket
+    (tmp_path / MEF).write_bytes(bytes(33 << 20))
+    upload = opened_as(target.uploads.new("mef", MEF, tmp_path / MEF), b"")
+    assert target.backend.commit(target.backend.stage([upload])) == [None]
+    assert memory.size(f"/mef/{MEF}") == 33 << 20

@@ -1,4 +1,4 @@
-"""Every backend in the wheel, held to the public suite."""
+"""Every backend in the wheel, tested by the public suite."""
 
 import contextlib
 import errno
@@ -6,7 +6,9 @@ import os
 import re
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
+from mefpub import open_target
 from mefpub.testing import BackendConformance, Place
 from mefpub.testing.commits import CommitChecks
 
@@ -66,6 +68,19 @@ class TestLocal(BackendConformance):
         """Only a network file system loses replies, and NFS has no RENAME_NOREPLACE."""
         monkeypatch.setattr("mefpub_local.syscalls._RENAME_NOREPLACE", 1 << 20)
         super().test_a_lost_reply_to_a_commit(trial)
+
+
+class TestLocalSubclass(BackendConformance):
+    @pytest.fixture
+    def place(self, local_store, monkeypatch):
+        class Subclass(LocalFileSystem):
+            cachable = False
+
+        def opened(*arguments, **settings):
+            return open_target(*arguments, filesystem=Subclass(), **settings)
+
+        monkeypatch.setattr("mefpub.testing.trial.open_target", opened)
+        return on_folder(local_store, outage=mount_outage(local_store.folder))
 
 
 class TestSftp(BackendConformance):

@@ -1,4 +1,4 @@
-"""The suite can fail: it tells each wrong backend what to mend."""
+"""The suite can fail: it tells each wrong backend what to fix."""
 
 import os
 from contextlib import suppress
@@ -68,7 +68,7 @@ def run(check, arguments, backend, tmp_path, **more):
 
 
 @pytest.mark.parametrize(("backend", "check", "arguments", "advice"), WRONG)
-def test_a_wrong_backend_is_told_what_to_mend(backend, check, arguments, advice, tmp_path):
+def test_a_wrong_backend_is_told_what_to_fix(backend, check, arguments, advice, tmp_path):
     # The same check lets the backend pass without its fault, or does not apply to it.
     with suppress(pytest.skip.Exception):
         run(check, arguments, HonestPut if issubclass(backend, HonestPut) else Honest, tmp_path)

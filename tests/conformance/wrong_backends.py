@@ -153,7 +153,7 @@ class PutThatWritesInPlace(HonestPut):
 
 
 def linger():
-    """Hold a bad moment open until the suite has seen it, so that no test depends on luck."""
+    """Prolong a bad moment until the suite has seen it, so that no test depends on luck."""
     NOTICED.wait(20)
 
 
@@ -210,7 +210,7 @@ class StagesUnderTheFinalName(Honest):
         return super().stage([replace(upload, staging_name=upload.name) for upload in uploads])
 
 
-@caught_by("a_source_that_ends_early_is_refused", "Hold what is sent against Upload.size")
+@caught_by("a_source_that_ends_early_is_refused", "Compare what is sent with Upload.size")
 class TrustsTheSource(Honest):
     def stage(self, uploads):
         return super().stage([replace(upload, size=upload.source.stat().st_size) for upload in uploads])
@@ -332,8 +332,10 @@ class CutsAtTheFragment(Honest):
         return super().path(name.partition("#")[0])
 
 
-@caught_by("a_wrong_login_is_permanent", r"Make classify\(\) return PermanentError for the store's refusals")
-class RefusalIsUnknown(Honest):
+@caught_by(
+    "a_wrong_login_is_permanent", r"Make classify\(\) return PermanentError for errors such as HTTP 401"
+)
+class WrongLoginIsUnknown(Honest):
     def classify(self, error):
         return TransientError(str(error))
 
@@ -400,3 +402,9 @@ class StagesOnlyWhenAwaited(Honest):
 class AnswersAheadAsTheyCome(Honest):
     def stage_ahead(self, uploads):
         return lambda: self.stage(uploads)[::-1]
+
+
+@caught_by("the_target_works_as_an_fsspec_filesystem", r"ls\('sef_1', False\) gave.*must set is_folder")
+class FolderAsFile(Honest):
+    def stat(self, names):
+        return [replace(i, is_folder=False) if isinstance(i, FileInfo) else i for i in super().stat(names)]

@@ -187,7 +187,7 @@ def test_lines_are_numbered_across_blocks():
     assert columns.min_gtcs == [*range(5000)] * 2
 
 
-def test_disorder_between_blocks_is_mended():
+def test_disorder_between_blocks_is_fixed():
     lines = [line(n, n) for n in range(10_000, 13_000)]
     whole = 64 * 1024 // len(lines[0])
     swapped = b"".join(lines[-whole:] + lines[:-whole])

@@ -12,7 +12,8 @@ from mefpub.events.cmdc import count_containers
 from mefpub.events.counter import EventCounter
 from mefpub.events.window import Window, fill_from
 from mefpub.events.xml import XmlCounter
-from mefpub.formats.lines import BadLine, Entry, merge_report, normalised, read_columns, read_lines
+from mefpub.formats.lines import BadLine, Entry, merge_report, read_columns, read_lines
+from mefpub.formats.lines.reader import normalised
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.ranges import MAX_GTC, GtcRange
 

@@ -59,7 +59,7 @@ def vault(monkeypatch):
 
 
 def deliver(target):
-    assert target.commit(target.stage([target.upload(MEF, b"content")])) == [None]
+    assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", MEF, b"content")])) == [None]
 
 
 def test_visibility_has_no_default(cli):
@@ -92,7 +92,7 @@ def test_a_rename_that_copies_is_refused():
     memory = MemoryFileSystem(global_store=False, skip_instance_cache=True)
     memory.mkdir("/mef")
     target = open_target("/mef", filesystem=memory, options={"visibility": "rename"})
-    [answer] = target.commit(target.stage([target.upload(MEF, b"content")]))
+    [answer] = target.uploads.commit(target.uploads.stage([target.uploads.new("mef", MEF, b"content")]))
     assert "MemoryFileSystem.mv copies and deletes" in str(answer)
     assert not memory.exists(f"/mef/{MEF}")
 
@@ -106,7 +106,7 @@ class Unregistered(LocalFileSystem):
 
 
 @pytest.mark.parametrize("wrapped", [True, False])
-def test_a_lent_filesystem(tmp_path, wrapped):
+def test_a_supplied_filesystem(tmp_path, wrapped):
     (folder := tmp_path / "in coming" / "mef").mkdir(parents=True)
     filesystem = DirFileSystem(str(tmp_path), LocalFileSystem()) if wrapped else Unregistered()
     path = "in coming/mef" if wrapped else str(folder)

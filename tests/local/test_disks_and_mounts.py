@@ -53,7 +53,7 @@ def inside(store):
 
 
 def deliver(target, name=MEF, data=b"content"):
-    return target.commit(target.stage([target.upload(name, data)]))[0]
+    return target.uploads.commit(target.uploads.stage([target.uploads.new("mef", name, data)]))[0]
 
 
 @pytest.mark.parametrize("name", [MEF, "sef_1/sef_2.gz"])
@@ -100,10 +100,10 @@ def test_a_handle_that_stays_stale_is_not_absent(connect, local_store, fail):
 
 def test_a_vanished_directory_does_not_make_its_files_absent(connect, local_store):
     target = connect()
-    staged = target.stage([target.upload(MEF, b"content")])
+    staged = target.uploads.stage([target.uploads.new("mef", MEF, b"content")])
     shutil.rmtree(local_store.folder)
     with pytest.raises(TargetError, match="directory is gone; create or mount it"):
-        target.find_staged(staged)
+        target.uploads.find(staged)
     with pytest.raises(TargetError, match="directory is gone"):
         target.read_one(MEF, 100)
     assert not local_store.folder.exists()
@@ -157,7 +157,10 @@ def test_a_full_disk_fails_the_staging_and_leaves_nothing(
     connect, local_store, fail, monkeypatch, code, moment
 ):
     target = connect()
-    uploads = [target.upload(mef_name(n, n), b"content") for n in range(40 if moment == "group sync" else 1)]
+    uploads = [
+        target.uploads.new("mef", mef_name(n, n), b"content")
+        for n in range(40 if moment == "group sync" else 1)
+    ]
     real_close = os.close
 
     def close(descriptor):
@@ -172,7 +175,7 @@ def test_a_full_disk_fails_the_staging_and_leaves_nothing(
         fail(os, "write", code, when=lambda descriptor, data: data == b"content")
     else:
         fail(*((os, "fsync") if moment == "sync" else (syscalls, "sync_file_system")), code)
-    answers = target.stage(uploads)
+    answers = target.uploads.stage(uploads)
     assert {(type(answer), str(answer)) for answer in answers} == {(PermanentError, os.strerror(code))}
     assert local_store.all_names() == []
 
@@ -181,8 +184,8 @@ def test_a_file_whose_sync_failed_is_written_anew(connect, local_store, fail):
     # After a failed sync the kernel may drop the pages and report the next one as a success.
     fail(os, "fsync", errno.EIO, times=1)
     target = connect()
-    upload = target.upload(MEF, b"content")
-    [staged] = target.stage([upload])
+    upload = target.uploads.new("mef", MEF, b"content")
+    [staged] = target.uploads.stage([upload])
     assert local_store.all_names() == [staged.token] != [upload.staging_name]
 
 
@@ -192,7 +195,7 @@ def test_the_sync_option(connect, monkeypatch, sync, each_synced):
     monkeypatch.setattr(syscalls, "sync_file_system", lambda descriptor: True)
     monkeypatch.setattr(syscalls, "sync_path", synced.append)
     target = connect(options={"sync": sync})
-    staged = target.stage([target.upload(mef_name(n, n), b"content") for n in range(32)])
+    staged = target.uploads.stage([target.uploads.new("mef", mef_name(n, n), b"content") for n in range(32)])
     assert [target.backend.path(file.token) in synced for file in staged] == [each_synced] * 32
 
 
@@ -207,7 +210,7 @@ def test_a_paused_copy_is_unseen(connect, local_store, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     target, answers = connect(), []
     upload = Upload(MEF, pipe, 2**21, ".mefpub-paused")
-    copying = threading.Thread(target=lambda: answers.extend(target.stage([upload])))
+    copying = threading.Thread(target=lambda: answers.extend(target.uploads.stage([upload])))
     copying.start()
     with pipe.open("wb", buffering=0) as source:
         source.write(bytes(2**20))

@@ -91,7 +91,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize(("change", "cause"), BROKEN.values(), ids=BROKEN)
-def test_a_broken_plugin_is_named_and_set_aside(install, cli, local_store, change, cause):
+def test_a_broken_plugin_is_named_and_disabled(install, cli, local_store, change, cause):
     install(change)
     listed = cli("backends", "--json")
     [problem] = listed.json["problems"]
@@ -107,7 +107,7 @@ def test_a_broken_plugin_is_named_and_set_aside(install, cli, local_store, chang
     assert cli("audit", local_store.url, "--json").json["files"] == 1
 
 
-def test_a_sound_plugin_is_listed(install, cli):
+def test_a_valid_plugin_is_listed(install, cli):
     install(
         "@hookimpl(optionalhook=True)\ndef mefpub_of_the_future(): pass\n"
         "Tape.requires = {'no_such.library': 'mefpub-tape[robot]'}"

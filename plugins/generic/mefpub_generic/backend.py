@@ -146,7 +146,7 @@ class GenericBackend(Backend):
                 return time
         lack = f"no time under {key!r}" if key else "no modified()"
         raise PermanentError(
-            f"{self._kind.__name__} gives {lack}; set options.mtime_field to the one of these that holds a "
+            f"{self._kind.__name__} gives {lack}; set options.mtime_field to the one of these that is a "
             f"file's mtime: {', '.join(sorted(info))}"
         )
 

@@ -55,10 +55,18 @@ class LocalBackend(Backend):
     )
     abilities = Abilities(exclusive_create=True, atomic_rename=True, rename_replaces=True)
 
-    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
+    def __new__(cls, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None) -> Any:
         if location.host not in ("", "localhost"):
             raise ConfigError("a file:// URL needs an absolute path, as in file:///srv/mef")
-        super().__init__(location, options, filesystem)
+        # System calls do what fsspec's own class would. Any other class may need to see each request.
+        if filesystem is not None:
+            from fsspec.implementations.local import LocalFileSystem
+
+            from mefpub_local.supplied import SuppliedBackend
+
+            if type(filesystem) is not LocalFileSystem:
+                return SuppliedBackend(location, options, filesystem)
+        return super().__new__(cls)
 
     def connect(self) -> "AbstractFileSystem":
         from fsspec.implementations.local import LocalFileSystem
@@ -155,10 +163,8 @@ class LocalBackend(Backend):
         path = self.path(upload.staging_name)
         sink = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         try:
-            if isinstance(upload.source, bytes):
-                _write(sink, upload.source)
-            else:
-                _copy_file(os.fspath(upload.source), sink, upload.size)
+            with upload.open() as source:
+                _copy_file(source, sink, upload.size)
         finally:
             os.close(sink)
         # After the close, since that is when NFS reports a full disk and takes the server's mtime.
@@ -195,7 +201,7 @@ class LocalBackend(Backend):
                     raise
             else:
                 self.abilities = replace(self.abilities, atomic_rename=False)
-                # The file is visible now, so the commit must not fail. A stale staged name is swept later.
+                # The file is visible now, so the commit must not fail. A stale staged name is removed later.
                 with suppress(OSError):
                     os.unlink(old)
                 return
@@ -207,11 +213,9 @@ class LocalBackend(Backend):
     def _sync_folders(self, names: Iterable[str]) -> None:
         for folder in {name.rpartition("/")[0] for name in names}:
             try:
-                syscalls.sync_path(self.path(folder))
+                syscalls.sync_if_supported(self.path(folder))
             except OSError as error:
-                # Some network and FUSE file systems cannot sync a directory at all.
-                if error.errno not in syscalls.UNSUPPORTED:
-                    raise TransientError(f"cannot sync the directory: {error.strerror}") from error
+                raise TransientError(f"cannot sync the directory: {error.strerror}") from error
 
 
 def _revalidate(folder: str) -> None:
@@ -242,21 +246,12 @@ def _describe(name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(name, status.st_size, status.st_mtime_ns)
 
 
-def _write(sink: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(sink, view) :]
-
-
-def _copy_file(path: str, sink: int, size: int) -> None:
-    source = os.open(path, os.O_RDONLY)
-    try:
-        # Where the kernel cannot copy, the loop below goes on from the same offsets and meets any real error.
-        with suppress(OSError, AttributeError):
-            while size and (copied := os.copy_file_range(source, sink, size)):
-                size -= copied
-        while size and (data := os.read(source, min(size, _PIECE))):
-            _write(sink, data)
-            size -= len(data)
-    finally:
-        os.close(source)
+def _copy_file(source: BinaryIO, sink: int, size: int) -> None:
+    # Where the kernel cannot copy, the loop below goes on from the same offsets and meets any real error.
+    with suppress(OSError, AttributeError):
+        while size and (copied := os.copy_file_range(source.fileno(), sink, size)):
+            size -= copied
+    while size and (data := memoryview(source.read(min(size, _PIECE)))):
+        size -= len(data)
+        while data:
+            data = data[os.write(sink, data) :]

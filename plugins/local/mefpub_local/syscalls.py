@@ -77,6 +77,15 @@ def sync_path(path: str) -> None:
         os.close(descriptor)
 
 
+def sync_if_supported(path: str) -> None:
+    """Some network and FUSE file systems cannot sync a directory at all."""
+    try:
+        sync_path(path)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
 def sync_paths(paths: Sequence[str]) -> None:
     if len(paths) == 1:
         sync_path(paths[0])

@@ -1,15 +1,12 @@
 """The class that a backend extends, with a safe version of every operation on plain fsspec calls."""
 
-import errno
 import io
-import math
 import posixpath
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NoReturn, TypeVar, cast
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar, cast
 
 from mefpub.backend.declarations import Abilities, MtimeSemantics, Visibility
 from mefpub.backend.errors import (
@@ -19,8 +16,10 @@ from mefpub.backend.errors import (
     StorageError,
     TooLargeError,
     TransientError,
+    as_storage_error,
 )
-from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
+from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds as nanoseconds
+from mefpub.backend.writes import NeverCopying, require_size, write_in_pieces, write_whole
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -32,16 +31,6 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _READ_PIECE = 64 * 1024
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PERMANENT_ERRNOS = {
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EROFS,
-    errno.ENAMETOOLONG,
-    errno.EFBIG,
-    errno.EXDEV,
-    errno.ENOTEMPTY,
-}
 
 
 @dataclass(frozen=True)
@@ -88,7 +77,7 @@ class Backend:
 
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
-        """Whether to work on a filesystem of one of its schemes that a program already holds."""
+        """Whether to work on a filesystem of one of its schemes that a caller supplies."""
         return True
 
     def connect(self) -> "AbstractFileSystem":
@@ -132,25 +121,14 @@ class Backend:
         field = self.mtime_semantics.field
         if not isinstance(info.get(field), datetime | int | float):
             raise PermanentError(
-                f"the file's details hold no time under {field!r}, the MtimeSemantics.field of the "
+                f"the file's details have no time under {field!r}, the MtimeSemantics.field of the "
                 f"{self.name} backend; their keys are {', '.join(sorted(info))}"
             )
         return cast("datetime | float", info[field])
 
     def classify(self, error: Exception) -> StorageError:
         """Sort a failure into its kind. What is not understood is transient, with an unknown effect."""
-        if isinstance(error, StorageError):
-            return error
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        if isinstance(error, FileNotFoundError):
-            return NotFoundError("no such file or directory")
-        if isinstance(error, FileExistsError):
-            return AlreadyExistsError("the name is taken")
-        if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError):
-            return PermanentError(cause)
-        if isinstance(error, OSError) and error.errno in _PERMANENT_ERRNOS:
-            return PermanentError(cause)
-        return TransientError(cause)
+        return as_storage_error(error)
 
     def each(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer | StorageError]:
         """Answer for a batch one item at a time. Override it to run the defaults side by side."""
@@ -232,7 +210,7 @@ class Backend:
         return self.each(uploads, stage_one)
 
     def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
-        """Begin `stage`, and let it go on during other calls, such as the commit of the batch before.
+        """Start `stage`, and let it go on during other calls, such as the commit of the batch before.
 
         Returns a function that waits for the answers, or None to decline. The core calls that function
         once, unless it closes the backend first. Only asked of a store that renames.
@@ -310,20 +288,8 @@ class Backend:
 
     def write(self, upload: Upload, path: str) -> None:
         """Send one file to a path of the filesystem, for the default `stage` and `commit`."""
-        if self.visibility is Visibility.RENAME:
-            with upload.open() as source:
-                sink = self.fs.open(path, "wb")
-                try:
-                    shutil.copyfileobj(source, sink, 1 << 20)
-                    sink.close()
-                except BaseException:
-                    _abandon(sink)
-                    raise
-        # One call, since leaving a `with open()` on an error would complete a truncated object.
-        elif isinstance(upload.source, bytes):
-            self.fs.pipe_file(path, upload.source)
-        else:
-            self.fs.put_file(str(upload.source), path)
+        write = write_in_pieces if self.visibility is Visibility.RENAME else write_whole
+        write(self.fs, upload, path)
 
     def rename(self, source: str, destination: str, *, overwrite: bool) -> None:
         """Rename one path of the filesystem, for the default `commit`, `move` and `replace`.
@@ -331,20 +297,14 @@ class Backend:
         Only `replace` sets `overwrite`. The others have just seen the name free, so a store that cannot
         refuse a taken name may ignore it.
         """
-        _NeverCopying(self.fs).mv(source, destination)
+        NeverCopying(self.fs).mv(source, destination)
 
     def _place(self, file: Staged, *, overwrite: bool) -> None:
         if file.token is not None:
             self.rename(self.path(file.token), self.path(file.name), overwrite=overwrite)
         elif file.upload is not None:
             # A put shows the file at once, so this is the last moment to see that the source is short.
-            source = file.upload.source
-            try:
-                size = len(source) if isinstance(source, bytes) else source.stat().st_size
-            except OSError as error:
-                raise PermanentError(f"cannot read the source: {error.strerror}") from error
-            if size != file.upload.size:
-                raise PermanentError(f"the source now has {size} bytes, not {file.upload.size}")
+            require_size(file.upload)
             self.write(file.upload, self.path(file.name))
 
     def _require_free(self, name: str) -> None:
@@ -366,58 +326,3 @@ class Backend:
         if info["type"] == "directory":
             return FileInfo(name, is_folder=True)
         return FileInfo(name, int(info["size"]), nanoseconds(self.mtime(info)))
-
-
-class _NeverCopying:
-    """Stands in for a filesystem as `self` of its `mv`, and stops a fallback on copy and delete.
-
-    The filesystem itself is not patched, since a program may have lent it and still be using it.
-    """
-
-    def __init__(self, real: "AbstractFileSystem") -> None:
-        vars(self)["_real"] = real
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("__dict__", "_real", "mv", "copy", "cp", "cp_file"):
-            return super().__getattribute__(name)
-        from fsspec import AbstractFileSystem
-
-        # This forwards `__class__` too, which lets `super().mv()` accept the stand-in.
-        value = getattr(self._real, name)
-        return _NeverCopying(value) if isinstance(value, AbstractFileSystem) else value
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._real, name, value)
-
-    def mv(self, *paths: str, **options: Any) -> None:
-        type(self._real).mv(self, *paths, **options)
-
-    def copy(self, *paths: str, **options: Any) -> NoReturn:
-        raise PermanentError(
-            f"{type(self._real).__name__}.mv copies and deletes, which shows partial files; "
-            "the backend must override rename(), or make files visible by a put"
-        )
-
-    cp = cp_file = copy
-
-
-def _abandon(sink: Any) -> None:
-    """Drop a failed upload. Left open, it would be sent when it is collected, perhaps much later."""
-    from fsspec.spec import AbstractBufferedFile
-
-    with suppress(Exception):
-        sink.discard()
-    with suppress(Exception):
-        if isinstance(sink, AbstractBufferedFile):
-            sink.closed = True
-        else:
-            sink.close()
-
-
-def nanoseconds(time: datetime | float) -> int:
-    """A time as `FileInfo.mtime_ns` wants it, truncated and never rounded."""
-    if isinstance(time, datetime):
-        aware = time if time.tzinfo else time.replace(tzinfo=UTC)
-        return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
-    seconds = math.floor(time)
-    return seconds * 1_000_000_000 + int((time - seconds) * 1e9)

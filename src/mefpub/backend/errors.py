@@ -1,10 +1,15 @@
 """The kinds into which a backend sorts its failures. The core decides what to retry."""
 
+import errno
+
 from mefpub.errors import TargetError
+
+_PERMANENT_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
+_PERMANENT_ERRNOS |= {errno.ENAMETOOLONG, errno.EXDEV, errno.ENOTEMPTY}
 
 
 class StorageError(TargetError):
-    """A failed request. Its text is shown to operators, so it must hold no secret."""
+    """A failed request. Its text is shown to operators, so it must contain no secret."""
 
 
 class TransientError(StorageError):
@@ -41,3 +46,18 @@ class ChangedError(PermanentError):
 
 class TooLargeError(PermanentError):
     """The file is larger than the reader's limit."""
+
+
+def as_storage_error(error: Exception) -> StorageError:
+    if isinstance(error, StorageError):
+        return error
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if isinstance(error, FileNotFoundError):
+        return NotFoundError("no such file or directory")
+    if isinstance(error, FileExistsError):
+        return AlreadyExistsError("the name is taken")
+    if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError):
+        return PermanentError(cause)
+    if isinstance(error, OSError) and error.errno in _PERMANENT_ERRNOS:
+        return PermanentError(cause)
+    return TransientError(cause)

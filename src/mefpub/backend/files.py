@@ -1,7 +1,9 @@
 """The values that pass between the core and a backend. Names are relative to the target, with `/`."""
 
 import io
+import math
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
 
@@ -70,7 +72,7 @@ class Staged:
 
     name: str
     token: str | None
-    """Names the staged copy: its hidden name, or an upload's id. None if the store holds nothing yet.
+    """Names the staged copy: its hidden name, or an upload's id. None if the store has nothing yet.
 
     The ledger keeps `name` and `token`. With a token, they must be enough for another process to
     find, commit or discard the copy.
@@ -79,3 +81,12 @@ class Staged:
     """Always there when `token` is None."""
     mtime_ns: int | None = None
     """The staged copy's mtime, if verifying it showed that. It saves the core a request."""
+
+
+def nanoseconds(time: datetime | float) -> int:
+    """A time as `FileInfo.mtime_ns` wants it, truncated and never rounded."""
+    if isinstance(time, datetime):
+        aware = time if time.tzinfo else time.replace(tzinfo=UTC)
+        return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1) * 1000
+    seconds = math.floor(time)
+    return seconds * 1_000_000_000 + int((time - seconds) * 1e9)

@@ -43,7 +43,7 @@ def check_text(text: str, where: str, *, setting: str) -> None:
     """A plugin need not mark its secret options, so the `setting`'s name can let one in too."""
     if _is_secret(text) and not re.search(_SECRET_SETTING, setting):
         raise ConfigError(
-            f"{where}: seems to hold a secret, by its form or its variable's name, so it is not shown; "
+            f"{where}: seems to contain a secret, by its form or its variable's name, so it is not shown; "
             "this setting takes none"
         )
 
@@ -61,7 +61,7 @@ def check_place(text: str, folder: Path, where: str) -> None:
     values = filter(None, map(os.environ.get, _secret_variables(elsewhere)))
     if _has_secret_form(shown) or any(value in shown for value in values):
         raise ConfigError(
-            f"{where}: seems to hold a secret outside its password, so it is not shown; "
+            f"{where}: seems to contain a secret outside its password, so it is not shown; "
             "write scheme://user:password@host/path, or set the secret in options"
         )
 
@@ -70,7 +70,7 @@ def check_path(text: str, folder: Path, where: str, *, is_input: bool = False) -
     """An `is_input` file is of no use if it is missing, so less is taken for the name of one."""
     if "\0" in text or os.path.lexists(folder / os.path.expanduser(text)):
         return
-    # A variable at the start may hold the path of a secret.
+    # A variable at the start may contain the path of a secret.
     is_secret = "\n" in text or _has_mark(text) or _secret_variables(_written(text).removeprefix("$"))
     if is_secret or (not _begins_as_path(text, folder) and _may_be_secret(text, is_input)):
         raise ConfigError(

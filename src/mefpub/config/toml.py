@@ -1,4 +1,4 @@
-"""TOML as editors save it. An error names the line and never quotes it, since it may hold a password."""
+"""TOML as editors save it. An error names the line and never quotes it, since it may contain a password."""
 
 import re
 import tomllib

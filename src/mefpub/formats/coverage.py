@@ -1,4 +1,4 @@
-"""Gaps and overlaps among named GTC ranges, in one sweep."""
+"""Gaps and overlaps among named GTC ranges, in one pass."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,19 +72,19 @@ def sweep(
     lowest = min_gtcs[order[0]]
     floor = lowest if start is None else start
     gaps = [Gap(floor, lowest - 1, None, names[order[0]])] if floor < lowest else []
-    doubled = _Doubled(min_gtcs, max_gtcs, names)
-    # `holder` is the file that reaches furthest so far, and `edge` the first GTC past it.
-    holder, edge = order[0], lowest
+    doubled = _Overlaps(min_gtcs, max_gtcs, names)
+    # `furthest` is the file that reaches the highest GTC so far, and `edge` the first GTC past it.
+    furthest, edge = order[0], lowest
     for at in order:
         low = min_gtcs[at]
         if low != edge:
             if low < edge:
-                doubled.add(at, holder)
+                doubled.add(at, furthest)
                 if max_gtcs[at] < edge:
                     continue
             elif low > floor:
-                gaps.append(Gap(max(edge, floor), low - 1, names[holder], names[at]))
-        holder, edge = at, max_gtcs[at] + 1
+                gaps.append(Gap(max(edge, floor), low - 1, names[furthest], names[at]))
+        furthest, edge = at, max_gtcs[at] + 1
     return Coverage(
         files=len(names) - len(doubled.repeats),
         min_gtc=lowest,
@@ -103,7 +103,7 @@ class _Run:
     members: list[int]
 
 
-class _Doubled:
+class _Overlaps:
     """Collects the overlaps, from files that come in order of their first GTC.
 
     At most one file of a run begins before it, so the runs' lists together stay linear in size.
@@ -116,23 +116,23 @@ class _Doubled:
         self._starting: set[str] = set()
         self.repeats: list[int] = []
 
-    def add(self, at: int, holder: int) -> None:
-        """Take a file that begins inside `holder`."""
+    def add(self, at: int, furthest: int) -> None:
+        """Take a file that begins inside `furthest`."""
         low, name = self._lows[at], self._names[at]
         if low != self._start:
             self._start = low
-            self._starting = {self._names[holder]} if self._lows[holder] == low else set()
+            self._starting = {self._names[furthest]} if self._lows[furthest] == low else set()
         if name in self._starting:
             self.repeats.append(at)
             return
         self._starting.add(name)
-        high = min(self._highs[at], self._highs[holder])
+        high = min(self._highs[at], self._highs[furthest])
         if self._runs and low <= self._runs[-1].high + 1:
             run = self._runs[-1]
             run.high = max(run.high, high)
-            run.members += (holder, at)
+            run.members += (furthest, at)
         else:
-            self._runs.append(_Run(low, high, [holder, at]))
+            self._runs.append(_Run(low, high, [furthest, at]))
 
     def overlaps(self) -> tuple[Overlap, ...]:
         def in_order(members: list[int]) -> tuple[str, ...]:

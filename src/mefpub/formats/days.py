@@ -1,6 +1,7 @@
 """Report days: local dates, their first instants and their spelling."""
 
 import re
+from bisect import bisect_left
 from datetime import date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -9,7 +10,7 @@ from mefpub.errors import ConfigError
 # Spelt out because `%b` follows the locale.
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 LONGEST_DAY = 25 * 3600
-# A stray mtime can lie outside what `datetime` holds. These leave room for any zone and the next day.
+# A stray mtime can lie outside what `datetime` can express. These leave room for any zone and the next day.
 _EARLIEST, _LATEST = -62_000_000_000, 253_000_000_000
 _LABEL = re.compile(r"([0-9]{1,2})([A-Za-z]{3})([0-9]{4})")
 
@@ -41,10 +42,7 @@ def first_instant(day: date, zone: tzinfo) -> int:
     if day_of(early, zone) >= day:
         return early
     # Midnight was skipped, and the day begins at the jump, somewhere between its two readings.
-    while late - early > 1:
-        middle = (early + late) // 2
-        early, late = (early, middle) if day_of(middle, zone) >= day else (middle, late)
-    return late
+    return early + bisect_left(range(early, late), day, key=lambda instant: day_of(instant, zone))
 
 
 def day_label(day: date) -> str:
@@ -53,10 +51,8 @@ def day_label(day: date) -> str:
 
 def parse_day_label(text: str) -> date | None:
     match = _LABEL.fullmatch(text)
-    if not match:
-        return None
     try:
-        return date(int(match[3]), MONTHS.index(match[2].title()) + 1, int(match[1]))
+        return match and date(int(match[3]), MONTHS.index(match[2].title()) + 1, int(match[1]))
     except ValueError:
         return None
 

@@ -6,7 +6,7 @@ from datetime import date, tzinfo
 from typing import Self
 
 from mefpub.formats.days import day_label, first_instant, parse_day_label
-from mefpub.formats.ranges import MAX_GTC, GtcRange
+from mefpub.formats.ranges import GtcRange, parse_range
 
 MEF_PREFIX = "mef_"
 META_PREFIX = "lst_"
@@ -20,11 +20,6 @@ MEF_PATTERN = rf"mef_{_NUMBER}_{_NUMBER}_{_NUMBER}{MEF_SUFFIX_PATTERN}"
 _MEF = re.compile(MEF_PATTERN)
 _META = re.compile(rf"lst_{_NUMBER}_{_NUMBER}_{_NUMBER}\.txt")
 _REPORT = re.compile(r"(rep|cmr)_(-?[0-9]{1,12})_([0-9]{2}[A-Za-z]{3}[0-9]{4})")
-
-
-def _gtcs(low: str, high: str) -> GtcRange | None:
-    min_gtc, max_gtc = int(low), int(high)
-    return GtcRange(min_gtc, max_gtc) if min_gtc <= max_gtc <= MAX_GTC else None
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -41,7 +36,7 @@ class MefName:
     @classmethod
     def parse(cls, text: str) -> Self | None:
         match = _MEF.fullmatch(text)
-        gtcs = match and _gtcs(match[2], match[3])
+        gtcs = match and parse_range(match[2], match[3])
         return cls(gtcs, int(match[1]), text) if match and gtcs else None
 
     @classmethod
@@ -63,7 +58,7 @@ class MetaName:
     @classmethod
     def parse(cls, text: str) -> Self | None:
         match = _META.fullmatch(text)
-        gtcs = match and _gtcs(match[1], match[2])
+        gtcs = match and parse_range(match[1], match[2])
         return cls(gtcs, int(match[3]), text) if match and gtcs else None
 
     @classmethod

@@ -28,6 +28,12 @@ class GtcRange:
         return self.min_gtc <= other.max_gtc and other.min_gtc <= self.max_gtc
 
 
+def parse_range(low: str, high: str) -> GtcRange | None:
+    """The range between two runs of digits, if there can be one."""
+    min_gtc, max_gtc = int(low), int(high)
+    return GtcRange(min_gtc, max_gtc) if min_gtc <= max_gtc <= MAX_GTC else None
+
+
 class GtcSet:
     """A set of GTCs, kept as maximal runs in order."""
 

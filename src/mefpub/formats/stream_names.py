@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mefpub.formats.ranges import MAX_GTC, GtcRange
+from mefpub.formats.ranges import GtcRange, parse_range
 
 CURRENT = "cur_events"
 FILE_PREFIXES = ("mtx", "evt", "sef")
@@ -48,12 +48,10 @@ class StreamName:
         match = _NAME.fullmatch(text)
         if not match or match[1] not in (FOLDER_PREFIXES if folder else FILE_PREFIXES):
             return None
-        low, high = int(match[3]), int(match[4])
-        if match[1] in ("mtx", "dir"):
-            # What is still growing may not know its end yet.
-            high = max(low, high)
-        is_valid = low <= high <= MAX_GTC and not (folder and match[5])
-        return cls(GtcRange(low, high), int(match[2]), text) if is_valid else None
+        # What is still growing may not know its end yet.
+        high = max(match[3], match[4], key=int) if match[1] in ("mtx", "dir") else match[4]
+        gtcs = parse_range(match[3], high)
+        return cls(gtcs, int(match[2]), text) if gtcs and not (folder and match[5]) else None
 
     def with_prefix(self, prefix: str) -> Self:
         return replace(self, text=prefix + self.text[3:])
@@ -70,5 +68,4 @@ def expiry_marker(gtcs: GtcRange) -> str:
 
 def parse_expiry_marker(text: str) -> GtcRange | None:
     match = _EXPIRED.fullmatch(text)
-    gtcs = GtcRange(int(match[1]), int(match[2])) if match else None
-    return gtcs if gtcs and gtcs.min_gtc <= gtcs.max_gtc <= MAX_GTC else None
+    return match and parse_range(match[1], match[2])

@@ -1,4 +1,4 @@
-"""The installed plugins. A broken one is set aside with its cause, and the others keep working."""
+"""The installed plugins. A broken one is disabled, with its cause, and the others keep working."""
 
 import functools
 import importlib.util
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from mefpub.backend import hooks
-from mefpub.backend.base import Backend
+from mefpub.backend.base import API_VERSION, Backend
 from mefpub.backend.event_format import EventFormat
 from mefpub.backend.record_layout import RecordLayout
 from mefpub.config.schema import suggestion
@@ -40,7 +40,7 @@ class PluginProblem:
 
 
 class Registry:
-    """The plugins of the entry-point group, and any `extra` ones that a program holds as objects.
+    """The plugins of the entry-point group, and any `extra` ones that a caller supplies as objects.
 
     Where two want one name or scheme, the earlier wins: mefpub's own, the other installed ones by
     name, and then `extra`.
@@ -52,15 +52,19 @@ class Registry:
         self._plugins = pluggy.PluginManager(_GROUP)
         self._plugins.add_hookspecs(hooks)
         # The schemes that a broken plugin was probably meant for. No catch-all may step in for it.
-        self._orphaned: set[str] = set()
-        for point, is_own in self._entry_points():
-            # mefpub's own plugins come in its wheel, so their version cannot differ.
-            self._load(point.name, point.load, must_state_version=not is_own)
+        self._reserved: set[str] = set()
+        own, others = self._entry_points()
+        # mefpub's own plugins come in its wheel, and `extra` in the caller's program, so only the others
+        # can be of another version without saying so.
+        for point in own:
+            self._load(point.name, point.load, API_VERSION)
+        for point in others:
+            self._load(point.name, point.load, None)
         for plugin in extra:
             name = getattr(plugin, "__name__", type(plugin).__name__)
-            self._load(name, functools.partial(_same, plugin), must_state_version=False)
+            self._load(name, functools.partial(lambda same: same, plugin), API_VERSION)
         for plugin_name, backend in self._collect("mefpub_backends"):
-            self._admit(plugin_name, backend)
+            self._add_backend(plugin_name, backend)
         self.event_formats: list[EventFormat] = self._named("mefpub_event_formats", EventFormat)
         self.record_layouts: list[RecordLayout] = self._named("mefpub_record_layouts", RecordLayout)
 
@@ -69,7 +73,7 @@ class Registry:
         found = next(self._candidates(scheme, filesystem), None)
         if found is None:
             known = (known for backend in self.backends for known in backend.schemes)
-            hints = [] if scheme in self._orphaned else [suggestion(scheme, known)]
+            hints = [] if scheme in self._reserved else [suggestion(scheme, known)]
             hints += [f"not in use: {problem}" for problem in self.problems]
             raise ConfigError("; ".join([f"no backend serves the scheme {scheme!r}", *hints]))
         for module, requirement in missing_modules(found).items():
@@ -93,14 +97,14 @@ class Registry:
             for finding in findings:
                 self.notify("mefpub_finding", finding=finding)
 
-    def _set_aside(self, plugin: str, cause: str) -> None:
+    def _disable(self, plugin: str, cause: str) -> None:
         problem = PluginProblem(plugin, cause)
-        self._orphaned.add(plugin)
+        self._reserved.add(plugin)
         if problem not in self.problems:
             self.problems.append(problem)
             log.warning("%s", problem)
 
-    def _entry_points(self) -> list[tuple[EntryPoint, bool]]:
+    def _entry_points(self) -> tuple[list[EntryPoint], list[EntryPoint]]:
         try:
             own = list(distribution("mefpub").entry_points.select(group=_GROUP))
         except PackageNotFoundError:
@@ -108,19 +112,19 @@ class Registry:
         try:
             found = {(point.name, point.value): point for point in entry_points(group=_GROUP)}
         except Exception as error:
-            self._set_aside("*", f"an installed package's entry points cannot be read: {cause_of(error)}")
+            self._disable("*", f"an installed package's entry points cannot be read: {cause_of(error)}")
             found = {}
         others = sorted(found.keys() - {(point.name, point.value) for point in own})
-        return [*((point, True) for point in own), *((found[key], False) for key in others)]
+        return own, [found[key] for key in others]
 
-    def _load(self, name: str, load: Callable[[], object], *, must_state_version: bool) -> None:
+    def _load(self, name: str, load: Callable[[], object], default_version: int | None) -> None:
         label, count = name, 1
         while self._plugins.has_plugin(label):
             count += 1
             label = f"{name} ({count})"
         try:
             plugin = load()
-            faults = plugin_faults(plugin, self._plugins, must_state_version=must_state_version)
+            faults = plugin_faults(plugin, self._plugins, default_version)
             if not faults and not self._plugins.is_registered(plugin):
                 self._plugins.register(plugin, label)
                 self._plugins.check_pending()
@@ -129,7 +133,7 @@ class Registry:
             if self._plugins.has_plugin(label):
                 self._plugins.unregister(name=label)
         for fault in faults:
-            self._set_aside(label, fault)
+            self._disable(label, fault)
 
     def _collect(self, hook: str) -> Iterator[tuple[str, Any]]:
         # In the order of loading: `tryfirst` must not let a plugin take another's scheme.
@@ -142,20 +146,20 @@ class Registry:
                 is_list = isinstance(offered, Iterable) and not isinstance(offered, str | bytes)
                 items = list(offered) if is_list else None
             except _FAILURES as error:
-                self._set_aside(name, f"{hook} failed: {cause_of(error)}")
+                self._disable(name, f"{hook} failed: {cause_of(error)}")
                 continue
             if items is None:
-                self._set_aside(name, f"{hook} must return a list, not {type(offered).__name__}")
+                self._disable(name, f"{hook} must return a list, not {type(offered).__name__}")
             yield from ((name, item) for item in items or ())
 
-    def _admit(self, plugin: str, backend: Any) -> None:
+    def _add_backend(self, plugin: str, backend: Any) -> None:
         fault = backend_fault(backend) or next(self._clashes(backend), None)
         if fault is None:
             self.backends.append(backend)
             return
-        self._set_aside(plugin, fault)
+        self._disable(plugin, fault)
         if isinstance(schemes := getattr(backend, "schemes", None), tuple | list):
-            self._orphaned.update(map(str, schemes))
+            self._reserved.update(map(str, schemes))
 
     def _clashes(self, backend: type[Backend]) -> Iterator[str]:
         for other in self.backends:
@@ -169,29 +173,25 @@ class Registry:
         items: dict[str, Any] = {}
         for plugin, item in self._collect(hook):
             if fault := instance_fault(item, kind, hook):
-                self._set_aside(plugin, fault)
+                self._disable(plugin, fault)
             elif items.setdefault(item.name, item) is not item:
-                self._set_aside(plugin, f"the {kind.__name__} name {item.name!r} is taken; choose another")
+                self._disable(plugin, f"the {kind.__name__} name {item.name!r} is taken; choose another")
         return list(items.values())
 
     def _candidates(self, scheme: str, filesystem: "AbstractFileSystem | None") -> Iterator[type[Backend]]:
         for backend in self.backends:
-            if scheme in backend.schemes and (filesystem is None or _agrees(backend, "accepts", filesystem)):
+            if scheme in backend.schemes and (filesystem is None or _ask(backend, "accepts", filesystem)):
                 yield backend
         # The last first, so that an installed plugin's claim goes before mefpub's own catch-all.
         for backend in reversed(self.backends):
             if filesystem is not None and not backend.schemes:
-                if _agrees(backend, "accepts", filesystem):
+                if _ask(backend, "accepts", filesystem):
                     yield backend
-            elif scheme not in self._orphaned and _agrees(backend, "claims", scheme):
+            elif scheme not in self._reserved and _ask(backend, "claims", scheme):
                 yield backend
 
 
-def _same(plugin: object) -> object:
-    return plugin
-
-
-def _agrees(backend: type[Backend], question: str, subject: object) -> bool:
+def _ask(backend: type[Backend], question: str, subject: object) -> bool:
     try:
         return bool(getattr(backend, question)(subject))
     except _FAILURES as error:

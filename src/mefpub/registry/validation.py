@@ -1,4 +1,4 @@
-"""What is wrong with a plugin, or with something that it offers. Each answer says what to mend."""
+"""What is wrong with a plugin, or with something that it offers. Each answer says what to fix."""
 
 import dataclasses
 import functools
@@ -27,8 +27,8 @@ def cause_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def plugin_faults(plugin: object, manager: pluggy.PluginManager, *, must_state_version: bool) -> list[str]:
-    stated = getattr(plugin, _VERSION, None)
+def plugin_faults(plugin: object, manager: pluggy.PluginManager, default_version: int | None) -> list[str]:
+    stated = getattr(plugin, _VERSION, default_version)
     if stated is not None and stated != API_VERSION:
         # Its hooks may be right for its own version, so they are not judged.
         return [
@@ -36,7 +36,7 @@ def plugin_faults(plugin: object, manager: pluggy.PluginManager, *, must_state_v
             "install a release of the plugin that matches"
         ]
     faults = list(_hook_faults(plugin, manager))
-    if stated is None and must_state_version:
+    if stated is None:
         faults.append(f"does not state its API version; add `{_VERSION} = {API_VERSION}` to its module")
     return faults
 

@@ -64,7 +64,7 @@ class CommitChecks:
         require(staged.token or staged.upload, "A Staged without a token must carry its Upload")
         ours.all("commit", [staged])
         require(theirs.content(MEF).data == b"content", "commit() must show the content that was staged")
-        own = ours.target.own.folder
+        own = ours.target.layout.folder
         left = {*theirs.names(), *theirs.names(own)} - {MEF}
         require(not left, f"commit() must leave only the file, but left {sorted(left)}")
 
@@ -183,7 +183,7 @@ class CommitChecks:
         error = trial.ours.send(replace(upload, size=2000))
         require(
             error and not trial.connect().find(MEF),
-            "A source with 1000 of its 2000 bytes was published. Hold what is sent against Upload.size.",
+            "A source with 1000 of its 2000 bytes was published. Compare what is sent with Upload.size.",
         )
 
     @pytest.mark.parametrize("once", [False, True])
@@ -204,13 +204,19 @@ class CommitChecks:
     def test_another_process_can_finish_a_staged_copy(self, trial: Trial) -> None:
         first, staged = _stage_for_real(trial, [MEF])
         first.target.close()
-        heir, recorded = trial.connect(drained=True), [_as_recorded(staged[0])]
+        successor, recorded = trial.connect(drained=True), [_as_recorded(staged[0])]
         advice = "After a crash only Staged.name and Staged.token are known, so they must be enough."
-        require(heir.all("find_staged", recorded) == [True], f"find_staged() misses a staged copy. {advice}")
-        [answer] = heir.batch("commit", recorded, may_raise=True)
-        require(answer is None and heir.find(MEF), f"A new instance's commit() gave {answer!r}. {advice}")
-        require(heir.content(MEF).data == MEF.encode(), f"commit() showed other content. {advice}")
-        require(heir.all("find_staged", recorded) == [False], "find_staged() must be False after commit()")
+        require(
+            successor.all("find_staged", recorded) == [True], f"find_staged() misses a staged copy. {advice}"
+        )
+        [answer] = successor.batch("commit", recorded, may_raise=True)
+        require(
+            answer is None and successor.find(MEF), f"A new instance's commit() gave {answer!r}. {advice}"
+        )
+        require(successor.content(MEF).data == MEF.encode(), f"commit() showed other content. {advice}")
+        require(
+            successor.all("find_staged", recorded) == [False], "find_staged() must be False after commit()"
+        )
 
     def test_a_staged_copy_is_delivered_once(self, trial: Trial) -> None:
         ours, staged = _stage_for_real(trial, [MEF])
@@ -317,15 +323,15 @@ class CommitChecks:
         trial.needs(trial.abilities.staged_uploads, "staged_uploads")
         names = mefs(2)
         _, staged = _stage_for_real(trial, names)
-        heir = trial.connect(drained=True)
-        found = heir.do("staged_uploads", names)
+        successor = trial.connect(drained=True)
+        found = successor.do("staged_uploads", names)
         require(
             sorted(file.name for file in found) == names,
             f"staged_uploads() gave {found} for two unfinished uploads by another instance. List them, or "
             "declare staged_uploads=False.",
         )
-        heir.all("discard", found)
+        successor.all("discard", found)
         require(
-            not any(heir.all("find_staged", staged)) and not heir.do("staged_uploads", names),
+            not any(successor.all("find_staged", staged)) and not successor.do("staged_uploads", names),
             "discard() must abort the uploads that staged_uploads() lists",
         )

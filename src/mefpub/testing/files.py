@@ -1,5 +1,6 @@
-"""Checks of listing, reading and removing, which hold for every backend."""
+"""Checks of listing, reading and removing, which apply to every backend."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ _ODD_NAMES = {
 }
 # What "star*[ab]" matches as a pattern.
 _BYSTANDER = "stara"
-# More than a page of a listing, or a bulk delete, holds on most stores.
+# More than a page of a listing, or a bulk delete, has on most stores.
 _MANY = 1003
 
 
@@ -62,7 +63,7 @@ class FileChecks:
         read = trial.ours.attempt(pieces)
         if isinstance(read, StorageError):
             fail(f"open() must give a binary stream for a with block, but reading gave {read!r}")
-        require(b"".join(read) == data, "A file of 3 MB came back changed; mend open(), or write()")
+        require(b"".join(read) == data, "A file of 3 MB came back changed; fix open(), or write()")
         require(max(map(len, read)) <= 300_000, "read(n) on the stream of open() must give at most n bytes")
 
     def test_read_keeps_to_its_limit(self, trial: Trial) -> None:
@@ -128,24 +129,18 @@ class FileChecks:
 
     def test_a_wrong_login_is_permanent(self, trial: Trial) -> None:
         wrong = trial.place.wrong_login or trial.skip("the Place has no wrong_login")
-        target = trial.target(wrong.url, options=wrong.options, retries=1)
-
-        def retried(attempt: int, cause: Exception) -> None:
-            fail(
-                f"A wrong login gave {cause!r}, so mefpub would try it again and again. Make classify() "
-                "return PermanentError for the store's refusals, such as HTTP 401 and 403."
-            )
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(target, "pause", retried)
-            try:
-                target.files()
-            except MefpubError as error:
-                message = str(error)
-            else:
-                fail("scan() succeeded with the Place's wrong_login. It must raise the store's refusal.")
+        try:
+            (target := trial.target(wrong.url, options=wrong.options)).files()
+            fail("scan() succeeded with the Place's wrong_login. It must raise the store's error.")
+        except MefpubError as error:
+            message, cause = str(error), error.__cause__
         require(
-            message != str(target.missing()),
+            not isinstance(cause, TransientError),
+            f"A wrong login gave {cause!r}, so mefpub would try it again and again. Make classify() "
+            "return PermanentError for errors such as HTTP 401 and 403.",
+        )
+        require(
+            message != str(target.connection.missing()),
             "A wrong login passed for a missing target. Make classify() return PermanentError for it.",
         )
 
@@ -154,14 +149,14 @@ class FileChecks:
         if url is None and trial.visibility is not Visibility.RENAME:
             trial.skip("any prefix of an object store exists; give the Place a missing_url")
         target = trial.target(url or trial.place.url.rstrip("/") + "/missing")
-        for write in (lambda: target.make_folder("inner"), lambda: target.stage([target.upload(MEF, b"x")])):
-            trial.ours.attempt(write)
+        trial.ours.attempt(lambda: target.make_folder("inner"))
+        trial.ours.attempt(lambda: target.uploads.stage([trial.ours.upload(MEF, b"x")]))
         try:
             outcome = f"listed {target.files()}"
         except TargetError as error:
             outcome = str(error)
         require(
-            outcome == str(target.missing()),
+            outcome == str(target.connection.missing()),
             f"A target that does not exist gave: {outcome}. scan() must raise NotFoundError, and no method "
             "may create the target, since a vanished mount would then swallow MEFs.",
         )
@@ -195,7 +190,7 @@ class FileChecks:
         )
         staged = ours.stage(mefs(1)[0], b"x")
         if trial.visibility is Visibility.RENAME:
-            own = ours.target.own
+            own = ours.target.layout
             require(
                 ours.names(own.folder, (own.stem,)) == [staged.token],
                 "scan() must list hidden files, by which stale staged copies are found. If the server "
@@ -213,7 +208,7 @@ class FileChecks:
                 found == expected,
                 f"For the name {name!r}, {what} gave {found!r}, not {expected!r}. Quote names where they "
                 "enter a URL or a command, and call nothing that expands * or [ ]. If the store cannot "
-                "hold one of these characters, put it in the Place's reserved_characters.",
+                "keep one of these characters, put it in the Place's reserved_characters.",
             )
 
         ours.put(_BYSTANDER)
@@ -260,6 +255,26 @@ class FileChecks:
         ours.do("remove_folder", "sef_10")
         require(ours.names() == ["sef_1"], "remove_folder() must remove an empty folder")
 
+    def test_the_target_works_as_an_fsspec_filesystem(self, trial: Trial) -> None:
+        ours, fs = trial.ours, trial.target().filesystem
+        ours.do("make_folder", "sef_1")
+        ours.put_all({META: b"meta", "sef_1/a": b"0123456789"})
+        for method, arguments, expected in (
+            ("ls", ("sef_1", False), ["sef_1/a"]),
+            ("glob", ("s*/*",), ["sef_1/a"]),
+            ("isdir", ("sef_1",), True),
+            ("exists", ("sef",), False),
+            ("cat", ([META, "sef_1/a"],), {META: b"meta", "sef_1/a": b"0123456789"}),
+            ("cat_file", ("sef_1/a", 2, -5), b"234"),
+        ):
+            found = ours.attempt(partial(getattr(fs, method), *arguments))
+            require(
+                found == expected,
+                f"Target.filesystem.{method}{arguments} gave {found!r}, not {expected!r}. It is made of "
+                "scan(), stat(), read() and open(). For a folder, stat() must set is_folder; only with "
+                "Visibility.PUT may it answer NotFoundError.",
+            )
+
     def test_move_renames_and_never_overwrites(self, trial: Trial) -> None:
         trial.needs(trial.visibility is Visibility.RENAME, "Visibility.RENAME")
         ours = trial.ours
@@ -271,14 +286,12 @@ class FileChecks:
             ("of a file", "a", "d", None, ["b", "d", "rdy_1", "rdy_1/c"]),
             ("of a folder", "rdy_1", "sef_1", None, ["b", "d", "sef_1", "sef_1/c"]),
         ):
-            call, answer = (
-                f"move({source!r}, {destination!r}), {case},",
-                ours.call("move", source, destination),
-            )
+            call = f"move({source!r}, {destination!r}), {case},"
+            answer = ours.call("move", source, destination)
             require(
                 isinstance(answer, error) if error else answer is None,
                 f"{call} must {f'raise {error.__name__}' if error else 'succeed'}, but gave {answer!r}. "
-                "Mend rename(), or classify().",
+                "Fix rename(), or classify().",
             )
             top = ours.scan()
             found = [i.name for i in top] + [name for i in top if i.is_folder for name in ours.names(i.name)]

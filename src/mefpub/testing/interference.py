@@ -141,10 +141,10 @@ def inode_pinned(path: str, size: int) -> Iterator[Callable[[str], bool]]:
         yield lambda other: False
         return
     # While the file is open, no other can get its inode.
-    with open(path, "rb") as held:
+    with open(path, "rb") as pinned:
         yield (
             lambda other: (
-                os.path.exists(other) and not os.path.samestat(os.fstat(held.fileno()), os.stat(other))
+                os.path.exists(other) and not os.path.samestat(os.fstat(pinned.fileno()), os.stat(other))
             )
         )
 

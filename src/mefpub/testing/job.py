@@ -11,7 +11,7 @@ from mefpub.publish.upkeep import reconcile_target
 from mefpub.report.tally import TargetResult
 from mefpub.testing.trial import Trial, require
 
-_ADVICE = "Mend any other failing test first, since those name the method."
+_ADVICE = "Fix any other failing test first, since those name the method."
 _CONTENT = gzip.compress(b"<events><MtxEventRecordData/><MtxEventRecordData/></events>", mtime=0)
 _REPORTS = ("rep_", "cmr_")
 

@@ -24,7 +24,7 @@ class Place:
     wrong_login: "Place | None" = None
     """The same target with credentials that the store refuses. Its `url` and `options` are used."""
     reserved_characters: str = ""
-    """Characters that a name cannot hold on this store. Odd names that have one are skipped."""
+    """Characters that a name cannot contain on this store. Odd names that have one are skipped."""
     set_mtime: Callable[[str, float], object] | None = None
     """Gives the named file another mtime, as an operator would."""
     outage: Callable[[], AbstractContextManager[object]] | None = None

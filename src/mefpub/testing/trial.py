@@ -1,4 +1,4 @@
-"""One test's connections to the target. A call that goes wrong fails the test with what to mend."""
+"""One test's connections to the target. A call that goes wrong fails the test with what to fix."""
 
 import random
 import time
@@ -50,7 +50,7 @@ class Client:
         try:
             self.backend: Backend = target.backend
         except MefpubError as error:
-            fail(f"{error}. Mend connect(), or the Place that the test was given.")
+            fail(f"{error}. Fix connect(), or the Place that the test was given.")
 
     def attempt(self, action: Callable[[], Answer]) -> Answer | StorageError:
         try:
@@ -92,7 +92,7 @@ class Client:
         return answers
 
     def upload(self, name: str, source: Path | bytes, *, once: bool = False) -> Upload:
-        return self.target.upload(name, source, once=once)
+        return self.target.uploads.new("mef" if name.startswith("mef_") else "file", name, source, once=once)
 
     def stage(self, name: str, source: Path | bytes, *, once: bool = False) -> Staged:
         staged: Staged = self.all("stage", [self.upload(name, source, once=once)])[0]
@@ -136,7 +136,7 @@ class Client:
         listing = self.attempt(lambda: list(self.backend.scan(folder, prefixes, brief)))
         if isinstance(listing, StorageError):
             fail(f"scan({folder!r}) must succeed here, but raised {listing!r}")
-        return sorted((i for i in listing if i.name != self.target.own.folder), key=lambda info: info.name)
+        return sorted((i for i in listing if i.name != self.target.layout.folder), key=lambda info: info.name)
 
     def names(self, folder: str = "", prefixes: tuple[str, ...] = ("",)) -> list[str]:
         return [info.name for info in self.scan(folder, prefixes, prefixes)]
@@ -154,8 +154,8 @@ class Trial:
         self.visibility = self.ours.backend.visibility
         self.abilities = self.ours.backend.abilities
         self.semantics = self.ours.backend.mtime_semantics
-        if self.ours.target.own.folder:
-            self.ours.do("make_folder", self.ours.target.own.folder)
+        if self.ours.target.layout.folder:
+            self.ours.do("make_folder", self.ours.target.layout.folder)
 
     def close(self) -> None:
         for target in self._targets:
@@ -167,7 +167,7 @@ class Trial:
         try:
             target = open_target(url or place.url, plugins=place.plugins, timezone="UTC", **settings)
         except MefpubError as error:
-            fail(f"{error}. Install the plugin, or mend the Place that the test was given.")
+            fail(f"{error}. Install the plugin, or fix the Place that the test was given.")
         self._targets.append(target)
         return target
 

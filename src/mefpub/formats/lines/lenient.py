@@ -25,9 +25,9 @@ class Reading:
     doubt: str | None = None
     """Why the line, or a part of it, cannot be trusted."""
     standard: bool = False
-    """It holds our four fields and nothing else, so writing it afresh loses nothing."""
+    """It has our four fields and nothing else, so writing it afresh loses nothing."""
     bare: bool = False
-    """It holds no count, and nothing that the name does not tell."""
+    """It has no count, and nothing that the name does not tell."""
 
 
 def read_line(line: str) -> Reading:

@@ -1,12 +1,13 @@
-"""Lines exactly as we write them, handled a block at a time so that Python never visits each one."""
+"""Clean lines, exactly as we write them. They are read a block at a time, so Python never visits each one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice, pairwise
 from operator import le, lt
 from typing import NamedTuple
 
-from mefpub.formats.names import MEF_SUFFIX_PATTERN
+from mefpub.formats.names import MEF_SUFFIX_PATTERN, MefName
 from mefpub.formats.ranges import MAX_GTC
 
 # Small enough for a block's strings to stay in the processor's cache.
@@ -16,6 +17,22 @@ _LINE = re.compile(rf"{_NUMBER},{_NUMBER},{_NUMBER},(mef_[0-9]{{1,20}}+_\1_\2{ME
 
 SortKey = tuple[int, int, str]
 """A line's place in a report: its lowest GTC, its highest, and its MEF's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One MEF as a line lists it. `events` is None where a line in another layout gives no count."""
+
+    mef: MefName
+    events: int | None
+
+    def __str__(self) -> str:
+        events = "" if self.events is None else self.events
+        return f"{self.mef.gtcs.min_gtc},{self.mef.gtcs.max_gtc},{events},{self.mef.text}"
+
+
+def write_lines(entries: Iterable[Entry]) -> bytes:
+    return "".join(f"{entry}\n" for entry in entries).encode()
 
 
 class CleanBlock(NamedTuple):
