@@ -16,7 +16,7 @@ from mefpub.ledger.rows import Standing
 from mefpub.publish import commit, resolve as settling, resync, session as publisher
 from mefpub.publish.books import Books
 from mefpub.publish.select import Triage
-from mefpub.report import fence as sweep
+from mefpub.publish import fence as sweep
 from mefpub.report.index import Sighting, Survey
 from mefpub.spool import retention as keeping
 from mefpub.storage import journal, small_files

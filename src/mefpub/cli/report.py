@@ -8,7 +8,7 @@ from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, sp
 from mefpub.cli.passes import show_passes
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.api import side_by_side
-from mefpub.publish.upkeep import purge_target, reconcile_target
+from mefpub.publish.report_commands import purge_target, reconcile_target
 from mefpub.report.tally import TargetResult
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target

@@ -19,7 +19,7 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish.batch import Progress, send_files
 from mefpub.publish.books import Books
 from mefpub.publish.dry_run import preview
-from mefpub.publish.head_start import HeadStart
+from mefpub.publish.prefetch import HeadStart
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.session import Publisher
 from mefpub.report.tally import Tally, TargetResult

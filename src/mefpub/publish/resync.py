@@ -16,7 +16,7 @@ from mefpub.publish.books import Books
 from mefpub.publish.consumer import notice_consumer
 from mefpub.publish.full_target import remove_staged
 from mefpub.publish.resolve import settle
-from mefpub.report.fence import fence, finish_survey, staged
+from mefpub.publish.fence import fence, finish_survey, staged
 from mefpub.report.index import Survey
 from mefpub.report.reconcile import purge_meta_files, reconcile
 from mefpub.storage.journal import read_journal

@@ -7,7 +7,7 @@ import pytest
 from mefpub.audit.api import audit_target
 from mefpub.config.load import make_config
 from mefpub.publish.api import publish_spool
-from mefpub.publish.upkeep import reconcile_target
+from mefpub.publish.report_commands import reconcile_target
 from mefpub.report.tally import TargetResult
 from mefpub.testing.trial import Trial, require
 

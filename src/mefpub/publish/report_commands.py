@@ -8,7 +8,7 @@ from mefpub.ledger.database import ledger_errors
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.dry_run import preview
 from mefpub.publish.session import Publisher
-from mefpub.report.fence import fence, finish_survey
+from mefpub.publish.fence import fence, finish_survey
 from mefpub.report.index import Survey
 from mefpub.report.reconcile import orphan_findings, purge_meta_files, reconcile
 from mefpub.report.tally import Tally, TargetResult
