@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from mefpub.generate.recut import recut_mefs as recut_mefs
     from mefpub.publish.api import PublishResult as PublishResult, publish_spool as publish_spool
     from mefpub.publish.decisions import settle_files as settle_files
-    from mefpub.publish.report_commands import purge_target as purge_target, reconcile_target as reconcile_target
+    from mefpub.publish.report_commands import (
+        purge_target as purge_target,
+        reconcile_target as reconcile_target,
+    )
     from mefpub.recover.api import Recovery as Recovery, recover_target as recover_target
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends

@@ -9,7 +9,7 @@ from faults.steps import Fault, at
 from faults.stories import finish, interrupted, on_mef, voiding
 from faults.world import GRACE, LEASE, doubts, world_of
 from mefpub.backend import PermanentError, TransientError
-from mefpub.publish.commit import WINDOW
+from mefpub.publish.batch import WINDOW
 
 
 def in_spool(world, node=0):

@@ -7,7 +7,7 @@ import pytest
 from faults.steps import Fault, at
 from faults.stories import finish, first_delivery, interrupted, on, on_mef
 from faults.world import GRACE, LEASE, doubts, world_of
-from mefpub.publish.commit import WINDOW
+from mefpub.publish.batch import WINDOW
 
 BATCH = 2 * WINDOW + 6
 can_tell = pytest.mark.parametrize("kind", ["rename", "aside", "multipart"])

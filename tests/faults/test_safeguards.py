@@ -11,18 +11,17 @@ from faults import every_step, stories
 from faults.real import Disk
 from faults.witness import BrokenPromise
 from faults.world import world_of
-from mefpub.ledger import rebuild as rebuilding
+from mefpub.ledger import rebuild
 from mefpub.ledger.rows import Standing
-from mefpub.publish import commit, resolve as settling, resync, session as publisher
-from mefpub.publish.books import Books
-from mefpub.publish.select import Triage
-from mefpub.publish import fence as sweep
-from mefpub.report.index import Sighting, Survey
-from mefpub.spool import retention as keeping
+from mefpub.publish import batch, fence, ownership, resolve
+from mefpub.publish.select import Selector
+from mefpub.publish.session import Session
+from mefpub.report.index import Index, MetaEntry
+from mefpub.spool import retention
 from mefpub.storage import journal, small_files
-from mefpub.storage.layout import OwnNames
 from mefpub.storage.lease import Lease
 from mefpub.storage.target import Target
+from mefpub.storage.uploads import Uploads
 from mefpub_local import syscalls
 from simulation import simulate
 
@@ -37,12 +36,12 @@ def changed(owner, name, change):
     return patch.object(owner, name, lambda *arguments, **options: change(real, *arguments, **options))
 
 
-def judging_as_if(**evidence):
-    return changed(settling, "judge", lambda judge, found: judge(replace(found, **evidence)))
+def deciding_as_if(**evidence):
+    return changed(resolve, "decide", lambda decide, found: decide(replace(found, **evidence)))
 
 
-def _with_the_first_look(real, target, name, data, look):
-    return real(target, name, data, functools.cache(look))
+def _with_the_first_look(real, target, upload, look):
+    return real(target, upload, functools.cache(look))
 
 
 def _current(target, name):
@@ -50,60 +49,67 @@ def _current(target, name):
 
 
 def _with_every_witness(real, target, copies):
-    return real(target, copies) | {copy.token for copy in copies if copy.name == target.own.witness}
+    return real(target, copies) | {copy.token for copy in copies if copy.name == target.layout.witness}
+
+
+def _under_the_final_name(real, uploads, kind, name, *arguments, **options):
+    upload = real(uploads, kind, name, *arguments, **options)
+    return replace(upload, staging_name=name) if name.startswith("mef_") else upload
+
+
+def without_fence_of(spared):
+    return changed(
+        fence, "_staged", lambda real, layout, index, kind: real(layout, index, kind) * (kind != spared)
+    )
 
 
 SAFEGUARDS = {
-    "staging under a hidden name": changed(
-        OwnNames, "staging", lambda real, own, name: name if name.startswith("mef_") else real(own, name)
-    ),
-    "the meta file first": skipped(commit, "_name_in_meta_file"),
-    "the committing record": changed(Books, "advance", lambda real, books, records: real(books, [])),
+    "staging under a hidden name": changed(Uploads, "new", _under_the_final_name),
+    "the meta file first": skipped(batch, "_write_meta_file"),
+    "the committing record": changed(Session, "advance", lambda real, session, records: real(session, [])),
     "the other lease checks": skipped(Lease, "check"),
     "the look after a second try": changed(small_files, "_stage_and_look", _with_the_first_look),
-    "the sweep of staged MEFs": patch.object(resync, "staged", lambda *_: []),
-    "the sweep of unfinished uploads": patch.object(Target, "staged_uploads", lambda *_: []),
-    "the sweep of a staged journal": changed(
-        sweep, "staged", lambda real, survey, kind: [] if kind == "file" else real(survey, kind)
-    ),
+    "the fence of staged MEFs": without_fence_of("mef"),
+    "the fence of unfinished uploads": patch.object(Uploads, "unfinished", lambda *_: []),
+    "the fence of a staged journal": without_fence_of("file"),
     "the journal's look before a commit": changed(
         journal,
         "replace_file",
-        lambda real, target, name, data, look: real(target, name, data, _current(target, name)),
+        lambda real, target, kind, name, data, look: real(target, kind, name, data, _current(target, name)),
     ),
-    "the witness": changed(settling, "_found", _with_every_witness),
-    "the record before a repeated completion": skipped(settling, "_record_repeat"),
+    "the witness": changed(resolve, "_found", _with_every_witness),
+    "the record before a repeated completion": skipped(resolve, "_record_repeat"),
     "the journal before a copy is removed": changed(
-        Books,
+        Session,
         "advance",
-        lambda real, books, records: (
-            books.ledger.save(records)
+        lambda real, session, records: (
+            session.ledger.save(records)
             if records and records[0].state != "committing"
-            else real(books, records)
+            else real(session, records)
         ),
     ),
-    "the sweep of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
-    "the sweep after a failed lease write": patch.object(
+    "the fence of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
+    "the fence after a failed lease write": patch.object(
         Lease, "needs_fence", property(lambda _: False, lambda *_: None), create=True
     ),
-    "the rebuild": skipped(rebuilding, "learn"),
-    "doubt about what a meta file only names": skipped(rebuilding, "_learn_named"),
-    "distrust after another holder": skipped(rebuilding, "distrust"),
+    "the rebuild": skipped(rebuild, "learn"),
+    "doubt about what a meta file only names": skipped(rebuild, "_learn_named"),
+    "distrust after another owner": skipped(rebuild, "distrust"),
     "the lease's token": patch.object(Standing, "continues", lambda own, mark: mark and mark.id == own.id),
-    "the look at an unconfirmed step": skipped(publisher, "check_unconfirmed"),
-    "the grace": patch.object(settling, "_is_within_grace", lambda *_: True),
-    "doubt about a link and an unlink": judging_as_if(atomic=True),
-    "never repeating a put": judging_as_if(drained=False),
-    "knowing the target": skipped(publisher, "require_known"),
+    "the look at an unconfirmed step": skipped(ownership, "check_unconfirmed"),
+    "the grace": patch.object(resolve, "_is_within_grace", lambda *_: True),
+    "doubt about a link and an unlink": deciding_as_if(atomic=True),
+    "never repeating a put": deciding_as_if(drained=False),
+    "knowing the target": skipped(ownership, "require_known"),
     "moving a report aside": changed(
         Target,
         "move",
         lambda real, target, old, new: target.remove([old]) if old[0] == "r" else real(target, old, new),
     ),
-    "reporting only what was published": patch.object(Sighting, "published", True),
-    "purging only what is listed": patch.object(Survey, "unlisted", lambda _: iter(())),
-    "holding duplicates": patch.object(Triage, "_without_duplicates", lambda _, files: list(files)),
-    "keeping what the target lacks": patch.object(keeping, "_has", lambda *_: True),
+    "reporting only what was published": patch.object(MetaEntry, "published", True),
+    "purging only what is listed": patch.object(Index, "unlisted", lambda _: iter(())),
+    "holding duplicates": patch.object(Selector, "_without_duplicates", lambda _, files: list(files)),
+    "keeping what the target lacks": patch.object(retention, "_has", lambda *_: True),
 }
 
 CASES = [
@@ -113,7 +119,7 @@ CASES = [
     ("the committing record", stories.crash_after_the_commit, "multipart", "twice"),
     ("the journal's look before a commit", stories.pause_before_staging, "rename", "twice"),
     ("the journal's look before a commit", stories.pause_before_staging, "put", "twice"),
-    ("the sweep of a staged journal", stories.pause_before_a_journal_write, "rename", "twice"),
+    ("the fence of a staged journal", stories.pause_before_a_journal_write, "rename", "twice"),
     ("the witness", stories.store_forgets_after_a_crash, "rename", "has not arrived"),
     ("the witness", stories.store_forgets_after_a_crash, "multipart", "has not arrived"),
     (
@@ -130,18 +136,18 @@ CASES = [
     ),
     ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
     ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
-    ("the sweep of staged MEFs", stories.pause_before_the_commit_and_a_lost_journal, "rename", "twice"),
+    ("the fence of staged MEFs", stories.pause_before_the_commit_and_a_lost_journal, "rename", "twice"),
     (
-        "the sweep of unfinished uploads",
+        "the fence of unfinished uploads",
         stories.pause_before_the_commit_and_a_lost_journal,
         "multipart",
         "twice",
     ),
-    ("the sweep of staged leases", stories.pause_before_a_lease_write, "rename", "old lease"),
-    ("the sweep after a failed lease write", stories.late_lease_write, "rename", "old lease"),
+    ("the fence of staged leases", stories.pause_before_a_lease_write, "rename", "old lease"),
+    ("the fence after a failed lease write", stories.late_lease_write, "rename", "old lease"),
     ("the rebuild", stories.lost_ledger, "rename", "twice"),
     ("doubt about what a meta file only names", stories.lost_ledger_after_a_crash, "rename", "twice"),
-    ("distrust after another holder", stories.failover_after_a_commit, "rename", "twice"),
+    ("distrust after another owner", stories.failover_after_a_commit, "rename", "twice"),
     ("the lease's token", stories.restored_ledger, "rename", "twice"),
     ("the look at an unconfirmed step", stories.mount_vanishes_before_staging, "rename", "has not arrived"),
     (

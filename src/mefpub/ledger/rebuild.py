@@ -1,4 +1,4 @@
-"""Teaches the ledger what a survey of the target showed."""
+"""Rebuilds the ledger from the journal, and from an index of the target."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from mefpub.errors import TargetError
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
@@ -13,17 +14,16 @@ from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.report.index import Survey, Testimony
+from mefpub.report.index import Delivery, Index
 from mefpub.spool.folder import list_spool
 from mefpub.storage.journal import JournalRecord
 from mefpub.storage.target import Target
-from mefpub.storage.target_time import Calendar
 
 # A report line does not end these: the spool's copy is still not the one that went out.
 _KEPT = (State.DELIVERED, State.CONFLICT, State.RESEND)
 
 
-def testimony(target: Target, ledger: Ledger, calendar: Calendar) -> Iterator[Testimony]:
+def known_deliveries(target: Target, ledger: Ledger, calendar: Calendar) -> Iterator[Delivery]:
     """The ledger's deliveries, but for those whose reports are old enough to be archived.
 
     Where no consumer takes files, one that was reported and has gone is lost.
@@ -32,33 +32,33 @@ def testimony(target: Target, ledger: Ledger, calendar: Calendar) -> Iterator[Te
     for record in ledger.delivered():
         if record.day and (record.day >= oldest or not record.reported):
             certain = target.settings.drained or not record.reported
-            yield Testimony(record.name, record.events, record.day, certain)
+            yield Delivery(record.name, record.events, record.day, certain)
 
 
 def _first_recent_day(target: Target, calendar: Calendar) -> date:
     return calendar.day_of(max(calendar.now - target.settings.meta_retention, 2 * 86400))
 
 
-def require_readable(survey: Survey, calendar: Calendar) -> None:
+def require_readable(target: Target, index: Index, calendar: Calendar) -> None:
     """On a drained target with no journal, only meta files and reports keep a new ledger from resending."""
-    old = set(map(str, _archived_reports(survey, calendar)))
-    for finding in survey.findings():
-        if finding.kind == "unreadable-file" and finding.file not in old and survey.target.settings.drained:
+    old = set(map(str, _archived_reports(target, index, calendar)))
+    for finding in index.findings(target.name):
+        if finding.kind == "unreadable-file" and finding.file not in old and target.settings.drained:
             raise TargetError(
                 f"{finding}; nothing is sent until then, since it may name MEFs that were delivered"
             )
 
 
-def _archived_reports(survey: Survey, calendar: Calendar) -> list[ReportName]:
-    oldest = _first_recent_day(survey.target, calendar)
-    reports = map(survey.reports.get, survey.unreadable())
+def _archived_reports(target: Target, index: Index, calendar: Calendar) -> list[ReportName]:
+    oldest = _first_recent_day(target, calendar)
+    reports = map(index.reports.get, index.unreadable())
     return [report for report in reports if report and report.closed and report.day < oldest]
 
 
 def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> None:
     """Another ledger has been at work, so only the journal says what our open commits came to.
 
-    An operator's old word no longer holds either.
+    An operator's old word no longer applies either.
     """
     adopted = records_in(journal, target.clock.time()) if journal else []
     known = ledger.records([record.name for record in adopted])
@@ -80,7 +80,7 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
 
 
 def _take_over(record: Record, own: Record | None) -> bool:
-    """Whether the journal's record replaces our own. Of one commit, what either knows against it holds."""
+    """Whether the journal's record replaces our own. Of one commit, what either knows against it counts."""
     if own and own.state is State.DELIVERED and not record.forced:
         return False
     if own and own.state is record.state is State.IN_DOUBT:
@@ -106,17 +106,17 @@ def _may_have_gone_out(target: Target, journal: JournalRecord | None) -> Callabl
     return lambda mef: target.settings.drained and (journal is None or gtcs.covers(mef.gtcs))
 
 
-def disregard_conflicts(ledger: Ledger, survey: Survey, spool: Path | None) -> None:
+def exclude_conflicts(target: Target, ledger: Ledger, index: Index, spool: Path | None) -> None:
     """Keep files out of the reports that are not the MEFs which their meta files name.
 
     An earlier publisher may have left part of a MEF, which the size of the spool's copy shows.
     """
-    for unlisted in in_groups(survey.unlisted()) if spool and spool.is_dir() else ():
+    for unlisted in in_groups(index.unlisted()) if spool and spool.is_dir() else ():
         metas = {mef: meta for meta, mef in unlisted}
         states = ledger.states(list(metas))
         unknown = (name for name in metas if states.get(name, State.PENDING) in (State.PENDING, State.FOUND))
         files = list(list_spool(spool, only=unknown)) if spool else []
-        infos = survey.target.stat([file.name for file in files])
+        infos = target.stat_mefs([file.name for file in files])
         ledger.save(
             [
                 Record(file.name, State.CONFLICT, meta=metas[file.name], note=DIFFERENT)
@@ -124,23 +124,23 @@ def disregard_conflicts(ledger: Ledger, survey: Survey, spool: Path | None) -> N
                 if info and info.size != file.size
             ]
         )
-    survey.disregard(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
+    index.exclude(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
 
 
 def learn(
-    ledger: Ledger, survey: Survey, calendar: Calendar, journal: JournalRecord | None, *, rebuilding: bool
+    target: Target, ledger: Ledger, index: Index, calendar: Calendar, journal: JournalRecord | None
 ) -> None:
     """Record what is published, what a meta file only names, and what lies there unnamed."""
-    target = survey.target
+    is_rebuild = ledger.standing.needs_rebuild
     with ledger.transaction():
-        _learn_published(ledger, survey)
-        _learn_named(ledger, survey, calendar, _may_have_gone_out(target, journal) if rebuilding else None)
+        _learn_published(ledger, index, target.clock.time())
+        _learn_named(ledger, index, calendar, _may_have_gone_out(target, journal) if is_rebuild else None)
         end_needless_doubts(target, ledger)
         if not target.settings.drained:
             ledger.forget(State.FOUND)
-        elif rebuilding and journal is None:
-            _allow_for_archived_reports(ledger, survey, calendar)
-        for names in in_groups(filter(MefName.parse, survey.orphans())):
+        elif is_rebuild and journal is None:
+            _allow_for_archived_reports(target, ledger, index, calendar)
+        for names in in_groups(filter(MefName.parse, index.orphans(target.settings.start_gtc))):
             known = ledger.states(names)
             ledger.save([Record(name, State.FOUND) for name in names if name not in known])
 
@@ -162,31 +162,30 @@ def is_duplicate(target: Target, ledger: Ledger, record: Record) -> bool:
     return target.settings.duplicates == "hold" and not record.forced and ledger.covers(record.mef.gtcs)
 
 
-def _allow_for_archived_reports(ledger: Ledger, survey: Survey, calendar: Calendar) -> None:
+def _allow_for_archived_reports(target: Target, ledger: Ledger, index: Index, calendar: Calendar) -> None:
     """They may list any GTCs below those of later reports, or any MEF that was made by their day's end."""
-    archived = _archived_reports(survey, calendar)
+    archived = _archived_reports(target, index, calendar)
     if not archived:
         return
     if runs := ledger.coverage_outline(0):
         _inherit(ledger, GtcRange(0, runs[0].max_gtc))
     last = max(report.day for report in archived)
-    if all(report.day <= last for report in survey.reports.values()):
+    if all(report.day <= last for report in index.reports.values()):
         end = ReportName.of(last + timedelta(days=1), calendar.zone).epoch
         ledger.save_standing(replace(ledger.standing, unlisted_until=end))
 
 
-def _learn_published(ledger: Ledger, survey: Survey) -> None:
-    now = survey.target.clock.time()
+def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
     forced = {record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING) if record.forced}
-    for listings in in_groups(survey.listings()):
-        known = ledger.states([listing.mef for listing in listings])
-        news = [listing for listing in listings if known.get(listing.mef) != State.DELIVERED]
-        ledger.cover(mef.gtcs for listing in news if (mef := MefName.parse(listing.mef)))
+    for lines in in_groups(index.report_lines()):
+        known = ledger.states([line.mef for line in lines])
+        news = [line for line in lines if known.get(line.mef) != State.DELIVERED]
+        ledger.cover(mef.gtcs for line in news if (mef := MefName.parse(line.mef)))
         # With no size or digest, the spool's copy is compared before it counts as this one.
         records = [
-            Record(listing.mef, State.DELIVERED, listing.events, day=listing.day, reported=True, time=now)
-            for listing in news
-            if known.get(listing.mef) not in _KEPT and listing.mef not in forced
+            Record(line.mef, State.DELIVERED, line.events, day=line.day, reported=True, time=now)
+            for line in news
+            if known.get(line.mef) not in _KEPT and line.mef not in forced
         ]
         for record in records:
             record.evidence = Evidence.REPORTED
@@ -194,13 +193,13 @@ def _learn_published(ledger: Ledger, survey: Survey) -> None:
 
 
 def _learn_named(
-    ledger: Ledger, survey: Survey, calendar: Calendar, is_in_doubt: Callable[[MefName], bool] | None
+    ledger: Ledger, index: Index, calendar: Calendar, is_in_doubt: Callable[[MefName], bool] | None
 ) -> None:
-    for sightings in in_groups(survey.sightings(unpublished_only=True)):
-        known = ledger.records([sighting.mef for sighting in sightings])
+    for entries in in_groups(index.meta_entries(unpublished_only=True)):
+        known = ledger.records([entry.mef for entry in entries])
         changed = []
-        for sighting in sightings:
-            record = known.get(sighting.mef) or Record(sighting.mef, State.PENDING)
+        for entry in entries:
+            record = known.get(entry.mef) or Record(entry.mef, State.PENDING)
             if record.state in (State.DELIVERED, State.COMMITTING, State.WAIVED):
                 continue
             if (
@@ -210,9 +209,9 @@ def _learn_named(
             ):
                 record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
             record.events, record.meta, record.day = (
-                sighting.events,
-                sighting.meta,
-                calendar.day_of(sighting.mtime),
+                entry.events,
+                entry.meta,
+                calendar.day_of(entry.mtime),
             )
             changed.append(record)
         ledger.save(changed)

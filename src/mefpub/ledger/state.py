@@ -42,7 +42,7 @@ class StateFolder:
     def ledger(self, target: Target) -> Path:
         return self._file(target, ".ledger.sqlite")
 
-    def survey(self, target: Target) -> Path:
+    def index(self, target: Target) -> Path:
         return self._file(target, ".cache")
 
     def scratch(self, target: Target) -> Path:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -13,22 +13,16 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError, ConfigError
 from mefpub.events.counter import EventCounter
 from mefpub.formats.findings import Finding
-from mefpub.ledger.database import Ledger
 from mefpub.ledger.owner import require_own_state
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.batch import Progress, send_files
-from mefpub.publish.books import Books
-from mefpub.publish.dry_run import preview
-from mefpub.publish.prefetch import HeadStart
+from mefpub.publish import resync
+from mefpub.publish.backlog import Progress, send_files
+from mefpub.publish.due import due_files
+from mefpub.publish.prefetch import Prefetch
 from mefpub.publish.repeats import without_repeats
-from mefpub.publish.session import Publisher
+from mefpub.publish.session import Session
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.spool.folder import (
-    Finished,
-    SpoolFile,
-    due_at,
-    future_finding,
-    list_spool,
     other_names,
     require_folder,
 )
@@ -95,14 +89,9 @@ def publish_for(
         scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
         require_own_state(owner)
         if dry_run:
+            from mefpub.publish.dry_run import preview_publish
 
-            def choose(ledger: Ledger, tally: Tally) -> Iterable[SpoolFile]:
-                return without_repeats(config, ledger, tally, due_files(config, tally))
-
-            source = (spool, choose, scanner)
-            results = side_by_side(
-                lambda target: preview(target, state, spool=source, engine=config.engine), targets
-            )
+            results = side_by_side(partial(preview_publish, config, scanner), targets)
             return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=True))
         stack.enter_context(state.as_publisher(shared=True))
         require_own_state(owner, claim=True)
@@ -125,14 +114,17 @@ def _run_passes(
     locks: dict[Target, ExitStack] = {}
     results: dict[Target, TargetResult] = {}
 
-    def send(books: Books) -> None:
-        due = due_files(config, books.tally, finished=books.ledger.finished, seen=early.files())
-        files = without_repeats(config, books.ledger, books.tally, due)
-        send_files(books, scanner, spool, files, progress=progress)
-
     def run_pass(target: Target) -> TargetResult:
-        with locks[target]:
-            return Publisher.of(config, target).run(send)
+        with locks[target], Session(target, state, config) as session:
+            for attempt in session.attempts():
+                with attempt:
+                    resync.purge(session, resync.if_needed(session))
+                    ledger, tally = session.ledger, session.tally
+                    due = due_files(config, tally, finished=ledger.finished, seen=early.files())
+                    files = without_repeats(config, ledger, tally, due)
+                    send_files(session, scanner, spool, files, progress=progress)
+                    resync.purge(session, resync.if_due(session))
+        return session.result
 
     with ExitStack() as stack:
         for target in targets:
@@ -142,7 +134,7 @@ def _run_passes(
                 results[target] = TargetResult(target=target.name, error=error)
         if free := list(locks):
             look_at = partial(due_files, config, Tally(free[0]))
-            early = stack.enter_context(closing(HeadStart(spool, state.ledger(free[0]), look_at, scanner)))
+            early = stack.enter_context(closing(Prefetch(spool, state.ledger(free[0]), look_at, scanner)))
             results.update(zip(free, side_by_side(run_pass, free), strict=True))
     return [results[target] for target in targets]
 
@@ -152,33 +144,6 @@ def _log_ignored(spool: Path) -> None:
     if example := next(names, None):
         count = 1 + sum(1 for _ in names)
         log.info("%s: files ignored, since not named mef_*.gz: %d, such as %s", spool, count, example)
-
-
-def due_files(
-    config: Config,
-    tally: Tally,
-    only: Iterable[str] | None = None,
-    *,
-    finished: Finished | None = None,
-    seen: Mapping[str, SpoolFile] | None = None,
-) -> Iterator[SpoolFile]:
-    """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
-    target, delay = tally.target, config.spool.delay
-    now = target.clock.time()
-    start = target.settings.start_gtc or 0
-    for file in list_spool(
-        config.require_spool(),
-        only=only,
-        finished=finished,
-        seen=seen,
-        unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
-    ):
-        if file.mef.gtcs.max_gtc < start:
-            continue
-        if not delay or due_at(file, delay, now) <= now:
-            yield file
-        elif finding := future_finding(file, delay, now, target.name):
-            tally.add_findings([finding])
 
 
 def side_by_side(work: Callable[[Target], Answer], targets: Sequence[Target]) -> list[Answer]:

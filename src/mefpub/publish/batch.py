@@ -1,101 +1,197 @@
-"""Delivers a folder's files in batches: select, stage, commit, report."""
+"""The order of writes for one batch: select, stage, meta file, record, commit, report."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from mefpub.backend import PermanentError, Staged
-from mefpub.formats.groups import in_batches
-from mefpub.publish.books import Books
-from mefpub.publish.commit import Ready, Unsent, commit_batch
-from mefpub.publish.select import Triage
-from mefpub.publish.staging import Staging
+from mefpub.backend import PermanentError, Staged, StorageError
+from mefpub.errors import MefpubError, TargetError
+from mefpub.formats.lines import Entry
+from mefpub.ledger.rows import Evidence, State
+from mefpub.publish.reports import report_delivered
+from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
+from mefpub.publish.select import Candidate, Selector
+from mefpub.publish.session import Session
+from mefpub.publish.stage import Stager, Start
+from mefpub.report.meta import write_meta
 from mefpub.spool.folder import SpoolFile
-from mefpub.spool.scanner import Scanner
-from mefpub.storage.target import Target
+from mefpub.storage.small_files import WriteRefusedError
 
-Progress = Callable[[str, int, int], None]
+log = logging.getLogger(__name__)
 
-# Keeps a batch well inside `staging_grace`, and a backlog's first files from waiting for its last.
-_BATCH_BYTES = 1024**3
+# On a drained target no more MEFs than this are ever committing, and so no crash leaves more in doubt.
+WINDOW = 32
 
-
-def send_files(
-    books: Books,
-    scanner: Scanner,
-    folder: Path,
-    files: Iterable[SpoolFile],
-    *,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-) -> None:
-    """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
-    target = books.target
-    total, done = books.ledger.enqueue(files), 0
-    triage = Triage(books.ledger, scanner, books.tally)
-    queue = batches(books.ledger.queued(folder), target)
-    batch, staging = next(queue, []), Staging(books)
-    try:
-        staging.begin(triage.read_ahead(batch))
-        while batch and not (stop and stop.is_set()):
-            if progress:
-                progress(target.name, done, total)
-            following = next(queue, [])
-            staging.next_batch(triage.read_ahead(following))
-            deliver(books, triage, batch, staging)
-            books.lease.keep()
-            done += len(batch)
-            batch = following
-    except Exception:
-        # Not on an interrupt, which must end the process at once.
-        staging.call_off()
-        raise
-    staging.finish()
-    if progress and total:
-        progress(target.name, done, total)
+Ready = tuple[Candidate, Staged]
 
 
-def batches(files: Iterable[SpoolFile], target: Target) -> Iterator[list[SpoolFile]]:
-    return in_batches(files, target.settings.batch_size, _BATCH_BYTES)
+@dataclass
+class Unsent:
+    """The MEFs of a batch that are known not to have arrived, each with the cause."""
+
+    transient: dict[str, MefpubError] = field(default_factory=dict)
+    """Another try may work."""
+    refused: dict[str, MefpubError] = field(default_factory=dict)
+    """Another try may work only if the target has made room."""
 
 
-def deliver(books: Books, triage: Triage, files: Sequence[SpoolFile], staging: Staging) -> None:
+def deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
     """Deliver and report what can be. The rest ends as a finding or a failure in the tally."""
-    target, tally = books.target, books.tally
-    attempt = 0
+    tally, budget = session.tally, session.target.connection.budget()
     while files:
         before = tally.published
-        unsent = _attempt(books, triage, files, staging)
-        causes = {**unsent.refused, **unsent.passing}
-        tally.failures.update((name, str(error)) for name, error in causes.items())
+        unsent = _send(session, selector, stager, files)
+        causes = unsent.refused | unsent.transient
         # What was delivered may have been taken by now, and have made room.
-        again = causes if tally.published > before else unsent.passing
-        attempt += len(again) == len(files)
-        files = [file for file in files if file.name in again and attempt <= target.settings.retries]
-        if files:
-            target.pause(max(attempt - 1, 0), again[files[0].name])
-            for file in files:
-                del tally.failures[file.name]
-    books.report()
-    if books.has_forced_commits:
-        books.advance([])
+        again = causes if tally.published > before else unsent.transient
+        if len(again) < len(files):
+            budget.reset()
+        files = [file for file in files if file.name in again]
+        if files and not budget.retry(again[files[0].name]):
+            files = []
+        retried = {file.name for file in files}
+        tally.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
+    # 6. Report. Only now, since a MEF enters a report only once it has really been published.
+    report_delivered(session)
+    if session.has_forced_commits:
+        session.advance([])
 
 
-def _attempt(books: Books, triage: Triage, files: Sequence[SpoolFile], staging: Staging) -> Unsent:
-    batch = triage.sort(files, books.lease.calendar)
-    # Staged files are hidden, so they can travel while they are still being checked and counted.
-    answers, start = staging.stage([candidate.file for candidate in batch.to_send])
+def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> Unsent:
+    target, unsent = session.target, Unsent()
+    # 1. Select. Those that are `present` on the target need only a meta file.
+    to_send, present = selector.select(files, session.lease.calendar)
+    # 2. Stage. Staged files are hidden, so they can travel while they are still being checked and counted.
+    answers, start = stager.stage([candidate.file for candidate in to_send])
+    ready = _ready(session, selector.check(to_send), answers, unsent)
+    is_first = True
+    while ready or present:
+        window = ready[: _window_size(session)] if ready and target.settings.drained else ready
+        try:
+            # 3. The meta file reaches the target before its MEFs do.
+            _write_meta_file(session, [*present, *(candidate for candidate, _ in ready)])
+            session.record_delivered([each.record for each in present], Evidence.SEEN, sent=False)
+            present = []
+            # 4. Record "committing", in the ledger and then on the target.
+            _record_committing(session, window, start, ready[len(window) :] if is_first else ())
+        except WriteRefusedError as error:
+            # Our own staged copies may have filled the disk, so half of them are removed.
+            ready, dropped = ready[: len(ready) // 2], ready[len(ready) // 2 :]
+            target.uploads.discard([staged for _, staged in dropped])
+            unsent.refused.update((candidate.file.name, error) for candidate, _ in dropped)
+            if not ready:
+                raise
+            continue
+        ready, is_first = ready[len(window) :], False
+        # 5. Commit, with one attempt each, and record the answers.
+        if not _commit(session, window, unsent) and ready:
+            ready = _still_staged(session, stager, start, ready, unsent)
+    return unsent
+
+
+def _ready(
+    session: Session, valid: Sequence[Candidate], answers: dict[str, Staged | StorageError], unsent: Unsent
+) -> list[Ready]:
+    """The valid files that are staged. The staged copies of all others are removed."""
     ready: list[Ready] = []
-    refused = {}
-    for candidate in triage.check(batch.to_send):
+    for candidate in valid:
         answer = answers.pop(candidate.file.name)
         if isinstance(answer, Staged):
             ready.append((candidate, answer))
         elif isinstance(answer, PermanentError):
-            refused[candidate.file.name] = answer
+            unsent.refused[candidate.file.name] = answer
         else:
-            books.tally.failures[candidate.file.name] = str(answer)
-    books.target.discard([answer for answer in answers.values() if isinstance(answer, Staged)])
-    unsent = commit_batch(books, staging, start, batch.present, ready)
-    unsent.refused.update(refused)
-    return unsent
+            session.tally.failures[candidate.file.name] = str(answer)
+    session.target.uploads.discard([answer for answer in answers.values() if isinstance(answer, Staged)])
+    return ready
+
+
+def _window_size(session: Session) -> int:
+    open_commits = list(session.ledger.unreported(State.COMMITTING))
+    if len(open_commits) >= WINDOW:
+        raise TargetError(
+            f"{session.target.name}: the commits of {len(open_commits)} MEFs do not end, so no more are "
+            f"started: {open_commits[0].note or 'see `mefpub status`'}"
+        )
+    return WINDOW - len(open_commits)
+
+
+def _write_meta_file(session: Session, candidates: Sequence[Candidate]) -> None:
+    unnamed = sorted(
+        (each for each in candidates if each.record.meta is None), key=lambda each: each.file.mef
+    )
+    if not unnamed:
+        return
+    time = unnamed[0].file.mtime_ns // 10**9
+    entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
+    meta = write_meta(session.lease.target.writable_filesystem, session.lease.calendar, entries, time)
+    session.tally.meta_files.append(meta.name)
+    log.info("%s: %s names %d MEFs", session.target.name, meta.name, len(entries))
+    for candidate in unnamed:
+        candidate.record.meta, candidate.record.day = meta.name, meta.day
+
+
+def _record_committing(
+    session: Session, window: Sequence[Ready], start: Start, later: Sequence[Ready]
+) -> None:
+    """The `later` ones are saved as pending, so that they keep their meta file after a failure."""
+    if not window:
+        return
+    records, atomic = [candidate.record for candidate, _ in window], session.target.commits_atomically
+    for candidate, _ in (*window, *later):
+        record = candidate.record
+        record.forced |= record.state is State.RESEND and session.ledger.covers(record.mef.gtcs)
+        record.reported, record.note, record.evidence = False, None, None
+        record.put_back()
+    for record, (_, staged) in zip(records, window, strict=True):
+        record.state, record.token, record.atomic = State.COMMITTING, staged.token, atomic
+        record.time, record.target_time, record.witness = start.time, start.target_time, start.witness
+    try:
+        session.advance([*records, *(candidate.record for candidate, _ in later)])
+    except MefpubError as error:
+        # With no staged copy to show it, only this process knows that nothing was sent.
+        is_undone = isinstance(error, WriteRefusedError)
+        session.ledger.save([record.put_back() for record in records if is_undone or record.token is None])
+        raise
+
+
+def _commit(session: Session, window: Sequence[Ready], unsent: Unsent) -> bool:
+    """One attempt for each, and then a look at those that failed. Whether none did."""
+    target, records = session.target, [candidate.record for candidate, _ in window]
+    answers = target.uploads.commit([staged for _, staged in window])
+    failed = [(record, error) for record, error in zip(records, answers, strict=True) if error]
+    note_failures(session, failed, is_repeat=False)
+    session.record_delivered([record for record, error in zip(records, answers, strict=True) if not error])
+    if not failed:
+        return True
+    resolve_failures(session, failed)
+    for record, error in failed:
+        if record.state in (State.PENDING, State.RESEND):
+            if is_refused(error):
+                session.tally.failures[record.name] = str(error)
+            else:
+                unsent.transient[record.name] = error
+    return False
+
+
+def _still_staged(
+    session: Session, stager: Stager, start: Start, ready: list[Ready], unsent: Unsent
+) -> list[Ready]:
+    """After a failure the store may have forgotten its staged copies, whose commits would end in doubt."""
+    if start.witness is None:
+        return ready
+    target, copies = session.target, [staged for _, staged in ready]
+    has_witness = stager.check_witness(start.witness)
+    found = target.uploads.find(copies) if has_witness else [False] * len(copies)
+    gone = [each for each, is_there in zip(ready, found, strict=True) if not is_there]
+    target.uploads.discard([staged for _, staged in gone])
+    unsent.transient.update(
+        (each.file.name, StorageError("the store has lost its staged copy")) for each, _ in gone
+    )
+    return [each for each, is_there in zip(ready, found, strict=True) if is_there]
+
+
+def send_files(*arguments, **options):  # type: ignore  # TRANSITION
+    from mefpub.publish.backlog import send_files
+
+    return send_files(*arguments, **options)

@@ -1,9 +1,10 @@
-"""Holds a MEF on the target against the one that we have."""
+"""Compares a MEF on the target with the one that we have."""
 
 import enum
 import hashlib
 from collections.abc import Sequence
-from typing import BinaryIO
+from io import BufferedReader
+from typing import BinaryIO, cast
 
 from mefpub.backend import Content, FileInfo, PermanentError
 from mefpub.errors import TargetError
@@ -24,10 +25,7 @@ class Copy(enum.Enum):
 
 
 def digest_of(stream: BinaryIO) -> bytes:
-    digest = hashlib.sha256()
-    while data := stream.read(1 << 20):
-        digest.update(data)
-    return digest.digest()
+    return hashlib.file_digest(cast("BufferedReader", stream), "sha256").digest()
 
 
 def compare(target: Target, records: Sequence[Record], infos: Sequence[FileInfo | None]) -> list[Copy]:
@@ -39,10 +37,11 @@ def compare(target: Target, records: Sequence[Record], infos: Sequence[FileInfo 
     small = [at for at in alike if (records[at].size or 0) <= _SMALL]
     for start in range(0, len(small), _GROUP):
         group = small[start : start + _GROUP]
-        for at, content in zip(group, target.read([records[at].name for at in group], _SMALL), strict=True):
+        paths = [target.layout.mef_path(records[at].name) for at in group]
+        for at, content in zip(group, target.read(paths, _SMALL), strict=True):
             digest = hashlib.sha256(content.data).digest() if isinstance(content, Content) else None
             copies[at] = (
-                Copy.UNREADABLE if isinstance(content, PermanentError) else _judge(digest, records[at])
+                Copy.UNREADABLE if isinstance(content, PermanentError) else _by_digest(digest, records[at])
             )
     for at in sorted(set(alike).difference(small)):
         copies[at] = _compare_large(target, records[at])
@@ -51,14 +50,17 @@ def compare(target: Target, records: Sequence[Record], infos: Sequence[FileInfo 
 
 def _compare_large(target: Target, record: Record) -> Copy:
     try:
-        return _judge(target.stream(record.name, digest_of), record)
+        with target.filesystem.open(target.layout.mef_path(record.name)) as stream:
+            return _by_digest(digest_of(stream), record)
+    except FileNotFoundError:
+        return Copy.ABSENT
     except TargetError as error:
         if isinstance(error.__cause__, PermanentError):
             return Copy.UNREADABLE
         raise
 
 
-def _judge(digest: bytes | None, record: Record) -> Copy:
+def _by_digest(digest: bytes | None, record: Record) -> Copy:
     if digest is None:
         return Copy.ABSENT
     return Copy.SAME if digest == record.digest else Copy.DIFFERENT

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mefpub.publish.books import Books
+from mefpub.publish.session import Session
 from mefpub.storage.journal import read_journal
 
 _RECENT_SECONDS = 24 * 3600
@@ -12,36 +12,36 @@ _FEWEST_IF_ALL = 2
 _FEWEST_IF_MOST = 10
 
 
-def has_gone(books: Books, name: str | None, *, may_ask: bool) -> bool:
+def last_mef_has_gone(session: Session) -> bool:
     """The sign that a routine pass can afford, which calls for `notice_consumer`. It is given once.
 
-    A pass with a batch has looked already. Only with `may_ask` does an idle one make a request for it.
+    A pass with a batch has looked already. The service's idle passes are too frequent to ask.
     """
-    is_there = books.tally.has_last_mef
-    if name is None or books.target.settings.drained or is_there:
+    target, name, is_there = session.target, session.last_mef, session.tally.has_last_mef
+    if name is None or target.settings.drained or is_there:
         return False
-    if is_there is None and not (may_ask and books.target.stat([name]) == [None]):
+    if is_there is None and (session.keeps_lease or target.stat_mefs([name]) != [None]):
         return False
-    if (standing := books.ledger.standing).last_mef == name:
-        books.ledger.save_standing(replace(standing, last_mef=None))
+    if (standing := session.ledger.standing).last_mef == name:
+        session.ledger.save_standing(replace(standing, last_mef=None))
     return True
 
 
-def notice_consumer(books: Books) -> None:
+def notice_consumer(session: Session) -> None:
     """If most recent deliveries have gone, apply the rules for a drained target, and record that there."""
-    target, ledger, standing = books.target, books.ledger, books.ledger.standing
+    target, ledger, standing = session.target, session.ledger, session.ledger.standing
     if target.settings.drained:
         return
     # What this very pass has delivered would still be there.
-    until = books.tally.began
+    until = session.tally.began
     names = ledger.answered_between(max(until - _RECENT_SECONDS, standing.watched_since), until)
     sample = names[:: len(names) // _SAMPLE + 1]
-    gone = target.stat(sample).count(None)
+    gone = target.stat_mefs(sample).count(None)
     if gone >= (_FEWEST_IF_ALL if gone == len(sample) else max(_FEWEST_IF_MOST, len(sample) // 2 + 1)):
         # A vanished mount would look the same.
-        books.lease.check()
+        session.lease.check()
         ledger.save_standing(replace(standing, has_undeclared_consumer=True))
         target.treat_as_drained(True)
-        books.journal.found = read_journal(target, books.lease.record)
-        books.journal.remove_if_outdated()
-        books.lease.record_drained()
+        session.journal.found = read_journal(target, session.lease.record)
+        session.journal.remove_if_outdated()
+        session.lease.record_drained()

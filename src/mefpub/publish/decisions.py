@@ -1,4 +1,4 @@
-"""An operator's word on MEFs: to be sent, or delivered."""
+"""An operator's decision on MEFs: to be sent, or delivered."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -17,10 +17,11 @@ from mefpub.ledger.findings import WAS_DIFFERENT
 from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
 from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.batch import send_files
-from mefpub.publish.books import Books
-from mefpub.publish.dry_run import foresee
-from mefpub.publish.session import Publisher
+from mefpub.publish import resync
+from mefpub.publish.backlog import send_files
+from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.reports import report_delivered
+from mefpub.publish.session import Session
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.spool.folder import SpoolFile, list_spool, mef_names
 from mefpub.spool.scanner import Scanner
@@ -55,10 +56,15 @@ def settle_files(
         if dry_run:
             return decision.preview()
         decision.prepare()
-        result = Publisher.of(config, target).run(decision.carry_out, purge=False)
-    if result.error:
-        raise result.error
-    return replace(result, released=tuple(decision.released))
+        with Session(target, StateFolder.of(config), config) as session:
+            for attempt in session.attempts():
+                with attempt:
+                    resync.if_needed(session)
+                    decision.carry_out(session)
+                    resync.if_due(session)
+    if session.result.error:
+        raise session.result.error
+    return replace(session.result, released=tuple(decision.released))
 
 
 def targets_awaiting(config: Config, targets: Sequence[Target], names: Sequence[str]) -> list[Target]:
@@ -93,18 +99,17 @@ class _Decision:
         self._files = {file.name: file for file in files}
         self._to_send = [self._files[name] for name in resend if name in self._files]
         self._before: dict[str, Record] = {}
-        """The rows as the operator saw them. The pass may resolve some before the word is applied."""
+        """The rows as the operator saw them. The pass may resolve some before the decision is applied."""
         self._inferred: set[str] = set()
         """Likewise. Nobody has confirmed what only this very pass infers."""
         self._is_recorded = False
         self.released: list[str] = []
 
     def preview(self) -> TargetResult:
-        tally = Tally(self._target)
-        with foresee(tally, self._state) as (ledger, _):
-            self._note_before(ledger)
-            self._require_open(ledger)
-            released = self._confirm_all(ledger, tally)
+        with preview_reconcile(self._target, self._state) as preview:
+            self._note_before(preview.ledger)
+            self._require_open(preview.ledger)
+            released = self._confirm_all(preview.ledger, preview.tally)
         planned = tuple(file.name for file in self._to_send)
         return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
@@ -133,26 +138,31 @@ class _Decision:
     def _may_be_staged(self, record: Record) -> bool:
         """One whose copy has gone is left to the pass, which may well find it delivered."""
         try:
-            return bool(record.token and self._target.find_staged([Staged(record.name, record.token)])[0])
+            return bool(
+                record.token
+                and self._target.uploads.find(
+                    [Staged(self._target.layout.mef_path(record.name), record.token)]
+                )[0]
+            )
         except TargetError:
             return True
 
-    def carry_out(self, books: Books) -> None:
-        # The word is for one delivery, so a repeated attempt must not give it again.
+    def carry_out(self, session: Session) -> None:
+        # The decision is for one delivery, so a repeated attempt must not give it again.
         if not self._is_recorded:
-            records = self._require_open(books.ledger)
-            self._fence(books, records)
-            with books.ledger.transaction():
+            records = self._require_open(session.ledger)
+            self._fence(session, records)
+            with session.ledger.transaction():
                 for record in records:
-                    (self._allow if record.name in self._resend else self._take_as_delivered)(books, record)
-                end_needless_doubts(books.target, books.ledger)
+                    (self._allow if record.name in self._resend else self._take_as_delivered)(session, record)
+                end_needless_doubts(session.target, session.ledger)
             self._is_recorded = True
-        if self._names and books.target.settings.drained:
-            books.advance([])
-        self.released += self._confirm_all(books.ledger, books.tally)
+        if self._names and session.target.settings.drained:
+            session.advance([])
+        self.released += self._confirm_all(session.ledger, session.tally)
         if self._spool and self._to_send:
-            send_files(books, self._scanner, self._spool, self._to_send)
-        books.report()
+            send_files(session, self._scanner, self._spool, self._to_send)
+        report_delivered(session)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
         target, known = self._target, ledger.records(self._names)
@@ -169,7 +179,7 @@ class _Decision:
             # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
             if name not in self._files and record.state in _COVERED:
                 raise ConfigError(f"{target.name}: {name} is not in the spool; put a copy there first")
-            if record.state is State.CONFLICT and target.stat([name]) != [None]:
+            if record.state is State.CONFLICT and target.stat_mefs([name]) != [None]:
                 raise ConfigError(
                     f"{target.name}: {name} is never overwritten; move the target's copy away first"
                 )
@@ -193,7 +203,7 @@ class _Decision:
         may_lack = not self._target.settings.drained or (
             was_delivered and (record.evidence in UNPROVED or is_other)
         )
-        return may_lack and self._target.stat([record.name]) == [None]
+        return may_lack and self._target.stat_mefs([record.name]) == [None]
 
     def _is_gzip(self, record: Record) -> bool:
         return record.name not in self._files or self._digest(record.name) is not None
@@ -201,47 +211,47 @@ class _Decision:
     def _digest(self, name: str) -> bytes | None:
         return self._scanner.results([self._files[name]])[0].digest if name in self._files else None
 
-    def _fence(self, books: Books, records: Sequence[Record]) -> None:
-        copies = [Staged(each.name, each.token) for each in records if each.token]
+    def _fence(self, session: Session, records: Sequence[Record]) -> None:
+        copies = [session.staged(each) for each in records if each.token]
         if copies:
             stopped = [
                 replace(each, state=State.IN_DOUBT) for each in records if each.state is State.COMMITTING
             ]
-            books.advance(stopped)
+            session.advance(stopped)
             # A store that will not let go of the copy is one reason to come here.
             with suppress(TargetError):
-                books.target.discard(copies)
+                session.target.uploads.discard(copies)
         for record in records:
-            books.tally.forget(record.name)
+            session.tally.forget(record.name)
 
-    def _allow(self, books: Books, record: Record) -> None:
+    def _allow(self, session: Session, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
-        record.forced = record.state is State.DAMAGED or books.ledger.covers(record.mef.gtcs)
+        record.forced = record.state is State.DAMAGED or session.ledger.covers(record.mef.gtcs)
         record.state, record.reported = State.RESEND, False
         record.evidence = record.token = record.target_time = record.note = None
-        books.ledger.save([record])
-        standing, denied = books.ledger.standing, GtcSet([record.mef.gtcs])
+        session.ledger.save([record])
+        standing, denied = session.ledger.standing, GtcSet([record.mef.gtcs])
         kept = [
             (part.min_gtc, part.max_gtc) for run in standing.inherited_gtcs for part in denied.missing(run)
         ]
-        books.ledger.save_standing(replace(standing, inherited=kept))
+        session.ledger.save_standing(replace(standing, inherited=kept))
 
-    def _take_as_delivered(self, books: Books, record: Record) -> None:
+    def _take_as_delivered(self, session: Session, record: Record) -> None:
         file = self._files.get(record.name)
         if record.state in (State.PENDING, State.IN_DOUBT) and is_duplicate(
-            books.target, books.ledger, record
+            session.target, session.ledger, record
         ):
             # Its events arrived under other names, and a report line for it would be untrue.
             record.state, record.evidence = State.HELD, None
             record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
         if record.state in (State.HELD, State.DAMAGED, State.WAIVED):
-            record.state, record.time, record.note = State.WAIVED, books.target.clock.time(), None
-            books.ledger.save([record])
+            record.state, record.time, record.note = State.WAIVED, session.target.clock.time(), None
+            session.ledger.save([record])
             return
         if record.state is State.DELIVERED:
             if not record.is_proved:
-                books.ledger.save([self._confirmed(record, file, books.tally) or record])
+                session.ledger.save([self._confirmed(record, file, session.tally) or record])
             return
         evidence: Evidence | None = Evidence.DECIDED
         if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
@@ -253,8 +263,8 @@ class _Decision:
             if isinstance(scan, Scan) and record.events in (None, scan.events):
                 record.events, record.digest = scan.events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
-        record.day = record.day or books.lease.calendar.today
-        books.record_delivered([record], evidence, sent=False)
+        record.day = record.day or session.lease.calendar.today
+        session.record_delivered([record], evidence, sent=False)
 
     def _confirm_all(self, ledger: Ledger, tally: Tally) -> list[str]:
         names: list[str] = []

@@ -1,61 +1,113 @@
 """A dry run: the decisions of a pass, made on a copy of the ledger, with nothing written to the target."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
+from mefpub.formats.calendar import Calendar, FormerZone
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.ledger import rebuild as rebuilding
+from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.batch import batches
-from mefpub.publish.select import Triage
-from mefpub.publish.session import require_known
-from mefpub.report.index import Survey
+from mefpub.publish.backlog import batches
+from mefpub.publish.due import due_files
+from mefpub.publish.ownership import require_known
+from mefpub.publish.repeats import without_repeats
+from mefpub.publish.resync import plan_with_ledger
+from mefpub.publish.select import Selector
+from mefpub.report.history import oldest_needed
+from mefpub.report.index import Index
 from mefpub.report.meta import meta_name
-from mefpub.report.reconcile import orphan_findings, purge_meta_files, reconcile
+from mefpub.report.orphans import orphan_findings
+from mefpub.report.purge import plan_purge
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
 from mefpub.storage.journal import last_mark, read_journal
 from mefpub.storage.lease import choose_zone
-from mefpub.storage.lease_record import FormerZone, read_lease, require_engine
+from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
 from mefpub.storage.risks import risk_findings
 from mefpub.storage.target import Target
-from mefpub.storage.target_time import Calendar
-
-Spool = tuple[Path, Callable[[Ledger, Tally], Iterable[SpoolFile]], Scanner]
 
 
-def preview(
-    target: Target,
-    state: StateFolder | None,
-    *,
-    spool: Spool | None = None,
-    purge: bool = True,
-    rezone: bool = False,
-    adopt: bool = False,
-    engine: str | None = None,
-) -> TargetResult:
+class Preview(NamedTuple):
+    """What a full reconcile would do."""
+
+    ledger: Ledger
+    """A temporary one, as the reconcile would leave the real one."""
+    tally: Tally
+    lease: FoundLease | None
+    calendar: Calendar
+    """By this machine's clock, since reading the target's takes a write."""
+    due: GtcSet
+    """The GTCs of published MEFs that reports have yet to list."""
+
+    def result(self) -> TargetResult:
+        orphans = (record.name for record in self.ledger.unreported(State.FOUND))
+        self.tally.add_findings(orphan_findings(self.tally.target.name, orphans))
+        return self.tally.result()
+
+
+@contextmanager
+def preview_reconcile(
+    target: Target, state: StateFolder | None, spool: Path | None = None, *, rezone: bool = False
+) -> Iterator[Preview]:
+    file, tally = state.ledger(target) if state else None, Tally(target)
+    with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
+        found = read_lease(target)
+        record = found.record if found else None
+        zone, now = choose_zone(target, record, rezone=rezone), target.clock.time()
+        former = record.former_zones if record else ()
+        if record and record.zone != zone.key:
+            former = (*former, FormerZone(record.zone, int(now) + 1))
+        calendar = Calendar(zone, now, True, former)
+        target.treat_as_drained(bool(record and record.drained))
+        ledger.supply_evidence(drained=target.settings.drained)
+        found_journal = read_journal(target, record) if target.settings.drained else None
+        journal = found_journal.record if found_journal else None
+        if ledger.standing.needs_rebuild or not ledger.standing.continues(last_mark(record, found_journal)):
+            ledger.save_standing(replace(ledger.standing, needs_rebuild=True))
+            rebuild.distrust(target, ledger, journal)
+        with Index(target.filesystem, target.layout) as index:
+            index.list_target()
+            index.read_files(oldest_needed(now, target.settings.meta_retention))
+            plan = plan_with_ledger(target, ledger, index, calendar, spool)
+            tally.add_findings(plan.findings)
+            for day in plan.days:
+                tally.add_report(plan.preview(day))
+            if plan.is_complete:
+                tally.purged += (
+                    name for names in plan_purge(index, calendar, target.settings) for name in names
+                )
+            rebuild.learn(target, ledger, index, calendar, journal)
+            names = (MefName.parse(each.mef) for day in index.due_days() for each in index.due(day))
+            due = GtcSet(name.gtcs for name in names if name)
+        yield Preview(ledger, tally, found, calendar, due)
+
+
+def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetResult:
+    spool = config.require_spool()
+
     def attempt() -> TargetResult:
-        tally = Tally(target)
-        with foresee(tally, state, spool=spool and spool[0], purge=purge, rezone=rezone) as (ledger, outlook):
-            found = read_lease(target)
-            if not adopt:
-                require_known(target, ledger, ledger.standing, found)
-            if spool:
-                require_engine(target, found.record if found else None, engine)
-                tally.add_findings(risk_findings(target))
-                _plan(ledger, tally, outlook.calendar, *spool)
-            orphans = (record.name for record in ledger.unreported(State.FOUND))
-            tally.add_findings(orphan_findings(target.name, orphans))
-        return tally.result()
+        with preview_reconcile(target, StateFolder.of(config), spool) as preview:
+            ledger, tally = preview.ledger, preview.tally
+            require_known(target, ledger, preview.lease)
+            require_engine(target, preview.lease.record if preview.lease else None, config.engine)
+            tally.add_findings(risk_findings(target))
+            tally.planned += (record.name for record in ledger.unreported(State.COMMITTING))
+            ledger.enqueue(without_repeats(config, ledger, tally, due_files(config, tally)))
+            selector = Selector(ledger, scanner, tally)
+            for files in batches(ledger.queued(spool), target):
+                _preview_batch(preview, selector, files)
+            return preview.result()
 
     try:
         return with_attempts(target, attempt)
@@ -63,79 +115,24 @@ def preview(
         return TargetResult(target=target.name, error=error)
 
 
-@dataclass(frozen=True)
-class Outlook:
-    calendar: Calendar
-    """By this machine's clock, since reading the target's takes a write."""
-    due: GtcSet
-    """The GTCs of published MEFs that reports have yet to list."""
+def _preview_batch(preview: Preview, selector: Selector, files: list[SpoolFile]) -> None:
+    ledger, tally = preview.ledger, preview.tally
+    to_send, present = selector.select(files, preview.calendar)
+    valid = selector.check(to_send)
+    tally.planned += (each.file.name for each in valid)
+    tally.events += sum(each.record.events or 0 for each in valid)
+    tally.bytes += sum(each.file.size for each in valid)
+    both = sorted((*present, *valid), key=lambda each: each.file.mef)
+    if unnamed := [each for each in both if each.record.meta is None]:
+        entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
+        tally.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
+    for each in both:
+        each.record.state = State.DELIVERED
+    ledger.save([each.record for each in both])
+    ledger.cover(each.file.mef.gtcs for each in both)
 
 
 @contextmanager
-def foresee(
-    tally: Tally,
-    state: StateFolder | None,
-    *,
-    spool: Path | None = None,
-    purge: bool = False,
-    rezone: bool = False,
-) -> Iterator[tuple[Ledger, Outlook]]:
-    """A temporary ledger, as a full reconcile would leave the real one. The tally gets what that would do."""
-    file = state.ledger(tally.target) if state else None
-    with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
-        yield ledger, _look(ledger, tally, spool, purge=purge, rezone=rezone)
-
-
-def _look(ledger: Ledger, tally: Tally, spool: Path | None, *, purge: bool, rezone: bool) -> Outlook:
-    target, standing = tally.target, ledger.standing
-    found = read_lease(target)
-    record = found.record if found else None
-    zone, now = choose_zone(target, record, rezone=rezone), target.clock.time()
-    former = record.former_zones if record else ()
-    if record and record.zone != zone.key:
-        former = (*former, FormerZone(record.zone, int(now) + 1))
-    calendar = Calendar(zone, now, True, former)
-    target.treat_as_drained(bool(record and record.drained))
-    ledger.supply_evidence(drained=target.settings.drained)
-    found_journal = read_journal(target, record) if target.settings.drained else None
-    journal = found_journal.record if found_journal else None
-    is_rebuild = standing.needs_rebuild or not standing.continues(last_mark(record, found_journal))
-    if is_rebuild:
-        rebuilding.distrust(target, ledger, journal)
-    with Survey(target) as survey:
-        survey.list_target()
-        survey.read_files()
-        rebuilding.disregard_conflicts(ledger, survey, spool)
-        survey.hear(rebuilding.testimony(target, ledger, calendar))
-        if reconcile(survey, calendar, None, tally) is not None and purge:
-            purge_meta_files(survey, calendar, None, tally)
-        rebuilding.learn(ledger, survey, calendar, journal, rebuilding=is_rebuild)
-        names = (MefName.parse(each.mef) for day in survey.due_days() for each in survey.due(day))
-        return Outlook(calendar, GtcSet(name.gtcs for name in names if name))
-
-
-def _plan(
-    ledger: Ledger,
-    tally: Tally,
-    calendar: Calendar,
-    folder: Path,
-    files: Callable[[Ledger, Tally], Iterable[SpoolFile]],
-    scanner: Scanner,
-) -> None:
-    tally.planned += (record.name for record in ledger.unreported(State.COMMITTING))
-    ledger.enqueue(files(ledger, tally))
-    triage = Triage(ledger, scanner, tally)
-    for group in batches(ledger.queued(folder), tally.target):
-        batch = triage.sort(group, calendar)
-        sound = triage.check(batch.to_send)
-        tally.planned += (each.file.name for each in sound)
-        tally.events += sum(each.record.events or 0 for each in sound)
-        tally.bytes += sum(each.file.size for each in sound)
-        both = sorted((*batch.present, *sound), key=lambda each: each.file.mef)
-        if unnamed := [each for each in both if each.record.meta is None]:
-            entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
-            tally.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
-        for each in both:
-            each.record.state = State.DELIVERED
-        ledger.save([each.record for each in both])
-        ledger.cover(each.file.mef.gtcs for each in both)
+def foresee(tally, state):  # type: ignore  # TRANSITION
+    with preview_reconcile(tally.target, state) as preview:
+        yield preview.ledger, preview

@@ -1,37 +1,79 @@
-"""Stops earlier holders of the lease, by removing what they have staged."""
+"""Stops earlier owners of the lease by removing what they have staged, and indexes the target meanwhile."""
 
 from collections.abc import Sequence
 
-from mefpub.report.index import Survey
+from mefpub.ledger.rows import State
+from mefpub.publish.full_target import remove_staged
+from mefpub.publish.session import Session
+from mefpub.report.history import oldest_needed
+from mefpub.report.index import Index
+from mefpub.storage.journal import read_journal
+from mefpub.storage.layout import Layout
 from mefpub.storage.lease import Lease
+from mefpub.storage.small_files import WriteRefusedError
 
 
-def fence(lease: Lease, survey: Survey) -> bool:
-    """List the target, and stop every other process from writing anything but MEFs.
+def fence_all(session: Session, index: Index) -> None:
+    """Remove every staged copy but those of committing MEFs, so that whoever made them cannot commit."""
+    target, layout, ledger = session.target, session.target.layout, session.ledger
+    has_removed = _fence_small_files(session.lease, index)
+    if target.settings.drained and (session.journal.record or not ledger.standing.needs_rebuild):
+        _claim_journal(session)
+    spared = {token for each in ledger.unreported(State.COMMITTING) for token in (each.token, each.witness)}
+    stale = [name for name in _staged(layout, index, "mef") if name not in spared]
+    stale += sorted(name for name in index.own_files if layout.moved_from(name) == layout.journal)
+    if layout.journal in index.own_files and not target.settings.drained:
+        stale.append(layout.journal)
+    _finish_index(session.lease, index, stale, has_removed)
+    if target.settings.drained and not target.renames and target.backend.abilities.staged_uploads:
+        # No listing shows unfinished uploads.
+        names = [layout.mef_path(entry.mef) for entry in index.meta_entries(unpublished_only=True)]
+        unfinished = target.uploads.unfinished([layout.witness, *names])
+        if uploads := [upload for upload in unfinished if upload.token not in spared]:
+            session.lease.check()
+            target.uploads.discard(uploads)
 
-    Returns whether anything was removed, in which case its owner may have written since the listing.
-    """
-    survey.list_target()
+
+def fence_all_but_mefs(lease: Lease, index: Index) -> None:
+    """For a command without a ledger, which cannot tell which staged MEFs are committing."""
+    _finish_index(lease, index, (), _fence_small_files(lease, index))
+
+
+def _fence_small_files(lease: Lease, index: Index) -> bool:
+    """Whether anything was removed, in which case its owner may have written since the listing."""
+    index.list_target()
     # Checked after the listing, so that nothing listed can be a successor's.
-    lease.fence(staged(survey, "lease"))
-    lease.target.remove(stale := staged(survey, "file"))
+    lease.fence(_staged(lease.target.layout, index, "lease"))
+    lease.target.remove(stale := _staged(lease.target.layout, index, "file"))
     return bool(stale)
 
 
-def staged(survey: Survey, kind: str) -> list[str]:
-    return [name for name in survey.own_files if survey.target.own.staged_kind(name) == kind]
+def _staged(layout: Layout, index: Index, kind: str) -> list[str]:
+    return sorted(name for name in index.own_files if layout.staged_kind(name) == kind)
 
 
-def finish_survey(lease: Lease, survey: Survey, stale: Sequence[str], *, relist: bool) -> None:
-    """After `fence`: remove the `stale` files too, and read the meta files and reports."""
-    target, own = lease.target, lease.target.own
-    old_leases = [name for name in survey.own_files if own.moved_from(name) == own.lease]
+def _claim_journal(session: Session) -> None:
+    """No staged copy goes while the journal may still name it, or it would pass for committed."""
+    try:
+        session.advance([])
+    except WriteRefusedError:
+        found = read_journal(session.target, session.lease.record)
+        journal = found.record if found else None
+        if not remove_staged(session.target, session.ledger, journal, keep_witness=True):
+            raise
+        session.advance([])
+
+
+def _finish_index(lease: Lease, index: Index, stale: Sequence[str], has_removed: bool) -> None:
+    """Remove the `stale` files too, and read the meta files and reports."""
+    target, layout = lease.target, lease.target.layout
+    old_leases = sorted(name for name in index.own_files if layout.moved_from(name) == layout.lease)
     target.remove(stale)
-    if stale or relist:
-        survey.list_target()
+    if stale or has_removed:
+        index.list_target()
     if old_leases:
         lease.renew()
         target.remove(old_leases)
-    survey.read_files()
-    # A mount that vanished meanwhile would have passed for a target that holds nothing.
+    index.read_files(oldest_needed(target.clock.time(), target.settings.meta_retention))
+    # A mount that vanished meanwhile would have passed for an empty target.
     lease.check()

@@ -2,7 +2,7 @@
 
 import math
 
-from mefpub.backend import Staged, Visibility
+from mefpub.backend import Staged
 from mefpub.errors import BusyError
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Record, State
@@ -18,7 +18,7 @@ def require_expired(target: Target, lease: FoundLease | None) -> None:
         left = info.mtime + holder.seconds - target.clock.time()
         if 0 < left <= 2 * holder.seconds:
             raise BusyError(
-                f"{target.name}: a publisher on {holder.host} holds the lease; "
+                f"{target.name}: a publisher on {holder.host} owns the lease; "
                 f"if that one has died, it is free in {math.ceil(left)} s"
             )
 
@@ -28,7 +28,7 @@ def remove_staged(
 ) -> bool:
     """Remove the staged files of MEFs that are not committing. Whether there were any.
 
-    If another holder may be about to commit what is removed, its witness must go first, so that nothing
+    If another owner may be about to commit what is removed, its witness must go first, so that nothing
     is inferred from a missing copy.
     """
     committing: list[Record | Committing] = [
@@ -37,14 +37,18 @@ def remove_staged(
     ]
     witnesses = {each.witness for each in committing}
     spared = {each.token for each in committing} | (witnesses if keep_witness else set())
-    own = target.own
-    if target.backend.visibility is Visibility.RENAME:
-        names = (file.name for file in target.files(own.folder, prefixes=(own.stem,), brief=(own.stem,)))
-        copies = [Staged(name, name) for name in names if own.staged_kind(name)]
+    layout = target.layout
+    if target.renames:
+        names = (
+            file.name for file in target.files(layout.folder, prefixes=(layout.stem,), brief=(layout.stem,))
+        )
+        copies = [Staged(name, name) for name in names if layout.staged_kind(name)]
     else:
         pending = ledger.unreported(State.PENDING, State.RESEND)
-        copies = target.staged_uploads([own.witness, *(record.name for record in pending)])
+        copies = target.uploads.unfinished(
+            [layout.witness, *(layout.mef_path(record.name) for record in pending)]
+        )
     stale = [copy for copy in copies if copy.token not in spared]
-    target.discard([copy for copy in stale if copy.token in witnesses])
-    target.discard([copy for copy in stale if copy.token not in witnesses])
+    target.uploads.discard([copy for copy in stale if copy.token in witnesses])
+    target.uploads.discard([copy for copy in stale if copy.token not in witnesses])
     return bool(stale)

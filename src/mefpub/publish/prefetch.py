@@ -19,7 +19,7 @@ _FIRST_FILES = 1000
 _FRESH_SECONDS = 2.0
 
 
-class HeadStart:
+class Prefetch:
     """It keeps quiet about what is wrong, which the pass finds for itself."""
 
     def __init__(

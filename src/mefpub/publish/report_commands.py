@@ -1,21 +1,36 @@
-"""The full reconcile and the purge on their own, with the target's ledger or without one."""
+"""`report` and `purge`: the full reconcile on its own, with the target's ledger or without one."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from mefpub.errors import BusyError, MefpubError
 from mefpub.ledger.database import ledger_errors
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.dry_run import preview
-from mefpub.publish.session import Publisher
-from mefpub.publish.fence import fence, finish_survey
-from mefpub.report.index import Survey
-from mefpub.report.reconcile import orphan_findings, purge_meta_files, reconcile
+from mefpub.publish import resync
+from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.fence import fence_all_but_mefs
+from mefpub.publish.ownership import require_known
+from mefpub.publish.reports import apply_plan, purge_meta_files
+from mefpub.publish.session import Session
+from mefpub.report.index import Index
+from mefpub.report.orphans import orphan_findings
+from mefpub.report.purge import plan_purge
+from mefpub.report.reconcile import plan_reconcile
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.storage.attempts import give_back, with_attempts
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.target import Target
+
+
+class _Request(NamedTuple):
+    """What the operator asked for beside the reconcile."""
+
+    purge: bool = False
+    rezone: bool = False
+    adopt: bool = False
 
 
 def reconcile_target(
@@ -32,55 +47,67 @@ def reconcile_target(
     taken. `rezone` adopts the target's `timezone`, and `adopt` a target that was emptied or replaced. That
     also makes it forget its engine, and that it was drained.
     """
-    return _keep_up(target, state, purge=False, rezone=rezone, adopt=adopt, dry_run=dry_run)
+    return (_preview if dry_run else _run)(target, _folder(state), _Request(rezone=rezone, adopt=adopt))
 
 
 def purge_target(
     target: Target, *, state: str | os.PathLike[str] | None = None, dry_run: bool = False
 ) -> TargetResult:
     """Reconcile, and then remove the expired meta files whose MEFs are accounted for."""
-    return _keep_up(target, state, purge=True, rezone=False, adopt=False, dry_run=dry_run)
+    return (_preview if dry_run else _run)(target, _folder(state), _Request(purge=True))
 
 
-def _keep_up(
-    target: Target,
-    state: str | os.PathLike[str] | None,
-    *,
-    purge: bool,
-    rezone: bool,
-    adopt: bool,
-    dry_run: bool,
-) -> TargetResult:
-    folder = StateFolder(Path(state)) if state is not None else None
-    if dry_run:
-        result = preview(target, folder, purge=purge, rezone=rezone, adopt=adopt)
-    elif folder and folder.ledger(target).exists():
-        result = Publisher(target, folder).run(full=True, purge=purge, rezone=rezone, adopt=adopt)
+def _folder(state: str | os.PathLike[str] | None) -> StateFolder | None:
+    return None if state is None else StateFolder(Path(state))
+
+
+def _preview(target: Target, state: StateFolder | None, request: _Request) -> TargetResult:
+    def attempt() -> TargetResult:
+        with preview_reconcile(target, state, rezone=request.rezone) as preview:
+            if not request.adopt:
+                require_known(target, preview.ledger, preview.lease)
+            return preview.result() if request.purge else replace(preview.result(), purged=())
+
+    return with_attempts(target, attempt)
+
+
+def _run(target: Target, state: StateFolder | None, request: _Request) -> TargetResult:
+    if state and state.ledger(target).exists():
+        with Session(target, state, None) as session:
+            for attempt in session.attempts(rezone=request.rezone, adopt=request.adopt):
+                with attempt:
+                    expired = resync.afresh(session)
+                    resync.purge(session, expired if request.purge else [])
+        result = session.result
     else:
-        result = _without_ledger(target, purge=purge, rezone=rezone, adopt=adopt)
+        result = _without_ledger(target, request)
     if result.error:
         raise result.error
     return result
 
 
-def _without_ledger(target: Target, *, purge: bool, rezone: bool, adopt: bool) -> TargetResult:
+def _without_ledger(target: Target, request: _Request) -> TargetResult:
     """This leaves the publisher's mark and staged MEFs alone, so that its ledger stays valid."""
     tally, lease = Tally(target), Lease(target)
-    holding = False
+    has_lease = False
 
     def attempt() -> None:
-        nonlocal holding
+        nonlocal has_lease
         found = read_lease(target)
-        zone = choose_zone(target, found.record if found else None, rezone=rezone)
+        zone = choose_zone(target, found.record if found else None, rezone=request.rezone)
         lease.require_free(found)
-        lease.take(found, zone, None, adopt=adopt)
-        holding = True
-        with lease.kept_alive(), ledger_errors(Path("the temporary directory")), Survey(target) as survey:
-            finish_survey(lease, survey, (), relist=fence(lease, survey))
-            calendar = lease.calendar
-            if reconcile(survey, calendar, lease, tally) is not None and purge:
-                purge_meta_files(survey, calendar, lease, tally)
-            tally.add_findings(orphan_findings(target.name, survey.orphans()))
+        lease.take(found, zone, None, adopt=request.adopt)
+        has_lease = True
+        with (
+            lease.kept_alive(),
+            ledger_errors(Path("the temporary directory")),
+            Index(target.filesystem, target.layout) as index,
+        ):
+            fence_all_but_mefs(lease, index)
+            plan = plan_reconcile(index, lease.calendar, target.name)
+            if apply_plan(lease, plan, tally) is not None and request.purge:
+                purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), tally)
+            tally.add_findings(orphan_findings(target.name, index.orphans(target.settings.start_gtc)))
         tally.skew = lease.reading.skew
 
     try:
@@ -88,7 +115,7 @@ def _without_ledger(target: Target, *, purge: bool, rezone: bool, adopt: bool) -
         result = tally.result()
     except MefpubError as error:
         result = tally.result(error)
-    if holding and target.is_connected and not isinstance(result.error, BusyError):
+    if has_lease and target.connection.is_open and not isinstance(result.error, BusyError):
         # With no ledger we cannot tell whether the mark that we carried over was the newest.
         give_back(lease, unfinished=True)
     tally.warn_of_skew()

@@ -11,15 +11,11 @@ from mefpub.backend import (
     Staged,
     StorageError,
     TransientError,
-    Visibility,
 )
-from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import DIFFERENT, UNREADABLE, finding_for
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.publish.books import Books
 from mefpub.publish.comparison import Copy, compare
-from mefpub.storage.journal import JournalRecord
-from mefpub.storage.lease_record import LedgerMark
+from mefpub.publish.session import Session
 from mefpub.storage.target import Target
 
 
@@ -48,59 +44,63 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Resolution:
     state: State
     """`COMMITTING` means that the staged copy is to be committed."""
     note: str | None = None
     evidence: Evidence | None = None
 
 
-def judge(facts: Facts) -> Verdict:
+def decide(facts: Facts) -> Resolution:
     if facts.final is Copy.DIFFERENT:
-        return Verdict(State.CONFLICT, DIFFERENT)
+        return Resolution(State.CONFLICT, DIFFERENT)
     if facts.final is Copy.SAME:
-        return Verdict(State.DELIVERED, evidence=Evidence.SEEN)
+        return Resolution(State.DELIVERED, evidence=Evidence.SEEN)
     if facts.listed:
-        return Verdict(State.DELIVERED, evidence=Evidence.REPORTED)
+        return Resolution(State.DELIVERED, evidence=Evidence.REPORTED)
     if facts.witnessed and not facts.staged and (facts.drained or facts.final is Copy.UNREADABLE):
-        return Verdict(State.DELIVERED, evidence=Evidence.INFERRED)
+        return Resolution(State.DELIVERED, evidence=Evidence.INFERRED)
     if facts.final is Copy.UNREADABLE:
-        return Verdict(State.CONFLICT, UNREADABLE)
+        return Resolution(State.CONFLICT, UNREADABLE)
     if facts.staged:
-        return _judge_staged(facts)
+        return _decide_staged(facts)
     if facts.drained:
-        return Verdict(State.IN_DOUBT, "its delivery was interrupted, and a consumer may have taken it")
+        return Resolution(State.IN_DOUBT, "its delivery was interrupted, and a consumer may have taken it")
     if facts.witnessed:
         # Either an undeclared consumer took the file, or somebody removed the staged copy early.
-        return Verdict(
+        return Resolution(
             State.IN_DOUBT, "both it and its staged copy are gone, though the target is not `drained`"
         )
-    return Verdict(State.PENDING)
+    return Resolution(State.PENDING)
 
 
-def _judge_staged(facts: Facts) -> Verdict:
+def _decide_staged(facts: Facts) -> Resolution:
     if facts.drained and not facts.atomic:
-        return Verdict(State.IN_DOUBT, "its rename did not finish, and on this store may have shown the file")
+        return Resolution(
+            State.IN_DOUBT, "its rename did not finish, and on this store may have shown the file"
+        )
     if facts.drained and facts.retry is Retry.NONE:
-        return Verdict(State.IN_DOUBT, "its commit was interrupted, and the store will not finish it")
-    return Verdict(State.COMMITTING if facts.retry is Retry.SAME_COPY else State.PENDING)
+        return Resolution(State.IN_DOUBT, "its commit was interrupted, and the store will not finish it")
+    return Resolution(State.COMMITTING if facts.retry is Retry.SAME_COPY else State.PENDING)
 
 
-def is_refusal(error: StorageError) -> bool:
+def is_refused(error: StorageError) -> bool:
     """The store did nothing, and will refuse again."""
     return isinstance(error, PermanentError) and not isinstance(error, NotFoundError | AlreadyExistsError)
 
 
 def was_not_done(error: StorageError) -> bool:
-    return is_refusal(error) or (isinstance(error, TransientError) and error.refused)
+    return is_refused(error) or (isinstance(error, TransientError) and error.refused)
 
 
-def note_failures(books: Books, failed: Sequence[tuple[Record, StorageError]], *, is_repeat: bool) -> None:
+def note_failures(
+    session: Session, failed: Sequence[tuple[Record, StorageError]], *, is_repeat: bool
+) -> None:
     """Record what failed commits show, before the store is asked anything else."""
     if not failed:
         return
-    target = books.target
-    is_atomic, is_put = target.commits_atomically, target.backend.visibility is Visibility.PUT
+    target = session.target
+    is_atomic, is_put = target.commits_atomically, not target.renames
     for record, error in failed:
         record.note = str(error)
         was_not_tried = not is_repeat and isinstance(error, TransientError) and error.refused
@@ -112,127 +112,117 @@ def note_failures(books: Books, failed: Sequence[tuple[Record, StorageError]], *
             may_vanish = isinstance(error, NotFoundError) or (was_not_done(error) and target.settings.drained)
         if may_vanish or isinstance(error, AlreadyExistsError):
             record.target_time = None
-    _save_unless_down(books, failed)
+    _save_unless_down(session, failed)
 
 
-def _save_unless_down(books: Books, failed: Sequence[tuple[Record, StorageError]]) -> None:
+def _save_unless_down(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> None:
     """A store that dies in a completion can use up the upload, show nothing, and still have the witness."""
     records = [record for record, _ in failed]
     cut = [record for record, error in failed if isinstance(error, TransientError) and record.target_time]
-    if books.target.backend.visibility is not Visibility.PUT or not any(record.token for record in cut):
-        books.ledger.save(records)
+    if session.target.renames or not any(record.token for record in cut):
+        session.ledger.save(records)
         return
-    books.ledger.save([*records, *(replace(record, target_time=None) for record in cut)])
-    if books.target.answers_at_once():
-        books.ledger.save(cut)
+    session.ledger.save([*records, *(replace(record, target_time=None) for record in cut)])
+    if session.target.answers_at_once():
+        session.ledger.save(cut)
     else:
         for record in cut:
             record.target_time = None
 
 
-def settle(
-    books: Books,
+def resolve(
+    session: Session,
     records: Sequence[Record],
     *,
     is_listed: Callable[[str], bool] | None = None,
     retries: Mapping[str, Retry] | None = None,
 ) -> None:
     """Bring committing records to an end. Those whose commits keep failing stay, until `staging_grace`."""
-    target, retries = books.target, dict(retries or {})
-    attempt = 0
+    target, retries = session.target, dict(retries or {})
+    budget = target.connection.budget()
     while records:
-        ready = _apply(books, records, _verdicts(books, records, is_listed, retries), is_listed)
+        ready = _apply(session, records, _resolutions(session, records, is_listed, retries), is_listed)
         staged_at = {record.name: record.target_time for record in ready}
-        _record_repeat(books, ready)
-        answers = target.commit([Staged(record.name, record.token) for record in ready])
+        _record_repeat(session, ready)
+        answers = target.uploads.commit([session.staged(record) for record in ready])
         failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error]
         for record, error in failed:
             if isinstance(error, NotFoundError):
                 # The repeat met no upload, and so has voided none.
                 record.target_time = staged_at[record.name]
-        note_failures(books, failed, is_repeat=True)
-        books.record_delivered([record for record, error in zip(ready, answers, strict=True) if not error])
-        books.tally.failures.update((record.name, str(error)) for record, error in failed)
-        attempt += len(failed) == len(ready)
-        is_last = attempt > target.settings.retries
-        for record, error in failed:
-            if is_last and (is_refusal(error) or not _is_recent(books, record)):
-                retries[record.name] = Retry.NONE
-        records = [record for record, _ in failed if not is_last or retries.get(record.name) is Retry.NONE]
-        if records:
-            target.pause(attempt, failed[0][1])
+        note_failures(session, failed, is_repeat=True)
+        session.record_delivered([record for record, error in zip(ready, answers, strict=True) if not error])
+        session.tally.failures.update((record.name, str(error)) for record, error in failed)
+        if len(failed) < len(ready):
+            budget.reset()
+        is_last = bool(failed) and not budget.retry(failed[0][1])
+        if is_last:
+            target.close()
+            failed = [(r, error) for r, error in failed if is_refused(error) or not _is_recent(session, r)]
+            retries.update((record.name, Retry.NONE) for record, _ in failed)
+        records = [record for record, _ in failed]
 
 
-def check_unconfirmed(
-    target: Target, ledger: Ledger, mark: LedgerMark, journal: JournalRecord | None
-) -> None:
-    """For a ledger whose last step the target, at `mark`, does not show.
-
-    That step's staged copies or meta file may have gone into an empty mount point, or been swept under
-    another copy of this ledger. No commit follows a step that a journal lacks.
-    """
-    records = list(ledger.unreported(State.COMMITTING))
-    if journal:
-        begun = {(entry.name, entry.token) for entry in journal.committing}
-        records = [record.put_back() for record in records if (record.name, record.token) not in begun]
-    else:
-        records = [record for record in records if record.token]
-        found = target.find_staged([Staged(record.name, record.token) for record in records])
-        names = sorted({record.meta for record in records if record.meta})
-        metas = dict(zip(names, target.stat(names), strict=True))
-        for record, is_staged in zip(records, found, strict=True):
-            if not is_staged:
-                record.target_time = None
-            elif not metas.get(record.meta or ""):
-                record.put_back()
-    with ledger.transaction():
-        ledger.save(records)
-        # The target never gets that step's token, since a backup that has it knows nothing of this look.
-        ledger.save_standing(ledger.standing.advanced(mark))
+def resolve_failures(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> None:
+    """For a window's first commits, after `note_failures`."""
+    target = session.target
+    turned_away = [record for record, error in failed if not target.renames and was_not_done(error)]
+    if turned_away:
+        session.advance([record.put_back() for record in turned_away])
+        target.uploads.discard([session.staged(record) for record in turned_away])
+    if unknown := [(record, error) for record, error in failed if record.state is State.COMMITTING]:
+        # A new connection, so that a request stuck in the old one cannot arrive later.
+        target.close()
+        anew = {
+            record.name: Retry.NEW_COPY
+            for record, error in unknown
+            if (was_not_done(error) if target.settings.drained else is_refused(error))
+        }
+        resolve(session, [record for record, _ in unknown], retries=anew)
 
 
-def _record_repeat(books: Books, records: Sequence[Record]) -> None:
+def _record_repeat(session: Session, records: Sequence[Record]) -> None:
     """Say beforehand what will no longer be provable, since the answer to the repeat may be lost."""
-    target = books.target
+    target = session.target
     if not (records and target.settings.drained):
         return
-    is_atomic, is_put = target.commits_atomically, target.backend.visibility is Visibility.PUT
+    is_atomic, is_put = target.commits_atomically, not target.renames
     for record in records:
         record.atomic = is_atomic
         if is_put and record.note:
             # The failed completion may still be under way, and the two may void the upload.
             record.target_time = None
     if not is_atomic or any(record.target_time is None for record in records):
-        books.advance(records)
+        session.advance(records)
 
 
-def _verdicts(
-    books: Books,
+def _resolutions(
+    session: Session,
     records: Sequence[Record],
     is_listed: Callable[[str], bool] | None,
     retries: Mapping[str, Retry],
-) -> list[Verdict]:
-    target = books.target
+) -> list[Resolution]:
+    target = session.target
     copies = [record for record in records if record.token]
     staged = set()
-    answers = target.find_staged([Staged(record.name, record.token) for record in copies])
+    answers = target.uploads.find([session.staged(record) for record in copies])
     for record, is_staged in zip(copies, answers, strict=True):
         if is_staged:
             staged.add(record.token)
         elif is_staged is None:
             record.target_time = None
-    finals = compare(target, records, target.stat([record.name for record in records]))
+    finals = compare(target, records, target.stat_mefs([record.name for record in records]))
     # After the copies: whatever removed them by age, or forgot them, has taken the witness by now.
     tokens = sorted({record.witness for record in records if record.witness})
-    witnesses = _found(target, [Staged(target.own.witness, token) for token in tokens])
-    # Only now: a successor's sweep or a vanished mount would also explain a missing staged copy. The
+    witnesses = _found(target, [Staged(target.layout.witness, token) for token in tokens])
+    # Only now: a successor's fence or a vanished mount would also explain a missing staged copy. The
     # renewal reads the target's clock afresh as well.
-    books.lease.renew()
+    session.lease.renew()
     # Rows of schema 1, and of a target that is not drained, have no witness of their own.
-    keeps_copies = bool(staged) or target.backend.visibility is Visibility.RENAME
+    keeps_copies = bool(staged) or target.renames
     setting = target.settings.atomic_rename
     return [
-        judge(
+        decide(
             Facts(
                 drained=target.settings.drained,
                 atomic=bool(setting) or (target.commits_atomically if each.atomic is None else each.atomic),
@@ -241,7 +231,7 @@ def _verdicts(
                 staged=each.token in staged,
                 witnessed=bool(each.token)
                 and (each.witness in witnesses if each.witness else keeps_copies)
-                and _is_within_grace(books, each),
+                and _is_within_grace(session, each),
                 retry=retries.get(each.name, Retry.SAME_COPY),
             )
         )
@@ -250,50 +240,52 @@ def _verdicts(
 
 
 def _found(target: Target, copies: Sequence[Staged]) -> set[str | None]:
-    return {each.token for each, found in zip(copies, target.find_staged(copies), strict=True) if found}
+    return {each.token for each, found in zip(copies, target.uploads.find(copies), strict=True) if found}
 
 
-def _is_within_grace(books: Books, record: Record) -> bool:
+def _is_within_grace(session: Session, record: Record) -> bool:
     """By both clocks, since a janitor may go by either."""
     if record.target_time is None:
         return False
-    return _is_recent(books, record) and _is_young(books, books.lease.calendar.now - record.target_time)
+    return _is_recent(session, record) and _is_young(session, session.lease.calendar.now - record.target_time)
 
 
-def _is_recent(books: Books, record: Record) -> bool:
-    return record.time is not None and _is_young(books, books.target.clock.time() - record.time)
+def _is_recent(session: Session, record: Record) -> bool:
+    return record.time is not None and _is_young(session, session.target.clock.time() - record.time)
 
 
-def _is_young(books: Books, age: float) -> bool:
-    target = books.target
+def _is_young(session: Session, age: float) -> bool:
+    target = session.target
     return -(target.backend.mtime_semantics.resolution + 1) <= age < target.settings.staging_grace
 
 
 def _apply(
-    books: Books,
+    session: Session,
     records: Sequence[Record],
-    verdicts: Sequence[Verdict],
+    resolutions: Sequence[Resolution],
     is_listed: Callable[[str], bool] | None,
 ) -> list[Record]:
-    """Record the verdicts, and return the records that are to be committed."""
+    """Record the resolutions, and return the records that are to be committed."""
     ready, others, leftovers = [], [], []
-    with books.ledger.transaction():
-        for record, verdict in zip(records, verdicts, strict=True):
-            if verdict.state is State.COMMITTING:
+    with session.ledger.transaction():
+        for record, resolution in zip(records, resolutions, strict=True):
+            if resolution.state is State.COMMITTING:
                 ready.append(record)
                 continue
-            leftovers.append(Staged(record.name, record.token))
-            books.tally.failures.pop(record.name, None)
-            if verdict.evidence:
+            leftovers.append(session.staged(record))
+            session.tally.failures.pop(record.name, None)
+            if resolution.evidence:
                 record.reported = bool(is_listed and is_listed(record.name) and not record.forced)
-                books.record_delivered([record], verdict.evidence, sent=not record.reported)
+                session.record_delivered([record], resolution.evidence, sent=not record.reported)
                 continue
             record.put_back()
-            if verdict.state is not State.PENDING:
-                record.state, record.note = verdict.state, verdict.note
+            if resolution.state is not State.PENDING:
+                record.state, record.note = resolution.state, resolution.note
             others.append(record)
     if others:
-        books.advance(others)
-        books.tally.add_findings(finding_for(record, books.target.name) for record in others if record.note)
-    books.target.discard(leftovers)
+        session.advance(others)
+        session.tally.add_findings(
+            finding_for(record, session.target.name) for record in others if record.note
+        )
+    session.target.uploads.discard(leftovers)
     return ready

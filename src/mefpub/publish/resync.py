@@ -1,4 +1,7 @@
-"""The full reconcile of a publisher: fence, resolve, bring the reports and the ledger up to date, purge."""
+"""The full reconcile of a session: fence, resolve, and bring the reports and the ledger up to date.
+
+Each entry point returns the meta files that have expired, for `purge`.
+"""
 
 import logging
 import shutil
@@ -6,22 +9,25 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from mefpub.backend import Staged, Visibility
+from mefpub.backend import Staged
 from mefpub.errors import StateError
+from mefpub.formats.calendar import Calendar
+from mefpub.formats.findings import command
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import ReportName
-from mefpub.ledger import rebuild as rebuilding
+from mefpub.ledger import rebuild
+from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
-from mefpub.publish.books import Books
-from mefpub.publish.consumer import notice_consumer
-from mefpub.publish.full_target import remove_staged
-from mefpub.publish.resolve import settle
-from mefpub.publish.fence import fence, finish_survey, staged
-from mefpub.report.index import Survey
-from mefpub.report.reconcile import purge_meta_files, reconcile
-from mefpub.storage.journal import read_journal
-from mefpub.storage.small_files import WriteRefusedError
-from mefpub.storage.target_time import Calendar
+from mefpub.publish.consumer import last_mef_has_gone, notice_consumer
+from mefpub.publish.fence import fence_all
+from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered
+from mefpub.publish.resolve import resolve
+from mefpub.publish.session import Session
+from mefpub.report.index import Index, remove_index
+from mefpub.report.purge import Expired, is_expired, plan_purge
+from mefpub.report.reconcile import ReconcilePlan, plan_reconcile
+from mefpub.storage.risks import risk_findings
+from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -29,104 +35,121 @@ log = logging.getLogger(__name__)
 _CACHE_ROOM = 16 * 1024 * 1024
 
 
-def occasion(calendar: Calendar) -> str:
+def if_needed(session: Session) -> Expired:
+    """Before anything is sent. After a pass that finished, only its open commits and lines are left."""
+    expired: Expired = []
+    if session.needs_resync:
+        expired = _reconcile(session)
+    else:
+        resolve(session, list(session.ledger.unreported(State.COMMITTING)))
+        report_delivered(session)
+    session.last_mef = session.ledger.standing.last_mef
+    return expired
+
+
+def afresh(session: Session) -> Expired:
+    """In place of `if_needed`, and reading every meta file and report again."""
+    _remove_cache(session)
+    return _reconcile(session)
+
+
+def if_due(session: Session) -> Expired:
+    """After the batches: every `reconcile_every`, on a new day, and when something calls for it."""
+    target, tally, standing = session.target, session.tally, session.ledger.standing
+    calendar, age = session.lease.calendar, target.clock.time() - standing.reconciled_at
+    is_due = not session.has_reconciled and (
+        not 0 <= age < target.settings.reconcile_every or last_mef_has_gone(session)
+    )
+    wrote_expired = any(is_expired(meta, calendar.now, target.settings) for meta in tally.meta_files)
+    is_due = is_due or wrote_expired or standing.reconciled_for != _occasion(calendar)
+    expired = _reconcile(session) if is_due else []
+    tally.add_findings(risk_findings(target))
+    return expired
+
+
+def purge(session: Session, expired: Expired) -> None:
+    purge_meta_files(session.lease, expired, session.tally)
+
+
+def plan_with_ledger(
+    target: Target, ledger: Ledger, index: Index, calendar: Calendar, spool: Path | None
+) -> ReconcilePlan:
+    """The reports that the target and the ledger call for together. It writes nothing to the target."""
+    rebuild.exclude_conflicts(target, ledger, index, spool)
+    index.add_deliveries(rebuild.known_deliveries(target, ledger, calendar))
+    return plan_reconcile(index, calendar, target.name)
+
+
+def _reconcile(session: Session) -> Expired:
+    target, ledger, lease = session.target, session.ledger, session.lease
+    notice_consumer(session)
+    is_rebuild, journal = ledger.standing.needs_rebuild, session.journal.record
+    log.info("%s: %s", target.name, "rebuilding the ledger" if is_rebuild else "reconciling")
+    if is_rebuild:
+        rebuild.distrust(target, ledger, journal)
+        _remove_cache(session)
+    with _open_index(session) as index:
+        fence_all(session, index)
+        if is_rebuild and not journal:
+            rebuild.require_readable(target, index, lease.calendar)
+        committing = list(ledger.unreported(State.COMMITTING))
+        witnesses = {record.witness for record in committing}
+        resolve(session, committing, is_listed=index.is_listed)
+        unreported = list(ledger.unreported(State.DELIVERED))
+        plan = plan_with_ledger(target, ledger, index, lease.calendar, session.spool)
+        reports = apply_plan(lease, plan, session.tally)
+        if reports is not None and target.settings.drained and not session.is_adopting:
+            _tell_of_restored_lines(session, index, reports)
+        with ledger.transaction():
+            rebuild.learn(target, ledger, index, plan.calendar, journal)
+            if reports is not None:
+                ledger.save_reports(reports, all_there_are=True)
+                ledger.mark_reported(record.name for record in unreported)
+            now, occasion = target.clock.time(), _occasion(plan.calendar)
+            ledger.save_standing(
+                replace(ledger.standing, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
+            )
+        if reports is not None:
+            announce(session, unreported)
+        if target.settings.drained and (session.journal.record is None or session.has_forced_commits):
+            session.advance([])
+        witnesses -= {record.witness for record in ledger.unreported(State.COMMITTING)}
+        target.uploads.discard([Staged(target.layout.witness, token) for token in witnesses])
+        session.has_reconciled = True
+        return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
+
+
+def _occasion(calendar: Calendar) -> str:
     """When this changes, a full reconcile is due."""
     return f"{calendar.today} {calendar.zone.key} {len(calendar.former_zones)} {calendar.trusted}"
 
 
-def resync(books: Books, cache: Path, spool: Path | None, *, afresh: bool, purge: bool, adopt: bool) -> None:
-    target, ledger, lease = books.target, books.ledger, books.lease
-    notice_consumer(books)
-    is_rebuild, journal = ledger.standing.needs_rebuild, books.journal.record
-    log.info("%s: %s", target.name, "rebuilding the ledger" if is_rebuild else "reconciling")
-    if is_rebuild:
-        rebuilding.distrust(target, ledger, journal)
-    with _open_survey(books, cache, afresh=afresh or is_rebuild) as survey:
-        _sweep(books, survey, can_journal=journal is not None or not is_rebuild)
-        if is_rebuild and not journal:
-            rebuilding.require_readable(survey, lease.calendar)
-        committing = list(ledger.unreported(State.COMMITTING))
-        witnesses = {record.witness for record in committing}
-        settle(books, committing, is_listed=survey.is_listed)
-        rebuilding.disregard_conflicts(ledger, survey, spool)
-        unreported, calendar = list(ledger.unreported(State.DELIVERED)), lease.calendar
-        survey.hear(rebuilding.testimony(target, ledger, calendar))
-        reports = reconcile(survey, calendar, lease, books.tally)
-        if reports is not None and target.settings.drained and not adopt:
-            _tell_of_restored_lines(books, survey, reports)
-        with ledger.transaction():
-            rebuilding.learn(ledger, survey, calendar, journal, rebuilding=is_rebuild)
-            if reports is not None:
-                ledger.save_reports(reports, all_there_are=True)
-                ledger.mark_reported(record.name for record in unreported)
-            ledger.save_standing(
-                replace(
-                    ledger.standing,
-                    needs_rebuild=False,
-                    reconciled_at=target.clock.time(),
-                    reconciled_for=occasion(calendar),
-                )
-            )
-        if reports is not None:
-            books.announce((record, record.entry) for record in unreported)
-        if target.settings.drained and (books.journal.record is None or books.has_forced_commits):
-            books.advance([])
-        witnesses -= {record.witness for record in ledger.unreported(State.COMMITTING)}
-        target.discard([Staged(target.own.witness, token) for token in witnesses])
-        if reports is not None and purge:
-            purge_meta_files(survey, calendar, lease, books.tally)
-
-
-def _open_survey(books: Books, cache: Path, *, afresh: bool) -> Survey:
+def _remove_cache(session: Session) -> None:
     try:
-        size = cache.stat().st_size if cache.exists() else 0
-        has_room = shutil.disk_usage(cache.parent).free >= size + _CACHE_ROOM
-        if afresh and not has_room:
-            cache.unlink(missing_ok=True)
-        return Survey(books.target, cache if has_room else None, afresh=afresh)
+        remove_index(session.state.index(session.target))
     except OSError as error:
         raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
 
 
-def _sweep(books: Books, survey: Survey, *, can_journal: bool) -> None:
-    """Remove every staged copy but those of committing MEFs, so that whoever made them cannot commit."""
-    target, own, backend = books.target, books.target.own, books.target.backend
-    has_removed = fence(books.lease, survey)
-    if target.settings.drained and can_journal:
-        _claim_journal(books)
-    spared = {t for each in books.ledger.unreported(State.COMMITTING) for t in (each.token, each.witness)}
-    stale = [name for name in staged(survey, "mef") if name not in spared]
-    stale += (name for name in survey.own_files if own.moved_from(name) == own.journal)
-    if own.journal in survey.own_files and not target.settings.drained:
-        stale.append(own.journal)
-    finish_survey(books.lease, survey, stale, relist=has_removed)
-    if target.settings.drained and backend.visibility is Visibility.PUT and backend.abilities.staged_uploads:
-        # No listing shows unfinished uploads.
-        names = [own.witness, *(sighting.mef for sighting in survey.sightings(unpublished_only=True))]
-        if uploads := [upload for upload in target.staged_uploads(names) if upload.token not in spared]:
-            books.lease.check()
-            target.discard(uploads)
-
-
-def _claim_journal(books: Books) -> None:
-    """No staged copy goes while the journal may still name it, or it would pass for committed."""
+def _open_index(session: Session) -> Index:
+    target, cache = session.target, session.state.index(session.target)
     try:
-        books.advance([])
-    except WriteRefusedError:
-        found = read_journal(books.target, books.lease.record)
-        if not remove_staged(books.target, books.ledger, found.record if found else None, keep_witness=True):
-            raise
-        books.advance([])
+        size = cache.stat().st_size if cache.exists() else 0
+        has_room = shutil.disk_usage(cache.parent).free >= size + _CACHE_ROOM
+        return Index(target.filesystem, target.layout, cache if has_room else None)
+    except OSError as error:
+        raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
 
 
-def _tell_of_restored_lines(books: Books, survey: Survey, reports: list[ReportName]) -> None:
+def _tell_of_restored_lines(session: Session, index: Index, reports: list[ReportName]) -> None:
     lines: Counter[ReportName] = Counter()
     for report in reports:
-        for due in in_groups(each.mef for each in survey.due(report.day) if not survey.is_listed(each.mef)):
-            lines[report] += sum(record.reported for record in books.ledger.records(due).values())
+        for due in in_groups(each.mef for each in index.due(report.day) if not index.is_listed(each.mef)):
+            lines[report] += sum(record.reported for record in session.ledger.records(due).values())
     for report, count in (+lines).items():
+        audit = command("audit", "--date", str(report.day), session.target.name)
         message = (
             f"{count:,} of its lines had gone, and were restored from the ledger; let the consumer take "
-            f"only mef_* files, and check the day with `mefpub audit --date {report.day} {books.quoted_name}`"
+            f"only mef_* files, and check the day with {audit}"
         )
-        books.tally.find("report-restored", str(report), message)
+        session.tally.find("report-restored", str(report), message)

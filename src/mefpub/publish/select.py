@@ -1,11 +1,13 @@
-"""Sorts a batch of spool files into those to send, those already there, and those to hold back."""
+"""Sorts a batch of spool files into those to send, those already there, and those to hold."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mefpub.backend import FileInfo
 from mefpub.events.scan import Scan
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import (
@@ -22,7 +24,6 @@ from mefpub.report.meta import MetaFile
 from mefpub.report.tally import Tally
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
-from mefpub.storage.target_time import Calendar
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +44,13 @@ class Candidate:
     record: Record
 
 
-@dataclass
-class Batch:
-    to_send: list[Candidate] = field(default_factory=list)
-    present: list[Candidate] = field(default_factory=list)
+class Selection(NamedTuple):
+    to_send: list[Candidate]
+    present: list[Candidate]
     """On the target with the same content. They only need a meta file and a report line."""
 
 
-class Triage:
+class Selector:
     def __init__(self, ledger: Ledger, scanner: Scanner, tally: Tally) -> None:
         self._ledger = ledger
         self._scanner = scanner
@@ -69,34 +69,34 @@ class Triage:
         self._scanner.start(likely)
         return likely
 
-    def sort(self, files: Sequence[SpoolFile], calendar: Calendar) -> Batch:
+    def select(self, files: Sequence[SpoolFile], calendar: Calendar) -> Selection:
         """What can be decided before the new files are read. `check` decides the rest."""
         known = self._ledger.records([file.name for file in files])
-        candidates, settled = [], []
+        candidates, delivered = [], []
         for file in files:
             record = known.get(file.name) or Record(file.name, State.PENDING)
             record.parsed = file.mef
             candidate = Candidate(file, record)
             if record.state is State.DELIVERED:
-                settled.append(candidate)
+                delivered.append(candidate)
             elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):
                 self._tally.add_findings([finding_for(record, self._target.name)])
             elif record.state is not State.COMMITTING:
                 candidates.append(candidate)
-        self._recognise(settled)
+        self._compare_delivered(delivered)
         batch = self._look_at_target(candidates, calendar)
         if self._target.settings.duplicates == "hold":
-            batch.to_send = self._without_duplicates(batch.to_send)
+            batch = batch._replace(to_send=self._without_duplicates(batch.to_send))
         self._save_held()
         return batch
 
     def check(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Wait for the files to be read, and return those that are sound and still as they were."""
-        sound = self._scanned(candidates)
+        """Wait for the files to be read, and return those that are valid and still as they were."""
+        valid = self._scanned(candidates)
         if self._target.settings.duplicates == "hold":
             ranges: set[GtcRange] = set()
             firsts = []
-            for candidate in sound:
+            for candidate in valid:
                 if candidate.file.mef.gtcs in ranges and candidate.record.state is not State.RESEND:
                     # Without a digest, the next pass compares it with what is delivered by then.
                     candidate.record.digest = None
@@ -104,9 +104,9 @@ class Triage:
                 else:
                     ranges.add(candidate.file.mef.gtcs)
                     firsts.append(candidate)
-            sound = firsts
+            valid = firsts
         self._save_held()
-        return sound
+        return valid
 
     def _is_known_damage(self, candidate: Candidate) -> bool:
         file, record = candidate.file, candidate.record
@@ -114,7 +114,7 @@ class Triage:
         return record.state is State.DAMAGED and same and (record.note or "").startswith(self._rule)
 
     def _scanned(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        sound, suspect = [], []
+        valid, suspect = [], []
         scans = self._scanner.results([candidate.file for candidate in candidates])
         for candidate, scan in zip(candidates, scans, strict=True):
             file, record = candidate.file, candidate.record
@@ -126,7 +126,7 @@ class Triage:
                     record.meta = record.day = None
                 record.events, record.digest = events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
-                sound.append(candidate)
+                valid.append(candidate)
                 if isinstance(scan, Scan) and scan.is_suspect:
                     suspect.append(file.name)
             elif scan.is_damage:
@@ -137,17 +137,17 @@ class Triage:
         if suspect:
             more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
             log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
-        return sound
+        return valid
 
-    def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Batch:
+    def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Selection:
         metas = sorted({each.record.meta for each in candidates if each.record.meta})
-        names = [*(each.file.name for each in candidates), *metas]
         last, self._last_mef = self._last_mef, None
-        names += [last] if last else []
-        infos = dict(zip(names, self._target.stat(names), strict=True))
+        mefs = [*(each.file.name for each in candidates), *([last] if last else [])]
+        paths = [*map(self._target.layout.mef_path, mefs), *metas]
+        infos = dict(zip((*mefs, *metas), self._target.stat(paths), strict=True))
         if last:
             self._tally.has_last_mef = infos[last] is not None
-        batch = Batch()
+        batch = Selection([], [])
         taken = []
         for candidate in candidates:
             record = candidate.record
@@ -179,7 +179,7 @@ class Triage:
                 self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
         return batch
 
-    def _absent(self, candidate: Candidate, batch: Batch, *, was_there: bool) -> None:
+    def _absent(self, candidate: Candidate, batch: Selection, *, was_there: bool) -> None:
         record, drained = candidate.record, self._target.settings.drained
         if drained and record.state is State.CONFLICT and record.note == DIFFERENT:
             self._hold(candidate, State.IN_DOUBT, WAS_DIFFERENT)
@@ -236,10 +236,10 @@ class Triage:
         for each in candidates:
             self._hold(each, State.HELD, each.record.note or _DUPLICATE)
 
-    def _recognise(self, settled: Sequence[Candidate]) -> None:
+    def _compare_delivered(self, delivered: Sequence[Candidate]) -> None:
         """Find out whether spool files are the ones that were delivered under their names."""
-        unproven = [each for each in settled if each.record.digest is None]
-        infos = self._target.stat([each.file.name for each in unproven])
+        unproven = [each for each in delivered if each.record.digest is None]
+        infos = self._target.stat_mefs([each.file.name for each in unproven])
         proven, present, present_infos = [], [], []
         for candidate, info in zip(unproven, infos, strict=True):
             file = candidate.file
@@ -260,7 +260,7 @@ class Triage:
                 proven.append(replace(candidate.record, evidence=Evidence.SEEN))
             else:
                 proven.append(replace(candidate.record, digest=None))
-        for candidate in settled:
+        for candidate in delivered:
             file, record = candidate.file, candidate.record
             if record.digest is None:
                 continue

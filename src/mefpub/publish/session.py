@@ -1,266 +1,214 @@
-"""One pass on one target: take the lease, settle the past, do the work, reconcile, let go."""
+"""One pass on one target: its lease, its ledger and its journal, kept in step."""
 
-import os
-import shlex
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from types import TracebackType
 from typing import Self
-from zoneinfo import ZoneInfo
 
-from mefpub.backend import TransientError
+from mefpub.backend import Staged, TransientError
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import standing_findings
-from mefpub.ledger.rows import Standing, State
+from mefpub.ledger.journal import journal_of
+from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.books import Books
-from mefpub.publish.consumer import has_gone
-from mefpub.publish.full_target import remove_staged, require_expired
-from mefpub.publish.resolve import check_unconfirmed, settle
-from mefpub.publish.resync import occasion, resync
-from mefpub.report.purge import is_expired
-from mefpub.report.reconcile import orphan_findings
+from mefpub.publish.ownership import Ownership, remember_target
+from mefpub.report.orphans import orphan_findings
 from mefpub.report.tally import Tally, TargetResult
-from mefpub.storage.attempts import give_back, with_attempts
-from mefpub.storage.journal import Journal, last_mark, read_journal
-from mefpub.storage.layout import unique
-from mefpub.storage.lease import Lease, choose_zone
-from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
-from mefpub.storage.risks import risk_findings
-from mefpub.storage.small_files import WriteRefusedError
+from mefpub.storage.lease_record import read_lease
 from mefpub.storage.target import Target
+from mefpub.system.retry import RetryBudget
 
 # A pass that changed nothing is noted in the ledger no more often than this, since each note syncs.
 _NOTE_EVERY = 20.0
 
 
-class Publisher:
-    """Runs passes on one target with its ledger. With `stay`, it keeps the lease until `release`."""
+class Session:
+    """A `MefpubError` ends the `with` block, and is then in `result`. See `publish/api.py` for its use."""
+
+    ledger: Ledger
+    result: TargetResult
 
     def __init__(
-        self, target: Target, state: StateFolder, *, stay: bool = False, config: Config | None = None
+        self, target: Target, state: StateFolder, config: Config | None, ownership: Ownership | None = None
     ) -> None:
-        """Without a `config` it has no spool and no engine, and may only report and purge."""
-        self.target = target
-        self.state = state
-        self._config = config
-        self._stay = stay
-        self._lease = Lease(target)
-        self._journal = Journal(self._lease)
-        self._holding = False
-        self._clean = False
-        """Nothing of an earlier pass or holder can be left on the target."""
+        """A caller that supplies the `ownership` keeps the lease afterwards, and releases it itself."""
+        self.target, self.state = target, state
+        self.spool = config.spool.path if config else None
+        self.keeps_lease = ownership is not None
+        self._ownership = ownership or Ownership(target, config)
+        self.lease, self.journal = self._ownership.lease, self._ownership.journal
+        self.tally = Tally(target)
+        self.is_adopting = self.needs_resync = self.has_reconciled = self._has_finished = False
+        self.last_mef: str | None = None
+        """The MEF that the pass before this one reported last."""
+        self._resources = ExitStack()
+        self._file = state.ledger(target)
 
-    @classmethod
-    def of(cls, config: Config, target: Target, *, stay: bool = False) -> Self:
-        return cls(target, StateFolder.of(config), stay=stay, config=config)
+    def __enter__(self) -> Self:
+        return self
 
-    def observe(self) -> None:
-        """Learn which target this is without taking it, so that an empty mount point never passes for it."""
-        file = self.state.ledger(self.target)
-        with self.state.turn(self.target), ledger_errors(file), closing(Ledger(file)) as ledger:
-            if ledger.standing.target_id is None:
-                _remember_target(ledger, read_lease(self.target))
-
-    def run(
-        self,
-        work: Callable[[Books], None] | None = None,
-        *,
-        full: bool = False,
-        purge: bool = True,
-        rezone: bool = False,
-        adopt: bool = False,
-    ) -> TargetResult:
-        """One pass. `work` may be started again after a failure. What goes wrong is in the result.
-
-        `full` reconciles before the work, reading every meta file and report afresh. `adopt` accepts a
-        target that is not the one that the ledger knows.
-        """
-        tally = Tally(self.target)
-        file = self.state.ledger(self.target)
-
-        def attempt(ledger: Ledger) -> None:
-            self._take_lease(ledger, rezone=rezone, adopt=adopt)
-            with self._lease.kept_alive():
-                books = Books(self._lease, ledger, tally, self._journal)
-                self._work(books, work, full=full, purge=purge, adopt=adopt)
-
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         try:
-            with self.state.turn(self.target), ledger_errors(file), closing(Ledger(file)) as ledger:
-                try:
-                    with ledger_errors(file):
-                        with_attempts(self.target, lambda: attempt(ledger), lambda: tally.published)
-                    result = tally.result()
-                except MefpubError as error:
-                    result = tally.result(error)
-                self._finish(ledger, result)
-        except MefpubError as error:
-            result = tally.result(error)
-        if not self._stay:
-            # A publisher that stays would say it on every pass. Its caller has the skew in the result.
-            tally.warn_of_skew()
-        self.target.plugins.announce(result.findings)
-        return result
+            with ledger_errors(self._file), self._resources:
+                if not isinstance(error, MefpubError | None):
+                    raise error
+                self.result = self.tally.result(error)
+                if hasattr(self, "ledger"):
+                    self._finish()
+        except MefpubError as failure:
+            self.result = self.tally.result(failure)
+        if not self.keeps_lease:
+            # The service would say it on every pass. It has the skew in the result.
+            self.tally.warn_of_skew()
+        self.target.plugins.announce(self.result.findings)
+        return True
 
-    def release(self) -> None:
-        """Give up a lease that `stay` kept."""
-        if self._holding:
-            with suppress(MefpubError), self.state.turn(self.target):
-                self._release()
+    def attempts(
+        self, *, rezone: bool = False, adopt: bool = False
+    ) -> Iterator[AbstractContextManager[None]]:
+        """Each has the lease. After a write whose outcome is unknown, the next starts from a fresh look."""
+        self._resources.enter_context(self.state.turn(self.target))
+        self.ledger = self._resources.enter_context(closing(Ledger(self._file)))
+        self.is_adopting, budget = adopt, self.target.connection.budget()
+        while not self._has_finished:
+            is_taken = False
+            with self._retried(budget):
+                self._ownership.take(self.ledger, rezone=rezone, adopt=adopt)
+                is_taken = True
+            if is_taken:
+                yield self._attempt(budget)
 
-    def _release(self) -> None:
-        self._holding = False
-        give_back(self._lease, unfinished=not self._clean)
+    @property
+    def has_forced_commits(self) -> bool:
+        """The journal names a commit that no report line can show to have ended."""
+        journal = self.journal.record
+        return journal is not None and any(entry.forced for entry in journal.committing)
 
-    def _finish(self, ledger: Ledger, result: TargetResult) -> None:
+    def staged(self, record: Record) -> Staged:
+        return Staged(self.target.layout.mef_path(record.name), record.token)
+
+    def advance(self, records: Sequence[Record]) -> None:
+        """Save records as a step that the target also shows, which proves that the lease is still ours.
+
+        A backup of the ledger from before the step then no longer matches the target, and is rebuilt. So
+        this comes before any MEF is made visible, and before a committing MEF's staged copy is removed.
+        A drained target shows the step in its journal, and any other in its lease.
+        """
+        journal = self.journal.record
+        standing = self.ledger.standing.advanced(journal.ledger if journal else self.lease.record.ledger)
+        with self.ledger.transaction():
+            self.ledger.save(records)
+            self.ledger.save_standing(standing)
+        if self.target.settings.drained:
+            self.journal.write(journal_of(self.ledger))
+        else:
+            self.lease.advance(standing.mark)
+
+    def record_delivered(
+        self, records: Sequence[Record], evidence: Evidence | None = Evidence.ANSWERED, *, sent: bool = True
+    ) -> None:
+        if not records:
+            return
+        now = self.target.clock.time()
+        for record in records:
+            record.state, record.time, record.evidence = State.DELIVERED, now, evidence
+            record.token = record.target_time = record.note = record.witness = record.atomic = None
+            record.forced = False
+        with self.ledger.transaction():
+            self.ledger.save(records)
+            self.ledger.cover(record.mef.gtcs for record in records)
+        for record in records:
+            self.tally.failures.pop(record.name, None)
+        if sent:
+            self.tally.published += len(records)
+            self.tally.events += sum(record.events or 0 for record in records)
+            self.tally.bytes += sum(record.size or 0 for record in records)
+
+    @contextmanager
+    def _attempt(self, budget: RetryBudget) -> Iterator[None]:
+        target, tally, ownership = self.target, self.tally, self._ownership
+        with self._retried(budget), self.lease.kept_alive():
+            self.needs_resync, ownership.is_clean = not ownership.is_clean, False
+            self.has_reconciled, tally.skew = False, self.lease.reading.skew
+            yield
+            if self.has_reconciled:
+                found = self.ledger.unreported(State.FOUND)
+                tally.add_findings(orphan_findings(target.name, (record.name for record in found)))
+            tally.add_findings(standing_findings(target, self.ledger.standing))
+            tally.skew = self.lease.reading.skew
+            ownership.is_clean = self._has_finished = True
+
+    @contextmanager
+    def _retried(self, budget: RetryBudget) -> Iterator[None]:
+        before = self.tally.published
+        try:
+            with ledger_errors(self._file):
+                yield
+        except TransientError as error:
+            if self.tally.published > before:
+                budget.reset()
+            if not budget.retry(error):
+                raise TargetError(f"{self.target.name}: {error}") from error
+
+    def _finish(self) -> None:
+        result = self.result
         if isinstance(result.error, BusyError):
-            self._holding = False
+            self._ownership.has_lease = False
         # A target that cannot be reached would only make us wait through the same timeouts again.
-        if self._holding and not self._stay and self.target.is_connected:
-            self._release()
-        standing, now = ledger.standing, self.target.clock.time()
+        if not self.keeps_lease and self.target.connection.is_open:
+            self._ownership.release()
+        standing, now = self.ledger.standing, self.target.clock.time()
         error = str(result.error) if result.error else None
         is_stale = not error and not 0 <= now - (standing.last_success or 0) < _NOTE_EVERY
         if is_stale or error != standing.last_error:
             success = standing.last_success if error else now
             skew = standing.skew if result.skew is None else result.skew
-            ledger.save_standing(replace(standing, last_success=success, last_error=error, skew=skew))
-        ledger.reserve_room()
-
-    def _take_lease(self, ledger: Ledger, *, rezone: bool, adopt: bool) -> None:
-        target, lease, journal = self.target, self._lease, self._journal
-        was_clean, self._clean = self._clean and not lease.needs_fence, False
-        found = read_lease(target)
-        record = found.record if found else None
-        zone = choose_zone(target, record, rezone=rezone)
-        is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.standing.mark
-        if self._holding and was_clean and is_unchanged and not rezone:
-            lease.keep()
-            self._clean = True
-            return
-        self._holding = False
-        if not adopt:
-            require_known(target, ledger, ledger.standing, found)
-        if self._config:
-            require_engine(target, record, self._config.engine)
-        _remember_target(ledger, found)
-        target.treat_as_drained(bool(record and record.drained and not adopt))
-        has_journal = target.settings.drained or (record and record.drained)
-        journal.found = read_journal(target, record) if has_journal else None
-        try:
-            self._take_from(ledger, found, zone, adopt=adopt)
-        except WriteRefusedError:
-            if not (was_us := self._was_us(ledger, found)):
-                require_expired(target, found)
-            if not remove_staged(target, ledger, journal.record, keep_witness=was_us):
-                raise
-            raise TransientError("the target was full of staged files") from None
-        self._holding = True
-        if not target.settings.drained:
-            journal.found = None
-        lacks_journal = target.settings.drained and journal.record is None
-        self._clean = not (
-            lease.record.unfinished or lease.needs_fence or ledger.standing.needs_rebuild or lacks_journal
-        )
-        self._update_standing(ledger, adopt=adopt)
-
-    def _was_us(self, ledger: Ledger, found: FoundLease | None) -> bool:
-        """Whoever used this ledger before us has let go of the local lock, and so has ended."""
-        record, standing = found.record if found else None, ledger.standing
-        if not (record and record.holder and record.holder.has_ledger and record.ledger):
-            return False
-        is_current = standing.continues(last_mark(record, self._journal.found))
-        return record.ledger.id == standing.id and (is_current or record.holder.host == os.uname().nodename)
-
-    def _take_from(self, ledger: Ledger, found: FoundLease | None, zone: ZoneInfo, *, adopt: bool) -> None:
-        if not self._was_us(ledger, found):
-            self._lease.require_free(found)
-        mark, standing = last_mark(found.record if found else None, self._journal.found), ledger.standing
-        if not standing.continues(mark):
-            # Saved first: once the lease names this ledger, nothing else shows that it is behind.
-            counter = max(standing.counter, mark.counter if mark else 0)
-            ledger.save_standing(
-                replace(standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True)
-            )
-        elif mark and mark != standing.mark:
-            check_unconfirmed(self.target, ledger, mark, self._journal.record)
-        self._journal.remove_if_outdated()
-        self._lease.take(
-            found,
-            zone,
-            ledger.standing.mark,
-            target_id=None if adopt else standing.target_id,
-            engine=self._config.engine if self._config else None,
-            adopt=adopt,
-        )
-
-    def _update_standing(self, ledger: Ledger, *, adopt: bool) -> None:
-        ledger.supply_evidence(drained=self.target.settings.drained)
-        before = ledger.standing
-        standing = replace(before, target_id=self._lease.record.target_id)
-        if adopt:
-            now = self.target.clock.time()
-            standing = replace(standing, has_undeclared_consumer=False, watched_since=now, last_mef=None)
-        if standing != before:
-            ledger.save_standing(standing)
-
-    def _work(
-        self, books: Books, work: Callable[[Books], None] | None, *, full: bool, purge: bool, adopt: bool
-    ) -> None:
-        target, ledger, tally, lease = self.target, books.ledger, books.tally, self._lease
-        spool = self._config.spool.path if self._config else None
-        reconcile = partial(resync, books, self.state.survey(target), spool, purge=purge, adopt=adopt)
-        was_clean, self._clean = self._clean, False
-        tally.skew = lease.reading.skew
-        surveyed = full or not was_clean
-        if surveyed:
-            reconcile(afresh=full)
-        else:
-            settle(books, list(ledger.unreported(State.COMMITTING)))
-            books.report()
-        last_mef = ledger.standing.last_mef
-        if work:
-            work(books)
-        calendar, settings, standing = lease.calendar, target.settings, ledger.standing
-        age = target.clock.time() - standing.reconciled_at
-        is_due = not surveyed and (
-            not 0 <= age < settings.reconcile_every or has_gone(books, last_mef, may_ask=not self._stay)
-        )
-        wrote_expired = purge and any(is_expired(meta, calendar.now, settings) for meta in tally.meta_files)
-        if is_due or wrote_expired or standing.reconciled_for != occasion(calendar):
-            reconcile(afresh=False)
-            surveyed = True
-        if surveyed:
-            tally.add_findings(orphan_findings(target.name, (r.name for r in ledger.unreported(State.FOUND))))
-        tally.add_findings(standing_findings(target, ledger.standing))
-        if work:
-            tally.add_findings(risk_findings(target))
-        tally.skew = lease.reading.skew
-        self._clean = True
+            self.ledger.save_standing(replace(standing, last_success=success, last_error=error, skew=skew))
+        self.ledger.reserve_room()
 
 
-def _remember_target(ledger: Ledger, found: FoundLease | None) -> None:
-    if found and found.record and ledger.standing.target_id is None:
-        ledger.save_standing(replace(ledger.standing, target_id=found.record.target_id))
+def observe(target: Target, state: StateFolder) -> None:
+    """Learn which target this is without taking it, so that an empty mount point never passes for it."""
+    file = state.ledger(target)
+    with state.turn(target), ledger_errors(file), closing(Ledger(file)) as ledger:
+        if ledger.standing.target_id is None:
+            remember_target(ledger, read_lease(target))
 
 
-def require_known(target: Target, ledger: Ledger, standing: Standing, found: FoundLease | None) -> None:
-    """Stop at an empty mount point, or at another target in this one's place."""
-    if standing.target_id is None or (
-        found and (not found.record or found.record.target_id == standing.target_id)
-    ):
-        return
-    # Any engine's target has reports of the same names, so those only vouch for one without a lease.
-    report = None if found else ledger.last_report()
-    landmarks = [name for name in (standing.last_meta, report, report and f"cmr{report[3:]}") if name]
-    if any(target.stat(landmarks)):
-        return
-    target.files(prefixes=(target.own.stem,))
-    raise TargetError(
-        f"{target.name}: this is not the target that was here before: its lease and files are gone. "
-        "Is it mounted? If it was emptied or replaced on purpose, "
-        f"run `mefpub report --adopt {shlex.quote(target.name)}`"
-    )
+# TRANSITION BEGIN
+class Publisher:
+    def __init__(self, target, state, *, stay=False, config=None):  # type: ignore
+        self.target, self.state, self.config = target, state, config
+        self.ownership = Ownership(target, config) if stay else None
+
+    @classmethod
+    def of(cls, config, target, *, stay=False):  # type: ignore
+        return cls(target, StateFolder.of(config), stay=stay, config=config)
+
+    def observe(self):  # type: ignore
+        observe(self.target, self.state)
+
+    def release(self):  # type: ignore
+        if self.ownership and self.ownership.has_lease:
+            with suppress(MefpubError), self.state.turn(self.target):
+                self.ownership.release()
+
+    def run(self, work=None, *, full=False, purge=True, rezone=False, adopt=False):  # type: ignore
+        from mefpub.publish import resync
+
+        with Session(self.target, self.state, self.config, self.ownership) as session:
+            for attempt in session.attempts(rezone=rezone, adopt=adopt):
+                with attempt:
+                    expired = resync.afresh(session) if full else resync.if_needed(session)
+                    resync.purge(session, expired if purge else [])
+                    if work:
+                        work(session)
+                        expired = resync.if_due(session)
+                        resync.purge(session, expired if purge else [])
+        return session.result
+
+
+# TRANSITION END

@@ -1,93 +1,97 @@
 """Brings one day's report up to date, and closes it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date
 
-from mefpub.backend import Content, PermanentError, StorageError, TransientError, Visibility
 from mefpub.errors import DamagedFileError
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
-from mefpub.report.files import FIX_LIST, report_name
-from mefpub.storage.lease import Lease
-from mefpub.storage.small_files import replace_file, write_failure
-from mefpub.storage.target import Target
-from mefpub.storage.target_time import Calendar
+from mefpub.report.files import FIX_LIST, parse_report
+from mefpub.storage.layout import Layout
+from mefpub.storage.writable import TransientError, WritableFileSystem
 
 
 @dataclass(frozen=True)
 class ReportUpdate:
     name: ReportName
+    lines: int
+    """How many entries were given, if that changed the report."""
     written: bool
     closed: bool
     """This update gave the report its `cmr` name."""
 
 
 def final_name(day: date, existing: Iterable[ReportName], calendar: Calendar) -> ReportName:
-    """The one name that a day's report is to have. One begun in another zone keeps its epoch."""
+    """The one name that a day's report is to have: `rep` becomes `cmr` on the next day.
+
+    One that was started in another zone keeps its epoch.
+    """
     name = min(existing, key=lambda each: (not each.closed, each), default=ReportName.of(day, calendar.zone))
     return name.as_closed() if calendar.is_over(day) else name
 
 
-def not_updated(target: Target, name: str, cause: object) -> str:
+def not_updated(target: str, name: str, cause: object) -> str:
     return (
         f"{name}: cannot be read, so it was not updated: {cause}; {FIX_LIST}; "
-        f"then run {command('report', target.name)}"
+        f"then run {command('report', target)}"
     )
 
 
-def update_report(
-    lease: Lease,
-    day: date,
-    entries: Sequence[Entry],
-    known: Sequence[str],
-    *,
-    may_close: bool = True,
-    add_counts: bool = False,
-) -> ReportUpdate:
-    """Add the entries that the day's report lacks, and merge the day's files into one.
+@dataclass(frozen=True)
+class ReportWriter:
+    fs: WritableFileSystem
+    layout: Layout
+    target: str
+    guard: Callable[[], None]
+    """Runs just before each write, and raises if the lease is no longer ours."""
 
-    `known` are the day's files as last seen. If one has gone other than by being closed, it may have
-    been moved aside, which only a listing shows: that is a `TransientError`.
-    """
-    target, calendar = lease.target, lease.calendar
-    usual = [ReportName.of(day, calendar.zone), *filter(None, map(ReportName.parse, known))]
-    names = sorted({*known, *map(str, usual), *(str(name.as_closed()) for name in usual)})
-    files: dict[str, Content] = {}
-    for name, answer in zip(names, target.read(names, MAX_LIST_BYTES), strict=True):
-        if isinstance(answer, PermanentError):
-            raise DamagedFileError(not_updated(target, name, answer))
-        if answer is not None:
-            files[name] = answer
-    for name in known:
-        if name not in files and f"cmr{name[3:]}" not in files:
-            raise TransientError(f"{name} is no longer there")
+    def update(
+        self,
+        calendar: Calendar,
+        day: date,
+        entries: Sequence[Entry],
+        known: Sequence[str],
+        *,
+        add_counts: bool = False,
+    ) -> ReportUpdate:
+        """Add the entries that the day's report lacks, sorted by GTC, and merge the day's files into one.
 
-    existing = [report for name in files if (report := report_name(target, name))]
-    final = final_name(day, existing, calendar if may_close else replace(calendar, trusted=False))
-    current = files.get(str(final))
-    others = [name for name in files if name != str(final)]
-    versions = [each.data for each in (current, *(files[name] for name in others)) if each is not None]
-    merged = merge_report(versions, entries, add_counts=add_counts)
+        With nothing to add, the report is not written. `known` are the day's files as last seen.
+        """
+        files = self._read(ReportName.of(day, calendar.zone), known)
+        existing = [report for name in files if (report := parse_report(self.layout, name))]
+        final = final_name(day, existing, calendar)
+        current = files.pop(str(final), None)
+        versions = [data for data in (current, *files.values()) if data is not None]
+        merged = merge_report(versions, entries, add_counts=add_counts)
+        others = list(files)
+        if current is None and versions == [merged] and self.fs.can_rename:
+            self.guard()
+            self.fs.mv(others.pop(), str(final))
+        elif merged != current:
+            self.fs.replace(str(final), merged, self.guard)
+        if others:
+            self.guard()
+            self.fs.rm(others)
+        written = versions[:1] != [merged]
+        closed = final.closed and not any(name.closed for name in existing)
+        return ReportUpdate(final, len(entries) if written else 0, written, closed)
 
-    def look() -> Content | None:
-        lease.check()
-        return current
-
-    if current is None and versions == [merged] and target.backend.visibility is Visibility.RENAME:
-        lease.check()
-        try:
-            target.move(others.pop(), str(final))
-        except StorageError as error:
-            raise write_failure(target, str(final), error) from error
-    elif current is None or merged != current.data:
-        replace_file(target, "file", str(final), merged, look)
-    if others:
-        lease.check()
-        target.remove(others)
-    closed = final.closed and not any(name.closed for name in existing)
-    if closed:
-        target.plugins.notify("mefpub_day_closed", target=target.name, day=day, report=str(final))
-    return ReportUpdate(final, versions[:1] != [merged], closed)
+    def _read(self, usual: ReportName, known: Sequence[str]) -> dict[str, bytes]:
+        reports = [usual, *filter(None, map(ReportName.parse, known))]
+        names = sorted({*known, *map(str, reports), *(str(name.as_closed()) for name in reports)})
+        files = {}
+        for name, answer in self.fs.cat(names, on_error="return", limit=MAX_LIST_BYTES).items():
+            if isinstance(answer, bytes):
+                files[name] = answer
+            elif not isinstance(answer, FileNotFoundError):
+                raise DamagedFileError(not_updated(self.target, name, answer))
+        for name in known:
+            # Unless it was closed, it may have been moved aside, which only a listing shows.
+            if name not in files and f"cmr{name[3:]}" not in files:
+                raise TransientError(f"{name} is no longer there")
+        return files

@@ -1,4 +1,4 @@
-"""An index of what a target holds: its MEFs, and what its meta files and reports say of them.
+"""An index of what is on a target: its MEFs, and what its meta files and reports say of them.
 
 It is SQLite, so that memory does not grow with the target. Kept in a file, it also spares the next
 reconcile from reading unchanged files again. Nothing is lost with that file.
@@ -12,15 +12,16 @@ from datetime import date
 from pathlib import Path
 from typing import Self
 
-from mefpub.backend import Content, FileInfo, PermanentError, TransientError
 from mefpub.formats.days import LONGEST_DAY
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
-from mefpub.report.files import FIX_LIST, read_lists, report_name
-from mefpub.report.history import is_archived, is_before_start
-from mefpub.storage.target import Target
+from mefpub.report.files import FIX_LIST, parse_report, read_files
+from mefpub.report.history import is_archived_report, is_before_start
+from mefpub.storage.filesystem import FileInfo, TargetFileSystem
+from mefpub.storage.layout import Layout
+from mefpub.storage.writable import TransientError
 
 _VERSION = 1
 _BAD_LINES_SHOWN = 20
@@ -50,7 +51,7 @@ _KEEP_COUNT = "ON CONFLICT (mef, file) DO UPDATE SET events = excluded.events WH
 
 
 @dataclass(slots=True)
-class Sighting:
+class MetaEntry:
     """A MEF as its newest meta file names it."""
 
     mef: str
@@ -68,7 +69,7 @@ class Sighting:
 
 
 @dataclass(slots=True)
-class Listing:
+class ReportLine:
     """A MEF on a day's report, or one that belongs there."""
 
     mef: str
@@ -77,7 +78,7 @@ class Listing:
 
 
 @dataclass(slots=True)
-class Testimony(Listing):
+class Delivery(ReportLine):
     """A delivery that the ledger knows of."""
 
     certain: bool
@@ -92,16 +93,16 @@ def _text(number: int | None) -> str | None:
     return None if number is None else str(number)
 
 
-class Survey:
-    def __init__(self, target: Target, file: Path | None = None, *, afresh: bool = False) -> None:
-        self.target = target
-        self.own_files: list[str] = []
+class Index:
+    def __init__(self, fs: TargetFileSystem, layout: Layout, file: Path | None = None) -> None:
+        self._fs, self._layout = fs, layout
+        self.own_files: set[str] = set()
         self.reports: dict[str, ReportName] = {}
         self.archived: set[str] = set()
         """The old closed reports that the store will not give. They are among the `unreadable`."""
         self._report_ids: dict[str, ReportName] = {}
         self._file = file
-        self._db = _open(file, afresh)
+        self._db = _open(file)
         self._db.executescript(_LISTING)
 
     def __enter__(self) -> Self:
@@ -113,14 +114,19 @@ class Survey:
             self._file.unlink(missing_ok=True)
 
     def list_target(self) -> None:
-        own = self.target.own
-        prefixes = (MEF_PREFIX, META_PREFIX, *REPORT_PREFIXES, *(() if own.folder else (own.stem,)))
-        self.target.scan(self._take_listing, prefixes=prefixes, brief=(MEF_PREFIX,))
-        if own.folder:
-            self._note(self.target.files(own.folder, prefixes=(own.stem,)))
+        layout = self._layout
+        prefixes = (MEF_PREFIX, META_PREFIX, *REPORT_PREFIXES, *(() if layout.folder else (layout.stem,)))
+        self.own_files, self.reports = set(), {}
+        with self._db as db:
+            db.execute("DELETE FROM present")
+            db.execute("DELETE FROM seen")
+            for files in in_groups(self._fs.scan(prefixes=prefixes, brief=(MEF_PREFIX,)), _ROWS_AT_ONCE):
+                self._add_listed([file for file in files if not file.is_folder and file.name.isascii()])
+            if layout.folder:
+                self._add_listed(list(self._fs.scan(layout.folder, prefixes=(layout.stem,))))
 
-    def read_files(self) -> None:
-        """Read the meta files and reports that are new or changed since the last survey."""
+    def read_files(self, needed_from: float) -> None:
+        """Read the meta files and reports that are new or changed. `needed_from` is from `oldest_needed`."""
         self.archived.clear()
         with self._db as db:
             db.execute(
@@ -134,16 +140,16 @@ class Survey:
             db.execute("DELETE FROM seen WHERE name IN (SELECT name FROM files)")
             rows = db.execute("SELECT name, size, mtime, nanos FROM seen")
             unread = (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
-            self._index(read_lists(self.target, unread))
+            self._index(read_files(self._fs, unread), needed_from)
         rows = db.execute("SELECT id, name FROM files WHERE name NOT GLOB 'lst_*'")
         self._report_ids = {str(number): self.reports[name] for number, name in rows}
 
-    def disregard(self, mefs: Iterable[str]) -> None:
+    def exclude(self, mefs: Iterable[str]) -> None:
         """The files under these names are not the MEFs that their meta files name."""
         with self._db as db:
             db.executemany("DELETE FROM present WHERE mef = ?", ((mef,) for mef in mefs))
 
-    def hear(self, deliveries: Iterable[Testimony]) -> None:
+    def add_deliveries(self, deliveries: Iterable[Delivery]) -> None:
         """Take in what the ledger knows of MEFs that no report lists."""
         with self._db as db:
             db.executemany(
@@ -152,7 +158,7 @@ class Survey:
                 ((each.mef, _text(each.events), each.day.isoformat(), each.certain) for each in deliveries),
             )
 
-    def sightings(self, *, unpublished_only: bool = False) -> Iterator[Sighting]:
+    def meta_entries(self, *, unpublished_only: bool = False) -> Iterator[MetaEntry]:
         unpublished = (
             "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) AND n.mef NOT IN present "
         )
@@ -166,25 +172,25 @@ class Survey:
         )
         for mef, events, meta, mtime, present, files, delivered, _ in rows:
             reports = [self._report_ids[number] for number in files.split(",")] if files else []
-            yield Sighting(mef, _number(events), meta, mtime, bool(present), reports, bool(delivered))
+            yield MetaEntry(mef, _number(events), meta, mtime, bool(present), reports, bool(delivered))
 
-    def unnamed_deliveries(self) -> Iterator[Listing]:
+    def unnamed_deliveries(self) -> Iterator[ReportLine]:
         """What the ledger alone can place, since the meta file has gone."""
         rows = self._db.execute("SELECT mef, events, day FROM told WHERE mef NOT IN (SELECT mef FROM named)")
-        return (Listing(mef, _number(events), date.fromisoformat(day)) for mef, events, day in rows)
+        return (ReportLine(mef, _number(events), date.fromisoformat(day)) for mef, events, day in rows)
 
-    def add_due(self, listings: Iterable[Listing]) -> None:
+    def add_due(self, lines: Iterable[ReportLine]) -> None:
         """Remember lines that reports lack."""
         with self._db as db:
-            rows = ((each.day.isoformat(), each.mef, _text(each.events)) for each in listings)
+            rows = ((each.day.isoformat(), each.mef, _text(each.events)) for each in lines)
             db.executemany("INSERT OR IGNORE INTO due VALUES (?, ?, ?)", rows)
 
     def due_days(self) -> set[date]:
         return {date.fromisoformat(day) for (day,) in self._db.execute("SELECT DISTINCT day FROM due")}
 
-    def due(self, day: date) -> Iterator[Listing]:
+    def due(self, day: date) -> Iterator[ReportLine]:
         rows = self._db.execute("SELECT mef, events FROM due WHERE day = ?", (day.isoformat(),))
-        return (Listing(mef, _number(events), day) for mef, events in rows)
+        return (ReportLine(mef, _number(events), day) for mef, events in rows)
 
     def find_uncounted(self) -> set[date]:
         """Note the lines whose count only a meta file has, and give their days."""
@@ -202,25 +208,25 @@ class Survey:
             )
         return {date.fromisoformat(day) for (day,) in db.execute("SELECT DISTINCT day FROM uncounted")}
 
-    def uncounted(self, day: date) -> Iterator[Listing]:
+    def uncounted(self, day: date) -> Iterator[ReportLine]:
         rows = self._db.execute("SELECT mef, events FROM uncounted WHERE day = ?", (day.isoformat(),))
-        return (Listing(mef, _number(events), day) for mef, events in rows)
+        return (ReportLine(mef, _number(events), day) for mef, events in rows)
 
-    def listings(self) -> Iterator[Listing]:
+    def report_lines(self) -> Iterator[ReportLine]:
         """Every line that the reports have or are due to get."""
         rows = self._db.execute(
             "SELECT mef, coalesce(events, (SELECT events FROM uncounted u WHERE u.mef = l.mef), "
             "(SELECT max(events) FROM listed o WHERE o.mef = l.mef)), file FROM listed l"
         )
         for mef, events, file in rows:
-            yield Listing(mef, _number(events), self._report_ids[str(file)].day)
+            yield ReportLine(mef, _number(events), self._report_ids[str(file)].day)
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
-            yield Listing(mef, _number(events), date.fromisoformat(day))
+            yield ReportLine(mef, _number(events), date.fromisoformat(day))
 
     def is_listed(self, mef: str) -> bool:
         return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
 
-    def orphans(self) -> Iterator[str]:
+    def orphans(self, start_gtc: int | None) -> Iterator[str]:
         """Names like a MEF's that are present, and that no meta file, report or ledger knows.
 
         Those below `start_gtc`, and those old enough to be in an archived report, are left out.
@@ -229,8 +235,7 @@ class Survey:
             "SELECT mef FROM present p WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = p.mef) "
             "AND NOT EXISTS (SELECT 1 FROM named n WHERE n.mef = p.mef) AND mef NOT IN (SELECT mef FROM told)"
         )
-        start = self.target.settings.start_gtc
-        names: Iterator[str] = (mef for (mef,) in rows if not is_before_start(mef, start))
+        names: Iterator[str] = (mef for (mef,) in rows if not is_before_start(mef, start_gtc))
         if not self.archived:
             return names
         end = max(self.reports[name].epoch for name in self.archived) + LONGEST_DAY
@@ -267,41 +272,33 @@ class Survey:
         )
         return [name for (name,) in rows]
 
-    def findings(self) -> list[Finding]:
+    def findings(self, target: str) -> list[Finding]:
         rows = self._db.execute(
             "SELECT kind, message, name FROM problems JOIN files ON id = file ORDER BY name, problems.rowid"
         )
-        return [Finding(kind, message, name, self.target.name) for kind, message, name in rows]
+        return [Finding(kind, message, name, target) for kind, message, name in rows]
 
-    def _take_listing(self, files: Iterator[FileInfo]) -> None:
-        self.own_files, self.reports = [], {}
-        with self._db as db:
-            db.execute("DELETE FROM present")
-            db.execute("DELETE FROM seen")
-            for listed in in_groups(files, _ROWS_AT_ONCE):
-                group = [file for file in listed if not file.is_folder and file.name.isascii()]
-                # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
-                mefs = sorted(file.name for file in group if file.name.startswith(MEF_PREFIX))
-                db.execute(
-                    "INSERT OR IGNORE INTO present SELECT value FROM json_each(?)", (json.dumps(mefs),)
-                )
-                self._note(file for file in group if not file.name.startswith(MEF_PREFIX))
-
-    def _note(self, files: Iterable[FileInfo]) -> None:
-        rows = []
+    def _add_listed(self, files: Iterable[FileInfo]) -> None:
+        rows, mefs = [], []
         for file in files:
+            if mef := self._layout.mef_name(file.name):
+                mefs.append(mef)
+                continue
             if file.name.startswith(META_PREFIX):
                 if not MetaName.parse(file.name):
                     continue
-            elif report := report_name(self.target, file.name):
+            elif report := parse_report(self._layout, file.name):
                 self.reports[file.name] = report
             else:
-                self.own_files.append(file.name)
+                self.own_files.add(file.name)
                 continue
             rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
+        # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
+        query = "INSERT OR IGNORE INTO present SELECT value FROM json_each(?)"
+        self._db.execute(query, (json.dumps(sorted(mefs)),))
         self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", sorted(rows))
 
-    def _index(self, read: Iterable[tuple[FileInfo, Content | PermanentError | None]]) -> None:
+    def _index(self, read: Iterable[tuple[FileInfo, bytes | Exception]], needed_from: float) -> None:
         db = self._db
         rows: dict[str, list[tuple[object, ...]]] = {"files": [], "named": [], "listed": [], "problems": []}
 
@@ -316,19 +313,19 @@ class Survey:
         first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM files").fetchone()[0]
         for number, (file, content) in enumerate(read, first):
             is_meta = file.name.startswith(META_PREFIX)
-            if content is None and not is_meta:
+            if isinstance(content, FileNotFoundError):
+                if is_meta:
+                    continue
                 raise TransientError(f"{file.name} was listed, and is no longer there")
-            if content is None:
-                continue
             rows["files"].append((number, file.name, file.size, *divmod(file.mtime_ns, 10**9)))
-            if isinstance(content, PermanentError):
-                if is_archived(self.target, file.name, content):
+            if isinstance(content, Exception):
+                if is_archived_report(file.name, content, needed_from):
                     self.archived.add(file.name)
                 message = f"cannot be read: {content}; {FIX_LIST}"
                 rows["problems"].append((number, "unreadable-file", message))
                 continue
             lines, bad = rows["named" if is_meta else "listed"], 0
-            for part in read_counts(content.data):
+            for part in read_counts(content):
                 if not isinstance(part, BadLine):
                     lines += [(mef, number, events) for mef, events in part]
                 elif (bad := bad + 1) <= _BAD_LINES_SHOWN:
@@ -341,8 +338,13 @@ class Survey:
         flush()
 
 
-def _open(file: Path | None, afresh: bool) -> sqlite3.Connection:
-    if file and not afresh:
+def remove_index(file: Path) -> None:
+    file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
+    file.unlink(missing_ok=True)
+
+
+def _open(file: Path | None) -> sqlite3.Connection:
+    if file and file.exists():
         db = sqlite3.connect(file)
         try:
             if db.execute("PRAGMA user_version").fetchone()[0] == _VERSION:
@@ -351,8 +353,7 @@ def _open(file: Path | None, afresh: bool) -> sqlite3.Connection:
             pass
         db.close()
     if file:
-        file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
-        file.unlink(missing_ok=True)
+        remove_index(file)
     db = sqlite3.connect(file or "")
     db.executescript(_SCHEMA)
     return db

@@ -1,32 +1,121 @@
-"""The full reconcile: from a listing of the whole target to complete, closed reports."""
+"""The full reconcile: plans every day's report from an index of the target, and then applies the plan."""
 
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import chain
 from zoneinfo import ZoneInfo
 
-from mefpub.errors import DamagedFileError
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.days import LONGEST_DAY, day_of
-from mefpub.formats.findings import Finding, command
+from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, ReportName
-from mefpub.report.daily import ReportUpdate, final_name, not_updated, update_report
-from mefpub.report.index import Listing, Sighting, Survey
-from mefpub.report.purge import plan_purge
-from mefpub.report.tally import Tally
-from mefpub.storage.lease import Lease
-from mefpub.storage.target_time import Calendar
+from mefpub.report.daily import ReportUpdate, ReportWriter, final_name, not_updated
+from mefpub.report.index import Index, MetaEntry, ReportLine
+from mefpub.report.orphans import orphan_advice as orphan_advice  # TRANSITION
 
 log = logging.getLogger(__name__)
 
 _LINES_AT_ONCE = 25_000
-_PURGE_GROUP = 2000
-_ORPHANS_SHOWN = 100
+
+
+def needs_line(entry: MetaEntry, day: date, calendar: Calendar) -> bool:
+    """A published MEF belongs in the report of `day`, the day of its meta file's mtime on the target.
+
+    A line on another day's report counts if that was the meta file's day in another zone. Otherwise
+    the meta file was re-dated, and the MEF is listed again.
+    """
+    for report in entry.reports:
+        if report.day == day or report.day in calendar.former_days(entry.mtime):
+            return False
+        if _is_foreign(report, calendar.zone) and 0 <= entry.mtime - report.epoch < LONGEST_DAY:
+            return False
+    return entry.published
+
+
+@dataclass(frozen=True)
+class DayPlan:
+    """A report that is to gain lines, to be closed, or to be merged from several files."""
+
+    day: date
+    files: tuple[str, ...]
+    name: ReportName
+
+
+@dataclass(frozen=True)
+class ReconcilePlan:
+    """The lines and counts that the reports lack are left in the index, since they may be millions."""
+
+    index: Index
+    calendar: Calendar
+    days: list[DayPlan]
+    reports: dict[date, ReportName]
+    """Every day's report, once the plan is applied."""
+    findings: list[Finding]
+    is_complete: bool
+    """No file that matters is unreadable. An archived report matters only if a line is due in it."""
+
+    def preview(self, day: DayPlan) -> ReportUpdate:
+        """What `apply` would do."""
+        closes = day.name.closed and not any(self.index.reports[file].closed for file in day.files)
+        lines = sum(1 for _ in self._entries(day))
+        return ReportUpdate(day.name, lines, lines > 0, closes)
+
+    def apply(self, day: DayPlan, writer: ReportWriter) -> Iterator[ReportUpdate]:
+        """In several writes if the lines are too many for memory. Only the last one closes the day."""
+        groups, files = in_groups(self._entries(day), _LINES_AT_ONCE), day.files
+        group = next(groups, [])
+        for following in groups:
+            update = writer.update(
+                replace(self.calendar, trusted=False), day.day, group, files, add_counts=True
+            )
+            yield update
+            group, files = following, (str(update.name),)
+        yield writer.update(self.calendar, day.day, group, files, add_counts=True)
+
+    def _entries(self, day: DayPlan) -> Iterator[Entry]:
+        lacking = chain(self.index.due(day.day), self.index.uncounted(day.day))
+        return (Entry(mef, line.events) for line in lacking if (mef := MefName.parse(line.mef)))
+
+
+def plan_reconcile(index: Index, calendar: Calendar, target: str) -> ReconcilePlan:
+    """What each day's report should become."""
+    index.add_due(_missing_lines(index, calendar))
+    index.add_due(index.unnamed_deliveries())
+    due = index.due_days() | index.find_uncounted()
+    files: dict[date, list[str]] = defaultdict(list)
+    for file, name in sorted(index.reports.items()):
+        files[name.day].append(file)
+    reports = {
+        day: final_name(day, map(index.reports.__getitem__, files[day]), calendar)
+        for day in sorted(due | files.keys())
+    }
+    needed = [
+        DayPlan(day, tuple(files[day]), name)
+        for day, name in reports.items()
+        if day in due or files[day] != [str(name)]
+    ]
+    unreadable = index.reports.keys() & index.unreadable()
+    findings = [each for each in index.findings(target) if each.file not in index.archived]
+    for file in (file for day in needed for file in day.files if file in index.archived):
+        message = not_updated(target, file, "the store refuses it, and it may lack lines")
+        findings.append(Finding("unreadable-file", message, None, target))
+    days = [day for day in needed if unreadable.isdisjoint(day.files)]
+    _warn_of_foreign_zone(index, calendar, target)
+    is_complete = unreadable <= index.archived and len(days) == len(needed)
+    return ReconcilePlan(index, calendar, days, reports, findings, is_complete)
+
+
+def _missing_lines(index: Index, calendar: Calendar) -> Iterator[ReportLine]:
+    for entry in index.meta_entries():
+        day = day_of(entry.mtime, calendar.zone)
+        if needs_line(entry, day, calendar):
+            yield ReportLine(entry.mef, entry.events, day)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -34,154 +123,13 @@ def _is_foreign(report: ReportName, zone: ZoneInfo) -> bool:
     return ReportName.of(report.day, zone).epoch != report.epoch
 
 
-def needs_line(sighting: Sighting, day: date, calendar: Calendar) -> bool:
-    """Whether the report of `day`, the day of the MEF's meta file, has yet to list it.
-
-    A line on another day's report counts if that was the meta file's day in another zone. Otherwise
-    the meta file was re-dated, and the MEF is listed again.
-    """
-    for report in sighting.reports:
-        if report.day == day or report.day in calendar.former_days(sighting.mtime):
-            return False
-        if _is_foreign(report, calendar.zone) and 0 <= sighting.mtime - report.epoch < LONGEST_DAY:
-            return False
-    return sighting.published
-
-
-@dataclass(frozen=True)
-class DayPlan:
-    day: date
-    files: tuple[str, ...]
-    name: ReportName
-    has_new_lines: bool
-
-    @property
-    def is_needed(self) -> bool:
-        return self.has_new_lines or self.files != (str(self.name),)
-
-
-def plan_reports(survey: Survey, calendar: Calendar) -> list[DayPlan]:
-    """What each day's report should become. The lines and counts that it lacks are left in the survey."""
-
-    def missing_lines() -> Iterator[Listing]:
-        for sighting in survey.sightings():
-            day = day_of(sighting.mtime, calendar.zone)
-            if needs_line(sighting, day, calendar):
-                yield Listing(sighting.mef, sighting.events, day)
-
-    survey.add_due(missing_lines())
-    survey.add_due(survey.unnamed_deliveries())
-    files: dict[date, list[str]] = defaultdict(list)
-    for file, name in sorted(survey.reports.items()):
-        files[name.day].append(file)
-    due = survey.due_days() | survey.find_uncounted()
-    return [
-        DayPlan(
-            day,
-            tuple(files[day]),
-            final_name(day, map(survey.reports.__getitem__, files[day]), calendar),
-            day in due,
-        )
-        for day in sorted(due | files.keys())
-    ]
-
-
-def reconcile(
-    survey: Survey, calendar: Calendar, lease: Lease | None, tally: Tally
-) -> list[ReportName] | None:
-    """Update and close the reports. Without a lease, only tally what that would do.
-
-    Returns the reports' names, or None if one of them could not be brought up to date. An archived
-    report counts as up to date unless a line is due in it.
-    """
-    target = survey.target
-    tally.add_findings(each for each in survey.findings() if each.file not in survey.archived)
-    unreadable = survey.reports.keys() & survey.unreadable()
-    complete = unreadable <= survey.archived
-    plans = plan_reports(survey, calendar)
-    _warn_of_foreign_zone(survey, calendar)
-    names = {plan.day: plan.name for plan in plans}
-    for plan in plans:
-        if not plan.is_needed:
-            continue
-        if blocking := unreadable.intersection(plan.files):
-            for name in sorted(blocking & survey.archived):
-                message = not_updated(target, name, "the store refuses it, and it may lack lines")
-                tally.add_findings([Finding("unreadable-file", message, None, target.name)])
-            complete = False
-            continue
-        lacking = chain(survey.due(plan.day), survey.uncounted(plan.day))
-        entries = (Entry(mef, each.events) for each in lacking if (mef := MefName.parse(each.mef)))
-        if lease is None:
-            closes = plan.name.closed and not any(survey.reports[file].closed for file in plan.files)
-            lines = sum(1 for _ in entries)
-            tally.add_report(ReportUpdate(plan.name, lines > 0, closes), lines)
-            continue
-        try:
-            names[plan.day] = _carry_out(plan, entries, lease, tally)
-        except DamagedFileError as error:
-            tally.add_findings([Finding("unreadable-file", str(error), None, target.name)])
-            complete = False
-    return list(names.values()) if complete else None
-
-
-def _carry_out(plan: DayPlan, entries: Iterable[Entry], lease: Lease, tally: Tally) -> ReportName:
-    """In several writes if the lines are too many to hold. Only the last one closes the day."""
-    groups, files = in_groups(entries, _LINES_AT_ONCE), plan.files
-    group = next(groups, [])
-    while True:
-        following = next(groups, [])
-        update = update_report(lease, plan.day, group, files, may_close=not following, add_counts=True)
-        tally.add_report(update, len(group))
-        lease.keep()
-        if not following:
-            return update.name
-        group, files = following, (str(update.name),)
-
-
-def purge_meta_files(survey: Survey, calendar: Calendar, lease: Lease | None, tally: Tally) -> None:
-    """Only after a `reconcile` that brought every report up to date."""
-    for names in plan_purge(survey, calendar.now) if calendar.trusted else ():
-        for start in range(0, len(names), _PURGE_GROUP):
-            group = names[start : start + _PURGE_GROUP]
-            if lease:
-                lease.check()
-                survey.target.remove(group)
-            tally.purged += group
-
-
-def _warn_of_foreign_zone(survey: Survey, calendar: Calendar) -> None:
-    newest = max(survey.reports.values(), default=None)
+def _warn_of_foreign_zone(index: Index, calendar: Calendar, target: str) -> None:
+    newest = max(index.reports.values(), default=None)
     if newest and not calendar.former_zones and _is_foreign(newest, calendar.zone):
         log.warning(
             "%s: %s does not begin at midnight in %s; if the target's days are in another zone, "
             "adopt it with `mefpub report --rezone --tz ZONE`",
-            survey.target.name,
+            target,
             newest,
             calendar.zone.key,
         )
-
-
-def orphan_advice(target: str) -> str:
-    return (
-        f"put a copy in the spool and run {command('publish', '--to', target)}, which compares, counts and "
-        "lists it; if the target keeps its MEFs and this one's report was archived, raise start_gtc above it"
-    )
-
-
-def orphan_findings(target: str, names: Iterator[str]) -> list[Finding]:
-    findings: list[Finding] = []
-    more = 0
-    for name in filter(MefName.parse, names):
-        if len(findings) == _ORPHANS_SHOWN:
-            more += 1
-            continue
-        advice = (
-            f"no meta file and no report names this MEF; {orphan_advice(target)}; if there is no copy and "
-            f"the consumer has it, {command('recover', target, '--delivered', name)} lists it without a count"
-        )
-        findings.append(Finding("orphan", advice, name, target))
-    if more:
-        advice = f"no meta file and no report names {more} more MEFs; {command('verify', target)} lists more"
-        findings.append(Finding("orphan", advice, None, target))
-    return findings

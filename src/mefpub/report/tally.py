@@ -3,11 +3,14 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.report.daily import ReportUpdate
-from mefpub.storage.target import Target
+
+if TYPE_CHECKING:
+    from mefpub.report.daily import ReportUpdate
+    from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ class TargetResult:
 
 @dataclass
 class Tally:
-    target: Target
+    target: "Target"
     published: int = 0
     events: int = 0
     bytes: int = 0
@@ -53,20 +56,20 @@ class Tally:
     """MEFs that the target did not take this time, with the cause."""
     has_last_mef: bool | None = None
     """Whether the last pass's last MEF is still on the target, if a batch's own look has shown that."""
-    _updates: list[ReportUpdate] = field(default_factory=list)
+    _updates: list["ReportUpdate"] = field(default_factory=list)
     _findings: dict[Finding, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.began = self.target.clock.time()
 
-    def add_report(self, update: ReportUpdate, lines: int) -> None:
+    def add_report(self, update: "ReportUpdate") -> None:
         self._updates.append(update)
-        self.reported += lines if update.written else 0
+        self.reported += update.lines
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
         self._findings.update(dict.fromkeys(findings))
 
-    def find(self, kind: str, file: str, message: str) -> None:
+    def find(self, kind: str, file: str | None, message: str) -> None:
         self.add_findings([Finding(kind, message, file, self.target.name)])
 
     def forget(self, file: str) -> None:

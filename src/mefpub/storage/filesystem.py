@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from glob import has_magic
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
 
@@ -146,7 +146,7 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _stat(self, name: str) -> FileInfo | None:
         return self._target.stat([name])[0]
 
-    def _refuse_write(self, *arguments: Any, **options: Any) -> NoReturn:
+    def _refuse_write(self, *arguments: Any, **options: Any) -> Any:
         raise PermissionError(errno.EROFS, f"{self._target.name}: a target's filesystem is read-only")
 
     cp_file = makedirs = mkdir = mv = pipe_file = put_file = rm = rm_file = rmdir = touch = _refuse_write

@@ -1,6 +1,6 @@
 """The journal of a drained target, from which any publisher can resolve another's batch.
 
-It is a file of its own, and not part of the lease, because only the lease's holder can replace it. A
+It is a file of its own, and not part of the lease, because only the lease's owner can replace it. A
 process that stalls while it takes the lease can put an old lease back, but never an old journal.
 """
 
@@ -90,7 +90,7 @@ class FoundJournal:
 
 
 class Journal:
-    """The journal as the holder of a lease last read or wrote it."""
+    """The journal as the owner of a lease last read or wrote it."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
@@ -104,7 +104,7 @@ class Journal:
         """Before the lease says `drained` again, under which a journal from an earlier time would count."""
         if self.found and not self.found.record:
             target = self._lease.target
-            target.remove([target.own.journal, *moved_aside(target, target.own.journal)])
+            target.remove([target.layout.journal, *moved_aside(target, target.layout.journal)])
             self.found = None
 
     def write(self, record: JournalRecord) -> None:
@@ -112,14 +112,14 @@ class Journal:
         target, expected, data = self._lease.target, self.found and self.found.content.data, record.encode()
 
         def look() -> Content | None:
-            in_place = _content(target, self._lease.check_and_read(target.own.journal, MAX_LIST_BYTES))
+            in_place = _content(target, self._lease.check_and_read(target.layout.journal, MAX_LIST_BYTES))
             now = in_place or ((aside := _read(target)) and aside.content)
             if (now.data if now else None) != expected:
                 raise TransientError("another process changed the journal")
             return in_place
 
-        replace_file(target, "file", target.own.journal, data, look)
-        self.found = FoundJournal(target.own.journal, Content(data), record)
+        replace_file(target, "file", target.layout.journal, data, look)
+        self.found = FoundJournal(target.layout.journal, Content(data), record)
 
 
 def read_journal(target: Target, lease: LeaseRecord | None) -> FoundJournal | None:
@@ -142,7 +142,7 @@ def _read(target: Target) -> FoundJournal | None:
         content = _content(target, target.read([name], MAX_LIST_BYTES)[0])
         return FoundJournal(name, content, _decode(target, content.data)) if content else None
 
-    name = target.own.journal
+    name = target.layout.journal
     if found := read(name):
         return found
     copies = filter(None, map(read, moved_aside(target, name)))
@@ -154,7 +154,7 @@ def _content(target: Target, answer: Content | PermanentError | None) -> Content
     if isinstance(answer, TooLargeError):
         return Content(b"")
     if isinstance(answer, PermanentError):
-        raise target.failure(f"read {target.own.journal}", answer)
+        raise target.connection.failure(f"read {target.layout.journal}", answer)
     return answer
 
 
@@ -164,7 +164,7 @@ def _decode(target: Target, data: bytes) -> JournalRecord | None:
     try:
         if msgspec.json.decode(data, type=_Format).format > FORMAT:
             raise TargetError(
-                f"{target.name}: {target.own.journal} was written by a newer mefpub; upgrade this one"
+                f"{target.name}: {target.layout.journal} was written by a newer mefpub; upgrade this one"
             )
         return msgspec.json.decode(data, type=JournalRecord)
     except (msgspec.DecodeError, ValueError, RecursionError):

@@ -1,6 +1,6 @@
 """The lease, which lets one process at a time write to a target.
 
-Its time limit only decides when another may take over. Safety never rests on a clock: the new holder
+Its time limit only decides when another may take over. Safety never rests on a clock: the new owner
 removes the old one's staged files, after which the old one can make nothing visible.
 """
 
@@ -13,22 +13,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, PermanentError, TransientError, Visibility
+from mefpub.backend import Content, PermanentError, TransientError
 from mefpub.errors import BusyError, ConfigError, MefpubError, TargetError
+from mefpub.formats.calendar import Calendar, FormerZone
 from mefpub.formats.days import keep_same_time, zone_named
 from mefpub.storage.layout import unique
 from mefpub.storage.lease_record import (
-    FormerZone,
     FoundLease,
-    Holder,
     LeaseRecord,
     LedgerMark,
+    Owner,
     as_lease,
     read_lease,
 )
 from mefpub.storage.small_files import replace_file, written_at
 from mefpub.storage.target import Target
-from mefpub.storage.target_time import Calendar, ClockReading, probe_clock
+from mefpub.storage.target_time import ClockReading, probe_clock
 from mefpub.system.clock import machine_zone
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Lease:
         return holder is not None and holder.session == self._session
 
     def require_free(self, found: FoundLease | None) -> None:
-        """Raise `BusyError` while another holder's lease has time left, by the target's clock."""
+        """Raise `BusyError` while another owner's lease has time left, by the target's clock."""
         holder = found.record.holder if found and found.record else None
         if found is None or holder is None or self.is_ours(found):
             return
@@ -78,7 +78,7 @@ class Lease:
         # A lease from far in the future means that the clock was set back, and would block for that long.
         if abs(age) <= holder.seconds + self.target.backend.mtime_semantics.resolution:
             raise BusyError(
-                f"{self.target.name}: a publisher on {holder.host} holds the lease; "
+                f"{self.target.name}: a publisher on {holder.host} owns the lease; "
                 f"if that one has died, it is free in {max(math.ceil(holder.seconds - age), 1)} s"
             )
 
@@ -111,7 +111,7 @@ class Lease:
             zone=zone.key,
             former_zones=former,
             ledger=mark or (old.ledger if old else None),
-            holder=Holder(self._session, os.uname().nodename, seconds, has_ledger=mark is not None),
+            holder=Owner(self._session, os.uname().nodename, seconds, has_ledger=mark is not None),
             unfinished=old is None or old.unfinished or old.holder is not None,
             engine=(kept.engine if kept else None) or engine,
             drained=bool((kept and kept.drained) or (mark and self.target.settings.drained)),
@@ -134,8 +134,8 @@ class Lease:
         """`check`, and read another file in the same round trip."""
         target = self.target
         with self._writing:
-            lease, answer = target.read([target.own.lease, name], limit)
-            if not self.is_ours(as_lease(target, target.own.lease, lease)):
+            lease, answer = target.read([target.layout.lease, name], limit)
+            if not self.is_ours(as_lease(target, target.layout.lease, lease)):
                 self._require_ours(target)
                 [answer] = target.read([name], limit)
         return answer
@@ -152,7 +152,7 @@ class Lease:
             try:
                 self._renew(self.target)
             except MefpubError:
-                # No later write may vouch for a step that was never confirmed.
+                # No later write may confirm a step that failed.
                 self.record = replace(self.record, ledger=before)
                 raise
 
@@ -172,7 +172,7 @@ class Lease:
             self._renew(self.target)
 
     def fence(self, staged_leases: Sequence[str]) -> None:
-        """Stop every paused process from writing the lease. From here on, any next holder knows of us."""
+        """Stop every paused process from writing the lease. From here on, any next owner knows of us."""
         with self._writing:
             self.target.remove(staged_leases)
             self._require_ours(self.target)
@@ -194,7 +194,7 @@ class Lease:
             yield
             return
         done = threading.Event()
-        thread = threading.Thread(target=self._beat, args=(done,), name="mefpub-lease", daemon=True)
+        thread = threading.Thread(target=self._heartbeat, args=(done,), name="mefpub-lease", daemon=True)
         thread.start()
         try:
             yield
@@ -202,12 +202,12 @@ class Lease:
             done.set()
             thread.join()
 
-    def _beat(self, done: threading.Event) -> None:
+    def _heartbeat(self, done: threading.Event) -> None:
         pause = self.target.settings.lease / _RENEWALS / 2
         self.target.clock.wait(done, pause)
         if done.is_set():
             return
-        with self.target.twin() as connection:
+        with self.target.clone() as connection:
             while not done.is_set():
                 try:
                     self.keep(connection)
@@ -222,16 +222,16 @@ class Lease:
     def _write(self, connection: Target, look: Callable[[], Content | None]) -> None:
         self.record = replace(self.record, serial=self.record.serial + 1)
         started = connection.clock.time()
-        renames = connection.backend.visibility is Visibility.RENAME
+        renames = connection.renames
         try:
-            staged = replace_file(connection, "lease", connection.own.lease, self.record.encode(), look)
+            staged = replace_file(connection, "lease", connection.layout.lease, self.record.encode(), look)
         except TransientError:
             self.needs_fence |= renames
             raise
         self.reading = ClockReading.of(connection, written_at(connection, staged), started)
 
     def _in_place(self, found: FoundLease | None) -> Content | None:
-        return found.content if found and found.name == self.target.own.lease else None
+        return found.content if found and found.name == self.target.layout.lease else None
 
     def _require_ours(self, connection: Target) -> FoundLease:
         found = read_lease(connection)

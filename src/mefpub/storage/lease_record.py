@@ -8,22 +8,17 @@ from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, PermanentError, TooLargeError, Visibility
+from mefpub.backend import Content, PermanentError, TooLargeError
 from mefpub.config.schema import build
 from mefpub.errors import ConfigError, TargetError
+from mefpub.formats.calendar import FormerZone
 from mefpub.formats.days import zone_named
 from mefpub.formats.limits import MAX_LEASE_BYTES
-from mefpub.storage.small_files import moved_aside
+from mefpub.storage.small_files import moved_aside, replaces_in_one_step
 from mefpub.storage.target import Target
 from mefpub.system.clock import machine_zone
 
 FORMAT = 2
-
-
-@dataclass(frozen=True)
-class FormerZone:
-    zone: str
-    until: int
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class LedgerMark:
 
 
 @dataclass(frozen=True)
-class Holder:
+class Owner:
     session: str
     host: str
     seconds: int
@@ -53,7 +48,7 @@ class LeaseRecord:
     zone: str
     former_zones: tuple[FormerZone, ...] = ()
     ledger: LedgerMark | None = None
-    holder: Holder | None = None
+    holder: Owner | None = None
     unfinished: bool = False
     """A pass ended early, and the ledger's next one must look for what it left."""
     engine: str | None = None
@@ -79,10 +74,10 @@ class FoundLease:
 
 def read_lease(target: Target) -> FoundLease | None:
     """The lease, even one whose replacement is under way or was interrupted."""
-    name = target.own.lease
+    name = target.layout.lease
     if found := _read(target, name):
         return found
-    if target.backend.visibility is Visibility.PUT or target.backend.abilities.rename_replaces:
+    if replaces_in_one_step(target):
         return None
     copies = filter(None, (_read(target, aside) for aside in moved_aside(target, name)))
     newest = max(copies, key=lambda each: each.record.serial if each.record else 0, default=None)
@@ -90,20 +85,20 @@ def read_lease(target: Target) -> FoundLease | None:
 
 
 def require_engine(target: Target, record: LeaseRecord | None, engine: str | None) -> None:
-    """A target holds one sequence of GTCs. One without a name takes the first that it meets."""
+    """A target has one sequence of GTCs. One without a name takes the first that it meets."""
     if record and record.engine not in (None, engine):
         ours = f"not of {engine!r}" if engine else "and no `engine` is set here"
         raise ConfigError(
-            f"{target.name}: it holds the GTCs of the engine {record.engine!r}, {ours}; give each engine a "
+            f"{target.name}: it has the GTCs of the engine {record.engine!r}, {ours}; give each engine a "
             f'target of its own. If this is that engine, set engine = "{record.engine}", or have the target '
             f"forget the name with `mefpub report --adopt {shlex.quote(target.name)}`"
         )
 
 
 def lease_in_folder(folder: Path, target: Target) -> LeaseRecord | None:
-    """What a folder on this machine holds under the name of the target's lease."""
+    """What a folder on this machine has under the name of the target's lease."""
     try:
-        with (folder / target.own.lease).open("rb") as stream:
+        with (folder / target.layout.lease).open("rb") as stream:
             return _decode(stream.read(MAX_LEASE_BYTES))
     except (OSError, TargetError):
         return None
@@ -125,7 +120,7 @@ def as_lease(target: Target, name: str, content: Content | PermanentError | None
     if isinstance(content, TooLargeError):
         content = Content(b"")
     if isinstance(content, Exception):
-        raise target.failure(f"read {name}", content)
+        raise target.connection.failure(f"read {name}", content)
     if content is None:
         return None
     try:

@@ -142,6 +142,10 @@ class Target:
         self._raise_unless(NotFoundError, "look for", names, answers)
         return [self._corrected(answer) if isinstance(answer, FileInfo) else None for answer in answers]
 
+    def stat_mefs(self, names: Sequence[str]) -> list[FileInfo | None]:
+        """`stat`, by the names that meta files give."""
+        return self.stat([self.layout.mef_path(name) for name in names])
+
     def read(self, names: Sequence[str], limit: int) -> list[Content | PermanentError | None]:
         """Each small file, None if absent, or why the store will not give this one."""
         answers = self.connection.batch(names, lambda backend, some: backend.read(some, limit))
@@ -233,7 +237,7 @@ class Target:
     def upload(self, name, source, size=None, *, once=False):  # type: ignore
         is_mef = name.startswith("mef_") or name == self.layout.witness
         kind = "mef" if is_mef else "lease" if name == self.layout.lease else "file"
-        return self.uploads.new(kind, name, source, size, once=once)
+        return self.uploads.new(kind, name, source, size, once=once)  # type: ignore
 
     def pause(self, attempt, cause):  # type: ignore
         self.close()

@@ -1,12 +1,8 @@
-"""What time and what day it is on a target, by the target's own clock."""
+"""Reads a target's own clock from the mtime of a file."""
 
 from dataclasses import dataclass
-from datetime import date
 from typing import Self
-from zoneinfo import ZoneInfo
 
-from mefpub.formats.days import day_of, zone_named
-from mefpub.storage.lease_record import FormerZone
 from mefpub.storage.small_files import create_file, stage_file, written_at
 from mefpub.storage.target import Target
 
@@ -35,37 +31,12 @@ class ClockReading:
 def probe_clock(target: Target) -> ClockReading:
     """Read the target's clock from a file written for the purpose, and removed."""
     started = target.clock.time()
-    name = target.own.staging("file")
+    name = target.layout.staging("file")
     staged = stage_file(target, target.uploads.new("file", name, b"\n"))
     if staged.token is not None and staged.mtime_ns is not None:
-        target.discard([staged])
+        target.uploads.discard([staged])
         return ClockReading.of(target, target.true_mtime_ns(staged.mtime_ns) / 1e9, started)
-    target.discard([staged])
+    target.uploads.discard([staged])
     mtime = written_at(target, create_file(target, name, b"\n") or staged)
     target.remove([name])
     return ClockReading.of(target, mtime, started)
-
-
-@dataclass(frozen=True)
-class Calendar:
-    """The facts about time that decisions on reports depend on."""
-
-    zone: ZoneInfo
-    now: float
-    trusted: bool
-    """The two clocks agree. If not, no day is closed and nothing is purged."""
-    former_zones: tuple[FormerZone, ...] = ()
-
-    @property
-    def today(self) -> date:
-        return self.day_of(self.now)
-
-    def day_of(self, instant: float) -> date:
-        return day_of(instant, self.zone)
-
-    def is_over(self, day: date) -> bool:
-        return self.trusted and day < self.today
-
-    def former_days(self, instant: float) -> set[date]:
-        """The dates that an instant has had under zones that the target has since given up."""
-        return {day_of(instant, zone_named(old.zone)) for old in self.former_zones if instant <= old.until}

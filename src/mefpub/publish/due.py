@@ -1,0 +1,34 @@
+"""The spool's MEFs that are due for a target."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from mefpub.config.settings import Config
+from mefpub.report.tally import Tally
+from mefpub.spool.folder import Finished, SpoolFile, due_at, future_finding, list_spool
+
+
+def due_files(
+    config: Config,
+    tally: Tally,
+    only: Iterable[str] | None = None,
+    *,
+    finished: Finished | None = None,
+    seen: Mapping[str, SpoolFile] | None = None,
+) -> Iterator[SpoolFile]:
+    """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
+    target, delay = tally.target, config.spool.delay
+    now = target.clock.time()
+    start = target.settings.start_gtc or 0
+    for file in list_spool(
+        config.require_spool(),
+        only=only,
+        finished=finished,
+        seen=seen,
+        unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
+    ):
+        if file.mef.gtcs.max_gtc < start:
+            continue
+        if not delay or due_at(file, delay, now) <= now:
+            yield file
+        elif finding := future_finding(file, delay, now, target.name):
+            tally.add_findings([finding])

@@ -1,0 +1,142 @@
+"""Takes the lease for a ledger, and finds out whether that ledger is current."""
+
+import os
+import shlex
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+from mefpub.backend import TransientError
+from mefpub.config.settings import Config
+from mefpub.errors import TargetError
+from mefpub.ledger.database import Ledger
+from mefpub.publish.full_target import remove_staged, require_expired
+from mefpub.publish.unconfirmed import check_unconfirmed
+from mefpub.storage.attempts import give_back
+from mefpub.storage.journal import Journal, last_mark, read_journal
+from mefpub.storage.layout import unique
+from mefpub.storage.lease import Lease, choose_zone
+from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
+from mefpub.storage.small_files import WriteRefusedError
+from mefpub.storage.target import Target
+
+
+class Ownership:
+    """One process's right to write to a target. The service keeps it from one session to the next."""
+
+    def __init__(self, target: Target, config: Config | None) -> None:
+        """Without a `config` it has no engine, and may only report and purge."""
+        self.target = target
+        self.lease = Lease(target)
+        self.journal = Journal(self.lease)
+        self.has_lease = False
+        self.is_clean = False
+        """Nothing of an earlier pass or owner can be left on the target."""
+        self._config = config
+
+    def take(self, ledger: Ledger, *, rezone: bool, adopt: bool) -> None:
+        """`rezone` accepts another zone, and `adopt` a target that is not the one that the ledger knows."""
+        target, lease, journal = self.target, self.lease, self.journal
+        was_clean, self.is_clean = self.is_clean and not lease.needs_fence, False
+        found = read_lease(target)
+        record = found.record if found else None
+        zone = choose_zone(target, record, rezone=rezone)
+        is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.standing.mark
+        if self.has_lease and was_clean and is_unchanged and not rezone:
+            lease.keep()
+            self.is_clean = True
+            return
+        self.has_lease = False
+        if not adopt:
+            require_known(target, ledger, found)
+        if self._config:
+            require_engine(target, record, self._config.engine)
+        remember_target(ledger, found)
+        target.treat_as_drained(bool(record and record.drained and not adopt))
+        has_journal = target.settings.drained or (record and record.drained)
+        journal.found = read_journal(target, record) if has_journal else None
+        try:
+            self._take_from(ledger, found, zone, adopt=adopt)
+        except WriteRefusedError:
+            if not (was_us := self._was_us(ledger, found)):
+                require_expired(target, found)
+            if not remove_staged(target, ledger, journal.record, keep_witness=was_us):
+                raise
+            raise TransientError("the target was full of staged files") from None
+        self.has_lease = True
+        if not target.settings.drained:
+            journal.found = None
+        lacks_journal = target.settings.drained and journal.record is None
+        self.is_clean = not (
+            lease.record.unfinished or lease.needs_fence or ledger.standing.needs_rebuild or lacks_journal
+        )
+        self._update_ledger(ledger, adopt=adopt)
+
+    def release(self) -> None:
+        if self.has_lease:
+            self.has_lease = False
+            give_back(self.lease, unfinished=not self.is_clean)
+
+    def _was_us(self, ledger: Ledger, found: FoundLease | None) -> bool:
+        """Whoever used this ledger before us has released the local lock, and so has ended."""
+        record, standing = found.record if found else None, ledger.standing
+        if not (record and record.holder and record.holder.has_ledger and record.ledger):
+            return False
+        is_current = standing.continues(last_mark(record, self.journal.found))
+        return record.ledger.id == standing.id and (is_current or record.holder.host == os.uname().nodename)
+
+    def _take_from(self, ledger: Ledger, found: FoundLease | None, zone: ZoneInfo, *, adopt: bool) -> None:
+        if not self._was_us(ledger, found):
+            self.lease.require_free(found)
+        mark, standing = last_mark(found.record if found else None, self.journal.found), ledger.standing
+        if not standing.continues(mark):
+            # Saved first: once the lease names this ledger, nothing else shows that it is behind.
+            counter = max(standing.counter, mark.counter if mark else 0)
+            ledger.save_standing(
+                replace(standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True)
+            )
+        elif mark and mark != standing.mark:
+            check_unconfirmed(self.target, ledger, mark, self.journal.record)
+        self.journal.remove_if_outdated()
+        self.lease.take(
+            found,
+            zone,
+            ledger.standing.mark,
+            target_id=None if adopt else standing.target_id,
+            engine=self._config.engine if self._config else None,
+            adopt=adopt,
+        )
+
+    def _update_ledger(self, ledger: Ledger, *, adopt: bool) -> None:
+        ledger.supply_evidence(drained=self.target.settings.drained)
+        before = ledger.standing
+        standing = replace(before, target_id=self.lease.record.target_id)
+        if adopt:
+            now = self.target.clock.time()
+            standing = replace(standing, has_undeclared_consumer=False, watched_since=now, last_mef=None)
+        if standing != before:
+            ledger.save_standing(standing)
+
+
+def remember_target(ledger: Ledger, found: FoundLease | None) -> None:
+    if found and found.record and ledger.standing.target_id is None:
+        ledger.save_standing(replace(ledger.standing, target_id=found.record.target_id))
+
+
+def require_known(target: Target, ledger: Ledger, found: FoundLease | None) -> None:
+    """Stop at an empty mount point, or at another target in this one's place."""
+    standing = ledger.standing
+    if standing.target_id is None or (
+        found and (not found.record or found.record.target_id == standing.target_id)
+    ):
+        return
+    # Any engine's target has reports of the same names, so those identify only one without a lease.
+    report = None if found else ledger.last_report()
+    landmarks = [name for name in (standing.last_meta, report, report and f"cmr{report[3:]}") if name]
+    if any(target.stat(landmarks)):
+        return
+    target.files(prefixes=(target.layout.stem,))
+    raise TargetError(
+        f"{target.name}: this is not the target that was here before: its lease and files are gone. "
+        "Is it mounted? If it was emptied or replaced on purpose, "
+        f"run `mefpub report --adopt {shlex.quote(target.name)}`"
+    )
