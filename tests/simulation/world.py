@@ -13,7 +13,7 @@ from faults.steps import Crash, Stepped
 from faults.world import FAST_FOLDER, World
 from mefpub.backend import Visibility, hookimpl
 from mefpub.ledger import database as ledger
-from mefpub.publish import commit
+from mefpub.publish import batch
 from mefpub.registry.plugins import installed
 from mefpub.service import tasks
 from simulation.engine import Engine
@@ -103,7 +103,7 @@ class SimulatedWorld(World):
         return [
             (ledger.Ledger, "save", saving),
             (ledger, "RESERVE_BYTES", 8192),
-            (commit, "WINDOW", self.setup.window),
+            (batch, "WINDOW", self.setup.window),
             (os, "unlink", unlinking),
             (tasks, "unexpected", unexpected),
             (installed(), "backends", [*installed().backends, *self.plugin.mefpub_backends()]),

@@ -1,1 +1,0 @@
-from mefpub.publish.batch import WINDOW  # noqa  TRANSITION
