@@ -158,7 +158,7 @@ def test_exit_4_while_another_holds_the_lease(cli, spool, local_store, tmp_path)
     publish = ("publish", "--spool", spool, "--to", local_store.url)
     for command in (publish, ("report", local_store.url), ("purge", local_store.url)):
         outcome = cli(*command)
-        assert (outcome.code, "holds the lease" in outcome.err) == (4, True)
+        assert (outcome.code, "owns the lease" in outcome.err) == (4, True)
     assert local_store.names() == []
 
     other.release()

@@ -30,7 +30,7 @@ def test_a_kill_as_the_first_mef_shows_leaves_none_in_doubt(request, server, lau
     active = launch({**shared, "state": tmp_path / "a"})
     active.wait_for_role("active")
     standby = launch({**shared, "state": tmp_path / "b"})
-    standby.wait_for_log("holds the lease")
+    standby.wait_for_log("owns the lease")
     backlog.replace(spool)
     wait_until(lambda: store.names("mef_"), "the first MEF")
     active.end(signal.SIGKILL)

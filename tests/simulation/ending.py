@@ -48,7 +48,7 @@ def _finish(world, nodes):
     while (problems := _round(world, nodes)) and idle < _IDLE_ROUNDS:
         idle = idle + 1 if len(world.witness.events) == arrived else 0
         arrived = len(world.witness.events)
-        if any("holds the lease" in problem for problem in problems) or idle > 1:
+        if any("owns the lease" in problem for problem in problems) or idle > 1:
             # A clock that was ahead may have dated a dead publisher's lease just now.
             world.time.sleep(LEASE + 2)
     return problems

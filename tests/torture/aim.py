@@ -29,7 +29,7 @@ class Fault:
 
 class Trigger:
     def __init__(self, active, on_show):
-        """`active()` gives the publisher that holds the lease, or None if that is not known."""
+        """`active()` gives the publisher that owns the lease, or None if that is not known."""
         self.lock = threading.RLock()
         self._active, self._on_show = active, on_show
         self._fault = None

@@ -7,7 +7,6 @@ from io import BufferedReader
 from typing import BinaryIO, cast
 
 from mefpub.backend import Content, FileInfo, PermanentError
-from mefpub.errors import TargetError
 from mefpub.ledger.rows import Record
 from mefpub.storage.target import Target
 
@@ -54,10 +53,8 @@ def _compare_large(target: Target, record: Record) -> Copy:
             return _by_digest(digest_of(stream), record)
     except FileNotFoundError:
         return Copy.ABSENT
-    except TargetError as error:
-        if isinstance(error.__cause__, PermanentError):
-            return Copy.UNREADABLE
-        raise
+    except PermissionError:
+        return Copy.UNREADABLE
 
 
 def _by_digest(digest: bytes | None, record: Record) -> Copy:

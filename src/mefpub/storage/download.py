@@ -7,9 +7,14 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from mefpub.backend import NotFoundError, PermanentError, StorageError
+from mefpub.errors import TargetError
 from mefpub.storage.target import Target
 
 _SKIP_PIECE = 1 << 20
+
+
+class RefusedError(TargetError, PermissionError):
+    """The store answers, and will not give this file."""
 
 
 def not_found(name: str) -> FileNotFoundError:
@@ -65,6 +70,8 @@ class Download(io.RawIOBase):
                 self._drop()
                 if isinstance(error, NotFoundError):
                     raise not_found(self.name) from None
+                if isinstance(error, PermanentError):
+                    raise RefusedError(str(connection.failure(f"read {self.name}", error))) from error
                 connection.retry_or_fail(budget, f"read {self.name}", error)
         buffer[: len(data)] = data
         self._position += len(data)
