@@ -123,7 +123,7 @@ def plan(outcome):
 
 @pytest.fixture(params=[False, True], ids=["kept", "drained"])
 def history(request, cli, tmp_path, spool, local_store):
-    """Sets up a target with the GTCs 1-40 on four days of 2023. The event files hold them too."""
+    """Sets up a target with the GTCs 1-40 on four days of 2023. The event files have them too."""
     rows = (
         json.dumps({"gtc": gtc, "time": NOON, "events": ["<MtxEventRecordData/>"]}) for gtc in range(1, 41)
     )

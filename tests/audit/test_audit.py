@@ -6,12 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from mefpub.audit.api import audit_files, audit_target
+from mefpub import TargetError, audit_files, audit_target, open_target
 from mefpub.backend import hookimpl
-from mefpub.errors import TargetError
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import MAX_GTC
-from mefpub.storage.open import open_target
 from mefpub.system.clock import Clock
 from samples import EXAMPLE_REPORT, EXAMPLE_REPORT_NAME, line, mef_name, write_config
 
@@ -166,18 +164,20 @@ def test_a_report_that_is_closed_under_the_audit_is_found_again(local_store, mon
     opened = local_store.folder / report(15, closed=False)
     opened.write_bytes(line(11, 20))
     with open_target(local_store.url) as target:
-        read = target.read
+        cat = target.filesystem.cat
 
-        def close_the_day_first(names, limit):
+        def close_the_day_first(paths, **options):
             if opened.exists():
                 opened.rename(local_store.folder / report(15))
-            return read(names, limit)
+            return cat(paths, **options)
 
-        monkeypatch.setattr(target, "read", close_the_day_first)
+        monkeypatch.setattr(target.filesystem, "cat", close_the_day_first)
         audit = audit_target(target)
         assert (audit.files, audit.findings) == (2, ())
 
-        monkeypatch.setattr(target, "read", lambda names, limit: [None] * len(names))
+        monkeypatch.setattr(
+            target.filesystem, "cat", lambda paths, **_: dict.fromkeys(paths, FileNotFoundError())
+        )
         monkeypatch.setattr(target.clock, "sleep", lambda seconds: None)
         with pytest.raises(TargetError, match=report(14)):
             audit_target(target)

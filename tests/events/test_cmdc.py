@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from fuzz.properties import in_pieces
-from mefpub.config.settings import EventSettings
-from mefpub.errors import DamagedFileError
+from mefpub import DamagedFileError, EventSettings
 from mefpub.events.cmdc import count_containers
 from mefpub.events.counter import EventCounter
 

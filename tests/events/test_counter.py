@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fuzz.properties import check_whole
+from mefpub import ConfigError, DamagedFileError, EventSettings
 from mefpub.backend import EventFormat, hookimpl
-from mefpub.config.settings import EventSettings
-from mefpub.errors import ConfigError, DamagedFileError
 from mefpub.events.counter import Count, EventCounter
 from mefpub.formats.limits import MAX_GZIP_HEADER_BYTES
 from mefpub.registry.plugins import Registry

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from mefpub.config.settings import EventSettings
+from mefpub import EventSettings
 from mefpub.events.counter import EventCounter
 from mefpub.events.scan import Scan, scan_files
 from mefpub.formats.limits import MAX_GZIP_HEADER_BYTES

@@ -6,8 +6,7 @@ from itertools import pairwise
 import pytest
 
 from fuzz.properties import check_whole, in_pieces, parsed_count
-from mefpub.config.settings import EventSettings
-from mefpub.errors import ConfigError, DamagedFileError
+from mefpub import ConfigError, DamagedFileError, EventSettings
 from mefpub.events.counter import EventCounter
 from mefpub.events.xml import XmlCounter
 

@@ -14,8 +14,7 @@ import pytest
 from faults.every_step import CRASHES, faults_for
 from faults.steps import Fault, Process, at, stepping
 from faults.world import FAST_FOLDER, World
-from mefpub import audit_target, generate_mefs, publish_spool, recover_target, settle_files
-from mefpub.errors import MefpubError
+from mefpub import MefpubError, audit_target, generate_mefs, publish_spool, recover_target, settle_files
 from stream_rig import Engine, ids, named_range, through
 
 EVENTS = Counter(ids(through(1, 27), events=1))

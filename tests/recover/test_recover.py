@@ -1,4 +1,4 @@
-"""Gaps repaired by one command, and files settled by an operator."""
+"""Gaps repaired by one command, and files resolved by an operator."""
 
 import gzip
 import json
@@ -11,7 +11,9 @@ from collections import Counter
 import pytest
 
 from samples import line, mef_bytes, mef_name, write_config, write_mef
+from servers.s3_front import refuse
 from servers.store import FolderStore
+from stream_rig import named_range
 
 
 def transactions(gtcs, seed=0):
@@ -213,6 +215,38 @@ def test_a_lost_tree_leaves_the_other_sources(cli, configure, spool, local_store
     assert events_on(local_store) == Counter(ids)
 
 
+def test_a_rebuild_that_fills_part_of_a_gap_says_what_it_sent(cli, configure, spool, local_store, tmp_path):
+    configure(stream=True, billing=local_store.settings())
+    cli("stream", "write", input=transactions(range(1, 140))[0])
+    write_mef(spool, 1, 10)
+    write_mef(spool, 131, 140)
+    cli("publish")
+    first = min(tmp_path.glob("tree/*/evt_*.gz"), key=lambda path: named_range(path.name))
+    first.write_bytes(first.read_bytes()[:-9])
+    _, high = named_range(first.name)
+
+    repair = cli("recover", "--apply")
+
+    assert repair.code == 3
+    assert f"billing: {high + 1}-130: rebuilt from the event files, and sent" in repair.out
+    assert re.search(f"11-{high} +take them from the transaction logs", repair.out)
+
+
+def test_a_repair_that_the_target_ends_says_what_it_sent(cli, configure, spool, s3_store, s3_front):
+    configure(billing=s3_store.settings())
+    write_mef(spool, 1, 10)
+    write_mef(spool, 31, 40)
+    cli("publish")
+    sent, refused = write_mef(spool, 11, 20).name, write_mef(spool, 21, 30).name
+    s3_front.on("put begin", refuse(403, "AccessDenied"), name=refused, times=None)
+
+    repair = cli("recover", "--apply")
+
+    assert (repair.code, sent in s3_store.names(), refused in s3_store.names()) == (1, True, False)
+    assert f"cannot deliver {refused}" in repair.err
+    assert repair.err.endswith(f"it did send {sent}\n")
+
+
 def test_only_the_step_that_worked_is_done(cli, configure, spool, local_store, tmp_path):
     bad = FolderStore(tmp_path / "bad")
     configure(stream=True, billing=local_store.settings(), bad=bad.settings())
@@ -318,7 +352,7 @@ def test_a_gap_that_a_doubtful_file_may_fill_waits_for_the_operator(cli, doubtfu
 
 
 @pytest.mark.parametrize(("word", "sent"), [("--resend", True), ("--delivered", False)])
-def test_the_operator_settles_a_doubt_once(cli, doubtful, local_store, word, sent):
+def test_the_operator_resolves_a_doubt_once(cli, doubtful, local_store, word, sent):
     assert cli("recover", word, doubtful, "--dry-run").code == 0
     assert cli("publish").code == 3
 
@@ -331,7 +365,7 @@ def test_the_operator_settles_a_doubt_once(cli, doubtful, local_store, word, sen
 
 
 @pytest.mark.parametrize(("word", "overlaps"), [("--resend", 1), ("--delivered", 0)])
-def test_the_operator_settles_a_held_duplicate(cli, configure, spool, local_store, tmp_path, word, overlaps):
+def test_the_operator_resolves_a_held_duplicate(cli, configure, spool, local_store, tmp_path, word, overlaps):
     other = FolderStore(tmp_path / "other")
     configure(billing=local_store.settings(), other=other.settings())
     write_mef(spool, 1, 10)
@@ -353,12 +387,12 @@ def test_the_demo_finds_and_repairs_its_gap(cli, tmp_path):
     assert (len(outcome.json["before"]["gaps"]), outcome.json["after"]["gaps"]) == (1, [])
     assert cli("verify", "--deep", "-c", "play/mefpub.toml").code == 0
     assert cli("demo", "play").code == 2
-    assert "mend that" in cli("demo", "play/mefpub.toml/below").err
+    assert "run the command again" in cli("demo", "play/mefpub.toml/below").err
     assert cli("demo").code == 0
     assert [path.name for path in tmp_path.iterdir()] == ["play"]
 
 
-def test_a_publisher_without_a_configuration_is_settled_by_its_spool(cli, spool, local_store):
+def test_a_publisher_without_a_configuration_is_resolved_by_its_spool(cli, spool, local_store):
     write_mef(spool, 1, 10)
     double = write_mef(spool, 1, 10, time=1681538287).name
     publish = ("publish", "--spool", spool, "--to", local_store.url)

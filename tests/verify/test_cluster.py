@@ -6,9 +6,7 @@ from urllib.parse import quote
 import pytest
 from distributed import Client
 
-from mefpub.errors import TargetError
-from mefpub.storage.open import open_target
-from mefpub.verify.api import verify_target
+from mefpub import TargetError, open_target, verify_target
 from samples import line, mef_bytes, mef_name
 from servers import free_port, wait_for_port, wait_until
 
@@ -18,19 +16,19 @@ FILES = 96
 # Each worker stops at its third read, so that one is certain to die with a batch in hand.
 STALL = """
 import itertools, os, time
-from mefpub.storage.target import Target
+from mefpub.storage.filesystem import TargetFileSystem
 
 def dask_setup(worker):
-    read, calls = Target.read, itertools.count(1)
+    cat, calls = TargetFileSystem.cat, itertools.count(1)
 
-    def stalling(self, names, limit):
+    def stalling(self, paths, **options):
         if next(calls) == 3:
             open(f"stalled-{os.getpid()}", "w").close()
             while not os.path.exists("go"):
                 time.sleep(0.02)
-        return read(self, names, limit)
+        return cat(self, paths, **options)
 
-    Target.read = stalling
+    TargetFileSystem.cat = stalling
 """
 
 

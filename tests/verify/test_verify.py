@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from mefpub.config.settings import EventSettings
-from mefpub.errors import BusyError, TargetError
+from mefpub import BusyError, EventSettings, TargetError, open_target, verify_target
 from mefpub.storage.lease_record import Holder, LeaseRecord
-from mefpub.storage.open import open_target
-from mefpub.verify.api import verify_target
 from samples import EXAMPLE_TIME, line, mef_bytes, mef_name, write_config
+from servers.s3_front import refuse
 
 DAY = 24 * 3600
 REPORT = "cmr_1681516800_15Apr2023"
@@ -82,6 +80,30 @@ def test_an_absent_mef_is_missing_unless_drained_or_accepted(valid, found):
     valid.remove(LAST)
     assert found() == [("missing", LAST)]
     assert found(drained=True) == found(accepted=[{"min_gtc": 21, "max_gtc": 30}]) == []
+
+
+def test_a_folder_does_not_pass_for_the_mef_of_its_name(valid, found):
+    valid.remove(LAST)
+    (valid.folder / LAST).mkdir()
+    assert found() == [("missing", LAST)]
+
+
+@pytest.mark.parametrize("content", [mef_bytes, large_mef])
+def test_a_mef_that_the_store_refuses_is_a_finding_and_the_rest_is_counted(
+    cli, s3_store, s3_front, tmp_path, content
+):
+    s3_store.put(REPORT, line(11, 20) + line(21, 30))
+    s3_store.put(mef_name(11, 20), content(3))
+    s3_store.put(LAST, mef_bytes(3))
+    s3_front.on("get", refuse(403, "InvalidObjectState"), name=mef_name(11, 20), times=None)
+    write_config(tmp_path / "mefpub.toml", {"targets": {"t": s3_store.settings()}})
+
+    result = cli("verify", "--deep", "--workers", 1, "--json").json
+
+    assert [(each["kind"], each["file"]) for each in result["findings"]] == [
+        ("unreadable-file", mef_name(11, 20))
+    ]
+    assert result["events"] == 3
 
 
 def test_mefs_that_no_report_lists(valid, found):
@@ -161,14 +183,14 @@ def test_an_unreadable_report_makes_no_orphans(valid, found):
 def test_a_mef_that_comes_after_the_listing_is_not_missing(valid, monkeypatch):
     valid.remove(LAST)
     with open_target(valid.url) as target:
-        read = target.read
+        cat = target.filesystem.cat
 
-        def publish_first(names, limit):
-            if REPORT in names:
+        def publish_first(paths, **options):
+            if REPORT in paths:
                 valid.put(LAST, mef_bytes(3))
-            return read(names, limit)
+            return cat(paths, **options)
 
-        monkeypatch.setattr(target, "read", publish_first)
+        monkeypatch.setattr(target.filesystem, "cat", publish_first)
         assert verify_target(target).findings == ()
 
 
@@ -223,14 +245,15 @@ def test_a_resumed_run_still_judges_and_rereads_what_changed(valid, tmp_path):
 def test_the_checkpoint_lies_in_the_state_directory(cli, valid, tmp_path, monkeypatch):
     write_config(tmp_path / "mefpub.toml", {"state": "state", "targets": {"t": valid.settings()}})
     with monkeypatch.context() as patch:
-        read = type(open_target(valid.url)).read
+        kind = type(open_target(valid.url).filesystem)
+        cat = kind.cat
 
-        def fail_at_the_last(self, names, limit):
-            if LAST in names:
+        def fail_at_the_last(self, paths, **options):
+            if LAST in paths:
                 raise TargetError("the link is down")
-            return read(self, names, limit)
+            return cat(self, paths, **options)
 
-        patch.setattr(type(open_target(valid.url)), "read", fail_at_the_last)
+        patch.setattr(kind, "cat", fail_at_the_last)
         assert cli("verify", "--deep").code == 1
     assert "2 of them in an earlier run" in cli("verify", "--deep").out
     assert os.listdir(tmp_path / "state") == []

@@ -17,7 +17,7 @@ from mefpub.audit.findings import (
     overlap_finding,
 )
 from mefpub.audit.lines import ReportLines
-from mefpub.audit.period import Day, Period, period_of
+from mefpub.audit.period import ALL_DAYS, Day, Period, period_of
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.errors import ConfigError
 from mefpub.formats.coverage import Coverage, Overlap, sweep
@@ -40,7 +40,7 @@ def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None)
     is a date, or text as `--date` takes it.
     """
     period = period_of(first_day, last_day, lambda: target_zone(target), target.clock)
-    audit = _audit(read_reports(target, list), period, target)
+    audit = audit_quietly(target, period)
     if not (audit.files or audit.findings) and (sign := _sign_of_deliveries(target)):
         audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
     target.plugins.announce(audit.findings)
@@ -67,9 +67,9 @@ def _sign_of_deliveries(target: Target) -> str | None:
     return "it has a lease that shows deliveries" if has_sent else None
 
 
-def audit_quietly(target: Target) -> Audit:
-    """Audit all days, with no listener told."""
-    return _audit(read_reports(target, list), Period(), target)
+def audit_quietly(target: Target, period: Period = ALL_DAYS) -> Audit:
+    """The same, with no listener told."""
+    return _audit(read_reports(target, lambda reports: ReportLines(reports, period)), period, target)
 
 
 def audit_files(
@@ -83,15 +83,22 @@ def audit_files(
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise ConfigError("no report file is given; name at least one")
-    audit = _audit([_read_file(path) for path in dict.fromkeys(map(os.fspath, files))], period, None)
+    days = {os.fspath(file): _day_in_name(os.fspath(file)) for file in files}
+    reports = (
+        _read_file(path, days[path]) for path in sorted(days, key=lambda path: (not days[path], days[path]))
+    )
+    audit = _audit(ReportLines(reports, period), period, None)
     installed().announce(audit.findings)
     return audit
 
 
-def _read_file(path: str) -> ListFile:
-    """Not by fsspec's `cat`, which has no limit, and takes a path with `[` or `*` for a pattern."""
+def _day_in_name(path: str) -> date | None:
     dated = _DATED.search(os.path.basename(path))
-    day = parse_day_label(dated[1]) if dated else None
+    return parse_day_label(dated[1]) if dated else None
+
+
+def _read_file(path: str, day: date | None) -> ListFile:
+    """Not by fsspec's `cat`, which has no limit, and takes a path with `[` or `*` for a pattern."""
     try:
         with open(path, "rb") as stream:
             data = stream.read(MAX_LIST_BYTES + 1)
@@ -102,11 +109,9 @@ def _read_file(path: str) -> ListFile:
     return ListFile.parse(path, data, day)
 
 
-def _audit(reports: list[ListFile], period: Period, target: Target | None) -> Audit:
+def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
     place = target.name if target else None
     start_gtc, accepted = (target.settings.start_gtc, target.settings.accepted) if target else (None, ())
-    readable = [report for report in reports if report.failure is None]
-    lines = ReportLines(readable, period)
     coverage = sweep(lines.min_gtcs, lines.max_gtcs, lines.names, start=start_gtc)
     day_of = lines.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
     all_gaps, all_overlaps = _shown(coverage, day_of)
@@ -122,23 +127,21 @@ def _audit(reports: list[ListFile], period: Period, target: Target | None) -> Au
         *(run for gap in all_gaps for run in acceptance.inside("gap", gap.gtcs)),
         *(run for overlap in all_overlaps for run in acceptance.inside("overlap", overlap.gtcs)),
     ]
-    archived = [report for report in reports if report.archived]
+    archived = [report for report in lines.files if report.archived]
     # Any archived report may list a gap's GTCs.
     if archived and not gaps:
-        lowest = {
-            each.day: each.min_gtc for each in lines.all_days() if each.day and each.min_gtc is not None
-        }
-        archived = from_start_on(archived, lowest, start_gtc if period == Period() else None)
+        lowest = {day: each.min_gtc for day, each in lines.days.items() if day and each.min_gtc is not None}
+        archived = from_start_on(archived, lowest, start_gtc if period == ALL_DAYS else None)
         archived = [report for report in archived if report.day in period]
     totals, uncounted = lines.totals(coverage.repeats)
-    days = ReportedDays(target, lines.all_days()) if target and gaps else None
+    days = ReportedDays(target, lines.days.values()) if target and gaps else None
     findings = [
         *(gap_finding(gap, place, may_be_archived=bool(days and days.may_hide(gap.gtcs))) for gap in gaps),
         *(overlap_finding(overlap, place) for overlap in overlaps),
-        *(no_report_finding(*run, place) for run in period.without(each.day for each in reports)),
-        *(empty_report_finding(name, place) for name in _empty_at_the_end(readable, period)),
+        *(no_report_finding(*run, place) for run in period.without(each.day for each in lines.files)),
+        *(empty_report_finding(name, place) for name in lines.empty_at_the_end()),
     ]
-    for report in reports:
+    for report in lines.files:
         # An unreadable file matters on any day, since the coverage of the days that are shown depends on it.
         if not report.archived and (report.failure is not None or report.day in period):
             findings += report.findings(place)
@@ -159,14 +162,6 @@ def _audit(reports: list[ListFile], period: Period, target: Target | None) -> Au
         days=tuple(totals),
         findings=tuple(findings),
     )
-
-
-def _empty_at_the_end(reports: list[ListFile], period: Period) -> list[str]:
-    """The shown reports without a line, unless a later day's lines would show their loss as a gap."""
-    shown = [each for each in reports if each.day in period]
-    last = max((each.day for each in shown if each.day and each.columns.names), default=date.min)
-    empty = (each for each in shown if not (each.columns.names or each.columns.bad_lines))
-    return [each.name for each in empty if not each.day or each.day > last]
 
 
 def _shown(coverage: Coverage, day_of: dict[str, date | None]) -> tuple[list[DatedGap], list[Overlap]]:

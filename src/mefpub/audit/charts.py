@@ -1,4 +1,4 @@
-"""The geometry of the audit page's drawings, in whole numbers, since a float cannot hold a GTC."""
+"""The geometry of the audit page's drawings, in whole numbers, since a float would round a GTC."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -19,20 +19,20 @@ def audit_html(audits: Iterable[Audit], failures: Mapping[str, str] | None = Non
     """One page for all the audits. `failures` gives the error of each target that has none."""
     import jinja2
 
-    def part(name: str) -> str:
-        return (resources.files("mefpub.audit") / "templates" / name).read_text(encoding="utf-8")
-
+    templates = resources.files("mefpub.audit") / "templates"
+    page, style, script = (
+        (templates / name).read_text("utf-8") for name in ("audit.html", "audit.css", "zoom.js")
+    )
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
         number="{:,}".format, run=findings.run_text, loss=findings.loss_text, shell=shlex.quote
     )
-    script = part("zoom.js")
-    return environment.from_string(part("audit.html")).render(
+    return environment.from_string(page).render(
         audits=list(audits),
         failures=failures or {},
-        style=part("audit.css"),
+        style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         charts=charts,

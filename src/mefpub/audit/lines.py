@@ -2,74 +2,85 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import date
 from itertools import groupby
 
 from mefpub.audit.files import ListFile
 from mefpub.audit.period import Period
 from mefpub.audit.results import DayTotal
-
-
-@dataclass(frozen=True, slots=True)
-class _Day:
-    """The positions of one day's lines."""
-
-    day: date | None
-    start: int
-    stop: int
+from mefpub.formats.lines import Columns
 
 
 class ReportLines:
     """Every line. The days that are shown come first, so a file listed twice counts on one of them."""
 
     def __init__(self, reports: Iterable[ListFile], period: Period) -> None:
+        """`reports` come by day."""
         self.min_gtcs: list[int] = []
         self.max_gtcs: list[int] = []
         self.names: list[str] = []
         self._events: list[int | None] = []
-        self._days: list[_Day] = []
-        ordered = sorted(reports, key=lambda each: (each.day not in period, each.day is None, each.day))
-        for day, files in groupby(ordered, key=lambda each: each.day):
-            start = len(self.names)
-            for file in files:
-                self.min_gtcs += file.columns.min_gtcs
-                self.max_gtcs += file.columns.max_gtcs
-                self.names += file.columns.names
-                self._events += file.columns.events
-            self._days.append(_Day(day, start, len(self.names)))
-        self._shown = [each for each in self._days if each.day in period]
+        self.files: list[ListFile] = []
+        """The reports, with only their bad lines."""
+        self.days: dict[date | None, DayTotal] = {}
+        """Each day that could be read, shown or not, with its GTCs and nothing counted."""
+        self._shown: dict[date | None, slice] = {}
+        self._empty: list[ListFile] = []
+        not_shown: list[Columns] = []
+        # Day by day, while the lines are still in the processor's cache.
+        for day, group in groupby(reports, key=lambda report: report.day):
+            files = list(group)
+            self.files += (replace(each, columns=Columns(bad_lines=each.columns.bad_lines)) for each in files)
+            if not (read := [each for each in files if each.failure is None]):
+                continue
+            filled = [each.columns for each in read if each.columns.names]
+            lowest = min((min(each.min_gtcs) for each in filled), default=None)
+            highest = max((max(each.max_gtcs) for each in filled), default=None)
+            self.days[day] = DayTotal(day, 0, 0, lowest, highest)
+            if day in period:
+                self._shown[day] = self._append(filled)
+                self._empty += (each for each in read if not (each.columns.names or each.columns.bad_lines))
+            else:
+                not_shown += filled
+        self._append(not_shown)
         if None in self._events:
             # A line without a count takes that of another line for the same MEF.
             lines = list(zip(self.names, self._events, strict=True))
             counts = {name: events for name, events in lines if events is not None}
             self._events = [counts.get(name) if events is None else events for name, events in lines]
 
-    def all_days(self) -> list[DayTotal]:
-        """The GTCs of each day, shown or not, with nothing counted."""
-        return [self._total(each, 0, 0) for each in self._days]
+    def _append(self, files: Iterable[Columns]) -> slice:
+        start = len(self.names)
+        for columns in files:
+            self.min_gtcs += columns.min_gtcs
+            self.max_gtcs += columns.max_gtcs
+            self.names += columns.names
+            self._events += columns.events
+        return slice(start, len(self.names))
+
+    def empty_at_the_end(self) -> list[str]:
+        """The shown reports without a line, unless a later day's lines would show their loss as a gap."""
+        last = max((day for day, at in self._shown.items() if day and at.stop > at.start), default=None)
+        return [each.name for each in self._empty if not (each.day and last and each.day <= last)]
 
     def shown_days(self, names: set[str]) -> dict[str, date | None]:
         """The day of each of `names` that is listed on a day that is shown."""
         found: dict[str, date | None] = {}
-        for each in reversed(self._shown if names else []):
-            found |= dict.fromkeys(names.intersection(self.names[each.start : each.stop]), each.day)
+        for day, at in reversed(self._shown.items()) if names else ():
+            found |= dict.fromkeys(names.intersection(self.names[at]), day)
         return found
 
     def totals(self, repeats: Iterable[int]) -> tuple[list[DayTotal], int]:
         """Each day that is shown, and how many of their files have no count. `repeats` are left out."""
         skipped = sorted(repeats)
         totals, uncounted = [], 0
-        for each in self._shown:
-            counts = self._events[each.start : each.stop]
-            repeated = skipped[bisect_left(skipped, each.start) : bisect_left(skipped, each.stop)]
-            for at in repeated:
-                counts[at - each.start] = 0
+        for day, at in self._shown.items():
+            counts = self._events[at]
+            repeated = skipped[bisect_left(skipped, at.start) : bisect_left(skipped, at.stop)]
+            for position in repeated:
+                counts[position - at.start] = 0
             uncounted += counts.count(None)
-            totals.append(self._total(each, len(counts) - len(repeated), sum(filter(None, counts))))
+            files = len(counts) - len(repeated)
+            totals.append(replace(self.days[day], files=files, events=sum(filter(None, counts))))
         return totals, uncounted
-
-    def _total(self, day: _Day, files: int, events: int) -> DayTotal:
-        lowest = min(self.min_gtcs[day.start : day.stop], default=None)
-        highest = max(self.max_gtcs[day.start : day.stop], default=None)
-        return DayTotal(day.day, files, events, lowest, highest)

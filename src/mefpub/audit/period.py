@@ -44,6 +44,9 @@ class Period:
         ]
 
 
+ALL_DAYS = Period()
+
+
 def check_period(first: Day, last: Day) -> None:
     """Raise `ConfigError` for what is wrong whatever today's date is."""
     days = _parsed(first, date.max), _parsed(last, date.max)

@@ -1,5 +1,6 @@
 """`mefpub count`."""
 
+import functools
 import json
 import logging
 from collections.abc import Sequence
@@ -29,7 +30,9 @@ log = logging.getLogger(__name__)
 def count(invocation: Invocation, names: tuple[str, ...], learn: bool, sample: int) -> int:
     """Check MEFs and count their events, or learn how a target counts them."""
     if learn:
-        return _learn(invocation, names, sample)
+        config = invocation.config
+        learn_from = functools.partial(learn_counting_rule, current=config.events, sample=sample)
+        return conclude(invocation, on_each(configured_targets(config, names), learn_from), _show_learned)
     if not names:
         raise click.UsageError("name the MEFs to count, or give --learn and a target")
     return _count(invocation, names)
@@ -75,23 +78,15 @@ def _described(name: str, answer: Count | MefpubError) -> dict[str, object]:
     return {"file": name, "events": answer.events, "format": answer.format, "size": answer.size}
 
 
-def _learn(invocation: Invocation, names: Sequence[str], sample: int) -> int:
-    outcomes = on_each(
-        configured_targets(invocation.config, names),
-        lambda target: learn_counting_rule(target, invocation.config.events, sample=sample),
-    )
-    return conclude(invocation, outcomes, _show_learned)
-
-
 def _show_learned(learned: LearnedRules) -> None:
     """The rules are printed as valid TOML, so that they can be pasted whole."""
     print_findings(learned.findings)
-    target, files, rules = learned.target, learned.files, learned.rules
+    files, rules = learned.files, learned.rules
     if not rules:
         return
     first, *others = rules
     fit = f"{len(rules)} rules give" if others else "this rule gives"
-    say(f"# {target}: {fit} the listed count for {counted(files, 'MEF')} out of {files}")
+    say(f"# {learned.target}: {fit} the listed count for {counted(files, 'MEF')} out of {files}")
     say("[events]")
     for setting in _settings(first):
         say(setting)

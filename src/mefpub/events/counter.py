@@ -33,7 +33,7 @@ _thread = threading.local()
 class Count:
     events: int
     format: str
-    """The format that counted them, or `empty` where `auto` found no content to judge."""
+    """The format that counted them, or `empty` where `auto` found no content."""
     size: int
     """Bytes as stored."""
     is_suspect: bool = False

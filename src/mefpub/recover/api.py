@@ -123,7 +123,7 @@ class _Repair:
         with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
             result = Publisher.of(self._config, self._target).run(work, full=True, purge=False)
         if result.error and self._sent:
-            raise type(result.error)(f"{result.error}; sent all the same: {', '.join(self._sent)}")
+            raise type(result.error)(f"{result.error}; it did send {', '.join(self._sent)}")
         if result.error:
             raise result.error
         return result.findings
@@ -181,7 +181,7 @@ class _Repair:
                     send_files(books, scanner, place, files)
                 finally:
                     states = books.ledger.states(names)
-                    self._sent += (name for name in names if states.get(name) is State.DELIVERED)
+                    self._sent += (name for name in names if states.get(name) == State.DELIVERED)
             for path in paths:
                 if path.parent == folder:
                     with disk_errors(folder):

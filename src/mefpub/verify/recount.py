@@ -64,7 +64,8 @@ class Job:
 
 
 def recount(target: Target, rule: EventSettings, files: Sequence[FileInfo]) -> list[Recount]:
-    counter, counts = EventCounter(rule, target.plugins), []
+    counter = EventCounter(rule, target.plugins)
+    counts: list[Recount] = []
     for some in in_batches(files, _FETCH_FILES, _FETCH_BYTES):
         paths = [target.layout.mef_path(file.name) for file in some]
         small = [path for path, file in zip(paths, some, strict=True) if file.size <= _SMALL]
