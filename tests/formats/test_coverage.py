@@ -25,21 +25,21 @@ def test_the_sweep_agrees_with_counting_each_gtc(drawn, base, start):
     coverage = coverage_of(listed, start=start)
 
     ranges = dict(listed)
-    holders = {gtc: [name for name in ranges if gtc in ranges[name]] for gtc in range(base, base + SPAN + 1)}
-    held = [gtc for gtc in holders if holders[gtc]]
-    expected = range(held[0] if start is None else start, held[-1]) if held else ()
+    files_at = {gtc: [name for name in ranges if gtc in ranges[name]] for gtc in range(base, base + SPAN + 1)}
+    covered = [gtc for gtc in files_at if files_at[gtc]]
+    expected = range(covered[0] if start is None else start, covered[-1]) if covered else ()
     assert coverage.files == len(ranges) == len(listed) - len(coverage.repeats)
-    assert (coverage.min_gtc, coverage.max_gtc) == (min(held, default=None), max(held, default=None))
-    assert [gap.gtcs for gap in coverage.gaps] == runs(gtc for gtc in expected if not holders[gtc])
+    assert (coverage.min_gtc, coverage.max_gtc) == (min(covered, default=None), max(covered, default=None))
+    assert [gap.gtcs for gap in coverage.gaps] == runs(gtc for gtc in expected if not files_at[gtc])
     for gap in coverage.gaps:
-        below = [gtc for gtc in held if gtc < gap.min_gtc]
-        assert gap.before in (holders[below[-1]] if below else [None])
-        assert gap.after in holders[gap.max_gtc + 1]
-    assert [each.gtcs for each in coverage.overlaps] == runs(gtc for gtc in held if len(holders[gtc]) > 1)
+        below = [gtc for gtc in covered if gtc < gap.min_gtc]
+        assert gap.before in (files_at[below[-1]] if below else [None])
+        assert gap.after in files_at[gap.max_gtc + 1]
+    assert [each.gtcs for each in coverage.overlaps] == runs(gtc for gtc in covered if len(files_at[gtc]) > 1)
     for overlap in coverage.overlaps:
         assert sorted(overlap.files) == sorted(name for name in ranges if ranges[name].overlaps(overlap.gtcs))
     assert coverage.lost_if_deleted == {
-        name: tuple(runs(gtc for gtc in held if holders[gtc] == [name]))
+        name: tuple(runs(gtc for gtc in covered if files_at[gtc] == [name]))
         for overlap in coverage.overlaps
         for name in overlap.files
     }

@@ -1,4 +1,4 @@
-"""Past a limit the refusal is clear, in a process that may not use much memory."""
+"""Past a limit the error is clear, in a process that may not use much memory."""
 
 import gzip
 import subprocess

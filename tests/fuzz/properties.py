@@ -1,4 +1,4 @@
-"""What must hold for any bytes. The fuzzer and the seeded tests both run these."""
+"""What must be true of any bytes. The fuzzer and the seeded tests both run these."""
 
 import gzip
 import io
@@ -104,7 +104,7 @@ def _descended_count(data):
 
 
 def check_gzip(data):
-    """A file that is counted is one that the standard library unpacks, and a refusal has our type."""
+    """A file that is counted is one that the standard library unpacks, and an error has our type."""
     check_whole(data)
     try:
         count = _COUNTER.count(io.BytesIO(data))

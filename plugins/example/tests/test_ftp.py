@@ -24,7 +24,7 @@ class TestFtp(BackendConformance):
 
 @pytest.fixture
 def mefpub(tmp_path):
-    """The installed command, beside a spool that holds one MEF."""
+    """The installed command, beside a spool that has one MEF."""
     (tmp_path / "spool").mkdir()
     (tmp_path / "spool" / MEF).write_bytes(
         gzip.compress(b"<a><MtxEventRecordData/><MtxEventRecordData/></a>")

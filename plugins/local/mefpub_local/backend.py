@@ -142,12 +142,7 @@ class LocalBackend(Backend):
         self._sync_folders([name])
 
     def remove_folder(self, name: str) -> None:
-        try:
-            os.rmdir(self.path(name))
-        except OSError as error:
-            if error.errno == errno.ENOTEMPTY:
-                raise PermanentError("the folder is not empty") from None
-            raise
+        os.rmdir(self.path(name))
 
     def _refresh(self, names: Iterable[str]) -> None:
         """Make sure that "absent" will be true of these names."""
@@ -163,8 +158,10 @@ class LocalBackend(Backend):
         path = self.path(upload.staging_name)
         sink = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         try:
-            with upload.open() as source:
-                _copy_file(source, sink, upload.size)
+            if isinstance(upload.source, bytes):
+                _write(sink, upload.source)
+            else:
+                _copy_file(os.fspath(upload.source), sink, upload.size)
         finally:
             os.close(sink)
         # After the close, since that is when NFS reports a full disk and takes the server's mtime.
@@ -246,12 +243,21 @@ def _describe(name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(name, status.st_size, status.st_mtime_ns)
 
 
-def _copy_file(source: BinaryIO, sink: int, size: int) -> None:
-    # Where the kernel cannot copy, the loop below goes on from the same offsets and meets any real error.
-    with suppress(OSError, AttributeError):
-        while size and (copied := os.copy_file_range(source.fileno(), sink, size)):
-            size -= copied
-    while size and (data := memoryview(source.read(min(size, _PIECE)))):
-        size -= len(data)
-        while data:
-            data = data[os.write(sink, data) :]
+def _write(sink: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(sink, view) :]
+
+
+def _copy_file(path: str, sink: int, size: int) -> None:
+    source = os.open(path, os.O_RDONLY)
+    try:
+        # Where the kernel cannot copy, the loop below goes on from the same offsets and meets any real error.
+        with suppress(OSError, AttributeError):
+            while size and (copied := os.copy_file_range(source, sink, size)):
+                size -= copied
+        while size and (data := os.read(source, min(size, _PIECE))):
+            _write(sink, data)
+            size -= len(data)
+    finally:
+        os.close(source)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from mefpub.errors import ConfigError
 
 # Spelt out because `%b` follows the locale.
-MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 LONGEST_DAY = 25 * 3600
 # A stray mtime can lie outside what `datetime` can express. These leave room for any zone and the next day.
 _EARLIEST, _LATEST = -62_000_000_000, 253_000_000_000
@@ -46,13 +46,13 @@ def first_instant(day: date, zone: tzinfo) -> int:
 
 
 def day_label(day: date) -> str:
-    return f"{day.day:02}{MONTHS[day.month - 1]}{day.year:04}"
+    return f"{day.day:02}{_MONTHS[day.month - 1]}{day.year:04}"
 
 
 def parse_day_label(text: str) -> date | None:
     match = _LABEL.fullmatch(text)
     try:
-        return match and date(int(match[3]), MONTHS.index(match[2].title()) + 1, int(match[1]))
+        return match and date(int(match[3]), _MONTHS.index(match[2].title()) + 1, int(match[1]))
     except ValueError:
         return None
 

@@ -11,13 +11,11 @@ from mefpub.formats.ranges import GtcRange, parse_range
 MEF_PREFIX = "mef_"
 META_PREFIX = "lst_"
 REPORT_PREFIXES = ("rep_", "cmr_")
-MAX_NAME_LENGTH = 255
 
 _NUMBER = "([0-9]{1,20})"
 # The suffix admits no separator or quote, so a name is safe both in a line and in a path.
 MEF_SUFFIX_PATTERN = r"(?:\.xml|[._+-][A-Za-z0-9._+-]{0,180}|)\.gz"
-MEF_PATTERN = rf"mef_{_NUMBER}_{_NUMBER}_{_NUMBER}{MEF_SUFFIX_PATTERN}"
-_MEF = re.compile(MEF_PATTERN)
+_MEF = re.compile(rf"mef_{_NUMBER}_{_NUMBER}_{_NUMBER}{MEF_SUFFIX_PATTERN}")
 _META = re.compile(rf"lst_{_NUMBER}_{_NUMBER}_{_NUMBER}\.txt")
 _REPORT = re.compile(r"(rep|cmr)_(-?[0-9]{1,12})_([0-9]{2}[A-Za-z]{3}[0-9]{4})")
 

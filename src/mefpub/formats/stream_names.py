@@ -35,10 +35,6 @@ class StreamName:
     def prefix(self) -> str:
         return self.text[:3]
 
-    @property
-    def suffix(self) -> str:
-        return ".gz" if self.text.endswith(".gz") else ""
-
     @classmethod
     def of(cls, prefix: str, time: int, gtcs: GtcRange, suffix: str = "") -> Self:
         return cls(gtcs, time, f"{prefix}_{time}_{gtcs.min_gtc}_{gtcs.max_gtc}{suffix}")

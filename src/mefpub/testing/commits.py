@@ -129,7 +129,7 @@ class CommitChecks:
         consumer = trial.ours
 
         def take() -> bool:
-            if is_shown := isinstance(consumer.batch("stat", [MEF], may_raise=True)[0], FileInfo):
+            if is_shown := isinstance(consumer.one("stat", MEF), FileInfo):
                 consumer.call("remove", [MEF])
             return is_shown
 
@@ -140,7 +140,7 @@ class CommitChecks:
             # Some libraries repeat a request only on a connection that has been used before.
             ours.find(MEF)
             with reply.losing():
-                [answer] = ours.batch("commit", [staged], may_raise=True)
+                answer = ours.one("commit", staged)
             is_sent_once = staged.token or ours.backend.abilities.put_once
             ours.target.close()
         if not reply.is_lost:
@@ -209,7 +209,7 @@ class CommitChecks:
         require(
             successor.all("find_staged", recorded) == [True], f"find_staged() misses a staged copy. {advice}"
         )
-        [answer] = successor.batch("commit", recorded, may_raise=True)
+        answer = successor.one("commit", recorded[0])
         require(
             answer is None and successor.find(MEF), f"A new instance's commit() gave {answer!r}. {advice}"
         )

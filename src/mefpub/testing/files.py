@@ -117,7 +117,7 @@ class FileChecks:
             if method == "scan":
                 answer = ours.attempt(lambda: list(ours.backend.scan("", ("",), ())))
             else:
-                [answer] = ours.batch(method, [MEF], *([100] if method == "read" else []), may_raise=True)
+                answer = ours.one(method, MEF, *([100] if method == "read" else []))
         if not (trial.place.outage or wire.reached):
             trial.skip("the backend used no Python socket; give the Place an outage")
         require(
@@ -214,9 +214,9 @@ class FileChecks:
         ours.put(_BYSTANDER)
         expect("stage() and commit()", ours.send(ours.upload(name, b"odd")), None)
         expect("scan()", ours.names(), sorted([name, _BYSTANDER]))
-        [content] = ours.batch("read", [name], 100, may_raise=True)
+        content = ours.one("read", name, 100)
         expect("read()", getattr(content, "data", content), b"odd")
-        expect("remove()", ours.batch("remove", [name], may_raise=True)[0], None)
+        expect("remove()", ours.one("remove", name), None)
         expect("scan() after remove()", ours.names(), [_BYSTANDER])
 
     def test_more_than_a_thousand_files(self, trial: Trial) -> None:

@@ -42,6 +42,14 @@ def mefs(count: int) -> list[str]:
     return [f"mef_1681538286_{n}_{n}.xml.gz" for n in range(1, count + 1)]
 
 
+def _one_for_each(method: str, items: Sequence[Any], answers: Any) -> list[Any]:
+    require(
+        isinstance(answers, list) and len(answers) == len(items),
+        f"{method}() must return a list with one answer for each of its {len(items)} items, in order",
+    )
+    return list(answers)
+
+
 class Client:
     """One instance of the backend, called as the core calls it but with no retries."""
 
@@ -69,16 +77,16 @@ class Client:
         require(not isinstance(answer, StorageError), f"{method}() must succeed here, but gave {answer!r}")
         return answer
 
-    def batch(self, method: str, items: Sequence[Any], *more: Any, may_raise: bool = False) -> list[Any]:
+    def batch(self, method: str, items: Sequence[Any], *more: Any) -> list[Any]:
         answers = self.call(method, items, *more)
         if isinstance(answers, StorageError):
-            require(may_raise, f"{method}() raised {answers!r}; answer for each item instead, as each() does")
-            return [answers] * len(items)
-        require(
-            isinstance(answers, list) and len(answers) == len(items),
-            f"{method}() must return a list with one answer for each of its {len(items)} items, in order",
-        )
-        return list(answers)
+            fail(f"{method}() raised {answers!r}; answer for each item instead, as each() does")
+        return _one_for_each(method, items, answers)
+
+    def one(self, method: str, item: Any, *more: Any) -> Any:
+        """The answer for a batch of one, where failing the whole batch is as good."""
+        answers = self.call(method, [item], *more)
+        return answers if isinstance(answers, StorageError) else _one_for_each(method, [item], answers)[0]
 
     def all(self, method: str, items: Sequence[Any], *more: Any) -> list[Any]:
         """A batch in which every item has to succeed."""
@@ -100,9 +108,9 @@ class Client:
 
     def send(self, upload: Upload) -> StorageError | None:
         """Stage and commit a file that may well fail."""
-        [answer] = self.batch("stage", [upload], may_raise=True)
+        answer = self.one("stage", upload)
         if not isinstance(answer, StorageError):
-            [answer] = self.batch("commit", [answer], may_raise=True)
+            answer = self.one("commit", answer)
         return answer if isinstance(answer, StorageError) else None
 
     def put(self, name: str, source: Path | bytes = b"content") -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 from mefpub.errors import DamagedFileError
-from mefpub.formats.lines.reader import TOO_STRAY, read_parts
+from mefpub.formats.lines.reader import TOO_MANY_STRAYS, read_parts
 from mefpub.formats.lines.strict import CleanBlock, Entry, SortKey, is_clean_and_sorted, place_of, write_lines
 from mefpub.formats.names import MefName
 from mefpub.formats.text import wide_encoding
@@ -144,8 +144,8 @@ def _classify(data: bytes, new: dict[SortKey, Entry], add_counts: bool) -> _Repo
             for low, high, events, name in zip(*part, strict=True):
                 new.pop((low, high, name), None)
                 file.rows.append(_row((low, high, name), f"{low},{high},{events},{name}".encode()))
-        elif (reading := part.reading).doubt == TOO_STRAY:
-            raise DamagedFileError(f"{TOO_STRAY}; move it out of the target")
+        elif (reading := part.reading).doubt == TOO_MANY_STRAYS:
+            raise DamagedFileError(f"{TOO_MANY_STRAYS}; move it out of the target")
         elif reading.mefs:
             lacks_count = add_counts and reading.events is None
             for key in map(_key, reading.mefs):

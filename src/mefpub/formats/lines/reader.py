@@ -19,7 +19,7 @@ _FILLED = re.compile(rb"""[^\s,;|"'\x1a][^\n]*""")
 _INVISIBLE = " \t,;|\"'\u00a0\u200b\ufeff"
 _MOST_TITLE_LINES = 50
 _TOO_LONG = Reading(doubt=f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-TOO_STRAY = f"more than {MAX_STRAY_LINES:,} lines name no MEF, so this is no report or meta file"
+TOO_MANY_STRAYS = f"more than {MAX_STRAY_LINES:,} lines name no MEF, so this is no report or meta file"
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +128,7 @@ def read_parts(data: bytes) -> Iterator[CleanBlock | Line]:
         for line in _lines(block, number, skip=len(titles)):
             strays += not line.reading.mefs
             if strays > MAX_STRAY_LINES:
-                yield Line(line.number, b"", Reading(doubt=TOO_STRAY))
+                yield Line(line.number, b"", Reading(doubt=TOO_MANY_STRAYS))
                 return
             yield line
         number += block.count(b"\n")
