@@ -4,6 +4,7 @@ import random
 import socket
 import threading
 
+import paramiko
 import pytest
 
 from mefpub.backend import AlreadyExistsError, PermanentError, Staged, TransientError
@@ -92,13 +93,13 @@ def test_the_advertised_write_size_is_used(sftp_store, server, target, limits, l
     ],
     ids=str,
 )
-def test_it_steps_down_by_itself(sftp_store, server, target, quirks):
+def test_it_falls_back_by_itself(sftp_store, server, target, quirks):
     vars(server.quirks).update(quirks)
     deliver(target, sftp_store, sample(50, 10) | sample(3, 100_000))
     assert server.connections == 1
 
 
-def test_a_step_down_outlives_the_connection(sftp_store, server, target):
+def test_a_fallback_outlives_the_connection(sftp_store, server, target):
     server.quirks.open_files = 1
     stage(target, sample(10, 10))
     target.close()
@@ -114,7 +115,7 @@ def test_a_server_that_hangs_up_on_a_second_channel(sftp_store, server, connect)
     assert server.connections == 2
 
 
-def test_options_force_the_same_steps(sftp_store, server, connect):
+def test_options_force_the_same_fallbacks(sftp_store, server, connect):
     vars(server.quirks).update(
         channels=1, hangs_up_on_extra_channel=True, open_files=1, one_write_at_a_time=True
     )
@@ -256,9 +257,9 @@ def test_a_stall_in_connecting_ends(sftp_store, server, connect, capfd, caplog, 
 
 def impatient(target):
     """Shorten the deadline once connected, so that a slow login cannot use it up."""
-    link = target.backend.client._session._link
-    link.timeout = link._wire._timeout = link._transport.clear_to_send_timeout = 0.4
-    return link
+    connection = target.backend.client._scheduler._connection
+    connection.timeout = connection._wire._timeout = connection._transport.clear_to_send_timeout = 0.4
+    return connection
 
 
 @pytest.mark.parametrize("request_name", ["open", "write", "close"])
@@ -311,10 +312,8 @@ def test_openssh_without_sftp(tmp_path, connect):
 
 
 def test_new_keys_at_our_own_request(openssh_store, connect, monkeypatch):
-    from mefpub_sftp.ssh.transport import paramiko
-
     monkeypatch.setattr(paramiko.packet.Packetizer, "REKEY_BYTES", 1 << 20)
     target = connect(openssh_store)
-    transport = target.backend.client._session._link._transport
+    transport = target.backend.client._scheduler._connection._transport
     deliver(target, openssh_store, sample(3, 3 << 20))
     assert transport.session_id != transport.H

@@ -1,13 +1,16 @@
 """Each operation, on OpenSSH and on the plain test server."""
 
+import errno
+import io
 import os
 import random
 
 import pytest
 
-from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, TooLargeError
+from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged, TooLargeError, Upload
 from mefpub.errors import TargetError
 from mefpub.storage.open import open_target
+from mefpub_sftp.filesystem import SftpFileSystem
 
 
 @pytest.fixture(params=["sftp", "openssh"])
@@ -106,7 +109,7 @@ def test_a_missing_directory_is_named_and_not_made(store, target):
         target.stat(["x"])
 
 
-def test_a_local_file_that_is_gone_or_changed_spoils_no_other(store, target, tmp_path):
+def test_a_local_file_that_is_gone_or_changed_fails_no_other(store, target, tmp_path):
     (tmp_path / "short").write_bytes(b"abc")
     gone, short, good = target.stage(
         [
@@ -140,11 +143,57 @@ def test_the_fsspec_filesystem(store, target):
     assert fs.cat_file(f"{root}/one", 1) == b"ne"
     assert fs.read_text(f"{root}/a/b/two") == "two"
     assert fs.modified(f"{root}/one").timestamp() == int(store.mtime("one"))
-    with open_target(root, filesystem=fs) as borrower:
-        assert borrower.backend.name == "sftp"
-        assert borrower.read_one("one", 10).data == b"one"
+    with open_target(root, filesystem=fs) as other:
+        assert other.backend.name == "sftp"
+        assert other.read_one("one", 10).data == b"one"
     fs.rm_file(f"{root}/one")
     assert not fs.exists(f"{root}/one")
     target.close()
     with pytest.raises(OSError, match="closed"):
         fs.exists(f"{root}/one")
+
+
+def test_a_callers_subclass_carries_every_request(store, target):
+    calls = set()
+
+    class Guarded(SftpFileSystem):
+        writable = False
+
+        def _open(self, path, mode="rb", **options):
+            if mode == "wb" and not self.writable:
+                raise PermissionError(errno.EACCES, "not today")
+            calls.add(mode)
+            return super()._open(path, mode, **options)
+
+        def mv(self, *paths, **options):
+            calls.add("mv")
+            super().mv(*paths, **options)
+
+    fs, data = Guarded(target.backend.fs.client), random.Random(0).randbytes(3 << 20)
+    with open_target(str(store.folder), filesystem=fs, retries=0) as guarded:
+        assert "not today" in str(guarded.stage([guarded.upload("mef_a", data)])[0])
+        assert store.all_names() == []
+        fs.writable = True
+        assert guarded.commit(guarded.stage([guarded.upload("mef_a", data)])) == [None]
+        assert guarded.read_one("mef_a", 4 << 20).data == store.get("mef_a") == data
+    assert calls == {"wb", "mv", "rb"}
+
+
+@pytest.mark.parametrize("size", [600_000, 3 << 20])
+def test_an_upload_is_read_through_its_stream_in_pieces(store, target, size):
+    data, pieces = random.Random(size).randbytes(size), []
+
+    class Trickle(io.BytesIO):
+        def read(self, wanted):
+            pieces.append(wanted)
+            return super().read(min(wanted, 20_000))
+
+    class Streamed(Upload):
+        def open(self):
+            return Trickle(data)
+
+    (store.folder / "day").mkdir()
+    staged = target.backend.stage([Streamed("day/mef_a", b"", size, "day/.staged")])
+    assert target.backend.commit(staged) == [None]
+    assert store.get("day/mef_a") == data
+    assert max(pieces) <= 255 * 1024

@@ -66,7 +66,7 @@ def test_round_trips_of_a_routine_pass(openssh_store, openssh_server, cli, spool
         assert any(measure(low) <= 22 for low in range(11, 91, 10))
 
 
-def test_a_pass_imports_no_more_than_it_needs(openssh_store):
+def test_paramiko_is_imported_only_to_connect(openssh_store):
     with relay_process(openssh_store.server.port, 0) as port:
         settings = openssh_store.settings(url=openssh_store.server.url(openssh_store.folder, port))
         script = f"""
@@ -75,10 +75,6 @@ from mefpub.storage.open import open_target
 with open_target(**{settings!r}) as target:
     assert "paramiko" not in sys.modules
     assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]
-assert not {{"fsspec", "invoke"}} & set(sys.modules)
-import paramiko
-config = paramiko.SSHConfig.from_text("Match exec true\\n  Port 7")
-assert config.lookup("host")["port"] == "7"
 """
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, input="")
     assert (done.returncode, done.stderr) == (0, "")

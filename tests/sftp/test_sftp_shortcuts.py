@@ -39,11 +39,11 @@ def write_and_read(target, store, tag):
     assert {name: content.data for name, content in zip(files, read, strict=True)} == files
 
 
-def widen(target, store):
+def open_second_channel(target, store):
     """Wait until a further channel works on a batch in the background."""
-    begun = target.stage_ahead([target.upload(f"mef_{number}", b"x") for number in range(BATCH)])
+    started = target.stage_ahead([target.upload(f"mef_{number}", b"x") for number in range(BATCH)])
     wait_until(lambda: target.stat(["absent"]) and leftovers(store), "a further channel")
-    target.call_off(begun)
+    target.call_off(started)
     assert leftovers(store) == []
 
 
@@ -88,16 +88,16 @@ def test_the_folder_is_synced_after_a_file_that_opened_on_its_second_try(sftp_st
 def test_a_file_that_does_not_open_gets_no_other_files_content(openssh_store, connect):
     target = connect(openssh_store)
     write_and_read(target, openssh_store, "a")
-    with target.backend.open("mef_a_50") as held:
+    with target.backend.open("mef_a_50") as kept_open:
         one, absent, other = target.read(["mef_a_1", "absent", "mef_a_2"], 99)
         assert (len(one.data), absent, len(other.data)) == (1, None, 2)
-        assert held.read() == openssh_store.get("mef_a_50")
+        assert kept_open.read() == openssh_store.get("mef_a_50")
 
 
 def test_a_read_does_not_overtake_a_lone_staged_file_on_a_further_channel(sftp_store, connect):
     server, target = sftp_store.server, connect(sftp_store)
     server.pass_for_openssh()
-    widen(target, sftp_store)
+    open_second_channel(target, sftp_store)
     server.fail("open", "late", path="stage-lease")
     server.history.clear()
     assert target.backend.abilities.ordered
@@ -118,7 +118,7 @@ def config(spool, tmp_path):
     return load_config(write_config(tmp_path / "mefpub.toml", settings))
 
 
-def assert_holds(store, spool, numbers, **others):
+def assert_contains(store, spool, numbers, **others):
     names = [mef_name(number * 10, number * 10 + 9) for number in numbers]
     expected = {name: (spool / name).read_bytes() for name in names} | others
     assert {name: store.get(name) for name in store.names("mef_")} == expected
@@ -127,9 +127,9 @@ def assert_holds(store, spool, numbers, **others):
     assert leftovers(store) == []
 
 
-def test_files_that_set_out_and_are_then_held_back_leave_nothing(openssh_store, connect, config, spool):
+def test_files_that_start_and_are_then_held_back_leave_nothing(openssh_store, connect, config, spool):
     target = connect(openssh_store, batch_size=BATCH, duplicates="hold")
-    widen(target, openssh_store)
+    open_second_channel(target, openssh_store)
     (spool / mef_name(500, 509)).write_bytes(b"damaged")
     write_mef(spool, 471, 475)
     conflict = mef_name(700, 709)
@@ -142,7 +142,7 @@ def test_files_that_set_out_and_are_then_held_back_leave_nothing(openssh_store, 
     result = publish_spool(config, [target], progress=intrude)
     assert result.finished
     assert sorted(finding.kind for finding in result.findings) == ["conflict", "damaged", "held"]
-    assert_holds(openssh_store, spool, set(range(3 * BATCH)) - {50, 70}, **{conflict: b"theirs"})
+    assert_contains(openssh_store, spool, set(range(3 * BATCH)) - {50, 70}, **{conflict: b"theirs"})
 
 
 @pytest.mark.parametrize("when", ["at a write", "between batches"])
@@ -150,7 +150,7 @@ def test_a_cut_while_the_next_batch_is_under_way(sftp_store, connect, config, sp
     server = sftp_store.server
     server.pass_for_openssh()
     target = connect(sftp_store, batch_size=BATCH, retries=2, drained=True)
-    widen(target, sftp_store)
+    open_second_channel(target, sftp_store)
     if when == "at a write":
         server.fail("write", "hang up", path="stage-mef", skip=BATCH + 8)
 
@@ -161,7 +161,7 @@ def test_a_cut_while_the_next_batch_is_under_way(sftp_store, connect, config, sp
 
     result = publish_spool(config, [target], progress=cut)
     assert (result.finished, result.findings, server.connections > 1) == (True, (), True)
-    assert_holds(sftp_store, spool, range(3 * BATCH))
+    assert_contains(sftp_store, spool, range(3 * BATCH))
     staged = [path for request, path in server.history if request == "open" and "stage-mef" in path]
     assert len(set(staged)) == len(staged)
 
@@ -175,7 +175,7 @@ def test_the_next_batch_gives_way_when_the_disk_is_full(sftp_store, connect, con
     server = sftp_store.server
     server.pass_for_openssh()
     target = connect(sftp_store, batch_size=BATCH, drained=True)
-    widen(target, sftp_store)
+    open_second_channel(target, sftp_store)
     left = []
 
     def look(name, done, total):
@@ -186,17 +186,15 @@ def test_the_next_batch_gives_way_when_the_disk_is_full(sftp_store, connect, con
 
     result = publish_spool(config, [target], progress=look)
     assert (result.finished, result.findings, left) == (True, (), [])
-    assert_holds(sftp_store, spool, range(3 * BATCH))
+    assert_contains(sftp_store, spool, range(3 * BATCH))
 
 
-@pytest.mark.parametrize(("seconds", "sets_out"), [(0, True), (6, False)])
-def test_the_next_batch_sets_out_only_on_a_fast_link(
-    sftp_store, connect, config, monkeypatch, seconds, sets_out
-):
+@pytest.mark.parametrize(("seconds", "starts"), [(0, True), (6, False)])
+def test_the_next_batch_starts_only_on_a_fast_link(sftp_store, connect, config, monkeypatch, seconds, starts):
     server = sftp_store.server
     server.pass_for_openssh()
     target = connect(sftp_store, batch_size=BATCH)
-    widen(target, sftp_store)
+    open_second_channel(target, sftp_store)
     before, now, opened = mefs_opened(server), [0], []
     monkeypatch.setattr(target.clock, "monotonic", lambda: now[0])
 
@@ -205,19 +203,19 @@ def test_the_next_batch_sets_out_only_on_a_fast_link(
         opened.append(mefs_opened(server) - before)
 
     assert publish_spool(config, [target], progress=pass_time).finished
-    assert (opened[1] > BATCH) == sets_out
+    assert (opened[1] > BATCH) == starts
 
 
 def test_a_backlog_on_a_server_with_one_session(tmp_path, connect, config, spool):
     with OpenSsh(tmp_path / "sshd", "MaxSessions 1") as server:
         store = FolderStore(tmp_path / "in", server.url(tmp_path / "in"), server.options)
         assert publish_spool(config, [connect(store, batch_size=BATCH)]).finished
-    assert_holds(store, spool, range(3 * BATCH))
+    assert_contains(store, spool, range(3 * BATCH))
 
 
 def test_a_stop_between_batches_leaves_no_staged_file(openssh_store, connect, config, spool):
     target, stop = connect(openssh_store, batch_size=BATCH), threading.Event()
-    widen(target, openssh_store)
+    open_second_channel(target, openssh_store)
 
     def send(books):
         files = due_files(config, books.tally)
@@ -227,4 +225,4 @@ def test_a_stop_between_batches_leaves_no_staged_file(openssh_store, connect, co
     state = StateFolder.of(config)
     with closing(Scanner(EventCounter(config.events))) as scanner, state.as_publisher():
         assert Publisher(target, state).run(send).error is None
-    assert_holds(openssh_store, spool, range(BATCH))
+    assert_contains(openssh_store, spool, range(BATCH))

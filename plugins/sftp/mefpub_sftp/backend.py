@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mefpub.backend import (
@@ -21,15 +22,18 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.sftp.packets import SOME_FILE, Attributes, RefusedError
+from mefpub_sftp.sftp.packets import Attributes, RefusedError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from mefpub_sftp.sftp.client import Client
+    from mefpub_sftp.sftp.upload import Uploads
 
 
-class SftpBackend(Backend):
+class FsspecSftpBackend(Backend):
+    """Makes every request by an fsspec method, one at a time, so that a caller's subclass sees them all."""
+
     name = "sftp"
     schemes = ("sftp",)
     Options = SftpOptions
@@ -43,13 +47,6 @@ class SftpBackend(Backend):
         redate="touch -d",
     )
 
-    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
-        if filesystem is None and not location.host:
-            raise ConfigError("an sftp:// URL needs a host, as in sftp://user@host/srv/mef")
-        super().__init__(location, options, filesystem)
-        self._client: Client | None = None if filesystem is None else filesystem.client
-        self._base = posixpath.join(self.root, "")
-
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
         from mefpub_sftp.filesystem import SftpFileSystem
@@ -62,25 +59,46 @@ class SftpBackend(Backend):
         path = self.location.path
         return "." + path[2:] if path in ("", "/~") or path.startswith("/~/") else path
 
+
+class SftpBackend(FsspecSftpBackend):
+    """Sends whole batches on its own connection, or on that of a caller's plain `SftpFileSystem`."""
+
+    def __new__(cls, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None) -> Any:
+        if filesystem is not None:
+            from mefpub_sftp.filesystem import SftpFileSystem
+
+            if type(filesystem) is not SftpFileSystem:
+                return FsspecSftpBackend(location, options, filesystem)
+        return super().__new__(cls)
+
+    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
+        if filesystem is None and not location.host:
+            raise ConfigError("an sftp:// URL needs a host, as in sftp://user@host/srv/mef")
+        super().__init__(location, options, filesystem)
+        self._client: Client | None = None if filesystem is None else filesystem.client
+        self._base = posixpath.join(self.root, "")
+
     def path(self, name: str) -> str:
         return self._base + name if name else self.root
 
     @property
     def client(self) -> "Client":
-        """The connection. Operations use it directly, which spares a pass the import of fsspec."""
         if self._client is None:
             from mefpub_sftp.sftp.client import Client
+            from mefpub_sftp.ssh.connection import connect
 
-            self._client = Client.connect(self.location, self.options, self.root)
+            connection = connect(self.location, self.options)
+            try:
+                self._client = Client(connection, self.location, self.options, self.root)
+            except BaseException:
+                connection.close()
+                raise
         return self._client
 
     def connect(self) -> "AbstractFileSystem":
         from mefpub_sftp.filesystem import SftpFileSystem
 
         return SftpFileSystem(self.client)
-
-    def disconnect(self, filesystem: "AbstractFileSystem") -> None:
-        filesystem.client.close()
 
     def start(self) -> None:
         server = self.client.server
@@ -102,8 +120,8 @@ class SftpBackend(Backend):
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""
-        for name, attributes in self.client.scan(self.path(folder), prefixes, brief):
-            yield FileInfo(base + name) if attributes is SOME_FILE else _describe(base + name, attributes)
+        for name, attributes in self.client.scan(self.path(folder), prefixes):
+            yield _describe(base + name, attributes)
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
         answers = self.client.stat([self.path(name) for name in names])
@@ -123,17 +141,14 @@ class SftpBackend(Backend):
         return self.client.open(self.path(name))
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        return _staged(uploads, self.client.write(self._placed(uploads)))
+        return _staged(uploads, self._upload(uploads))
 
     def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
         # A limit on open files is for the whole connection, and each batch would use it up alone.
-        if (server := self.client.server).open_files or not server.options.pipeline:
+        # A caller-supplied connection outlives `close`, and the batch would too.
+        if self.client.server.open_files or self.borrowed:
             return None
-        # A lent connection outlives `close`, and the batch would too.
-        if self.borrowed:
-            return None
-        finish = self.client.begin_write(self._placed(uploads))
-        return lambda: _staged(uploads, finish())
+        return partial(_staged, uploads, self._upload(uploads))
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         moves = [(self.path(file.token or ""), self.path(file.name)) for file in staged]
@@ -155,18 +170,16 @@ class SftpBackend(Backend):
     def remove_folder(self, name: str) -> None:
         self.client.remove_folder(self.path(name))
 
-    def _placed(self, uploads: Sequence[Upload]) -> list[tuple[str, Upload]]:
-        return [(self._base + upload.staging_name, upload) for upload in uploads]
+    def _upload(self, uploads: Sequence[Upload]) -> "Uploads":
+        return self.client.upload({self._base + upload.staging_name: upload for upload in uploads})
 
 
-def _staged(
-    uploads: Sequence[Upload], answers: Sequence[Attributes | StorageError]
-) -> list[Staged | StorageError]:
+def _staged(uploads: Sequence[Upload], batch: "Uploads") -> list[Staged | StorageError]:
     return [
         _advised(upload.staging_name, answer)
         if isinstance(answer, StorageError)
         else Staged(upload.name, upload.staging_name, upload, answer.mtime * 10**9)
-        for upload, answer in zip(uploads, answers, strict=True)
+        for upload, answer in zip(uploads, batch.finish(), strict=True)
     ]
 
 

@@ -1,17 +1,15 @@
 """The connection as an fsspec filesystem, for programs that want one."""
 
 import errno
-import io
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from mefpub.backend import AlreadyExistsError, NotFoundError, StorageError, Upload
+from mefpub.backend import AlreadyExistsError, NotFoundError, StorageError
 from mefpub_sftp.sftp.client import Client
 from mefpub_sftp.sftp.packets import Answer, Attributes
 
@@ -59,18 +57,6 @@ class SftpFileSystem(AbstractFileSystem):  # type: ignore[misc]
         path = self._strip_protocol(path)
         return _only(self.client.read([path], 1 << 62), path)[start:end]
 
-    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        self._put(path, bytes(value), len(value), mode)
-
-    def put_file(
-        self, lpath: str, rpath: str, callback: Any = None, mode: str = "overwrite", **_: Any
-    ) -> None:
-        source = Path(lpath)
-        if source.is_dir():
-            self.makedirs(rpath, exist_ok=True)
-        else:
-            self._put(rpath, source, source.stat().st_size, mode)
-
     def mv(self, path1: str, path2: str, **kwargs: Any) -> None:
         with _os_errors(path1):
             self.client.move(self._strip_protocol(path1), self._strip_protocol(path2))
@@ -96,33 +82,10 @@ class SftpFileSystem(AbstractFileSystem):  # type: ignore[misc]
             self.client.remove_folder(self._strip_protocol(path))
 
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> Any:
-        if mode == "wb":
-            return _Draft(self, path)
-        if mode != "rb":
+        if mode not in ("rb", "wb"):
             raise NotImplementedError(f"the mode {mode!r} is not supported")
         with _os_errors(path):
-            return self.client.open(path)
-
-    def _put(self, path: str, source: Path | bytes, size: int, mode: str) -> None:
-        if mode != "overwrite":
-            raise NotImplementedError("write under another name and use mv, which never overwrites")
-        path = self._strip_protocol(path)
-        _only(self.client.write([(path, Upload(path, source, size, path))]), path)
-
-
-class _Draft(io.BytesIO):
-    """A file that is gathered in memory and sent when it is closed."""
-
-    def __init__(self, filesystem: SftpFileSystem, path: str) -> None:
-        super().__init__()
-        self._filesystem = filesystem
-        self._path = path
-
-    def close(self) -> None:
-        if not self.closed:
-            content = self.getvalue()
-            super().close()
-            self._filesystem.pipe_file(self._path, content)
+            return self.client.open(path) if mode == "rb" else self.client.create(path)
 
 
 @contextmanager

@@ -1,23 +1,29 @@
 """One SFTP channel, with any number of requests in flight."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from mefpub.backend import PermanentError
 from mefpub_sftp.sftp import packets
 from mefpub_sftp.sftp.packets import HEADER, Reply
-from mefpub_sftp.ssh.transport import paramiko, room_on, send_on
+from mefpub_sftp.ssh.text import printable
 
 # Sixteen times the largest packet that OpenSSH sends.
 _LARGEST_PACKET = 4 << 20
+# Several SSH packets' worth, which stays in the processor's cache.
+_JOINED_BYTES = 128 * 1024
+# What a socket raises, and what a channel of paramiko does.
+_WOULD_BLOCK = (BlockingIOError, TimeoutError)
 _OPENSSH_FIRST_HANDLE = packets.string(bytes(4))
+_FSYNC = packets.string(packets.FSYNC)
 _CHANGE_HANDLES = frozenset((packets.OPEN, packets.OPENDIR, packets.CLOSE))
 
 
 class Channel:
-    """After `greet`, no method waits for the server."""
+    """`stream` behaves like a socket. After `read_version`, no method waits for the server."""
 
-    def __init__(self, stream: paramiko.Channel) -> None:
+    def __init__(self, stream: Any) -> None:
         self.load = 0
         """The weight of the jobs that are running here."""
         self.free_handle: bytes | None = _OPENSSH_FIRST_HANDLE
@@ -28,29 +34,37 @@ class Channel:
         self._stream = stream
         self._serial = 0
         self._pending: dict[int, Reply] = {}
-        self._outbox: deque[bytes | memoryview] = deque()
+        self._outbox: deque[bytes] = deque()
+        self._unsent = memoryview(HEADER.pack(5, packets.INIT, 3))
         self._inbox = b""
         self._end: bytes | None = None
 
-    def greet(self, *, eager: bool) -> frozenset[bytes]:
-        """Agree on the version and learn the extensions. If `eager`, queued requests go along."""
-        hello = HEADER.pack(5, packets.INIT, 3)
-        if eager:
-            hello += b"".join(self._outbox)
-            self._outbox.clear()
-        self._stream.sendall(hello)
+    def send_queued_with_init(self) -> None:
+        """Save a round trip, on a server that is known to take requests before it has sent its version."""
+        self._unsent = memoryview(b"".join([self._unsent, *self._outbox]))
+        self._outbox.clear()
+
+    def read_version(self) -> frozenset[bytes]:
+        """Agree on the version, and return the server's extensions."""
+        self._stream.sendall(self._unsent)
+        self._unsent = memoryview(b"")
         head = self._receive(HEADER.size)
         length, kind, version = HEADER.unpack(head)
         if kind != packets.VERSION or not 5 <= length <= _LARGEST_PACKET:
-            text = packets.printable((head + self._available()).decode(errors="replace"))
+            self._stream.setblocking(False)
+            with suppress(*_WOULD_BLOCK):
+                head += self._stream.recv(300)
+            text = printable(head.decode(errors="replace"))
             raise PermanentError(
                 f"the server sent {text!r} in place of SFTP; the account's login scripts must print nothing"
             )
         if version != 3:
             raise PermanentError(f"the server speaks SFTP version {version}, and mefpub needs version 3")
-        return packets.read_extensions(self._receive(length - 5))
+        extensions = packets.read_extensions(self._receive(length - 5))
+        self._stream.setblocking(False)
+        return extensions
 
-    def ask(self, kind: int, payload: bytes, data: bytes | memoryview = b"") -> Reply:
+    def ask(self, kind: int, payload: bytes, data: bytes = b"") -> Reply:
         reply = Reply()
         if self._end is not None:
             reply.kind, reply.body = packets.UNSENT, self._end
@@ -59,15 +73,16 @@ class Channel:
             self.free_handle = None
         self._serial = serial = (self._serial + 1) & 0xFFFFFFFF
         self._pending[serial] = reply
-        self._outbox.append(HEADER.pack(5 + len(payload) + len(data), kind, serial) + payload)
-        if data:
-            self._outbox.append(data)
+        self._outbox += (HEADER.pack(5 + len(payload) + len(data), kind, serial), payload, data)
         return reply
 
     @property
     def last_awaited(self) -> Reply | None:
         """The reply to the latest request that has none yet."""
         return next(reversed(self._pending.values()), None)
+
+    def sync_file(self, handle: bytes) -> Reply:
+        return self.ask(packets.EXTENDED, _FSYNC + handle)
 
     def close_file(self, handle: bytes) -> Reply:
         reply = self.ask(packets.CLOSE, handle)
@@ -76,30 +91,28 @@ class Channel:
 
     def flush(self) -> bool:
         """Send what the server's window takes, many requests to an SSH packet. Whether anything went."""
-        outbox = self._outbox
         moved = False
-        while outbox and (room := room_on(self._stream)):
-            parts, left = [], room
-            while outbox and left:
-                part = outbox.popleft()
-                if len(part) > left:
-                    view = memoryview(part)
-                    outbox.appendleft(view[left:])
-                    part = view[:left]
-                parts.append(part)
-                left -= len(part)
-            send_on(self._stream, parts, room - left)
-            moved = True
+        with suppress(*_WOULD_BLOCK):
+            while self._unsent or self._outbox:
+                if not self._unsent:
+                    parts, size = [], 0
+                    while self._outbox and size < _JOINED_BYTES:
+                        parts.append(self._outbox.popleft())
+                        size += len(parts[-1])
+                    self._unsent = memoryview(b"".join(parts))
+                if not (sent := self._stream.send(self._unsent)):
+                    raise EOFError
+                self._unsent, moved = self._unsent[sent:], True
         return moved
 
-    def collect(self, woken: deque[Any]) -> bool:
-        """Fill in the replies that have come, and add their waiters to `woken`. Whether anything came."""
-        ended = self._stream.closed or self._stream.eof_received
-        fresh = self._available()
-        if not fresh:
-            if ended:
-                raise EOFError
+    def collect(self, ready: deque[Any]) -> bool:
+        """Fill in the replies that have come, and add their waiters to `ready`. Whether anything came."""
+        try:
+            fresh = self._stream.recv(_LARGEST_PACKET)
+        except _WOULD_BLOCK:
             return False
+        if not fresh:
+            raise EOFError
         data = self._inbox + fresh
         at, size = 0, len(data)
         while size - at >= HEADER.size:
@@ -112,23 +125,20 @@ class Channel:
             reply = self._pending.pop(serial)
             reply.kind, reply.body = kind, data[at + HEADER.size : end]
             if reply.waiter is not None:
-                woken.append(reply.waiter)
+                ready.append(reply.waiter)
             at = end
         self._inbox = data[at:]
         return True
 
-    def abandon(self, cause: str, woken: deque[Any]) -> None:
+    def abandon(self, cause: str, ready: deque[Any]) -> None:
         """Answer every request, past and future, with the loss of the connection."""
         self._end = cause.encode(errors="replace")
         for reply in self._pending.values():
             reply.kind, reply.body = packets.LOST, self._end
             if reply.waiter is not None:
-                woken.append(reply.waiter)
+                ready.append(reply.waiter)
         self._pending.clear()
         self._outbox.clear()
-
-    def _available(self) -> bytes:
-        return self._stream.recv(1 << 30) if self._stream.recv_ready() else b""
 
     def _receive(self, size: int) -> bytes:
         data = b""

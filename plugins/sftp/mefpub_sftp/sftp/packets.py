@@ -1,12 +1,12 @@
 """The packets of SFTP version 3, and what each reply means. No I/O."""
 
-import re
 import stat
 import struct
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, StorageError, TransientError
+from mefpub_sftp.ssh.text import printable
 
 INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT = range(1, 9)
 OPENDIR, READDIR, REMOVE, MKDIR, RMDIR = range(11, 16)
@@ -21,7 +21,7 @@ UNSUPPORTED = 8
 # From later versions of the protocol. Some servers send them in version 3 as well.
 NO_SUCH_PATH, ALREADY_EXISTS = 10, 11
 # The numbers: read-only, disk full, quota, folder not empty, not a folder, bad name, is a folder.
-_REFUSALS = {PERMISSION_DENIED, BAD_MESSAGE, UNSUPPORTED, 12, 14, 15, 18, 19, 20, 24}
+_PERMANENT = {PERMISSION_DENIED, BAD_MESSAGE, UNSUPPORTED, 12, 14, 15, 18, 19, 20, 24}
 
 FSYNC = b"fsync@openssh.com"
 LIMITS = b"limits@openssh.com"
@@ -37,8 +37,9 @@ HEADER = struct.Struct(">IBI")
 SPAN = struct.Struct(">QI")
 _USUAL_FLAGS = b"\0\0\0\x0f"
 _USUAL_ATTRIBUTES = struct.Struct(">4xQ8xI4xI")
-_USUAL_FILE = re.compile(rb"\0\0\0\x0f.{18}[\x80-\x8f].{9}", re.DOTALL)
 _SUCCESS = bytes(4)
+
+MALFORMED = "the server sent a malformed reply"
 
 
 class RefusedError(PermanentError):
@@ -87,7 +88,7 @@ class Reply:
             return NotFoundError("no such file or directory")
         if self.code == ALREADY_EXISTS:
             return AlreadyExistsError("the name is taken")
-        if self.code in _REFUSALS:
+        if self.code in _PERMANENT:
             return RefusedError(f"the server refused: {self.text}")
         return TransientError(f"the server failed: {self.text}")
 
@@ -122,14 +123,6 @@ class Attributes(NamedTuple):
         """Whether this describes a folder, or a file itself and in full."""
         is_link = self.mode >= 0 and stat.S_ISLNK(self.mode)
         return (self.size >= 0 and self.mtime >= 0 and not is_link) or self.is_folder
-
-
-SOME_FILE = Attributes(0, stat.S_IFREG, 0)
-
-
-def printable(text: str) -> str:
-    """A server's text, made fit for a one-line message."""
-    return "".join(c if c.isprintable() else " " for c in text[:300]).strip()
 
 
 def string(data: bytes) -> bytes:
@@ -172,23 +165,14 @@ def read_attributes(body: bytes, at: int = 0) -> tuple[Attributes, int]:
     return Attributes(size, mode, mtime), at
 
 
-def read_names(
-    body: bytes, prefixes: tuple[str, ...], brief: tuple[str, ...]
-) -> Iterator[tuple[str, Attributes]]:
-    """The entries in one page of a listing whose name has one of the prefixes.
-
-    A regular file whose name begins with one of `brief` may be given as `SOME_FILE`.
-    """
+def read_names(body: bytes, prefixes: tuple[str, ...]) -> Iterator[tuple[str, Attributes]]:
+    """The entries in one page of a listing whose name has one of the prefixes."""
     number = UINT.unpack_from
     at = 4
     for _ in range(number(body)[0]):
         end = at + 4 + number(body, at)[0]
         name = body[at + 4 : end].decode("utf-8", "surrogateescape")
-        at = end + 4 + number(body, end)[0]
-        if name.startswith(brief) and _USUAL_FILE.match(body, at):
-            attributes, at = SOME_FILE, at + 32
-        else:
-            attributes, at = read_attributes(body, at)
+        attributes, at = read_attributes(body, end + 4 + number(body, end)[0])
         # A name with a slash could lead out of the folder.
         if name.startswith(prefixes) and name not in ("", ".", "..") and "/" not in name:
             yield name, attributes

@@ -1,106 +1,179 @@
 """Runs jobs side by side on the channels of one SSH connection, all on the caller's thread."""
 
 import logging
+import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
 
 from mefpub.backend import StorageError, TransientError
-from mefpub_sftp.sftp.batch import Batch, Task
 from mefpub_sftp.sftp.channel import Channel
-from mefpub_sftp.sftp.packets import Answer, Job, Reply
+from mefpub_sftp.sftp.packets import MALFORMED, Answer, Job, Reply
 from mefpub_sftp.sftp.server import Server
-from mefpub_sftp.ssh.connection import Link
+
+if TYPE_CHECKING:
+    from mefpub_sftp.ssh.connection import Connection
 
 log = logging.getLogger(__name__)
 
-# Enough to spread a begun batch over the eight round trips of a commit. More would only delay those.
-_BEGUN_SHARE = 0.15
+BUDGET = 4 << 20
+"""The weight, in bytes, that a channel carries at once: twice OpenSSH's window, so that it never idles."""
+# Enough to spread a background batch over the eight round trips of a commit. More would only delay those.
+_BACKGROUND_SHARE = 0.15
 
 
-class Session:
-    def __init__(self, link: Link, main: Channel, server: Server) -> None:
+@dataclass(eq=False, repr=False)
+class Batch:
+    """One job for each item, started in order as the first `channels` channels have room for its weight."""
+
+    job: Callable[[Channel, Any], Job[Any]]
+    items: Sequence[Any]
+    weights: Sequence[int]
+    at_once: int
+    channels: int = 1
+    started: int = 0
+    answers: dict[int, Any] = field(default_factory=dict)
+
+    @property
+    def running(self) -> int:
+        return self.started - len(self.answers)
+
+    @property
+    def unstarted(self) -> int:
+        return len(self.items) - self.started
+
+    def start_next(self, channel: Channel) -> None:
+        position = self.started
+        self.started += 1
+        channel.load += self.weights[position]
+        _Task(self, position, channel, self.job(channel, self.items[position])).advance()
+
+    def start_some(self, channels: Sequence[Channel], at_once: float) -> bool:
+        """Only a few, whose requests are then sent while in the processor's cache. Whether there were any."""
+        added, before = 0, self.started
+        while added < BUDGET // 4 and self.unstarted and self.running < at_once:
+            channel = min(channels, key=attrgetter("load"))
+            if channel.load >= BUDGET:
+                break
+            added += self.weights[self.started]
+            self.start_next(channel)
+        return self.started > before
+
+
+class _Task:
+    def __init__(self, batch: Batch, position: int, channel: Channel, job: Job[Any]) -> None:
+        self._batch, self._position, self._channel, self._job = batch, position, channel, job
+
+    def advance(self) -> None:
+        """Run the job until it must wait."""
+        try:
+            while (reply := next(self._job)).kind:
+                pass
+        except StopIteration as end:
+            answer = end.value
+        except StorageError as error:
+            # A traceback would keep the job's buffers alive for as long as the answer.
+            answer = error.with_traceback(None)
+        except struct.error:
+            answer = TransientError(MALFORMED)
+        else:
+            reply.waiter = self
+            return
+        self._batch.answers[self._position] = answer
+        self._channel.load -= self._batch.weights[self._position]
+
+
+class Scheduler:
+    def __init__(self, connection: "Connection", main: Channel, server: Server) -> None:
         self.main = main
-        self._link = link
+        self._connection = connection
         self._server = server
         self._channels = [main]
         self._requested = 1
         self._opening: set[threading.Thread] = set()
         self._opened: deque[Channel] = deque()
-        self._turned_away = False
-        """A further channel was refused during this batch. Some servers hang up next."""
-        self._woken: deque[Task] = deque()
-        self._begun: list[Batch] = []
-        self._lead: Reply | None = None
-        """Until it has come, other batches keep to the main channel, since a further one could overtake."""
+        self._channel_failed = False
+        """A further channel did not open during this batch. Some servers hang up next."""
+        self._ready: deque[_Task] = deque()
+        self._background: list[Batch] = []
+        self._barrier: Reply | None = None
+        """Until it has come, batches keep to the main channel, since a further one could overtake it."""
         self._end: str | None = None
 
     def close(self, cause: str = "the connection is closed") -> None:
         if self._end is None:
             self._end = cause
-            self._link.close()
+            self._connection.close()
             for channel in self._channels:
-                channel.abandon(cause, self._woken)
+                channel.abandon(cause, self._ready)
 
-    def widen(self, channels: int) -> None:
+    def add_channels(self, total: int) -> None:
         """Open more channels in the background. Each takes jobs as soon as it is ready."""
-        while self._requested < min(channels, self._server.channels) and self._end is None:
+        while self._requested < min(total, self._server.channels) and self._end is None:
             self._requested += 1
             thread = threading.Thread(target=self._open_channel, name="sftp-channel", daemon=True)
             self._opening.add(thread)
             thread.start()
 
     @property
-    def width(self) -> int:
-        """The channels that are open or opening."""
+    def channels(self) -> int:
+        """How many are open or opening."""
         return len(self._channels) + len(self._opening) + len(self._opened)
 
-    def begin(self, batch: Batch, *, now: bool) -> None:
-        """Let a batch go on whenever the session waits for something else, on the further channels.
+    def submit(self, batch: Batch) -> None:
+        """Let a batch go on, on the further channels, whenever the scheduler waits for something else."""
+        self._background.append(batch)
 
-        With `now`, it is a small one, and its requests go on the main channel before any later one.
-        If it has only one job, no later batch is served before that job's first requests.
-        """
-        self._begun.append(batch)
-        if now:
-            with self._working(flush=False):
-                while self._end is None and batch.can_start():
-                    batch.start_job(self.main)
-            if len(batch.answers) == 1:
-                self._lead = self.main.last_awaited
+    def start(self, batch: Batch) -> None:
+        """Queue a small batch on the main channel. No later request overtakes a batch of one job."""
+        self.submit(batch)
+        with self._guard():
+            while self._end is None and batch.unstarted and batch.running < batch.at_once:
+                batch.start_next(self.main)
+        if batch.started == 1:
+            self._barrier = self.main.last_awaited
 
     def complete(self, batch: Batch) -> list[Any]:
         """Run a batch to its end, before any other. Each answer is its job's, or a `StorageError`."""
-        if batch in self._begun:
-            self._begun.remove(batch)
-        with self._working():
-            while batch.running or (batch.unstarted and self._end is None):
-                is_led = self._lead is not None and not self._lead.kind
-                channels = self._channels if batch.spread and not is_led else [self.main]
-                if self._end is None and batch.start_jobs(channels) and not batch.running:
+        if batch in self._background:
+            self._background.remove(batch)
+        with self._guard():
+            while self._end is None and (batch.running or batch.unstarted):
+                width = 1 if self._barrier and not self._barrier.kind else batch.channels
+                if batch.start_some(self._channels[:width], batch.at_once) and not batch.running:
                     continue
-                if not batch.unstarted or not batch.spread:
-                    self._start_begun()
+                if not batch.unstarted or batch.channels == 1:
+                    self._start_background()
                 self._exchange()
-        self._turned_away = False
-        return batch.answers + [TransientError(str(self._end), refused=True)] * batch.unstarted
+            self._resume()
+        self.flush()
+        self._channel_failed = False
+        return [
+            batch.answers[at]
+            if at in batch.answers
+            else TransientError(str(self._end), refused=at >= batch.started)
+            for at in range(len(batch.items))
+        ]
 
-    def finish(self, job: Job[Answer]) -> Answer:
+    def run(self, job: Job[Answer]) -> Answer:
         """Run one job to its end, and raise its error."""
-        [answer] = self.complete(Batch([job], lambda _, job: job, lambda _: 0))
+        [answer] = self.complete(Batch(lambda _, job: job, [job], [0], 1))
         if isinstance(answer, StorageError):
             raise answer
         return cast(Answer, answer)
 
     def wait(self, reply: Reply) -> Reply:
         if not reply.kind:
-            with self._working():
+            with self._guard():
                 while not reply.kind:
-                    self._start_begun()
+                    self._start_background()
                     self._exchange()
+            self.flush()
         return reply
 
     def flush(self) -> None:
@@ -108,79 +181,73 @@ class Session:
         if self._end is None:
             try:
                 self._send()
-            except self._link.FAILURES as error:
+            except self._connection.FAILURES as error:
                 self._fail(error)
 
     @contextmanager
-    def _working(self, *, flush: bool = True) -> Iterator[None]:
+    def _guard(self) -> Iterator[None]:
         # A connection that died while idle is noticed first, so that no request is left in doubt.
-        if self._end is None and not self._link.is_alive:
+        if self._end is None and not self._connection.is_alive:
             self._fail(EOFError())
         try:
             yield
         except BaseException:
             # An interrupt may have cut a packet in two.
             self.close("the connection was interrupted")
-            self._woken.clear()
-            for batch in self._begun:
-                batch.give_up(TransientError(str(self._end)))
+            self._ready.clear()
             raise
-        if flush:
-            self.flush()
 
-    def _start_begun(self) -> None:
+    def _start_background(self) -> None:
         if self._end is None and len(self._channels) > 1:
-            for batch in self._begun:
-                batch.start_jobs(self._channels[1:], _BEGUN_SHARE)
+            for batch in self._background:
+                batch.start_some(self._channels[1:], min(batch.at_once, len(batch.items) * _BACKGROUND_SHARE))
                 if batch.unstarted:
                     return
 
     def _exchange(self) -> None:
         """Send and receive until something has moved, or the connection has ended. Then let jobs go on."""
-        self._move()
-        while self._woken:
-            self._woken.popleft().advance()
-
-    def _move(self) -> None:
-        link = self._link
-        deadline = time.monotonic() + link.timeout
+        deadline = time.monotonic() + self._connection.timeout
         try:
             while self._end is None:
-                link.activity.clear()
                 moved = bool(self._opened)
                 while self._opened:
                     self._channels.append(self._opened.popleft())
                 moved |= self._send()
                 for channel in self._channels:
-                    moved |= channel.collect(self._woken)
+                    moved |= channel.collect(self._ready)
                 if moved:
-                    return
+                    break
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError
-                link.activity.wait(left)
-        except link.FAILURES as error:
+                self._connection.wait(left)
+        except self._connection.FAILURES as error:
             self._fail(error)
+        self._resume()
+
+    def _resume(self) -> None:
+        while self._ready:
+            self._ready.popleft().advance()
 
     def _send(self) -> bool:
-        with self._link.corked():
+        with self._connection.corked():
             return sum(channel.flush() for channel in self._channels) > 0
 
     def _fail(self, error: BaseException) -> None:
         for channel in self._channels:
-            with suppress(*self._link.FAILURES):
-                channel.collect(self._woken)
-        if self._opening or self._turned_away:
-            self._server.step_down("it hung up on a second channel", channels=1)
-        self.close(self._link.explain(error))
+            with suppress(*self._connection.FAILURES):
+                channel.collect(self._ready)
+        if self._opening or self._channel_failed:
+            self._server.fall_back("it hung up on a second channel", channels=1)
+        self.close(self._connection.explain(error))
 
     def _open_channel(self) -> None:
         try:
-            channel = Channel(self._link.open_sftp())
-            channel.greet(eager=False)
+            channel = Channel(self._connection.open_sftp())
+            channel.read_version()
         except Exception as error:
             log.debug("no further channel: %s", error)
-            self._turned_away = True
+            self._channel_failed = True
         else:
             self._opened.append(channel)
-            self._link.activity.set()
+            self._connection.wake()
         self._opening.discard(threading.current_thread())

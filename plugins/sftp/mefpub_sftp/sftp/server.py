@@ -17,13 +17,15 @@ _SAFE_SIZE = 32 * 1024
 _LARGEST_SIZE = 255 * 1024
 # As many requests as OpenSSH's own client has in flight, so any server has met them.
 _MODEST_NUMBER = 64
+# Well below the usual limit of 1,024 descriptors.
+_FILES_PER_CHANNEL = 512
 # These belong to later versions of the protocol, which OpenSSH does not speak.
 _NOT_OPENSSH = frozenset((b"versions", b"vendor-id", b"supported", b"supported2", b"newline"))
 _FILE_SYSTEM_ID = slice(64, 72)
-# A lesson outlives the connection, since the core reconnects after a failure. It expires because its
+# A fallback outlives the connection, since the core reconnects after a failure. It expires because its
 # cause may have been a passing one.
-_LESSON_SECONDS = 3600
-_lessons: dict[str, tuple[float, dict[str, Any]]] = {}
+_FALLBACK_SECONDS = 3600
+_fallbacks: dict[str, tuple[float, dict[str, Any]]] = {}
 
 
 def is_openssh_banner(banner: str) -> bool:
@@ -47,9 +49,8 @@ class Server:
         self._url = url
         self._extensions = extensions
         self._read_size = self._write_size = _SAFE_SIZE
-        self.handles: int | None = None
-        """How many files one channel may hold open, if the server says."""
-        self.options = replace(options, **self._learned())
+        self.files_per_channel = _FILES_PER_CHANNEL
+        self.options = replace(options, **self._recent_fallbacks())
 
     def take_limits(self, reply: packets.Reply) -> None:
         """Adopt the answer to `limits@openssh.com`, in which 0 means "not stated"."""
@@ -58,21 +59,23 @@ class Server:
             room = min(max(packet - 1024, 512), _LARGEST_SIZE) if packet else _LARGEST_SIZE
             self._read_size = min(read or _SAFE_SIZE, room)
             self._write_size = min(write or _SAFE_SIZE, room)
-            self.handles = handles or None
+            self.files_per_channel = min(
+                max(handles - 2, 1) if handles else _FILES_PER_CHANNEL, _FILES_PER_CHANNEL
+            )
 
     def take_file_system(self, reply: packets.Reply) -> None:
         """Adopt the answer to `statvfs@openssh.com`. A disk has an id, and a FUSE mount's is 0."""
         self._is_on_disk = reply.kind == packets.EXTENDED_REPLY and any(reply.body[_FILE_SYSTEM_ID])
 
-    def step_down(self, reason: str, **options: Any) -> None:
+    def fall_back(self, reason: str, **options: Any) -> None:
         """Go on as if these options were set."""
         settings = ", ".join(f"{name} = {str(value).lower()}" for name, value in options.items())
         log.info("%s: going on with %s, since %s", self._url, settings, reason)
-        _lessons[self._url] = time.monotonic() + _LESSON_SECONDS, self._learned() | options
+        _fallbacks[self._url] = time.monotonic() + _FALLBACK_SECONDS, self._recent_fallbacks() | options
         self.options = replace(self.options, **options)
 
-    def _learned(self) -> dict[str, Any]:
-        until, options = _lessons.get(self._url, (0.0, {}))
+    def _recent_fallbacks(self) -> dict[str, Any]:
+        until, options = _fallbacks.get(self._url, (0.0, {}))
         return options if time.monotonic() < until else {}
 
     @property
@@ -81,7 +84,10 @@ class Server:
 
     @property
     def open_files(self) -> int | None:
-        return self.options.open_files or (None if self.is_openssh else _MODEST_NUMBER)
+        """The limit for the whole connection. Without the pipeline, each also keeps a local file open."""
+        return self.options.open_files or (
+            None if self.is_openssh and self.options.pipeline else _MODEST_NUMBER
+        )
 
     @property
     def requests(self) -> int | None:

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from mefpub.backend import ConfigError, PermanentError
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.sftp.packets import printable
 from mefpub_sftp.ssh.config import Route
 from mefpub_sftp.ssh.known_hosts import decode_key
-from mefpub_sftp.ssh.text import read_text
-from mefpub_sftp.ssh.transport import Transport, paramiko
+from mefpub_sftp.ssh.text import printable, read_text
+from mefpub_sftp.ssh.transport import Transport
 
 _USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _PASSWORD = "the password"
@@ -51,23 +51,23 @@ class Login:
                     if wanted and self._password and _PASSWORD in tried[:-1]:
                         wanted = transport.auth_password(self._route.user, self._password)
                 except paramiko.SSHException as error:
-                    if "Too many" in transport.farewell:
+                    if "Too many" in transport.disconnect_reason:
                         break
                     if not transport.is_active():
                         raise
                     wanted = getattr(error, "allowed_types", wanted)
                 if transport.is_authenticated():
                     return
-        raise PermanentError(self._refusal(transport, tried, wanted))
+        raise PermanentError(self._failure(transport, tried, wanted))
 
-    def _refusal(self, transport: Transport, tried: list[str], wanted: list[str]) -> str:
+    def _failure(self, transport: Transport, tried: list[str], wanted: list[str]) -> str:
         who = f"{self._route.user}@{self._route.host}"
         notes = [f"the login as {who} was refused with {', '.join(tried)}" if tried else f"no key for {who}"]
         notes += self._skipped
         if wanted:
             notes.append(f"the server asks for {printable(' or '.join(wanted))}")
-        if transport.farewell:
-            notes.append(f"the server says: {transport.farewell}")
+        if transport.disconnect_reason:
+            notes.append(f"the server says: {transport.disconnect_reason}")
         signatures = getattr(transport, "server_extensions", {}).get("server-sig-algs", b"").split(b",")
         if b"ssh-rsa" in signatures and not any(name.startswith(b"rsa-sha2") for name in signatures):
             notes.append("it takes RSA keys only with SHA-1, which is not supported")

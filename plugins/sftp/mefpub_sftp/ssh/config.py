@@ -1,4 +1,4 @@
-"""Reads from ssh_config how to reach a host. paramiko's own reader passes over Include in silence."""
+"""Reads from ssh_config how to reach a host."""
 
 import getpass
 import glob
@@ -7,9 +7,10 @@ import re
 import shlex
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import SplitResult, urlsplit
 
 from mefpub.backend import ConfigError
 from mefpub_sftp.ssh.text import matches, read_text
@@ -20,28 +21,20 @@ _HONOURED = _LISTS | {
     *("identityagent", "userknownhostsfile", "globalknownhostsfile", "hostkeyalias"),
 }
 # To pass over one of these would change which server is reached or trusted, or with which key.
-_REFUSED = {
+_UNSUPPORTED = {
     *("canonicalizehostname", "knownhostscommand", "revokedhostkeys", "pkcs11provider", "bindinterface"),
     "proxyusefdpass",
 }
 _DEEPEST_INCLUDE = 16
-_WAY_OUT = "set the option ssh_config to a file without it"
+_ADVICE = "set the option ssh_config to a file without it"
 
 
-@dataclass(frozen=True)
-class Jump:
-    host: str
-    port: int | None
-    user: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Route:
+class Route(NamedTuple):
     host: str
     port: int
     user: str
     bind_address: str | None
-    jumps: tuple[Jump, ...]
+    jumps: tuple[SplitResult, ...]
     proxy_command: str | None
     identity_files: tuple[Path, ...]
     certificate_files: tuple[Path, ...]
@@ -51,8 +44,7 @@ class Route:
     host_key_alias: str | None
 
 
-@dataclass(frozen=True)
-class _Setting:
+class _Setting(NamedTuple):
     keyword: str
     text: str
     place: str
@@ -108,15 +100,15 @@ class _Reader:
                 applies = verdict and (doubt or verdict)
             elif applies and keyword == "include":
                 self._include(setting, depth, None if applies is True else applies)
-            elif applies and (keyword in _HONOURED or keyword in _REFUSED) and self._is_open(keyword):
+            elif applies and (keyword in _HONOURED or keyword in _UNSUPPORTED) and self._is_open(keyword):
                 if applies is not True:
                     raise applies
                 self._found.setdefault(keyword, []).append(setting)
 
     def route(self) -> Route:
-        for keyword in _REFUSED & self._found.keys():
+        for keyword in _UNSUPPORTED & self._found.keys():
             if self._word(keyword) not in (None, "no"):
-                raise self._found[keyword][0].error(f"is not supported; {_WAY_OUT}")
+                raise self._found[keyword][0].error(f"is not supported; {_ADVICE}")
         command = self._found.get("proxycommand", [None])[0]
         if command and command.text.lower() == "none":
             command = None
@@ -165,15 +157,15 @@ class _Reader:
             criterion = criterion.lower()
             if criterion in ("all", "final", "canonical"):
                 self.wants_final |= criterion == "final"
-                holds = criterion == "all" or self.is_final
+                is_true = criterion == "all" or self.is_final
             else:
                 argument = argument if equals else next(words, "")
                 if criterion not in subjects:
-                    verdict = setting.error(f"{criterion} is not supported; {_WAY_OUT}")
+                    verdict = setting.error(f"{criterion} is not supported; {_ADVICE}")
                     continue
                 patterns = argument.lower() if criterion.endswith("host") else argument
-                holds = matches(subjects[criterion](), patterns.split(","))
-            if holds == word.startswith("!"):
+                is_true = matches(subjects[criterion](), patterns.split(","))
+            if is_true == word.startswith("!"):
                 return False
         return verdict
 
@@ -208,20 +200,16 @@ class _Reader:
             return os.environ.get(word.removeprefix("$"))
         return word and str(self._paths("identityagent")[0])
 
-    def _jumps(self) -> tuple[Jump, ...]:
+    def _jumps(self) -> tuple[SplitResult, ...]:
         if not (word := self._word("proxyjump")):
             return ()
         setting = self._found["proxyjump"][0]
-        jumps = []
-        for hop in self._expand(setting, word).split(","):
-            try:
-                parts = urlsplit(f"ssh://{hop.removeprefix('ssh://')}")
-                if not parts.hostname:
-                    raise ValueError
-                jumps.append(Jump(parts.hostname, parts.port, parts.username))
-            except ValueError:
-                raise setting.error("must be a list of [user@]host[:port]") from None
-        return tuple(jumps)
+        names = self._expand(setting, word).split(",")
+        with suppress(ValueError):
+            hops = tuple(urlsplit(f"ssh://{name.removeprefix('ssh://')}") for name in names)
+            if all(hop.hostname and hop.port != 0 for hop in hops):
+                return hops
+        raise setting.error("must be a list of [user@]host[:port]")
 
     def _expand(self, setting: _Setting, text: str, quote: Callable[[str], str] = str) -> str:
         tokens: dict[str, Callable[[], object]] = {
@@ -241,7 +229,7 @@ class _Reader:
             if token[1] == "%":
                 return "%"
             if token[1] not in tokens:
-                raise setting.error(f"has {token[0]}, which is not supported; {_WAY_OUT}")
+                raise setting.error(f"has {token[0]}, which is not supported; {_ADVICE}")
             return quote(str(tokens[token[1]]()))
 
         return re.sub("%(.?)", value, text)

@@ -7,12 +7,12 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
+
+from paramiko import Message
 
 from mefpub.backend import PermanentError
-from mefpub_sftp.sftp.packets import read_string
 from mefpub_sftp.ssh.config import Route
 from mefpub_sftp.ssh.text import matches, read_text
 
@@ -20,8 +20,7 @@ _REVOKED = "@revoked"
 _AUTHORITY = "@cert-authority"
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     marker: str
     key_type: str
     key: bytes | None
@@ -29,51 +28,37 @@ class Line:
     place: str
 
 
-@dataclass(frozen=True)
 class KnownHosts:
-    """The lines that concern one host."""
+    """The lines that concern one host. A file that does not exist trusts nobody."""
 
-    host: str
-    label: str
-    """The host as the files spell it."""
-    file: Path
-    """Where a new line belongs."""
-    lines: tuple[Line, ...]
-
-    @classmethod
-    def load(cls, route: Route, chosen: Path | None) -> Self:
-        """A file that does not exist trusts nobody."""
+    def __init__(self, route: Route, chosen: Path | None) -> None:
         files = (chosen,) if chosen else route.known_hosts
-        host = (route.host_key_alias or route.host).lower()
-        label = host if route.port == 22 or route.host_key_alias else f"[{host}]:{route.port}"
-        lines = [line for file in files if os.path.exists(file) for line in _lines(file, label, host)]
-        return cls(host, label, files[0], tuple(lines))
-
-    @property
-    def key_types(self) -> frozenset[str]:
-        return frozenset(line.key_type for line in self._marked(""))
-
-    @property
-    def has_authority(self) -> bool:
-        return bool(self._marked(_AUTHORITY))
+        self.file = files[0]
+        self.host = host = (route.host_key_alias or route.host).lower()
+        self.label = host if route.port == 22 or route.host_key_alias else f"[{host}]:{route.port}"
+        self.lines = [
+            line for file in files if os.path.exists(file) for line in _lines(file, self.label, host)
+        ]
+        self.key_types = frozenset(line.key_type for line in self._marked(""))
+        self.has_authority = bool(self._marked(_AUTHORITY))
 
     def check(self, key: bytes, certificate: bytes | None) -> None:
         """Raise `PermanentError` unless the key, or the certificate for it, is trusted."""
-        key_type = read_string(key)[0].decode()
+        key_type = Message(key).get_binary().decode()
         shown = f"{key_type} {fingerprint(key)}"
-        authority, flaw = self._examine(certificate) if certificate else (None, None)
+        authority, problem = self._examine(certificate) if certificate else (None, None)
         for line in self.lines:
             if line.marker not in ("", _REVOKED, _AUTHORITY) or (line.marker == _REVOKED and not line.key):
-                raise PermanentError(f"{line.place}: cannot read this {line.marker} line; mend or remove it")
+                raise PermanentError(f"{line.place}: cannot read this {line.marker} line; fix or remove it")
             if line.marker == _REVOKED and line.key in (key, certificate, authority):
                 raise PermanentError(f"the host key of {self.label} ({shown}) is revoked by {line.place}")
         if any(line.key == key for line in self._marked("")):
             return
         if authority and any(line.key == authority for line in self._marked(_AUTHORITY)):
-            if flaw is None:
+            if problem is None:
                 return
             raise PermanentError(
-                f"the host certificate of {self.label} ({shown}) {flaw}; have it issued anew"
+                f"the host certificate of {self.label} ({shown}) {problem}; have it issued anew"
             )
         entry = f"{self.label} {key_type} {base64.b64encode(key).decode()}"
         command = f"echo {shlex.quote(entry)} >> {shlex.quote(str(self.file))}"
@@ -98,7 +83,9 @@ class KnownHosts:
         from cryptography.hazmat.primitives import serialization as ssh
 
         try:
-            certificate = ssh.load_ssh_public_identity(read_string(blob)[0] + b" " + base64.b64encode(blob))
+            certificate = ssh.load_ssh_public_identity(
+                Message(blob).get_binary() + b" " + base64.b64encode(blob)
+            )
             if not isinstance(certificate, ssh.SSHCertificate):
                 return None, None
             certificate.verify_cert_signature()
@@ -106,14 +93,14 @@ class KnownHosts:
             return None, None
         signer = certificate.signature_key().public_bytes(ssh.Encoding.OpenSSH, ssh.PublicFormat.OpenSSH)
         names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
-        flaw = None
+        problem = None
         if certificate.type is not ssh.SSHCertificateType.HOST or certificate.critical_options:
-            flaw = "is not a plain host certificate"
+            problem = "is not a plain host certificate"
         elif not certificate.valid_after <= time.time() < certificate.valid_before:
-            flaw = "has expired or is not yet valid"
+            problem = "has expired or is not yet valid"
         elif not matches(self.host, names):
-            flaw = f"does not name {self.host}"
-        return decode_key(signer.split()[1].decode()), flaw
+            problem = f"does not name {self.host}"
+        return decode_key(signer.split()[1].decode()), problem
 
 
 def fingerprint(key: bytes) -> str:
@@ -134,7 +121,7 @@ def _lines(file: Path, label: str, host: str) -> Iterator[Line]:
             continue
         marker = words.pop(0) if words[0].startswith("@") else ""
         hosts, key_type, key = [*words, "", "", ""][:3]
-        # As in ssh, an authority or a revocation that is written without a port holds for every port.
+        # As in ssh, an authority or a revocation that is written without a port applies to every port.
         if _names(hosts, label) or (marker and _names(hosts, host)):
             yield Line(marker, key_type, decode_key(key), f"{file} line {number}")
 

@@ -1,6 +1,6 @@
-"""Reads SSH's small text files, and matches the patterns in them."""
+"""Reads SSH's small text files, matches the patterns in them, and cleans a server's words."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +11,6 @@ _LARGEST_FILE = 64 << 20
 
 
 def read_text(path: Path) -> str:
-    """The text of a file in UTF-8 or, as PowerShell saves it, in UTF-16."""
     try:
         with open(path, "rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -19,8 +18,12 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise ConfigError(f"{path}: it is larger than 64 MiB; check that it is the right file")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def printable(text: str) -> str:
+    """A server's text, made fit for a one-line message."""
+    return "".join(c if c.isprintable() else " " for c in text[:300]).strip()
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

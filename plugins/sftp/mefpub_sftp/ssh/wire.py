@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _BURST = 256 * 1024
-_MOST_BUFFERS = 1024
 
 
 class Wire:
@@ -18,16 +17,16 @@ class Wire:
         self.activity = threading.Event()
         """Set when paramiko has dealt with all that has arrived, or the connection has ended."""
         self.failure: BaseException | None = None
-        self.hurry = isinstance(inner, socket.socket) and hasattr(socket, "TCP_QUICKACK")
-        """Acknowledge at once: until a session starts, sshd holds small packets back for that."""
+        self.quick_ack = isinstance(inner, socket.socket) and hasattr(socket, "TCP_QUICKACK")
+        """Acknowledge at once: until a session starts, sshd delays small packets until then."""
         self._closed = False
         self._inner = inner
         self._timeout = timeout
         self._received = b""
         self._taken = 0
         self._lock = threading.Lock()
-        self._held: list[bytes] = []
-        self._held_size = 0
+        self._outbox: list[bytes] = []
+        self._outbox_size = 0
         self._corker: int | None = None
 
     def settimeout(self, seconds: float | None) -> None:
@@ -44,10 +43,10 @@ class Wire:
 
     def send(self, data: bytes) -> int:
         with self._lock:
-            self._held.append(data)
-            self._held_size += len(data)
+            self._outbox.append(data)
+            self._outbox_size += len(data)
             # Another thread's packet may be part of a key exchange, for which the corking one waits.
-            if self._corker != threading.get_ident() or self._held_size >= _BURST:
+            if self._corker != threading.get_ident() or self._outbox_size >= _BURST:
                 self._flush()
         return len(data)
 
@@ -59,7 +58,7 @@ class Wire:
             yield
         finally:
             self._corker = None
-            if self._held:
+            if self._outbox:
                 with self._lock:
                     self._flush()
 
@@ -74,7 +73,7 @@ class Wire:
         self.activity.set()
 
     def _receive(self) -> bytes:
-        if self.hurry:
+        if self.quick_ack:
             with suppress(OSError):
                 self._inner.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         try:
@@ -88,16 +87,7 @@ class Wire:
             return b""
 
     def _flush(self) -> None:
-        held, self._held = self._held, []
-        size, self._held_size = self._held_size, 0
-        if len(held) <= _MOST_BUFFERS and isinstance(self._inner, socket.socket):
-            # The usual case needs no copy. Whatever goes wrong here goes wrong again below.
-            with suppress(OSError):
-                size -= self._inner.sendmsg(held)
-        if size:
-            self._send_slowly(memoryview(b"".join(held))[-size:])
-
-    def _send_slowly(self, data: memoryview) -> None:
+        data, self._outbox, self._outbox_size = memoryview(b"".join(self._outbox)), [], 0
         deadline = time.monotonic() + self._timeout
         while data:
             try:
