@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from fsspec import AbstractFileSystem
 
 from mefpub.backend import Content, FileInfo, PermanentError, TooLargeError
-from mefpub.errors import DamagedFileError
+from mefpub.errors import DamagedFileError, TargetError
 from mefpub.storage.download import Download, not_found
 from mefpub.storage.target import Target
 
@@ -63,6 +63,8 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         name = self._strip_protocol(path)
         own = self._stat(name) if name else None
+        if name and not own and self._target.renames:
+            raise not_found(name)
         files = [own] if own and not own.is_folder else self._target.files(name)
         if name and not files and not own:
             raise not_found(name)
@@ -71,7 +73,7 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def info(self, path: str, **options: Any) -> dict[str, Any]:
         name = self._strip_protocol(path)
-        found = self._stat(name) if name else FileInfo("", is_folder=True)
+        found = self._stat(name)
         # A folder of an object store exists only in the names of its files.
         if found is None and (self._target.renames or not any(self.scan(name, brief=("",)))):
             raise not_found(name)
@@ -84,7 +86,7 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return False
 
     def isfile(self, path: str) -> bool:
-        found = self._stat(name) if (name := self._strip_protocol(path)) else None
+        found = self._stat(self._strip_protocol(path))
         return found is not None and not found.is_folder
 
     def modified(self, path: str) -> datetime:
@@ -122,14 +124,19 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         """
         names = self._strip_protocol(path if isinstance(path, list) else [path])
         is_pattern = expand and any(map(has_magic, names))
-        if options or recursive or not (is_pattern or isinstance(path, list)):
+        if options or recursive:
             return super().cat(path, recursive, on_error, **options)
+        if not (is_pattern or isinstance(path, list)):
+            return _checked({path: _data(names[0], self._target.read(names, limit)[0])}, "raise")[path]
         if is_pattern:
             names = self.expand_path(names)
         answers = self._read(names, limit)
         return _checked(
             {name: _data(name, each) for name, each in zip(names, answers, strict=True)}, on_error
         )
+
+    def get(self, *arguments: Any, **options: Any) -> None:
+        AbstractFileSystem.get(_RootedPaths(self._target), *arguments, **options)
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         return self._target.read(names, limit)
@@ -144,12 +151,29 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return file
 
     def _stat(self, name: str) -> FileInfo | None:
-        return self._target.stat([name])[0]
+        if not name:
+            # Only a listing tells a missing bucket from an empty one.
+            self._target.files(prefixes=(self._target.layout.stem,), brief=("",))
+            return FileInfo("", is_folder=True)
+        try:
+            return self._target.stat([name])[0]
+        except TargetError:
+            # Some stores have their own error for a path through a file. An outage closes the connection.
+            if self._target.connection.is_open and "/" in name and not self.isdir(posixpath.dirname(name)):
+                return None
+            raise
 
     def _refuse_write(self, *arguments: Any, **options: Any) -> Any:
         raise PermissionError(errno.EROFS, f"{self._target.name}: a target's filesystem is read-only")
 
     cp_file = makedirs = mkdir = mv = pipe_file = put_file = rm = rm_file = rmdir = touch = _refuse_write
+
+
+class _RootedPaths(TargetFileSystem):
+    """fsspec's `get` takes a path without a slash for a bucket, and leaves its name out of the copy's."""
+
+    def expand_path(self, *arguments: Any, **options: Any) -> list[str]:
+        return sorted({"/" + path.lstrip("/") for path in super().expand_path(*arguments, **options)})
 
 
 class _File(io.BufferedReader):
