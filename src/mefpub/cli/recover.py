@@ -78,16 +78,17 @@ def recover(
         removed = remove_delivered(config, [chosen]) if release and not dry_run else 0
         if invocation.as_json or result.published or result.planned:
             return show_passes(invocation, [result], dry_run=dry_run, removed=removed)
+        resolved, released = ("would resolve", "would release") if dry_run else ("resolved", "released")
         if resend or delivered:
-            resolved = counted(len(resend) + len(delivered), "MEF")
-            say(f"{chosen.name}: {'would resolve' if dry_run else 'resolved'} {resolved}, with nothing sent")
+            say(
+                f"{chosen.name}: {resolved} {counted(len(resend) + len(delivered), 'MEF')}, with nothing sent"
+            )
         if resend and not result.findings:
             say("what the spool does not have is sent by `mefpub recover --apply`, once it is a gap")
         if release:
             for name in sorted(result.released) if dry_run else ():
                 say(name)
-            released = counted(len(result.released), "MEF")
-            say(f"{chosen.name}: {'would release' if dry_run else 'released'} {released}")
+            say(f"{chosen.name}: {released} {counted(len(result.released), 'MEF')}")
         if removed:
             say(f"spool: removed {counted(removed, 'delivered MEF')}")
         print_findings(result.findings)

@@ -56,10 +56,13 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
         others = configured_targets(config) if config.targets else []
         sources = Sources(config, target, [stack.enter_context(t) for t in others if t.url != target.url])
         repair = _Repair(config, target, sources)
-        earlier = repair.apply() if apply else repair.dry_run()
+        if apply:
+            repair.apply()
+        else:
+            repair.dry_run()
     gaps = GtcSet(step.gtcs for step in repair.plan)
     findings = (
-        *(each for each in (*repair.audit.findings, *repair.findings) if each not in earlier),
+        *(each for each in (*repair.audit.findings, *repair.findings) if each not in repair.announced),
         *sources.findings,
     )
     target.plugins.announce(findings)
@@ -67,7 +70,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
         target=target.name,
         done=tuple(_outside(gaps, repair.tried)),
         plan=tuple(repair.plan),
-        findings=(*earlier, *findings),
+        findings=(*repair.announced, *findings),
         has_tree=config.stream.path is not None,
     )
 
@@ -84,15 +87,15 @@ class _Repair:
     audit: Audit
     plan: list[RepairStep]
     findings: list[Finding]
+    announced: Sequence[Finding] = ()
+    """The findings of the pass, which listeners have already heard of."""
 
     def __init__(self, config: Config, target: Target, sources: Sources) -> None:
-        self._config = config
-        self._target = target
-        self._sources = sources
+        self._config, self._target, self._sources = config, target, sources
         self._sent: list[str] = []
         self.tried: list[RepairStep] = []
 
-    def dry_run(self) -> Sequence[Finding]:
+    def dry_run(self) -> None:
         state = StateFolder.of(self._config) if self._config.state_folder else None
 
         def attempt() -> None:
@@ -100,10 +103,8 @@ class _Repair:
                 self._replan(ledger, outlook.due)
 
         with_attempts(self._target, attempt)
-        return ()
 
-    def apply(self) -> Sequence[Finding]:
-        """Returns the findings of the pass, which listeners have already heard of."""
+    def apply(self) -> None:
         state = StateFolder.of(self._config)
         folder = state.scratch(self._target)
 
@@ -126,7 +127,7 @@ class _Repair:
             raise type(result.error)(f"{result.error}; it did send {', '.join(self._sent)}")
         if result.error:
             raise result.error
-        return result.findings
+        self.announced = result.findings
 
     def _replan(self, ledger: Ledger, unreported: GtcSet) -> None:
         self.audit = audit_quietly(self._target)

@@ -34,9 +34,7 @@ def _mefs_on(target: Target, wanted: Callable[[MefName], bool]) -> list[MefName]
 
 class Sources:
     def __init__(self, config: Config, target: Target, others: Sequence[Target]) -> None:
-        self._config = config
-        self._target = target
-        self._others = others
+        self._config, self._target, self._others = config, target, others
         self.findings: dict[Finding, None] = {}
         self.start_over()
 

@@ -54,13 +54,12 @@ class Cluster:
 
     def recount(self, batches: Iterable[Sequence[FileInfo]]) -> Generator[list[Recount], None, None]:
         """Each batch's counts, as they come. The scheduler gives a dead worker's batches to another."""
-        waiting = iter(batches)
+        futures = map(self._submit, batches)
         running: set[Any] = set()
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while True:
             # Asked each time round, to follow a cluster that grows and to notice one that has emptied.
-            for batch in islice(waiting, max(0, 2 * self.threads() - len(running))):
-                future = self._submit(batch)
+            for future in islice(futures, max(0, 2 * self.threads() - len(running))):
                 running.add(future)
                 future.add_done_callback(finished.put)
             if not running:

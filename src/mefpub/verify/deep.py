@@ -42,7 +42,7 @@ class DeepRun:
     recounted: int = 0
     resumed: int = 0
     events: int = 0
-    _done: int = 0
+    _read: int = 0
 
     def run(
         self, checkpoint: str | os.PathLike[str] | None, workers: int | None, scheduler: str | None
@@ -82,7 +82,6 @@ class DeepRun:
             else:
                 self._count(file, events)
                 self.resumed += 1
-                self._done += 1
 
     def _count(self, file: FileInfo, events: int) -> None:
         self.inventory.set_count(file.name, events)
@@ -103,6 +102,6 @@ class DeepRun:
             )
         for name in gone:
             self.inventory.forget_mef(name)
-        self._done += len(counts)
+        self._read += len(counts)
         if self.progress:
-            self.progress(self._done, self._files)
+            self.progress(self.resumed + self._read, self._files)
