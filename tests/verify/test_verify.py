@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import random
 import sys
@@ -9,7 +10,6 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from mefpub import BusyError, EventSettings, TargetError, open_target, verify_target
-from mefpub.storage.lease_record import Holder, LeaseRecord
 from samples import EXAMPLE_TIME, line, mef_bytes, mef_name, write_config
 from servers.s3_front import refuse
 
@@ -119,21 +119,21 @@ def test_mefs_that_no_report_lists(valid, found):
 
 
 def test_a_batch_is_in_flight_only_while_it_is_new_and_its_publisher_lives(cli, valid, found):
-    def lease(holder, age):
-        record = LeaseRecord(target_id="id", serial=1, zone="UTC", holder=holder)
-        valid.put(".mefpub-lease", record.encode(), mtime=time.time() - age)
+    def lease(owner, age):
+        record = {"format": 1, "target_id": "id", "serial": 1, "zone": "UTC", "holder": owner}
+        valid.put(".mefpub-lease", json.dumps(record).encode(), mtime=time.time() - age)
 
     batch = f"lst_31_50_{EXAMPLE_TIME}.txt"
     valid.put(batch, line(31, 40) + line(41, 50))
     valid.put(mef_name(31, 40), mef_bytes(3))
     stuck = [("unpublished", mef_name(41, 50)), ("unreported", mef_name(31, 40))]
-    holder = Holder("session", "host", 60, has_ledger=True)
+    owner = {"session": "session", "host": "host", "seconds": 60, "has_ledger": True}
 
     lease(None, age=0)
     assert found() == stuck
-    lease(holder, age=600)
+    lease(owner, age=600)
     assert found() == stuck
-    lease(holder, age=0)
+    lease(owner, age=0)
     assert found() == []
     assert "2 in flight" in cli("verify").out
     valid.put(batch, valid.get(batch), mtime=time.time() - 7200)

@@ -31,7 +31,7 @@ class LeaseWatch:
         if not (found and record and record.holder):
             return False
         try:
-            renewed = target.filesystem.modified(found.name).timestamp()
+            renewed: float = target.filesystem.info(found.name)["mtime"]
         except FileNotFoundError:
             return True
         return target.clock.time() - renewed <= record.holder.seconds + target.settings.max_clock_skew
