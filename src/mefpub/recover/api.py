@@ -11,19 +11,19 @@ from mefpub.audit.results import Audit
 from mefpub.config.settings import Config
 from mefpub.events.counter import EventCounter
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import finding_for
 from mefpub.ledger.rows import Record, State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.batch import send_files
-from mefpub.publish.books import Books
-from mefpub.publish.dry_run import foresee
-from mefpub.publish.session import Publisher
+from mefpub.publish import resync
+from mefpub.publish.backlog import send_files
+from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.session import Session
 from mefpub.recover.archived_gtcs import archived_gtcs
 from mefpub.recover.plan import RepairStep, plan_repair
 from mefpub.recover.sources import Sources
-from mefpub.report.tally import Tally
 from mefpub.spool.folder import list_spool
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
@@ -99,35 +99,40 @@ class _Repair:
         state = StateFolder.of(self._config) if self._config.state_folder else None
 
         def attempt() -> None:
-            with foresee(Tally(self._target), state) as (ledger, outlook):
-                self._replan(ledger, outlook.due)
+            with preview_reconcile(self._target, state) as preview:
+                self._replan(preview.ledger, preview.due)
 
         with_attempts(self._target, attempt)
 
     def apply(self) -> None:
         state = StateFolder.of(self._config)
-        folder = state.scratch(self._target)
-
-        def work(books: Books) -> None:
-            self._sources.start_over()
-            while steps := self._next_steps(books.ledger):
-                with disk_errors(folder):
-                    shutil.rmtree(folder, ignore_errors=True)
-                    folder.mkdir()
-                self._remember(steps)
-                self._carry_out(books, scanner, steps, folder)
-                if books.tally.failures:
-                    # The target refused a valid file. Another source would only make that one a duplicate.
-                    break
-            shutil.rmtree(folder, ignore_errors=True)
-
-        with closing(Scanner(EventCounter(self._config.events, self._target.plugins))) as scanner:
-            result = Publisher.of(self._config, self._target).run(work, full=True, purge=False)
+        scanner = Scanner(EventCounter(self._config.events, self._target.plugins))
+        with closing(scanner), Session(self._target, state, self._config) as session:
+            for attempt in session.attempts():
+                with attempt:
+                    resync.afresh(session)
+                    self._fill_gaps(session, scanner, state.scratch(self._target))
+                    resync.if_due(session)
+        result = session.result
         if result.error and self._sent:
             raise type(result.error)(f"{result.error}; it did send {', '.join(self._sent)}")
         if result.error:
             raise result.error
         self.announced = result.findings
+
+    def _fill_gaps(self, session: Session, scanner: Scanner, folder: Path) -> None:
+        self._sources.start_over()
+        while steps := self._next_steps(session.ledger):
+            with disk_errors(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+            self._remember(steps)
+            for group in in_groups(steps, _STEPS_AT_ONCE):
+                self._carry_out(session, scanner, group, folder)
+            if session.tally.failures:
+                # The target refused a valid file. Another source would only make that one a duplicate.
+                break
+        shutil.rmtree(folder, ignore_errors=True)
 
     def _replan(self, ledger: Ledger, unreported: GtcSet) -> None:
         self.audit = audit_quietly(self._target)
@@ -170,23 +175,23 @@ class _Repair:
         new = [step for step in steps if step.action != "generate"]
         self.tried = sorted([*kept, *new], key=lambda step: step.min_gtc)
 
-    def _carry_out(self, books: Books, scanner: Scanner, steps: Sequence[RepairStep], folder: Path) -> None:
-        for start in range(0, len(steps), _STEPS_AT_ONCE):
-            group = steps[start : start + _STEPS_AT_ONCE]
-            paths = [path for step in group for path in self._sources.fetch(step, folder)]
-            for place in dict.fromkeys(path.parent for path in paths):
-                files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
-                names = [file.name for file in files]
-                _allow(books.ledger, names)
-                try:
-                    send_files(books, scanner, place, files)
-                finally:
-                    states = books.ledger.states(names)
-                    self._sent += (name for name in names if states.get(name) == State.DELIVERED)
-            for path in paths:
-                if path.parent == folder:
-                    with disk_errors(folder):
-                        path.unlink()
+    def _carry_out(
+        self, session: Session, scanner: Scanner, steps: Sequence[RepairStep], folder: Path
+    ) -> None:
+        paths = [path for step in steps for path in self._sources.fetch(step, folder)]
+        for place in dict.fromkeys(path.parent for path in paths):
+            files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
+            names = [file.name for file in files]
+            _allow(session.ledger, names)
+            try:
+                send_files(session, scanner, place, files)
+            finally:
+                states = session.ledger.states(names)
+                self._sent += (name for name in names if states.get(name) == State.DELIVERED)
+        for path in paths:
+            if path.parent == folder:
+                with disk_errors(folder):
+                    path.unlink()
 
 
 def _allow(ledger: Ledger, names: Sequence[str]) -> None:
