@@ -18,12 +18,12 @@ from mefpub.cli.output import counted, print_findings, print_json, print_table, 
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange
-from mefpub.generate.sequences import SequenceResult, begin_sequence, continue_sequence
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.check import check_stream, list_stream
 from mefpub.stream.expire import expire_stream
 from mefpub.stream.fill import fill_stream
 from mefpub.stream.read import read_stream
+from mefpub.stream.sequences import SequenceResult, begin_sequence, continue_sequence
 from mefpub.stream.write import write_stream
 
 log = logging.getLogger(__name__)

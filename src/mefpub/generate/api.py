@@ -12,22 +12,22 @@ from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate.billed import billed_before
+from mefpub.generate.consumption import Held, Pause, file_key
+from mefpub.generate.corrections import correction_times, invalid_events
+from mefpub.generate.cutter import MAX_CAUSES, MefCutter, StagedMef
+from mefpub.generate.fingerprints import thinned
 from mefpub.generate.handover import Handover, open_handover
-from mefpub.generate.mef_files import MAX_CAUSES, MefCutter, StagedMef
+from mefpub.generate.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.target import Target
-from mefpub.stream.billed import billed_before
-from mefpub.stream.consumption import Held, Pause, file_key
-from mefpub.stream.corrections import correction_times, invalid_events
-from mefpub.stream.fingerprints import thinned
-from mefpub.stream.inventory import Listing
-from mefpub.stream.layout import layouts_of
 from mefpub.stream.read import gather
-from mefpub.stream.records import Piece, Reader, all_but, pieces_of, touches
-from mefpub.stream.resets import judge, own_gtcs, side_findings, without_copies
-from mefpub.stream.trees import Source, other_trees, own_tree, sources_in, stream_path
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import Listing
+from mefpub.tree.reader import Piece, Reader, all_but, pieces_of, touches
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, other_trees, own_tree, sources_in, stream_path
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
-from mefpub.stream import consumption
-from mefpub.stream.resets import side_findings
-from mefpub.stream.trees import own_tree
+from mefpub.generate import consumption
+from mefpub.generate.resets import side_findings
 from mefpub.system.disk import disk_errors
+from mefpub.tree.store import own_tree
 
 
 @dataclass(frozen=True)

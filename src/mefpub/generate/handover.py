@@ -12,16 +12,16 @@ from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.generate.mef_files import StagedMef
+from mefpub.generate import consumption
+from mefpub.generate.consumption import Consumption, file_key
+from mefpub.generate.cutter import StagedMef
+from mefpub.generate.fingerprints import thinned
 from mefpub.ledger.owner import require_own_state
-from mefpub.stream import consumption
-from mefpub.stream.consumption import Consumption, file_key
-from mefpub.stream.fingerprints import thinned
-from mefpub.stream.inventory import TreeFile
-from mefpub.stream.records import touches
 from mefpub.system import disk
 from mefpub.system.clock import Clock
 from mefpub.system.locks import local_lock
+from mefpub.tree.listing import TreeFile
+from mefpub.tree.reader import touches
 
 log = logging.getLogger(__name__)
 

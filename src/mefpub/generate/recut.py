@@ -17,6 +17,7 @@ from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate import consumption
 from mefpub.generate.api import BuildResult, build_mefs
 from mefpub.generate.mef_events import are_parts_of, digest_of_events, digest_of_files
 from mefpub.ledger.database import Ledger, ledger_errors
@@ -28,7 +29,6 @@ from mefpub.registry.plugins import Registry
 from mefpub.spool.folder import SpoolFile, list_spool
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
-from mefpub.stream import consumption
 from mefpub.system import disk
 from mefpub.system.clock import Clock
 from mefpub.system.locks import local_lock

@@ -1,1 +1,1 @@
-"""The stream_events lifecycle, and MEFs made from SEFs."""
+"""The commands of the event store, each in a file of its name."""

@@ -11,12 +11,12 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.stream_names import INCOMPLETE, StreamName
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.target import Target
-from mefpub.stream.inventory import TreeFolder
 from mefpub.stream.placing import is_abandoned, is_leftover, put_copy, put_marker
-from mefpub.stream.rotation import command_lock, names_lock
-from mefpub.stream.trees import Tree, archive_tree, own_tree, stream_path
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import TreeFolder
+from mefpub.tree.locks import command_lock, names_lock
+from mefpub.tree.store import Tree, archive_tree, own_tree, stream_path
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from mefpub.formats.coverage import Overlap, coverage_of
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import StreamName
+from mefpub.generate.consumption import states_in_use
+from mefpub.generate.resets import reset_findings
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.target import Target
-from mefpub.stream.advice import by_log, fill_command
-from mefpub.stream.consumption import states_in_use
-from mefpub.stream.inventory import FileState, Listing, TreeFolder, list_tree, span
 from mefpub.stream.read import gather
-from mefpub.stream.records import all_but
-from mefpub.stream.resets import reset_findings
-from mefpub.stream.trees import other_trees, own_tree, sources_in, tree_at
 from mefpub.system.clock import Clock
 from mefpub.system.disk import disk_errors
+from mefpub.tree.advice import by_log, fill_command
+from mefpub.tree.listing import FileState, Listing, TreeFolder, list_tree, span
+from mefpub.tree.reader import all_but
+from mefpub.tree.store import other_trees, own_tree, sources_in, tree_at
 
 _MISNAMED = (
     "is not <prefix>_<time>_<minGtc>_<maxGtc> in its place, and is ignored; "

@@ -8,8 +8,8 @@ from mefpub.errors import ConfigError
 from mefpub.formats.ranges import GtcRange
 from mefpub.formats.stream_names import StreamName
 from mefpub.storage.layout import unique
-from mefpub.stream.compression import CompressedFile, member
-from mefpub.stream.records import Run
+from mefpub.tree.compression import CompressedFile, member
+from mefpub.tree.reader import Run
 
 # With transactions of a KB, a block stays in the processor's cache.
 _BLOCK = 1000

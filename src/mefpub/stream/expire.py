@@ -10,17 +10,17 @@ from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import expiry_marker
+from mefpub.generate.consumption import states_in_use, unconsumed_gtcs
+from mefpub.generate.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.target import Target
 from mefpub.stream.archive import BUSY
-from mefpub.stream.consumption import states_in_use, unconsumed_gtcs
-from mefpub.stream.inventory import Listing, TreeFile
 from mefpub.stream.placing import is_leftover, put_marker
-from mefpub.stream.resets import judge, own_gtcs, side_findings, without_copies
-from mefpub.stream.rotation import command_lock, names_lock
-from mefpub.stream.trees import Source, Tree, archive_tree, own_tree, sources_in, stream_path
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import Listing, TreeFile
+from mefpub.tree.locks import command_lock, names_lock
+from mefpub.tree.store import Source, Tree, archive_tree, own_tree, sources_in, stream_path
 
 # Reading the archive's clock takes a write, which is spared while our own says that it is far too early.
 _SKEW = 120.0

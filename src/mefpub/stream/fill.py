@@ -14,20 +14,23 @@ from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import StreamName
+from mefpub.generate.consumption import states_in_use
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.layout import unique
 from mefpub.storage.target import Target
-from mefpub.stream.advice import by_log, by_writing
 from mefpub.stream.check import StreamGap, gap_findings, graded_gaps
-from mefpub.stream.compression import content
-from mefpub.stream.consumption import states_in_use
 from mefpub.stream.draft import Draft
-from mefpub.stream.intake import Intake
-from mefpub.stream.inventory import Listing, span
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.ordering import Sorter
+from mefpub.stream.parser import Intake
 from mefpub.stream.read import gather
-from mefpub.stream.records import (
+from mefpub.stream.repeats import Repeats
+from mefpub.stream.sorter import Sorter
+from mefpub.system import disk
+from mefpub.system.clock import Clock
+from mefpub.tree.advice import by_log, by_writing
+from mefpub.tree.compression import content
+from mefpub.tree.listing import Listing, span
+from mefpub.tree.locks import command_lock, names_lock, own_folder
+from mefpub.tree.reader import (
     Piece,
     Reader,
     Run,
@@ -37,11 +40,8 @@ from mefpub.stream.records import (
     pieces_of,
     runs_in,
 )
-from mefpub.stream.repeats import Repeats
-from mefpub.stream.rotation import command_lock, names_lock, own_folder
-from mefpub.stream.trees import Source, Tree, other_trees, own_tree, stream_path
-from mefpub.system import disk
-from mefpub.system.clock import Clock
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, Tree, other_trees, own_tree, stream_path
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from mefpub.backend import AlreadyExistsError, FileInfo, Staged, StorageError, TransientError, Visibility
 from mefpub.errors import DamagedFileError
 from mefpub.storage.target import Target
-from mefpub.stream.compression import content
+from mefpub.tree.compression import content
 
 _ANY_LEFTOVER = re.compile(r"\.mefpub-[0-9a-f]{8}-stage-")
 _ABANDONED_AFTER = 24 * 3600

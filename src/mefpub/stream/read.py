@@ -10,12 +10,12 @@ from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
-from mefpub.stream.inventory import FileState
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.records import EVERY_GTC, Reader, all_but, gtcs_of
-from mefpub.stream.trees import Source, Tree, other_trees, own_tree, sources_in, stream_path
 from mefpub.system.clock import Clock
 from mefpub.system.disk import disk_errors
+from mefpub.tree.listing import FileState
+from mefpub.tree.reader import EVERY_GTC, Reader, all_but, gtcs_of
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, Tree, other_trees, own_tree, sources_in, stream_path
 
 log = logging.getLogger(__name__)
 

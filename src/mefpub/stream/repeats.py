@@ -10,16 +10,16 @@ from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import expiry_marker
+from mefpub.generate.billed import SKEW
+from mefpub.generate.consumption import states_in_use
+from mefpub.generate.corrections import Corrections, invalid_events
+from mefpub.generate.fingerprints import Fingerprint, overlapping
+from mefpub.generate.validity import EventCheck
 from mefpub.registry.plugins import Registry
-from mefpub.stream.billed import SKEW
-from mefpub.stream.consumption import states_in_use
-from mefpub.stream.corrections import Corrections, invalid_events
-from mefpub.stream.fingerprints import Fingerprint, overlapping
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.records import Reader, all_but
-from mefpub.stream.trees import Source, own_tree, sources_in, stream_path
-from mefpub.stream.validity import EventCheck
 from mefpub.system.clock import Clock
+from mefpub.tree.reader import Reader, all_but
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, own_tree, sources_in, stream_path
 
 
 class Repeats:

@@ -8,12 +8,12 @@ from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT, StreamName
-from mefpub.stream.advice import by_writing
 from mefpub.stream.draft import Draft
-from mefpub.stream.records import Run, gtcs_of, runs_in, within
-from mefpub.stream.rotation import own_folder
-from mefpub.stream.trees import Tree
 from mefpub.system import disk
+from mefpub.tree.advice import by_writing
+from mefpub.tree.locks import own_folder
+from mefpub.tree.reader import Run, gtcs_of, runs_in, within
+from mefpub.tree.store import Tree
 
 DRAFT_STEM = "write-"
 

@@ -13,18 +13,18 @@ from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT
+from mefpub.generate.resets import side_finding, side_tree
 from mefpub.registry.plugins import Registry, installed
-from mefpub.stream.intake import Intake
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.open_files import Writer
-from mefpub.stream.ordering import Sorter
-from mefpub.stream.records import Run, gtcs_of, is_run
+from mefpub.stream.parser import Intake
 from mefpub.stream.repeats import Repeats
-from mefpub.stream.resets import side_finding, side_tree
-from mefpub.stream.rotation import command_lock, own_folder
-from mefpub.stream.trees import own_tree, stream_path
+from mefpub.stream.sorter import Sorter
+from mefpub.stream.writer import Writer
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.locks import command_lock, own_folder
+from mefpub.tree.reader import Run, gtcs_of, is_run
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import own_tree, stream_path
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.stream.records import Run, gtcs_of, is_run
+from mefpub.tree.reader import Run, gtcs_of, is_run
 
 _MAX_WAITING_TEXT = 16 * 1024 * 1024
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from mefpub.errors import ConfigError
-from mefpub.stream.compression import GZIP_MAGIC
+from mefpub.tree.compression import GZIP_MAGIC
 
 _CHUNK = 512 * 1024
 _TICK = 0.1

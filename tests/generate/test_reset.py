@@ -14,9 +14,9 @@ from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange
 from mefpub.generate.api import generate_mefs
 from mefpub.generate.backlog import waiting_in_tree
+from mefpub.generate.fingerprints import compare, fingerprint, thinned
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.expire import expire_stream
-from mefpub.stream.fingerprints import compare, fingerprint, thinned
 from mefpub.stream.write import write_stream
 from samples import write_config
 from stream_rig import (

@@ -12,12 +12,12 @@ from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.stream.fingerprints import Fingerprint
-from mefpub.stream.inventory import TreeFile
-from mefpub.stream.records import EVERY_GTC
-from mefpub.stream.rotation import own_folder
-from mefpub.stream.trees import stream_path
+from mefpub.generate.fingerprints import Fingerprint
 from mefpub.system import disk
+from mefpub.tree.listing import TreeFile
+from mefpub.tree.locks import own_folder
+from mefpub.tree.reader import EVERY_GTC
+from mefpub.tree.store import stream_path
 
 _VERSION = 2
 _FileName = Annotated[str, msgspec.Meta(pattern=r"^[^/\x00]{3,}$")]

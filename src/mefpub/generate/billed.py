@@ -16,18 +16,18 @@ from mefpub.events.cmdc import looks_like_cmdc
 from mefpub.formats.lines import Entry, read_lines
 from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.generate.mef_files import xml_head
+from mefpub.generate import consumption
+from mefpub.generate.cutter import xml_head
+from mefpub.generate.fingerprints import BLOCK, Comparison
+from mefpub.generate.validity import EventCheck
 from mefpub.registry.plugins import Registry
 from mefpub.report.files import list_reports, read_lists
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
-from mefpub.stream import consumption
-from mefpub.stream.compression import member
-from mefpub.stream.fingerprints import BLOCK, Comparison
-from mefpub.stream.records import Reader, all_but, events_of, gtcs_of, joined, touches
-from mefpub.stream.trees import Source
-from mefpub.stream.validity import EventCheck
 from mefpub.system.clock import Clock
+from mefpub.tree.compression import member
+from mefpub.tree.reader import Reader, all_but, events_of, gtcs_of, joined, touches
+from mefpub.tree.store import Source
 
 log = logging.getLogger(__name__)
 

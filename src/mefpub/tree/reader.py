@@ -9,9 +9,9 @@ from mefpub.backend import RecordLayout, Transaction
 from mefpub.errors import DamagedFileError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.stream.advice import by_log, by_writing, fill_command
-from mefpub.stream.compression import content
-from mefpub.stream.trees import Source
+from mefpub.tree.advice import by_log, by_writing, fill_command
+from mefpub.tree.compression import content
+from mefpub.tree.store import Source
 
 Run = Sequence[Transaction]
 """At least one transaction, with consecutive GTCs."""

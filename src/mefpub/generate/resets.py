@@ -8,15 +8,15 @@ from mefpub.config.settings import Config
 from mefpub.errors import MefpubError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate.billed import BilledMefs
+from mefpub.generate.consumption import Consumption, Verdict, file_key
+from mefpub.generate.fingerprints import BLOCK, Comparison, Fingerprint, compare, fingerprint, overlapping
 from mefpub.registry.plugins import Registry
-from mefpub.stream.billed import BilledMefs
-from mefpub.stream.consumption import Consumption, Verdict, file_key
-from mefpub.stream.fingerprints import BLOCK, Comparison, Fingerprint, compare, fingerprint, overlapping
-from mefpub.stream.inventory import Listing, span
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.records import Reader, all_but, pieces_of, touches
-from mefpub.stream.trees import Source, stream_path
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import Listing, span
+from mefpub.tree.reader import Reader, all_but, pieces_of, touches
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, stream_path
 
 RESET = "gtc-reset"
 _ADVICE = (

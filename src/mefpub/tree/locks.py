@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mefpub.formats.stream_names import CURRENT, StreamName
-from mefpub.stream.inventory import span
 from mefpub.system import disk
 from mefpub.system.locks import local_lock
+from mefpub.tree.listing import span
 
 # Holders only list and rename, except after a crash, when the open file is written out again.
 _TURN = 300.0

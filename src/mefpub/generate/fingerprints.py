@@ -8,7 +8,7 @@ from isal.isal_zlib import crc32, crc32_combine
 
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.stream.records import Run, events_of, gtcs_of, joined, within
+from mefpub.tree.reader import Run, events_of, gtcs_of, joined, within
 
 BLOCK = 100
 """The GTCs in a new fingerprint."""

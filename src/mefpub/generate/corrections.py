@@ -11,11 +11,11 @@ from mefpub.backend import Transaction
 from mefpub.errors import StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange
-from mefpub.stream.layout import decode_transaction
-from mefpub.stream.records import joined
-from mefpub.stream.rotation import names_lock, own_folder
-from mefpub.stream.validity import EventCheck
+from mefpub.generate.validity import EventCheck
 from mefpub.system import disk
+from mefpub.tree.locks import names_lock, own_folder
+from mefpub.tree.reader import joined
+from mefpub.tree.record_layout import decode_transaction
 
 _STEM = "corrected-"
 

@@ -12,15 +12,15 @@ from mefpub.config.settings import Config
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate.corrections import Corrections
+from mefpub.generate.fingerprints import BLOCK, Fingerprint, extend, fingerprint
+from mefpub.generate.validity import EventCheck
 from mefpub.registry.plugins import Registry
 from mefpub.storage.layout import unique
-from mefpub.stream.compression import LEVEL, CompressedFile
-from mefpub.stream.corrections import Corrections
-from mefpub.stream.fingerprints import BLOCK, Fingerprint, extend, fingerprint
-from mefpub.stream.records import Run, events_of, joined
-from mefpub.stream.trees import stream_path
-from mefpub.stream.validity import EventCheck
 from mefpub.system.clock import Clock
+from mefpub.tree.compression import LEVEL, CompressedFile
+from mefpub.tree.reader import Run, events_of, joined
+from mefpub.tree.store import stream_path
 
 _GZIP = 31
 # More than the declaration and the root element take.

@@ -10,11 +10,11 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT
 from mefpub.registry.plugins import Registry
 from mefpub.stream.draft import Draft
-from mefpub.stream.records import Run
-from mefpub.stream.rotation import names_in, names_lock, own_folder, settle
 from mefpub.stream.salvage import DRAFT_STEM, Salvage, held_elsewhere
-from mefpub.stream.trees import own_tree, stream_path
 from mefpub.system import disk
+from mefpub.tree.locks import names_in, names_lock, own_folder, settle
+from mefpub.tree.reader import Run
+from mefpub.tree.store import own_tree, stream_path
 
 log = logging.getLogger(__name__)
 

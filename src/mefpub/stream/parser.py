@@ -15,9 +15,9 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
 from mefpub.formats.ranges import MAX_GTC
 from mefpub.storage.layout import unique
-from mefpub.stream.arrival import arrivals
-from mefpub.stream.layout import decode_transaction
+from mefpub.stream.input import arrivals
 from mefpub.system import disk
+from mefpub.tree.record_layout import decode_transaction
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from mefpub.errors import DamagedFileError
 from mefpub.events.counter import EventCounter
 from mefpub.formats.limits import MAX_TOKEN_BYTES
 from mefpub.registry.plugins import Registry
-from mefpub.stream.compression import member
-from mefpub.stream.records import joined
+from mefpub.tree.compression import member
+from mefpub.tree.reader import joined
 
 _is_cmdc = re.compile(r"\s*<[0-9]").match
 _opening = re.compile(rb"<([A-Za-z_][\w.:-]*)[\s>]").match

@@ -17,8 +17,8 @@ from mefpub.registry.plugins import Registry
 from mefpub.storage.location import is_url, locate
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
-from mefpub.stream.inventory import Listing, TreeFile, list_tree
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import Listing, TreeFile, list_tree
 
 _MOVES = 5
 

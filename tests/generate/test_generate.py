@@ -16,11 +16,11 @@ from mefpub.errors import StateError
 from mefpub.events.counter import count_events
 from mefpub.formats.ranges import GtcRange
 from mefpub.generate.api import build_mefs, generate_mefs
+from mefpub.generate.consumption import unconsumed_gtcs
 from mefpub.stream.archive import archive_stream
-from mefpub.stream.consumption import unconsumed_gtcs
 from mefpub.stream.read import locate_gtcs
-from mefpub.stream.trees import Tree
 from mefpub.system.locks import local_lock
+from mefpub.tree.store import Tree
 from stream_rig import Engine, age, ids, ids_in, named_range, paths, snapshot, through
 
 

@@ -15,22 +15,22 @@ from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import CURRENT, StreamName
+from mefpub.generate.consumption import Consumption, file_key
 from mefpub.generate.handover import Handover, open_handover
+from mefpub.generate.resets import Judgement, judge, side_tree, without_copies
 from mefpub.registry.plugins import Registry
 from mefpub.storage.layout import unique
 from mefpub.storage.location import locate
 from mefpub.stream.archive import BUSY
-from mefpub.stream.consumption import Consumption, file_key
-from mefpub.stream.inventory import Listing
-from mefpub.stream.layout import layouts_of
-from mefpub.stream.open_files import Writer
-from mefpub.stream.records import Reader, Run, touches
-from mefpub.stream.resets import Judgement, judge, side_tree, without_copies
-from mefpub.stream.rotation import command_lock, names_lock, own_folder
-from mefpub.stream.trees import Source, other_trees, own_tree, sources_in, stream_path
 from mefpub.stream.write import ENDED, side_config, store, write_lock
+from mefpub.stream.writer import Writer
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.listing import Listing
+from mefpub.tree.locks import command_lock, names_lock, own_folder
+from mefpub.tree.reader import Reader, Run, touches
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.store import Source, other_trees, own_tree, sources_in, stream_path
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,9 @@
+import pytest
+
+from stream_rig import Engine
+
+
+@pytest.fixture
+def engine(tmp_path):
+    """Ten GTCs to a file and three files to a directory, in the folder where `cli` runs."""
+    return Engine(tmp_path)
