@@ -20,7 +20,7 @@ from mefpub.generate.consumption import unconsumed_gtcs
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.read import locate_gtcs
 from mefpub.system.locks import local_lock
-from mefpub.tree.store import Tree
+from mefpub.tree.files import Tree
 from stream_rig import Engine, age, ids, ids_in, named_range, paths, snapshot, through
 
 
@@ -212,18 +212,13 @@ def test_a_range_is_located_and_rebuilt_without_touching_the_state(engine):
     archive_stream(engine.config)
     generate_mefs(engine.config, flush=True)
     wanted = GtcRange(28, 38)
-    holdings = locate_gtcs(engine.config, wanted)
-    assert [(file.tree, str(file.gtcs)) for file in holdings.files] == [
-        (str(engine.tree), "28-30"),
-        (str(engine.archive), "28-30"),
-        (str(standby.tree), "31-36"),
-    ]
-    assert (holdings.held, holdings.missing) == ((GtcRange(28, 36),), (GtcRange(37, 38),))
-    assert "nowhere" in holdings.unreachable[0]
+    located = locate_gtcs(engine.config, wanted)
+    assert located.present == (GtcRange(28, 36),)
+    assert "nowhere" in located.unreachable[0]
     before = snapshot(engine.spool)
     built = build_mefs(engine.config, wanted, engine.folder / "out")
     assert [str(entry.mef.gtcs) for entry in built.mefs] == ["28-31", "32-36"]
-    assert built.missing == holdings.missing
+    assert built.missing == (GtcRange(37, 38),)
     mefs = sorted((engine.folder / "out").iterdir(), key=named_range)
     assert [each for mef in mefs for each in ids_in(mef)] == ids(through(28, 36))
     assert snapshot(engine.spool) == before

@@ -10,7 +10,7 @@ from mefpub.events.counter import count_events
 from mefpub.formats.ranges import GtcRange
 from mefpub.generate.api import build_mefs
 from mefpub.generate.validity import EventCheck
-from mefpub.tree.store import Tree
+from mefpub.tree.files import Tree
 from stream_rig import commands, findings, ids, ids_in, kinds, lines, run_advised, through
 
 GOOD = "<MtxEventRecordData><id>500.0</id></MtxEventRecordData>"

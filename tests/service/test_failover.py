@@ -9,11 +9,11 @@ import signal
 import pytest
 
 from mefpub import configured_targets, make_config, publish_spool
+from mefpub.generate.consumption import state_files
 from mefpub.ledger.state import StateFolder
 from mefpub.status.api import read_status
-from mefpub.stream.consumption import state_files
-from mefpub.stream.rotation import command_lock
 from mefpub.system.locks import local_lock
+from mefpub.tree.locks import command_lock
 from pods import billed, consume, generate, pod, ranges, transact
 from samples import write_config, write_mef
 from servers import wait_until

@@ -5,11 +5,11 @@ import os
 from mefpub.check.api import Check
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
+from mefpub.generate import consumption
 from mefpub.ledger.owner import require_own_state
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.repeats import generates
 from mefpub.spool.folder import mef_names, require_folder
-from mefpub.stream import consumption
 
 
 def spool_is_new(config: Config) -> bool:

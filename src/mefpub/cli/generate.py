@@ -1,12 +1,12 @@
 """`mefpub generate`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import click
 
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
-from mefpub.cli.output import counted, print_json, say
-from mefpub.cli.stream import conclude
+from mefpub.cli.output import counted
+from mefpub.cli.stream_options import conclude
 from mefpub.generate.api import generate_mefs
 from mefpub.generate.recut import recut_mefs
 from mefpub.registry.plugins import installed
@@ -29,24 +29,11 @@ def generate(invocation: Invocation, flush: bool, dry_run: bool) -> int:
             unreachable=(*result.unreachable, *recut.unreachable),
         )
     events = sum(entry.events or 0 for entry in result.mefs)
-    if invocation.as_json:
-        mefs = [
-            {
-                "name": entry.mef,
-                "min_gtc": entry.mef.gtcs.min_gtc,
-                "max_gtc": entry.mef.gtcs.max_gtc,
-                "events": entry.events,
-            }
-            for entry in result.mefs
-        ]
-        print_json({**vars(result), "mefs": mefs, "events": events})
-    else:
-        for entry in result.mefs:
-            say(f"{entry.mef}  {counted(entry.events or 0, 'event')}")
-        verb = "would make" if dry_run else "made"
-        say(f"{verb} {counted(len(result.mefs), 'MEF')} with {counted(events, 'event')}")
-        if result.waiting:
-            say(
-                f"the GTCs {result.waiting} wait for more events or for max_age; --flush closes their MEF now"
-            )
-    return conclude(invocation, result.findings, result.unreachable)
+    mefs = [{"name": each.mef, **asdict(each.mef.gtcs), "events": each.events} for each in result.mefs]
+    lines = [f"{entry.mef}  {counted(entry.events or 0, 'event')}" for entry in result.mefs]
+    verb = "would make" if dry_run else "made"
+    lines.append(f"{verb} {counted(len(result.mefs), 'MEF')} with {counted(events, 'event')}")
+    if waiting := result.waiting:
+        lines.append(f"the GTCs {waiting} wait for more events or for max_age; --flush closes their MEF now")
+    document = {**vars(result), "mefs": mefs, "events": events}
+    return conclude(invocation, document, lines, result.findings, result.unreachable)

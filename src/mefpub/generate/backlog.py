@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
-from mefpub.generate import consumption
+from mefpub.generate.consumption import states_in_use
 from mefpub.generate.resets import side_findings
-from mefpub.system.disk import disk_errors
-from mefpub.tree.store import own_tree
+from mefpub.tree.store import open_store
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,10 @@ def waiting_in_tree(config: Config, now: float) -> Waiting:
     root = config.stream.path
     if not (config.generate.enabled and config.spool.path and root and os.path.isdir(root)):
         return Waiting()
-    with disk_errors(root):
-        state = consumption.load(consumption.state_files(config))[0] or consumption.Consumption()
+    with open_store(config) as store:
+        [state] = states_in_use(config)
         consumed = GtcSet(state.consumed)
-        listing = own_tree(config, None).list(lambda folder: not consumed.covers(folder.gtcs))
+        listing = store.own.list(lambda folder: not consumed.covers(folder.gtcs))
     files = [file for file in listing.files if file.state != "writing" and not consumed.covers(file.gtcs)]
     lacking = GtcSet(part for file in files for part in consumed.missing(file.gtcs))
     recorded = state.findings or (state.pause.findings if state.pause else ())

@@ -1,75 +1,61 @@
 """What the spool and the targets say was billed, for GTCs of which `generate` has no record of its own."""
 
-import functools
 import gzip
 import logging
 import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import BinaryIO
 
-from mefpub.backend import Content, FileInfo
 from mefpub.config.settings import Config
 from mefpub.errors import DamagedFileError, TargetError
 from mefpub.events.cmdc import looks_like_cmdc
 from mefpub.formats.lines import Entry, read_lines
-from mefpub.formats.names import MEF_PREFIX, MefName
+from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
-from mefpub.generate import consumption
+from mefpub.generate.consumption import copies_in_tree
 from mefpub.generate.cutter import xml_head
-from mefpub.generate.fingerprints import BLOCK, Comparison
+from mefpub.generate.fingerprints import BLOCK, ENGINE_SKEW, Comparison
 from mefpub.generate.validity import EventCheck
-from mefpub.registry.plugins import Registry
-from mefpub.report.files import list_reports, read_lists
-from mefpub.storage.open import make_target
+from mefpub.report.files import find_reports, read_files, scan_mefs
 from mefpub.storage.target import Target
-from mefpub.system.clock import Clock
 from mefpub.tree.compression import member
-from mefpub.tree.reader import Reader, all_but, events_of, gtcs_of, joined, touches
-from mefpub.tree.store import Source
+from mefpub.tree.files import EventFile, gtcs_in
+from mefpub.tree.reader import Reader
+from mefpub.tree.runs import all_but, events_of, gtcs_of, joined, touches
+from mefpub.tree.store import EventStore
 
 log = logging.getLogger(__name__)
 
-# How far the engine's clock may be ahead of ours.
-SKEW = 600.0
 # A lower number in a MEF's name is no date.
 _EARLIEST_TIME = 10**9
 # So many MEFs are compared at each end of a range.
 _ENDS = 2
 
 
-def billed_before(
-    config: Config, sources: Sequence[Source], plugins: Registry | None, clock: Clock
-) -> GtcSet:
+def billed_before(store: EventStore, files: Sequence[EventFile]) -> GtcSet:
     """With no state at all, the spool and the targets say which GTCs already have a MEF."""
+    config = store.config
     billed = GtcSet(mef.gtcs for mef in _in_spool(config))
-    local = GtcSet(source.file.gtcs for source in sources if source.tree.root)
-    has_past = bool(billed) or not all(local.covers(source.file.gtcs) for source in sources)
+    local = gtcs_in(file for file in files if file.is_local)
+    has_past = bool(billed) or not all(local.covers(file.gtcs) for file in files)
     for name in config.targets:
         try:
-            with _target(config, name, plugins, clock) as target:
-                for gtcs in target.scan(_gtcs_among, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,)):
-                    billed.add(gtcs)
-                for entry in _reported(target):
+            with store.billing_target(name) as target:
+                for entry in _on_target(target):
                     billed.add(entry.mef.gtcs)
         except TargetError as error:
             if has_past:
-                raise TargetError(
-                    f"generate has no state, and must learn from each target what was billed: {error}"
-                ) from error
+                message = f"generate has no state, and must learn from each target what was billed: {error}"
+                raise TargetError(message) from error
             log.warning("generate takes this for its first run, and cannot ask one target: %s", error)
     if billed:
         log.warning("generate has no state, and skips the GTCs that the spool and the targets have")
-    if not config.targets and consumption.copies_in_tree(config):
+    if not config.targets and copies_in_tree(config):
         log.warning(
             "generate has run on this tree for another spool, and makes those MEFs again for this one"
         )
     return billed
-
-
-def _target(config: Config, name: str, plugins: Registry | None, clock: Clock) -> Target:
-    return make_target(config.targets[name], name=name, folder=config.folder, plugins=plugins, clock=clock)
 
 
 def _in_spool(config: Config) -> list[MefName]:
@@ -77,74 +63,58 @@ def _in_spool(config: Config) -> list[MefName]:
     return list(filter(None, map(MefName.parse, os.listdir(spool) if spool and spool.is_dir() else ())))
 
 
-def _gtcs_among(files: Iterator[FileInfo]) -> GtcSet:
-    return GtcSet(name.gtcs for file in files if (name := MefName.parse(file.name)))
-
-
-def _reported(target: Target) -> Iterator[Entry]:
-    for file, answer in read_lists(target, [file for _, file in list_reports(target)]):
-        if isinstance(answer, Content):
-            yield from (line for line in read_lines(answer.data) if isinstance(line, Entry))
-        elif answer:
-            raise target.failure(f"read {file.name}", answer)
+def _on_target(target: Target) -> Iterator[Entry]:
+    """Each listed MEF, without a count, and then each line of the reports."""
+    fs, layout = target.filesystem, target.layout
+    names = (MefName.parse(file.name) for file in scan_mefs(fs, layout, brief=True))
+    yield from (Entry(name, None) for name in names if name)
+    for file, answer in read_files(fs, [file for _, file in find_reports(fs, layout)]):
+        if isinstance(answer, bytes):
+            yield from (line for line in read_lines(answer) if isinstance(line, Entry))
+        elif not isinstance(answer, FileNotFoundError):
+            raise TargetError(f"{target.name}: cannot read {file.name}: {answer}")
 
 
 class BilledMefs:
     """Compares event files with the first and the last MEFs that have their GTCs."""
 
-    def __init__(
-        self,
-        config: Config,
-        sources: Sequence[Source],
-        reader: Reader,
-        plugins: Registry | None,
-        clock: Clock,
-    ) -> None:
+    def __init__(self, store: EventStore, files: Sequence[EventFile], reader: Reader) -> None:
         self.failures: list[TargetError] = []
-        self._config, self._plugins, self._clock = config, plugins, clock
-        self._sources, self._reader = sources, reader
-        self._held = GtcSet(source.file.gtcs for source in sources)
-        self._check = EventCheck(config.events, plugins)
+        self._store, self._files, self._reader = store, files, reader
+        self._check = EventCheck(store.config.events, store.plugins)
         self._targets: list[Target] = []
 
     def compare(self) -> Comparison:
-        found = Comparison()
-        mefs: dict[MefName, int | None] = dict.fromkeys(filter(self._matters, _in_spool(self._config)))
+        found, gtcs, config = Comparison(), gtcs_in(self._files), self._store.config
+        counts: dict[MefName, int | None] = {
+            mef: None for mef in _in_spool(config) if touches(gtcs, mef.gtcs)
+        }
         with ExitStack() as stack:
-            for name in self._config.targets:
+            for name in config.targets:
                 try:
-                    target = stack.enter_context(_target(self._config, name, self._plugins, self._clock))
-                    listed = target.scan(self._among, prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,))
-                    counts = {each.mef: each.events for each in _reported(target) if self._matters(each.mef)}
-                    mefs = dict.fromkeys(listed) | mefs | counts
-                    self._targets.append(target)
+                    target = stack.enter_context(self._store.billing_target(name))
+                    entries = [entry for entry in _on_target(target) if touches(gtcs, entry.mef.gtcs)]
                 except TargetError as error:
                     self.failures.append(error)
-            ordered = sorted(mefs)
+                    continue
+                self._targets.append(target)
+                for entry in entries:
+                    counts[entry.mef] = entry.events or counts.get(entry.mef)
+            ordered = sorted(counts)
             for mef in sorted({*ordered[:_ENDS], *ordered[-_ENDS:]}):
-                if not self._compare_content(mef, found) and self._is_at_odds(mef, mefs[mef]):
+                if not self._compare_content(mef, found) and self._contradicts(mef, counts[mef]):
                     found.other.add(mef.gtcs)
         return found
 
-    def _matters(self, mef: MefName) -> bool:
-        return touches(self._held, mef.gtcs)
-
-    def _among(self, files: Iterator[FileInfo]) -> list[MefName]:
-        return [name for file in files if (name := MefName.parse(file.name)) and self._matters(name)]
-
     def _compare_content(self, mef: MefName, found: Comparison) -> bool:
         """Look for the first events of its range at the MEF's start. False if that cannot be done."""
-        run = next(self._reader.read(self._sources, all_but([mef.gtcs])), ())[:BLOCK]
+        run = next(self._reader.read(self._files, all_but([mef.gtcs])), ())[:BLOCK]
         events = events_of(run)
-        if (
-            not events
-            or run[0].gtc != mef.gtcs.min_gtc
-            or any(self._check.fault(each.events) for each in run)
-        ):
+        if not events or run[0].gtc != mef.gtcs.min_gtc or any(self._check.fault(t.events) for t in run):
             return False
         head = self._head(mef, 2 * len(joined(events)) + 4096)
         # Another program may write the same events in another way.
-        if not (head.startswith(xml_head(self._config)) or looks_like_cmdc(head)):
+        if not (head.startswith(xml_head(self._store.config)) or looks_like_cmdc(head)):
             return False
         if all(event.encode() in head for event in events):
             found.same.add(gtcs_of(run))
@@ -153,22 +123,24 @@ class BilledMefs:
         return True
 
     def _head(self, mef: MefName, size: int) -> bytes:
-        if spool := self._config.spool.path:
-            with suppress(FileNotFoundError), (spool / mef.text).open("rb") as stream:
-                return _inflated(size, stream)
+        """The start of the first copy that can be read."""
+        unreadable = suppress(FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error)
+        if spool := self._store.config.spool.path:
+            with unreadable, gzip.open(spool / mef.text) as text:
+                return text.read(size)
         for target in self._targets:
             try:
-                if head := target.stream(mef.text, functools.partial(_inflated, size)):
-                    return head
+                with unreadable, target.filesystem.open(target.layout.mef_path(mef.text)) as stream:
+                    return gzip.GzipFile(fileobj=stream).read(size)
             except TargetError as error:
                 self.failures.append(error)
         return b""
 
-    def _is_at_odds(self, mef: MefName, reported: int | None) -> bool:
+    def _contradicts(self, mef: MefName, reported: int | None) -> bool:
         """Whether a transaction is younger than the MEF, or the events are not as many as reported."""
         gtcs = events = 0
-        made, now = mef.time + SKEW, self._clock.time() + SKEW
-        for run in self._reader.read(self._sources, all_but([mef.gtcs])):
+        made, now = mef.time + ENGINE_SKEW, self._store.clock.time() + ENGINE_SKEW
+        for run in self._reader.read(self._files, all_but([mef.gtcs])):
             if mef.time > _EARLIEST_TIME and any(made < each.time <= now for each in run):
                 return True
             if not reported:
@@ -178,10 +150,3 @@ class BilledMefs:
                 events += self._check.counter.count_whole(member(joined(events_of(valid))))
                 gtcs += len(valid)
         return bool(reported and (events > reported or (gtcs == mef.gtcs.width and events < reported)))
-
-
-def _inflated(size: int, stream: BinaryIO) -> bytes:
-    try:
-        return gzip.GzipFile(fileobj=stream).read(size)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        return b""

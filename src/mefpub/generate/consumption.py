@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,9 +15,12 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.fingerprints import Fingerprint
 from mefpub.system import disk
-from mefpub.tree.listing import TreeFile
+from mefpub.system.locks import local_lock
+from mefpub.tree.files import EventFile
 from mefpub.tree.locks import own_folder
-from mefpub.tree.reader import EVERY_GTC
+from mefpub.tree.runs import (
+    EVERY_GTC,
+)
 from mefpub.tree.store import stream_path
 
 _VERSION = 2
@@ -27,7 +31,7 @@ Verdict = Literal["same", "other", "unknown"]
 """Whether an event file has the events that went into MEFs."""
 
 
-class Held(msgspec.Struct, frozen=True):
+class Invalid(msgspec.Struct, frozen=True):
     """Invalid transactions. They are not read again until `basis` changes."""
 
     basis: str = ""
@@ -56,7 +60,7 @@ class Consumption(msgspec.Struct, frozen=True):
     """For each event file with consumed GTCs, by `file_key`."""
     billed: tuple[GtcRange, ...] = ()
     """The consumed GTCs that another instance put into MEFs."""
-    held: Held = Held()
+    invalid: Invalid = msgspec.field(default=Invalid(), name="held")
     findings: tuple[Finding, ...] = ()
     """Those of the last run."""
     accepted: tuple[str, ...] = ()
@@ -67,7 +71,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-def file_key(file: TreeFile) -> str:
+def file_key(file: EventFile) -> str:
     """Stays the same through the renames of a file's lifecycle, and changes if it is written anew."""
     return f"{file.gtcs} {file.size} {file.mtime}"
 
@@ -77,6 +81,10 @@ def state_files(config: Config) -> tuple[Path, Path]:
     spool = hashlib.sha256(os.fsencode(os.path.realpath(config.require_spool()))).hexdigest()[:16]
     assert config.state_folder is not None
     return config.state_folder / "generate.json", own_folder(stream_path(config)) / f"generate-{spool}.json"
+
+
+def state_lock(file: Path) -> AbstractContextManager[None]:
+    return local_lock(file.with_suffix(".lock"), f"{file.parent}: another `mefpub generate` is running")
 
 
 def copies_in_tree(config: Config) -> list[Path]:
@@ -119,11 +127,6 @@ def _read(path: Path) -> Consumption | ValueError | None:
         return None
     except ValueError as error:
         return error
-
-
-def save(paths: Iterable[Path], state: Consumption) -> None:
-    for path in paths:
-        disk.replace_file(path, msgspec.json.encode(state) + b"\n")
 
 
 def states_in_use(config: Config) -> list[Consumption]:

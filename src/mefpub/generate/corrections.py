@@ -14,16 +14,19 @@ from mefpub.formats.ranges import GtcRange
 from mefpub.generate.validity import EventCheck
 from mefpub.system import disk
 from mefpub.tree.locks import names_lock, own_folder
-from mefpub.tree.reader import joined
 from mefpub.tree.record_layout import decode_transaction
+from mefpub.tree.runs import (
+    joined,
+)
+from mefpub.tree.store import EventStore
 
 _STEM = "corrected-"
 
 
 class Corrections:
-    def __init__(self, root: Path, check: EventCheck) -> None:
-        self.check = check
-        self._root = root
+    def __init__(self, store: EventStore) -> None:
+        self.check = EventCheck(store.config.events, store.plugins)
+        self._root = store.root
 
     def applied(self, stored: Transaction) -> Transaction:
         """The correction of an invalid transaction, or else that transaction."""
@@ -35,7 +38,7 @@ class Corrections:
         except ValueError as error:
             raise StateError(f"{path}: is damaged ({error}); remove it and correct that GTC again") from None
 
-    def takes(self, stored: Transaction, new: Transaction) -> bool:
+    def accepts(self, stored: Transaction, new: Transaction) -> bool:
         """Whether `new` corrects `stored`. A valid correction is final, since it may have been sent."""
         if not self.check.fault(stored.events):
             return False
@@ -69,10 +72,10 @@ def invalid_events(gtcs: Iterable[GtcRange], causes: Mapping[int, str], *, then:
 
 
 def _invalid_event(gtc: int, cause: str, then: str) -> Finding:
-    only = f"--from {gtc} --to {gtc}"
+    gtcs = f"--from {gtc} --to {gtc}"
     return Finding(
         "invalid-event",
         f"the transaction with GTC {gtc} is kept out of the MEFs: {cause}; run "
-        f"`mefpub stream read {only} > corrected.jsonl`, correct the events in that file, and run "
-        f"`mefpub stream fill --log corrected.jsonl {only}`{then}",
+        f"`mefpub stream read {gtcs} > corrected.jsonl`, correct the events in that file, and run "
+        f"`mefpub stream fill --log corrected.jsonl {gtcs}`{then}",
     )

@@ -1,9 +1,9 @@
 """Cuts transactions into MEFs, which wait under hidden names."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from isal import isal_zlib
 
@@ -14,13 +14,15 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.corrections import Corrections
 from mefpub.generate.fingerprints import BLOCK, Fingerprint, extend, fingerprint
-from mefpub.generate.validity import EventCheck
-from mefpub.registry.plugins import Registry
 from mefpub.storage.layout import unique
-from mefpub.system.clock import Clock
 from mefpub.tree.compression import LEVEL, CompressedFile
-from mefpub.tree.reader import Run, events_of, joined
-from mefpub.tree.store import stream_path
+from mefpub.tree.runs import (
+    Run,
+    events_of,
+    joined,
+    only,
+)
+from mefpub.tree.store import EventStore
 
 _GZIP = 31
 # More than the declaration and the root element take.
@@ -28,13 +30,12 @@ _WRAPPING = 100
 MAX_CAUSES = 100
 
 
-@dataclass(frozen=True, slots=True)
-class StagedMef:
+class StagedMef(NamedTuple):
     """A whole, synced MEF. In a dry run it has no path."""
 
     entry: Entry
     path: Path | None
-    fingerprints: tuple[Fingerprint, ...]
+    fingerprints: list[Fingerprint]
 
 
 def _root(config: Config) -> str:
@@ -47,7 +48,7 @@ def xml_head(config: Config) -> bytes:
 
 
 class _Mef:
-    """One open MEF. Whether it is XML is settled by its first event."""
+    """One open MEF. Whether it is XML is decided by its first event."""
 
     def __init__(self, path: Path | None, first: int, config: Config) -> None:
         self.gtcs = GtcRange(first, first)
@@ -89,18 +90,15 @@ class MefCutter:
     Files are made under `stem` plus a unique ending. With no stem, the cuts are only worked out.
     """
 
-    def __init__(self, config: Config, stem: Path | None, clock: Clock, plugins: Registry | None) -> None:
+    def __init__(self, store: EventStore, stem: Path | None) -> None:
         self.invalid = GtcSet()
         """The transactions that were left out."""
         self.causes: dict[int, str] = {}
         """What is wrong with the first of them."""
-        self._check = EventCheck(config.events, plugins)
-        self._corrections = Corrections(stream_path(config), self._check)
-        self._limits = config.generate
-        self._format = config.events.format
-        self._config = config
+        self._corrections = Corrections(store)
+        self._check = self._corrections.check
+        self._config, self._limits, self._clock = store.config, store.config.generate, store.clock
         self._stem = stem
-        self._clock = clock
         self._mef: _Mef | None = None
 
     @property
@@ -133,7 +131,7 @@ class MefCutter:
             transaction = self._corrections.applied(stored)
             cause = cause if transaction is stored else self._check.fault(transaction.events)
         if cause:
-            self.invalid.add(GtcRange(stored.gtc, stored.gtc))
+            self.invalid.add(only(stored.gtc))
             if len(self.causes) < MAX_CAUSES:
                 self.causes[stored.gtc] = cause
             if self._mef:
@@ -143,7 +141,7 @@ class MefCutter:
         if events and self._mef and self._mef.events and not self._fits(events, len(data)):
             yield self.cut()
         mef = self._add([stored], events, data)
-        # Another tree may hold either form of a corrected transaction.
+        # Another tree may have either form of a corrected transaction.
         if transaction is stored:
             extend(mef.fingerprints, fingerprint([stored], data))
 
@@ -151,11 +149,15 @@ class MefCutter:
         mef = self._mef
         if mef and mef.events and mef.is_xml != self._check.is_xml(events[0]):
             return False
-        held, taken = (mef.events, mef.size) if mef else (0, 0)
-        return held + len(events) <= self._limits.max_events and taken + size < self._limits.max_size
+        count, taken = (mef.events, mef.size) if mef else (0, 0)
+        return count + len(events) <= self._limits.max_events and taken + size < self._limits.max_size
 
     def _add(self, run: Run, events: Sequence[str], data: bytes) -> _Mef:
-        mef = self._mef or self._begin(run[0].gtc)
+        if self._mef is None:
+            self._mef = _Mef(
+                Path(f"{self._stem}{unique()}") if self._stem else None, run[0].gtc, self._config
+            )
+        mef = self._mef
         mef.gtcs = GtcRange(mef.gtcs.min_gtc, run[-1].gtc)
         if events:
             if not mef.events:
@@ -170,20 +172,14 @@ class MefCutter:
         mef = self._mef
         assert mef is not None
         if not mef.events:
-            mef.begin(self._format in ("auto", "xml"))
+            mef.begin(self._config.events.format in ("auto", "xml"))
         mef.finish()
         self._mef = None
         name = MefName.of(int(self._clock.time()), mef.gtcs)
-        return StagedMef(
-            Entry(name, mef.events), mef.file.path if mef.file else None, tuple(mef.fingerprints)
-        )
+        return StagedMef(Entry(name, mef.events), mef.file.path if mef.file else None, mef.fingerprints)
 
     def close(self) -> None:
         """Drop the open MEF. Its transactions are still in the event files."""
         mef, self._mef = self._mef, None
         if mef and mef.file:
             mef.file.discard()
-
-    def _begin(self, first: int) -> _Mef:
-        self._mef = _Mef(Path(f"{self._stem}{unique()}") if self._stem else None, first, self._config)
-        return self._mef

@@ -8,8 +8,16 @@ from isal.isal_zlib import crc32, crc32_combine
 
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.tree.reader import Run, events_of, gtcs_of, joined, within
+from mefpub.tree.runs import (
+    Run,
+    events_of,
+    gtcs_of,
+    joined,
+    within,
+)
 
+ENGINE_SKEW = 600.0
+"""How far the engine's clock may be ahead of ours."""
 BLOCK = 100
 """The GTCs in a new fingerprint."""
 # A fingerprint may grow to this share of its distance from either end of the sequence, where engines
@@ -96,7 +104,7 @@ class Comparison:
 
 def compare(fingerprints: Sequence[Fingerprint], runs: Iterable[Run]) -> Comparison:
     found = Comparison()
-    begun: Fingerprint | None = None
+    partial: Fingerprint | None = None
     for run in runs:
         for known in overlapping(fingerprints, gtcs_of(run)):
             part = within(run, known.gtcs)
@@ -107,9 +115,9 @@ def compare(fingerprints: Sequence[Fingerprint], runs: Iterable[Run]) -> Compari
             elif True in answers:
                 found.same.add(gtcs_of(head))
             if part[0].gtc == known.min_gtc:
-                begun = fingerprint(part)
-            elif begun and begun.max_gtc + 1 == part[0].gtc:
-                begun = _merged(begun, fingerprint(part))
-            if begun and begun.gtcs == known.gtcs and known.size:
-                (found.same if begun == known else found.other).add(known.gtcs)
+                partial = fingerprint(part)
+            elif partial and partial.max_gtc + 1 == part[0].gtc:
+                partial = _merged(partial, fingerprint(part))
+            if partial and partial.gtcs == known.gtcs and known.size:
+                (found.same if partial == known else found.other).add(known.gtcs)
     return found

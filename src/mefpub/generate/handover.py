@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from msgspec import json
 from msgspec.structs import replace
 
-from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.generate import consumption
-from mefpub.generate.consumption import Consumption, file_key
+from mefpub.generate.consumption import Consumption, file_key, load, state_files, state_lock
 from mefpub.generate.cutter import StagedMef
 from mefpub.generate.fingerprints import thinned
 from mefpub.ledger.owner import require_own_state
 from mefpub.system import disk
-from mefpub.system.clock import Clock
-from mefpub.system.locks import local_lock
-from mefpub.tree.listing import TreeFile
-from mefpub.tree.reader import touches
+from mefpub.tree.files import EventFile
+from mefpub.tree.runs import (
+    touches,
+)
+from mefpub.tree.store import EventStore
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +36,18 @@ class Handover:
     The hidden file decides: once the state names it, it is either still there or was handed over.
     """
 
-    def __init__(self, config: Config, clock: Clock, dry_run: bool) -> None:
-        self._path = config.require_spool()
-        self._files = consumption.state_files(config)
-        self._clock = clock
-        self._dry_run = dry_run
-        state, self._is_saved = consumption.load(self._files)
+    def __init__(self, store: EventStore) -> None:
+        self._spool, self._clock = store.config.require_spool(), store.clock
+        self._files = state_files(store.config)
+        state, self._is_saved = load(self._files)
         self.is_new = state is None
         self.state = state or Consumption()
         self.consumed = GtcSet(self.state.consumed)
-        self.stem = None if dry_run else self._path / _STEM
-        self.delivered: list[Entry] = []
-        self.taken_whole: list[TreeFile] = []
+        self.made: list[Entry] = []
+        self.taken_whole: list[EventFile] = []
         """Files that all their GTCs are being read from, so that they need no comparing later."""
         self._staged: list[StagedMef] = []
-        self._committed_at = clock.monotonic()
+        self._committed_at = self._clock.monotonic()
 
     def resume(self) -> None:
         if not (self._is_saved or self.is_new):
@@ -73,9 +70,10 @@ class Handover:
         )
         self._save()
 
-    def clear_drafts(self) -> None:
-        if not self._dry_run:
-            disk.remove_drafts(self._path, _STEM)
+    def prepare_spool(self) -> Path | None:
+        """Remove the hidden files of an interrupted run, and give the stem for new ones."""
+        disk.remove_drafts(self._spool, _STEM)
+        return self._spool / _STEM
 
     def add(self, mef: StagedMef) -> None:
         self._staged.append(mef)
@@ -88,37 +86,43 @@ class Handover:
             return
         for mef in staged:
             self.consumed.add(mef.entry.mef.gtcs)
-        if not self._dry_run:
+        committing = {mef.path.name: str(mef.entry.mef) for mef in staged if mef.path}
+        if committing:
             # After a power cut, a hidden name that had not reached the disk would pass for handed over.
-            disk.sync_folder(self._path)
-        begun = (file for file in self.taken_whole if touches(self.consumed, file.gtcs))
+            disk.sync_folder(self._spool)
+        started = (file for file in self.taken_whole if touches(self.consumed, file.gtcs))
         self.update(
             consumed=tuple(self.consumed),
-            committing={mef.path.name: str(mef.entry.mef) for mef in staged if mef.path},
+            committing=committing,
             pause=None,
-            fingerprints=thinned(
-                [*self.state.fingerprints, *(f for mef in staged for f in mef.fingerprints)]
-            ),
-            verdicts=self.state.verdicts | dict.fromkeys(map(file_key, begun), "same"),
+            fingerprints=thinned([*self.state.fingerprints, *(f for m in staged for f in m.fingerprints)]),
+            verdicts=self.state.verdicts | dict.fromkeys(map(file_key, started), "same"),
         )
         self._hand_over()
-        self.delivered += [mef.entry for mef in staged]
+        self.made += [mef.entry for mef in staged]
         self._committed_at = self._clock.monotonic()
 
     def _hand_over(self) -> None:
-        if self._dry_run:
-            return
         for hidden, name in self.state.committing.items():
-            if _exists(self._path / hidden):
-                os.rename(self._path / hidden, self._path / name)
+            if _exists(self._spool / hidden):
+                os.rename(self._spool / hidden, self._spool / name)
                 log.info("made %s", name)
         if self.state.committing:
-            disk.sync_folder(self._path)
+            disk.sync_folder(self._spool)
             self.update(committing={})
 
     def _save(self) -> None:
-        if not self._dry_run:
-            consumption.save(self._files, self.state)
+        for path in self._files:
+            disk.replace_file(path, json.encode(self.state) + b"\n")
+
+
+class _DryRunHandover(Handover):
+    """Its state changes only in memory, and its MEFs have no files."""
+
+    def _nothing(self) -> None:
+        pass
+
+    prepare_spool = _hand_over = _save = _nothing
 
 
 def _exists(path: Path) -> bool:
@@ -131,21 +135,21 @@ def _exists(path: Path) -> bool:
 
 
 @contextmanager
-def open_handover(config: Config, clock: Clock, dry_run: bool) -> Iterator[Handover]:
+def open_handover(store: EventStore) -> Iterator[Handover]:
+    config = store.config
     require_own_state(config)
-    if dry_run:
-        yield Handover(config, clock, dry_run)
+    if store.dry_run:
+        yield _DryRunHandover(store)
         return
-    path, files = config.require_spool(), consumption.state_files(config)
-    if not path.is_dir() and consumption.load(files)[0]:
-        raise StateError(f"{path}: the spool is gone; mount it again, or make it anew if it is lost")
-    disk.make_folder(path)
+    spool, files = config.require_spool(), state_files(config)
+    if not spool.is_dir() and load(files)[0]:
+        raise StateError(f"{spool}: the spool is gone; mount it again, or make it anew if it is lost")
+    disk.make_folder(spool)
     with ExitStack() as locks:
         for file in files:
             disk.make_folder(file.parent)
-            busy = f"{file.parent}: another `mefpub generate` is running"
-            locks.enter_context(local_lock(file.with_suffix(".lock"), busy))
+            locks.enter_context(state_lock(file))
         require_own_state(config, claim=True)
-        handover = Handover(config, clock, dry_run)
+        handover = Handover(store)
         handover.resume()
         yield handover

@@ -1,4 +1,4 @@
-"""Cuts again the MEFs that a publisher holds because a target has some of their GTCs.
+"""Cuts again the MEFs that a publisher holds back because a target has some of their GTCs.
 
 The parts that the target lacks become new MEFs in the spool, which the publisher checks like any other. The
 held MEF is never changed or removed here, so a crash at any point only repeats some work.
@@ -17,8 +17,8 @@ from mefpub.errors import TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.generate import consumption
 from mefpub.generate.api import BuildResult, build_mefs
+from mefpub.generate.consumption import state_files, state_lock
 from mefpub.generate.mef_events import are_parts_of, digest_of_events, digest_of_files
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import Evidence, Record, State
@@ -31,7 +31,6 @@ from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
 from mefpub.system import disk
 from mefpub.system.clock import Clock
-from mefpub.system.locks import local_lock
 
 log = logging.getLogger(__name__)
 
@@ -79,11 +78,7 @@ class _Recut:
             held = sorted(awaiting_cut(ledger), key=lambda record: record.mef)
         if not any(list_spool(self._spool, only=[record.name for record in held])):
             return
-        lock = consumption.state_files(self._config)[-1].with_suffix(".lock")
-        with (
-            disk.disk_errors(self._spool),
-            local_lock(lock, f"{lock.parent}: another `mefpub generate` is running"),
-        ):
+        with disk.disk_errors(self._spool), state_lock(state_files(self._config)[-1]):
             try:
                 self._resolve(held)
             finally:
@@ -102,7 +97,7 @@ class _Recut:
             gtcs = record.mef.gtcs
             gtcs = replace(gtcs, min_gtc=max(gtcs.min_gtc, self._target.settings.start_gtc or 0))
             if published.covers(gtcs):
-                self._save(self._judged(record, files[record.name], gtcs))
+                self._save(self._waive_if_delivered(record, files[record.name], gtcs))
             elif (parts := taken.missing(gtcs)) != [gtcs]:
                 self._cut(record, parts)
                 taken.add(gtcs)
@@ -123,13 +118,13 @@ class _Recut:
         if missing:
             message = (
                 f"the target lacks its GTCs {', '.join(map(str, missing))} and has others, but no readable "
-                "event file holds those events, so this MEF may be their last copy; add a tree that has "
+                "event file has those events, so this MEF may be their last copy; add a tree that has "
                 "them to fill_from under [stream], or have the consumer drop what it gets twice and run "
                 f"`mefpub recover --resend {record.name} {shlex.quote(self._target.name)}`"
             )
             self._result.findings.append(Finding(State.HELD.value, message, record.name, self._target.name))
 
-    def _judged(self, record: Record, file: SpoolFile, gtcs: GtcRange) -> Record:
+    def _waive_if_delivered(self, record: Record, file: SpoolFile, gtcs: GtcRange) -> Record:
         """The event files are the measure for both sides, since only they say which GTC an event has."""
         with self._reading() as ledger:
             delivered = [each for each in ledger.delivered() if each.mef.gtcs.overlaps(gtcs)]
@@ -150,12 +145,16 @@ class _Recut:
     def _compare(self, delivered: Record) -> bool:
         """Whether its events were seen. Once a consumer has taken it, only their number is left."""
         count, expected = self._expected(delivered.mef.gtcs)
-        found = self._target.stream(delivered.name, digest_of_events)
-        if found is None and delivered.events != count:
-            raise _UnprovedError(f"{delivered.name} is not reported with the event files' count, {count}")
-        if found is not None and found != expected:
-            raise _UnprovedError(f"the events of {delivered.name} are not those of the event files")
-        return found is not None
+        try:
+            with self._target.filesystem.open(self._target.layout.mef_path(delivered.name)) as stream:
+                if digest_of_events(stream) == expected:
+                    return True
+        except FileNotFoundError:
+            if delivered.events == count:
+                return False
+            cause = f"{delivered.name} is not reported with the event files' count, {count}"
+            raise _UnprovedError(cause) from None
+        raise _UnprovedError(f"the events of {delivered.name} are not those of the event files")
 
     def _expected(self, gtcs: GtcRange) -> tuple[int, bytes]:
         """The number and the digest of the events that the event files have for a range."""

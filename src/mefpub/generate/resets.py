@@ -1,24 +1,27 @@
 """Finds a GTC reset: event files that have other events under GTCs which are already in MEFs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 
-from mefpub.config.settings import Config
 from mefpub.errors import MefpubError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.billed import BilledMefs
 from mefpub.generate.consumption import Consumption, Verdict, file_key
 from mefpub.generate.fingerprints import BLOCK, Comparison, Fingerprint, compare, fingerprint, overlapping
-from mefpub.registry.plugins import Registry
-from mefpub.system.clock import Clock
-from mefpub.tree.listing import Listing, span
-from mefpub.tree.reader import Reader, all_but, pieces_of, touches
-from mefpub.tree.record_layout import layouts_of
-from mefpub.tree.store import Source, stream_path
+from mefpub.tree.files import EventFile, TreeListing
+from mefpub.tree.reader import Reader, pieces_of
+from mefpub.tree.runs import (
+    all_but,
+    highest,
+    span,
+    touches,
+)
+from mefpub.tree.store import EventStore
 
-RESET = "gtc-reset"
+_RESET = "gtc-reset"
 _ADVICE = (
     "They are kept, and nothing is generated or expired meanwhile. To begin a new sequence, stop the writer, "
     "copy the configuration to next.toml, give the copy a new `engine` name and new folders for the tree, "
@@ -33,18 +36,26 @@ def side_tree(root: Path) -> Path:
     return root / ".mefpub-new-sequence"
 
 
+def side_store(store: EventStore) -> EventStore:
+    config = store.config
+    stream = replace(config.stream, path=side_tree(store.root), archive=None)
+    return replace(
+        store, config=replace(config, stream=stream, generate=replace(config.generate, enabled=False))
+    )
+
+
 def side_finding(root: Path) -> Finding:
-    message = f"holds other events under GTCs that the tree has, and all that was written since. {_ADVICE}"
-    return Finding(RESET, message, str(side_tree(root)))
+    message = f"contains other events under GTCs that the tree has, and all that was written since. {_ADVICE}"
+    return Finding(_RESET, message, str(side_tree(root)))
 
 
 def side_findings(root: Path) -> list[Finding]:
     return [side_finding(root)] if side_tree(root).is_dir() else []
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Judgement:
-    verdicts: dict[Source, Verdict] = field(default_factory=dict)
+    verdicts: dict[EventFile, Verdict] = field(default_factory=dict)
     differences: list[Comparison] = field(default_factory=list)
     """The comparisons of this call that found other events."""
     adopted: list[Fingerprint] = field(default_factory=list)
@@ -52,29 +63,29 @@ class Judgement:
     failures: list[MefpubError] = field(default_factory=list)
     """Why something could not be compared."""
 
-    def files(self, verdict: Verdict) -> list[Source]:
-        return [source for source, given in self.verdicts.items() if given == verdict]
+    def files(self, verdict: Verdict) -> list[EventFile]:
+        return [file for file, given in self.verdicts.items() if given == verdict]
 
-    def shortfall(self, listing: Listing, billed: Sequence[GtcRange]) -> GtcRange | None:
+    def shortfall(self, listing: TreeListing, billed: Sequence[GtcRange]) -> GtcRange | None:
         """The billed GTCs above the tree's end, if nothing shows that the tree has the billed events."""
         if not (billed and self.files("unknown")) or self.files("same"):
             return None
-        end, last = max((gtcs.max_gtc for gtcs in listing.known()), default=-1), billed[-1].max_gtc
+        end, last = highest(listing.known()), billed[-1].max_gtc
         return GtcRange(end + 1, last) if 0 <= end < last else None
 
-    def findings(self, listing: Listing, billed: Sequence[GtcRange]) -> list[Finding]:
+    def findings(self, listing: TreeListing, billed: Sequence[GtcRange]) -> list[Finding]:
         if others := self.files("other"):
-            gtcs = span(source.file.gtcs for source in others)
+            gtcs = span(file.gtcs for file in others)
             message = (
-                f"the files with the GTCs {gtcs} hold other events than were billed under them. {_ADVICE}"
+                f"the files with the GTCs {gtcs} have other events than were billed under them. {_ADVICE}"
             )
-            return [Finding(RESET, message, str(others[0]))]
+            return [Finding(_RESET, message, str(others[0]))]
         if lacking := self.shortfall(listing, billed):
             message = (
                 f"the tree ends below the billed GTCs {lacking}. If it only lags, this ends when those are "
                 f"written. Its events cannot be compared with the billed ones, and may be others. {_ADVICE}"
             )
-            return [Finding(RESET, message, str(self.files("unknown")[0]))]
+            return [Finding(_RESET, message, str(self.files("unknown")[0]))]
         return []
 
 
@@ -84,125 +95,91 @@ def own_gtcs(state: Consumption) -> list[GtcRange]:
     return [part for gtcs in state.consumed for part in billed.missing(gtcs)]
 
 
-def without_copies(local: Sequence[Source], archived: Sequence[Source]) -> list[Source]:
+def without_copies(local: Sequence[EventFile], archived: Sequence[EventFile]) -> list[EventFile]:
     """The archive's files, less those that were verified against a local file when they were archived."""
-    copied = {source.file.name for source in local if source.file.state == "archived"}
-    return [source for source in archived if source.file.name not in copied]
+    copied = {file.name for file in local if file.state == "archived"}
+    return [file for file in archived if file.name not in copied]
 
 
 def judge(
-    config: Config,
-    state: Consumption,
-    sources: Sequence[Source],
-    plugins: Registry | None,
-    clock: Clock,
-    *,
-    budget: int | None = None,
+    store: EventStore, state: Consumption, files: Sequence[EventFile], budget: float = inf
 ) -> Judgement:
     """A verdict on each closed file with consumed GTCs. Only files that the state does not know are read.
 
     With a `budget` in bytes, the files in the middle may be left for a later call.
     """
     judgement, consumed, new = Judgement(), GtcSet(state.consumed), []
-    for source in sources:
-        if verdict := state.verdicts.get(file_key(source.file)):
-            judgement.verdicts[source] = verdict
-        elif source.file.state != "writing" and touches(consumed, source.file.gtcs):
-            new.append(source)
-    # The tree and the archive may each hold another sequence.
+    for file in files:
+        if verdict := state.verdicts.get(file_key(file)):
+            judgement.verdicts[file] = verdict
+        elif file.state != "writing" and touches(consumed, file.gtcs):
+            new.append(file)
+    # The tree and the archive may each have another sequence.
     for is_local in (True, False):
-        files = [source for source in new if bool(source.tree.root) == is_local]
-        files.sort(key=lambda source: source.file.gtcs)
-        known = [source for source in files if any(overlapping(state.fingerprints, source.file.gtcs))]
-        for chain in _chains(known if budget is None else _ends(known, budget)):
-            wanted = overlapping(state.fingerprints, span(source.file.gtcs for source in chain))
-            with Reader(layouts_of(config, plugins)) as reader:
+        group = [file for file in new if file.is_local == is_local]
+        group.sort(key=lambda file: file.gtcs)
+        known = [file for file in group if any(overlapping(state.fingerprints, file.gtcs))]
+        for chain in _chains(_ends(known, budget)):
+            wanted = overlapping(state.fingerprints, span(file.gtcs for file in chain))
+            with store.reader() as reader:
                 found = compare(state.fingerprints, reader.read(chain, all_but(each.gtcs for each in wanted)))
             _note(judgement, chain, found, reader)
-        if unrecorded := set(files).difference(known):
-            _judge_by_mefs(config, judgement, unrecorded, consumed, plugins, clock)
+        if unrecorded := set(group).difference(known):
+            _judge_by_mefs(store, judgement, unrecorded, consumed)
     return judgement
 
 
 def _judge_by_mefs(
-    config: Config,
-    judgement: Judgement,
-    sources: set[Source],
-    consumed: GtcSet,
-    plugins: Registry | None,
-    clock: Clock,
+    store: EventStore, judgement: Judgement, unrecorded: set[EventFile], consumed: GtcSet
 ) -> None:
     # A MEF's range may begin in files that told nothing by themselves.
-    tree = next(iter(sources)).tree
-    files = [*sources, *(source for source in judgement.files("unknown") if source.tree is tree)]
-    files.sort(key=lambda source: (-source.file.mtime, source.file.path))
-    with Reader(layouts_of(config, plugins)) as reader:
-        mefs = BilledMefs(config, files, reader, plugins, clock)
+    tree = next(iter(unrecorded)).tree
+    files = [*unrecorded, *(file for file in judgement.files("unknown") if file.tree is tree)]
+    files.sort(key=lambda file: (-file.mtime, file.path))
+    with store.reader() as reader:
+        mefs = BilledMefs(store, files, reader)
         found = mefs.compare()
         judgement.failures += mefs.failures
-        for source in sources:
-            gtcs = source.file.gtcs
-            if run := next(reader.read([source], [*all_but([gtcs]), *consumed.missing(gtcs)]), ()):
+        for file in unrecorded:
+            if run := next(reader.read([file], [*all_but([file.gtcs]), *consumed.missing(file.gtcs)]), ()):
                 judgement.adopted.append(fingerprint(run[:BLOCK]))
-    _note(judgement, list(dict.fromkeys(piece.source for piece in pieces_of(files, ()))), found, reader)
+    _note(judgement, list(dict.fromkeys(piece.file for piece in pieces_of(files, ()))), found, reader)
 
 
-def _note(judgement: Judgement, sources: Sequence[Source], found: Comparison, reader: Reader) -> None:
-    """`sources` are the files that were compared together, in GTC order."""
+def _note(judgement: Judgement, files: Sequence[EventFile], found: Comparison, reader: Reader) -> None:
+    """`files` are the files that were compared together, in GTC order."""
     unread = [StateError(str(finding)) for finding in reader.findings if finding.kind == "unreadable-file"]
     judgement.failures += [*reader.failures, *unread]
     began = None
-    for source in sources:
-        file = source.file
+    for file in files:
         if touches(found.other, file.gtcs):
             # A file that is older than the first that differs may be left from the old sequence.
             began = file.mtime if began is None else began
-            judgement.verdicts[source] = "other" if file.mtime >= began else "unknown"
+            judgement.verdicts[file] = "other" if file.mtime >= began else "unknown"
         elif not (reader.failures or unread):
-            judgement.verdicts[source] = "same" if touches(found.same, file.gtcs) else "unknown"
+            judgement.verdicts[file] = "same" if touches(found.same, file.gtcs) else "unknown"
     if found.other:
         judgement.differences.append(found)
 
 
-def _ends(sources: Sequence[Source], budget: int) -> Sequence[Source]:
-    for count in range(1, len(sources) // 2 + 1):
-        budget -= sources[count - 1].file.size + sources[-count].file.size
+def _ends(files: Sequence[EventFile], budget: float) -> Sequence[EventFile]:
+    for count in range(1, len(files) // 2 + 1):
+        budget -= files[count - 1].size + files[-count].size
         if budget < 0:
-            return [*sources[:count], *sources[-count:]]
-    return sources
+            return [*files[:count], *files[-count:]]
+    return files
 
 
-def _chains(sources: Sequence[Source]) -> Iterator[list[Source]]:
+def _chains(files: Sequence[EventFile]) -> Iterator[list[EventFile]]:
     """Files that follow each other. One that overlaps another stands alone."""
-    chain: list[Source] = []
-    highest = -1
-    for at, source in enumerate(sources):
-        gtcs = source.file.gtcs
-        is_alone = gtcs.min_gtc <= highest or any(
-            gtcs.overlaps(s.file.gtcs) for s in sources[at + 1 : at + 2]
-        )
-        highest = max(highest, gtcs.max_gtc)
-        if chain and is_alone:
-            yield chain
+    chain: list[EventFile] = []
+    reached = -1
+    for at, file in enumerate(files):
+        if file.gtcs.min_gtc <= reached or any(file.gtcs.overlaps(f.gtcs) for f in files[at + 1 : at + 2]):
+            yield from filter(None, (chain, [file]))
             chain = []
-        if is_alone:
-            yield [source]
         else:
-            chain.append(source)
+            chain.append(file)
+        reached = max(reached, file.gtcs.max_gtc)
     if chain:
         yield chain
-
-
-def reset_findings(
-    config: Config,
-    states: Sequence[Consumption],
-    listing: Listing,
-    sources: Sequence[Source],
-    plugins: Registry | None,
-    clock: Clock,
-) -> list[Finding]:
-    """For a command that only looks."""
-    findings = side_findings(stream_path(config))
-    for state in states:
-        findings += judge(config, state, sources, plugins, clock).findings(listing, own_gtcs(state))
-    return findings

@@ -12,7 +12,9 @@ from mefpub.events.counter import EventCounter
 from mefpub.formats.limits import MAX_TOKEN_BYTES
 from mefpub.registry.plugins import Registry
 from mefpub.tree.compression import member
-from mefpub.tree.reader import joined
+from mefpub.tree.runs import (
+    joined,
+)
 
 _is_cmdc = re.compile(r"\s*<[0-9]").match
 _opening = re.compile(rb"<([A-Za-z_][\w.:-]*)[\s>]").match
@@ -30,7 +32,7 @@ class EventCheck:
         return not _is_cmdc(event) if self._format == "auto" else self._format == "xml"
 
     def passes(self, events: Sequence[str], data: bytes) -> bool:
-        """A quick test of many events, which `data` holds joined. False only means that `fault` must look."""
+        """A quick test of many events, joined in `data`. False only means that `fault` must look."""
         if self.is_xml(events[0]):
             return _is_plain_xml(data, len(events))
         try:

@@ -9,6 +9,7 @@ from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.generate import consumption
 from mefpub.generate.api import build_mefs, generate_mefs
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
@@ -16,7 +17,6 @@ from mefpub.recover.plan import Available, Copy, RepairStep
 from mefpub.report.files import scan_mefs
 from mefpub.spool.folder import list_spool
 from mefpub.storage.target import Target
-from mefpub.stream import consumption
 from mefpub.stream.fill import fill_stream
 from mefpub.stream.read import locate_gtcs
 from mefpub.system.disk import disk_errors
@@ -139,7 +139,7 @@ class Sources:
         span = GtcRange(gaps[0].min_gtc, gaps[-1].max_gtc)
         located = locate_gtcs(self._config, span, plugins=self._target.plugins)
         self._note((), located.unreachable)
-        return GtcSet(located.held)
+        return GtcSet(located.present)
 
     def _ungenerated(self, gtcs: GtcRange) -> Sequence[GtcRange]:
         return consumption.unconsumed_gtcs(self._config, gtcs) if self._generate_has_run else ()

@@ -12,7 +12,8 @@ from mefpub.formats.ranges import MAX_GTC
 from mefpub.spool.folder import list_spool
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
-from mefpub.stream.trees import Tree, other_trees, own_tree
+from mefpub.tree.files import Tree
+from mefpub.tree.store import open_store
 from mefpub.verify.arguments import whole_number
 
 
@@ -85,10 +86,10 @@ def trace_gtc(config: Config, gtc: int | str, targets: Sequence[Target] | None =
 
 
 def _in_trees(config: Config, gtc: int, errors: list[MefpubError]) -> Iterator[TracedEventFile]:
-    with other_trees(config, None, None, None, fill_from=True) as others:
-        for tree in [None, *others] if config.stream.path else others:
+    with open_store(config) as store:
+        for tree in [None, *store.others] if config.stream.path else store.others:
             try:
-                yield from _in_tree(tree or own_tree(config, None), gtc)
+                yield from _in_tree(tree or store.require_own(), gtc)
             except MefpubError as error:
                 errors.append(error)
 

@@ -25,8 +25,8 @@ from mefpub.spool.scanner import Scanner
 from mefpub.status.api import Status, TargetStatus, status_of, with_tree
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
-from mefpub.stream.layout import layouts_of
 from mefpub.system.clock import Clock
+from mefpub.tree.record_layout import layouts_of
 
 # One crash may be bad luck. After this many in a row, a restart is the better bet.
 _MOST_CRASHES = 3

@@ -17,10 +17,10 @@ from mefpub.service.http import Listener
 from mefpub.service.tasks import tell
 from mefpub.spool.folder import require_folder
 from mefpub.spool.mount import state_is_unmounted
-from mefpub.stream.rotation import command_lock
-from mefpub.stream.trees import own_tree, stream_path
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.locks import command_lock
+from mefpub.tree.store import require_tree, stream_path
 
 _LOCK_POLL = 0.25
 _PORT_TRIES = 20
@@ -55,7 +55,7 @@ def run_service(
     _require_spool(config, dry_run=dry_run)
     if config.state_folder is None:
         # The lock is then in the tree, and taking it would make one that is not mounted.
-        own_tree(config, None)
+        require_tree(config)
     if dry_run:
         return ServiceResult(names)
     with ExitStack() as lock, ExitStack() as listening:

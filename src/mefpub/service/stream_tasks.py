@@ -24,9 +24,9 @@ from mefpub.storage.target import Target
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.expire import expire_stream
 from mefpub.stream.fill import fill_stream
-from mefpub.stream.trees import open_archive, stream_path
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.store import open_archive, stream_path
 
 _TREE_POLL = 0.5
 # An operator may be running the same command. A lock that is held for longer counts as a failure.

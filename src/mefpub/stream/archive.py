@@ -1,26 +1,32 @@
 """`stream archive`: sealed directories to shared storage."""
 
+import hashlib
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-from mefpub.backend import StorageError, Visibility
 from mefpub.config.settings import Config
+from mefpub.errors import DamagedFileError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.formats.stream_names import INCOMPLETE, StreamName
-from mefpub.registry.plugins import Registry, installed
+from mefpub.formats.stream_names import INCOMPLETE
+from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
-from mefpub.stream.placing import is_abandoned, is_leftover, put_copy, put_marker
 from mefpub.system import disk
 from mefpub.system.clock import Clock
-from mefpub.tree.listing import TreeFolder
-from mefpub.tree.locks import command_lock, names_lock
-from mefpub.tree.store import Tree, archive_tree, own_tree, stream_path
+from mefpub.tree.compression import content
+from mefpub.tree.files import Tree, TreeFolder
+from mefpub.tree.locks import names_lock
+from mefpub.tree.store import EventStore, open_store
 
 log = logging.getLogger(__name__)
 
-BUSY = "another `mefpub stream archive` or `mefpub stream expire` is running"
+# The hidden copy of another machine's upload is removed once it is so old that nobody is working on it.
+_ANY_LEFTOVER = re.compile(r"\.mefpub-[0-9a-f]{8}-stage-")
+_ABANDONED_AFTER = 24 * 3600
 _CONFLICT = (
     "if `mefpub stream check` finds a GTC reset, follow that; otherwise compare the two, move the wrong one "
     "out of its tree, and run `mefpub stream archive`"
@@ -32,7 +38,7 @@ class ArchiveResult:
     directories: tuple[str, ...] = ()
     """The directories that are now whole in the archive, by their `sef_` names."""
     files: int = 0
-    """How many files they hold."""
+    """How many files they contain."""
     findings: tuple[Finding, ...] = ()
 
 
@@ -48,19 +54,16 @@ def archive_stream(
 
     It goes on from wherever an earlier run stopped, and does not connect if nothing is sealed.
     """
-    own, root = own_tree(config, plugins), stream_path(config)
-    done: list[TreeFolder] = []
     findings: list[Finding] = []
-    with disk.disk_errors(root), archive_tree(config, archive, plugins, clock) as shared:
-        if dry_run:
-            done = _sealed(own)
-        elif _sealed(own):
-            with command_lock(root, "archive", BUSY):
-                for folder in _sealed(own):
-                    conflicts = _archive(root, folder, shared.target)
-                    findings += conflicts
-                    done += [] if conflicts else [folder]
-    (plugins or installed()).announce(findings)
+    with open_store(config, plugins, clock, archive, dry_run) as store:
+        own, shared = store.require_own(), store.archive
+        done = _sealed(own)
+        if done and not dry_run:
+            with store.lock("archive"):
+                outcomes = [(folder, _archive(store, shared, folder)) for folder in _sealed(own)]
+            done = [folder for folder, conflicts in outcomes if not conflicts]
+            findings = [finding for _, conflicts in outcomes for finding in conflicts]
+    store.announce(findings)
     names = tuple(str(folder.name.with_prefix("sef")) for folder in done)
     return ArchiveResult(names, sum(len(folder.files) for folder in done), tuple(findings))
 
@@ -70,70 +73,103 @@ def _sealed(tree: Tree) -> list[TreeFolder]:
     return [folder for folder in folders if folder.name.prefix == "rdy"]
 
 
-def _archive(root: Path, folder: TreeFolder, target: Target) -> list[Finding]:
-    ready, final = str(folder.name), str(folder.name.with_prefix("sef"))
-    renames = target.backend.visibility is Visibility.RENAME
-    top = _clear_leftovers(target)
-    place = ready if renames and final not in top else final
-    if renames:
-        target.make_folder(place)
-    present = {info.name: info.size for info in target.files(place)}
-    marker = f"{place}/{INCOMPLETE}"
-    if not renames and any(_copy_name(place, file.name) not in present for file in folder.files):
+def _archive(store: EventStore, shared: Tree, folder: TreeFolder) -> list[Finding]:
+    """Copy one directory, or give the conflicts that keep it from becoming `sef_`."""
+    fs, root, ready, final = shared.fs, store.root, str(folder.name), str(folder.name.with_prefix("sef"))
+    top = _clear_leftovers(shared)
+    place = ready if fs.can_rename and final not in top else final
+    if fs.can_rename:
+        fs.mkdir(place)
+    present, marker = shared.entries(place), f"{place}/{INCOMPLETE}"
+    files = {str(file.name.with_prefix("sef")): file for file in folder.files}
+    if not fs.can_rename and any(f"{place}/{name}" not in present for name in files):
         # An object store cannot rename a directory, so a marker says that this one is not whole yet.
-        put_marker(target, marker)
-    if conflicts := _copy_files(root, folder, target, place, present):
+        shared.put_marker(marker)
+    conflicts = []
+    for file in folder.files:
+        path = root / file.path
+        renamed = path.with_name(str(file.name.with_prefix("sef")))
+        copy = f"{place}/{renamed.name}"
+        # A local file becomes `sef_` only after its copy was verified, so that need not be done twice.
+        if path == renamed and copy in present and present[copy].size == file.size:
+            continue
+        if (copy not in present and _upload(shared, path, copy)) or _is_same(shared, path, copy):
+            with names_lock(root):
+                disk.rename(path, renamed)
+        else:
+            message = f"the archive has other content under this name ({shared.url}/{copy}); {_CONFLICT}"
+            conflicts.append(Finding("conflict", message, str(path)))
+    if conflicts:
         return conflicts
-    if not renames:
-        target.remove([marker])
+    if not fs.can_rename:
+        fs.rm(marker)
     elif place == ready:
-        _move(target, ready, final)
+        _rename(shared, ready, final)
     elif ready in top:
-        # The other pod finished the same directory first, and our own beginning is of no more use.
-        target.remove([_copy_name(ready, file.name) for file in folder.files])
-        if not target.files(ready):
-            target.remove_folder(ready)
+        # The other pod finished the same directory first, so our unfinished one is of no more use.
+        fs.rm([f"{ready}/{name}" for name in files])
+        if not shared.entries(ready):
+            fs.rmdir(ready)
     with names_lock(root):
         disk.rename(root / ready, root / final)
     log.info("archived %s", final)
     return []
 
 
-def _clear_leftovers(target: Target) -> list[str]:
+def _clear_leftovers(shared: Tree) -> set[str]:
     """Gives the names at the top of the archive."""
-    top, now = target.files(), target.clock.time()
-    target.remove([info.name for info in top if is_leftover(target, info.name) or is_abandoned(info, now)])
-    return [info.name for info in top]
+    top, deadline = shared.entries(), shared.target.clock.time() - _ABANDONED_AFTER
+    old = {name for name, info in top.items() if _ANY_LEFTOVER.match(name) and info.mtime < deadline}
+    shared.fs.rm([name for name in top if name in old or shared.is_leftover(name)])
+    return set(top)
 
 
-def _copy_files(
-    root: Path, folder: TreeFolder, target: Target, place: str, present: Mapping[str, int]
-) -> list[Finding]:
-    """A local file becomes `sef_` only after its copy was verified, so that need not be done twice."""
-    conflicts = []
-    for file in folder.files:
-        name, path = _copy_name(place, file.name), root / file.path
-        if file.name.prefix == "sef" and present.get(name) == file.size:
-            continue
-        if put_copy(target, name, path, is_taken=name in present):
-            with names_lock(root):
-                disk.rename(path, path.with_name(str(file.name.with_prefix("sef"))))
-        else:
-            message = f"the archive has other content under this name ({target.url}/{name}); {_CONFLICT}"
-            conflicts.append(Finding("conflict", message, str(path)))
-    return conflicts
+def _upload(shared: Tree, path: Path, copy: str) -> bool:
+    """Copy a file and read it back. False if the name is taken, perhaps by a try whose reply was lost."""
+    with path.open("rb") as ours:
+        digest = _digest_of_bytes(ours)
 
+    def verify(theirs: BinaryIO) -> bool:
+        return _digest_of_bytes(theirs) == digest
 
-def _copy_name(place: str, name: StreamName) -> str:
-    return f"{place}/{name.with_prefix('sef')}"
-
-
-def _move(target: Target, source: str, destination: str) -> None:
     try:
-        target.move(source, destination)
-    except StorageError as error:
+        shared.retry(copy, lambda: shared.fs.put_file(str(path), copy, mode="create", verify=verify))
+    except FileExistsError:
+        return False
+    return True
+
+
+def _is_same(shared: Tree, path: Path, copy: str) -> bool:
+    """The standby's file may have the same records, in blocks that were cut at other moments."""
+    with path.open("rb") as ours, suppress(DamagedFileError):
+        for digest in (_digest_of_bytes, lambda stream: _digest(content(stream))):
+            ours.seek(0)
+            try:
+                with shared.fs.open(copy) as theirs:
+                    if digest(theirs) == digest(ours):
+                        return True
+            except FileNotFoundError:
+                raise TargetError(f"{shared.url}: cannot verify {copy}: it has disappeared") from None
+    return False
+
+
+def _digest_of_bytes(stream: BinaryIO) -> bytes:
+    return _digest(iter(lambda: stream.read(1 << 20), b""))
+
+
+def _digest(chunks: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()
+
+
+def _rename(shared: Tree, old: str, new: str) -> None:
+    try:
+        shared.fs.mv(old, new)
+    except MefpubError as error:
         # Only the reply may have been lost.
-        target.close()
-        top = [info.name for info in target.files()]
-        if source in top or destination not in top:
-            raise target.failure(f"rename {source} to {destination}", error) from error
+        shared.target.close()
+        top = shared.entries()
+        if old in top or new not in top:
+            raise TargetError(f"{shared.url}: cannot rename {old} to {new}: {error}") from error

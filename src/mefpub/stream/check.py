@@ -11,17 +11,24 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.stream_names import StreamName
 from mefpub.generate.consumption import states_in_use
-from mefpub.generate.resets import reset_findings
-from mefpub.registry.plugins import Registry, installed
-from mefpub.storage.target import Target
-from mefpub.stream.read import gather
+from mefpub.generate.resets import judge, own_gtcs, side_findings
+from mefpub.registry.plugins import Registry
 from mefpub.system.clock import Clock
-from mefpub.system.disk import disk_errors
 from mefpub.tree.advice import by_log, fill_command
-from mefpub.tree.listing import FileState, Listing, TreeFolder, list_tree, span
-from mefpub.tree.reader import all_but
-from mefpub.tree.store import other_trees, own_tree, sources_in, tree_at
+from mefpub.tree.files import FileState, TreeFolder, TreeListing, gtcs_in
+from mefpub.tree.runs import (
+    all_but,
+    only,
+    span,
+    touches,
+)
+from mefpub.tree.store import EventStore, list_files, open_store
 
+Grade = Literal["fillable", "past-retention"]
+
+_FOREIGN_GAP = (
+    "`mefpub stream check` on the engine that writes or archives this tree says what that one lacks"
+)
 _MISNAMED = (
     "is not <prefix>_<time>_<minGtc>_<maxGtc> in its place, and is ignored; "
     "give it such a name, or move it out of the tree"
@@ -50,7 +57,7 @@ class StreamList:
 class StreamGap:
     min_gtc: int
     max_gtc: int
-    grade: Literal["fillable", "past-retention"]
+    grade: Grade
     before: str | None
     """None where the GTCs on that side have expired. Likewise `after`."""
     after: str | None
@@ -76,13 +83,14 @@ def list_stream(
     config: Config, tree: str | os.PathLike[str] | None = None, *, plugins: Registry | None = None
 ) -> StreamList:
     """The event files of the tree at a path or URL, of `"archive"`, or by default of the engine's own."""
-    with tree_at(config, tree, plugins) as target:
-        listing = list_tree(target)
+    with open_store(config, plugins) as store:
+        chosen = store.tree_at(tree)
+        listing = chosen.list()
     files = (
         StreamFile(file.path, file.state, file.gtcs.min_gtc, file.gtcs.max_gtc, file.size, int(file.mtime))
         for file in listing.files
     )
-    return StreamList(target.url, tuple(files), tuple(GtcSet(listing.expired)))
+    return StreamList(chosen.url, tuple(files), tuple(GtcSet(listing.expired)))
 
 
 def check_stream(
@@ -93,91 +101,71 @@ def check_stream(
     plugins: Registry | None = None,
 ) -> StreamCheck:
     """A tree's gaps, overlaps and names that disagree. See `list_stream` for `tree`."""
-    with tree_at(config, tree, plugins) as target:
-        listing = list_tree(target)
-    coverage = coverage_of((file.path, file.gtcs) for file in listing.files)
-    clock = clock or Clock()
-    gaps = graded_gaps(listing, config.stream.retention, clock.time())
-    expired = GtcSet(listing.expired)
-    root, resets = config.stream.path, []
-    is_own = root is not None and target.url == os.path.normpath(root)
-    if root and is_own:
-        with disk_errors(root):
-            sources = sources_in(own_tree(config, plugins), listing)
-            resets = reset_findings(config, states_in_use(config), listing, sources, plugins, clock)
+    with open_store(config, plugins, clock) as store:
+        chosen, root = store.tree_at(tree), config.stream.path
+        listing = chosen.list()
+        gaps = graded_gaps(store, listing)
+        if root and chosen.url == os.path.normpath(root):
+            # Named by its path, the engine's tree is still read where it lies.
+            files = [file._replace(tree=store.own) for file in listing.files]
+            resets, missing = side_findings(root), gap_findings(store, gaps)
+            for state in states_in_use(config):
+                resets += judge(store, state, files).findings(listing, own_gtcs(state))
+        else:
+            resets, missing = [], [_gap_finding(gap, f"; {_FOREIGN_GAP}") for gap in gaps]
+    coverage, expired = coverage_of((file.path, file.gtcs) for file in listing.files), GtcSet(listing.expired)
     findings = (
         *resets,
-        *(gap_findings(config, gaps, None, plugins) if is_own else map(_foreign_gap, gaps)),
+        *missing,
         # Two sequences overlap, and the reset's advice parts them.
         *(_overlap(overlap) for overlap in coverage.overlaps if not resets),
         *(finding for folder in listing.folders for finding in _disagreements(folder, expired)),
         *(Finding("misnamed", _MISNAMED, path) for path in listing.misnamed()),
     )
-    (plugins or installed()).announce(findings)
-    return StreamCheck(
-        target.url,
-        coverage.files,
-        coverage.min_gtc,
-        coverage.max_gtc,
-        gaps,
-        coverage.overlaps,
-        tuple(expired),
-        findings,
-    )
+    store.announce(findings)
+    ends = coverage.min_gtc, coverage.max_gtc
+    return StreamCheck(chosen.url, coverage.files, *ends, gaps, coverage.overlaps, tuple(expired), findings)
 
 
-def graded_gaps(listing: Listing, retention: float, now: float) -> tuple[StreamGap, ...]:
+def graded_gaps(store: EventStore, listing: TreeListing) -> tuple[StreamGap, ...]:
     """A gap is as old as the file after it, and is forgotten once all files up to that one have expired."""
     if not listing.files:
         return ()
     ending = {file.gtcs.max_gtc: file for file in listing.files}
     beginning = {file.gtcs.min_gtc: file for file in listing.files}
-    known = listing.known()
+    known, deadline = listing.known(), store.clock.time() - store.config.stream.retention
     gaps = []
     for gtcs in known.missing(span(known)):
         if gtcs.max_gtc + 1 >= listing.files[0].gtcs.min_gtc:
             before, after = ending.get(gtcs.min_gtc - 1), beginning.get(gtcs.max_gtc + 1)
-            is_young = after is not None and now - after.mtime < retention
-            gaps.append(
-                StreamGap(
-                    gtcs.min_gtc,
-                    gtcs.max_gtc,
-                    "fillable" if is_young else "past-retention",
-                    before.path if before else None,
-                    after.path if after else None,
-                )
-            )
+            grade: Grade = "fillable" if after and after.mtime > deadline else "past-retention"
+            paths = before.path if before else None, after.path if after else None
+            gaps.append(StreamGap(gtcs.min_gtc, gtcs.max_gtc, grade, *paths))
     return tuple(gaps)
 
 
-def gap_findings(
-    config: Config, gaps: Sequence[StreamGap], archive: Target | None, plugins: Registry | None
-) -> list[Finding]:
+def gap_findings(store: EventStore, gaps: Sequence[StreamGap]) -> list[Finding]:
     """Another tree is advised only where the names in one show the GTCs, or where one does not answer."""
     if not gaps:
         return []
-    with other_trees(config, archive, plugins, None, fill_from=True) as trees:
-        sources, failures = gather(trees, GtcSet(all_but(gap.gtcs for gap in gaps)))
-    elsewhere = GtcSet(source.file.gtcs for source in sources)
-    findings = []
+    files, failures = list_files(store.others, GtcSet(all_but(gap.gtcs for gap in gaps)))
+    elsewhere, findings = gtcs_in(files), []
     for gap in gaps:
-        grade = "still fillable" if gap.grade == "fillable" else "past retention"
-        if not failures and elsewhere.missing(gap.gtcs) == [gap.gtcs]:
-            advice = f"{grade}, but in no other tree; {by_log(gap.gtcs)}"
+        if not failures and not touches(elsewhere, gap.gtcs):
+            advice = f", but in no other tree; {by_log(gap.gtcs)}"
         elif gap.grade == "past-retention":
-            advice = f"{grade}; ask for them with {fill_command(gap.gtcs)}"
-        elif gap.gtcs.width > config.stream.max_fill:
-            advice = f"{grade} but more than max_fill; ask for them with {fill_command(gap.gtcs)}"
+            advice = f"; ask for them with {fill_command(gap.gtcs)}"
+        elif gap.gtcs.width > store.config.stream.max_fill:
+            advice = f" but more than max_fill; ask for them with {fill_command(gap.gtcs)}"
         else:
-            advice = f"{grade}; run `mefpub stream fill`"
-        findings.append(Finding("gap", f"the GTCs {gap.gtcs} are missing, {advice}"))
+            advice = "; run `mefpub stream fill`"
+        findings.append(_gap_finding(gap, advice))
     return findings
 
 
-def _foreign_gap(gap: StreamGap) -> Finding:
+def _gap_finding(gap: StreamGap, advice: str) -> Finding:
     grade = "still fillable" if gap.grade == "fillable" else "past retention"
-    advice = "`mefpub stream check` on the engine that writes or archives this tree says what that one lacks"
-    return Finding("gap", f"the GTCs {gap.gtcs} are missing, {grade}; {advice}")
+    return Finding("gap", f"the GTCs {gap.gtcs} are missing, {grade}{advice}")
 
 
 def _overlap(overlap: Overlap) -> Finding:
@@ -199,14 +187,14 @@ def _disagreements(folder: TreeFolder, expired: GtcSet) -> Iterator[Finding]:
             message = f"such a file does not belong in a {name.prefix}_ directory; rename it {fitting}"
             yield Finding("mismatch", message, file.path)
     if not _name_fits(folder, expired):
-        held, advice = "it is empty", "remove it"
+        actual, advice = "it is empty", "remove it"
         if folder.files:
             gtcs = span(file.gtcs for file in folder.files)
-            held, advice = (
-                f"its files hold {gtcs}",
+            actual, advice = (
+                f"its files have {gtcs}",
                 f"rename it {StreamName.of(name.prefix, name.time, gtcs)}",
             )
-        message = f"its name says {name.gtcs} but {held}; put lost or misplaced files back, or {advice}"
+        message = f"its name says {name.gtcs} but {actual}; put lost or misplaced files back, or {advice}"
         yield Finding("mismatch", message, str(name))
 
 
@@ -216,7 +204,5 @@ def _name_fits(folder: TreeFolder, expired: GtcSet) -> bool:
         # An open directory is renamed after each file has entered it, so its name may lag behind.
         is_rooted = any(gtcs.min_gtc == named.min_gtc for gtcs in ranges)
         return not ranges or (is_rooted and named.max_gtc <= span(ranges).max_gtc)
-    ends = (GtcRange(gtc, gtc) for gtc in (named.min_gtc, named.max_gtc))
-    return span([*ranges, named]) == named and all(
-        expired.covers(end) or any(end.overlaps(gtcs) for gtcs in ranges) for end in ends
-    )
+    known, ends = GtcSet([*expired, *ranges]), map(only, (named.min_gtc, named.max_gtc))
+    return span([*ranges, named]) == named and all(map(known.covers, ends))

@@ -1,26 +1,23 @@
 """`stream expire`: removes archived files that are past retention."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mefpub.backend import StorageError
 from mefpub.config.settings import Config
-from mefpub.errors import StateError
+from mefpub.errors import StateError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.formats.ranges import GtcSet
 from mefpub.formats.stream_names import expiry_marker
 from mefpub.generate.consumption import states_in_use, unconsumed_gtcs
 from mefpub.generate.resets import judge, own_gtcs, side_findings, without_copies
-from mefpub.registry.plugins import Registry, installed
+from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
-from mefpub.stream.archive import BUSY
-from mefpub.stream.placing import is_leftover, put_marker
-from mefpub.system import disk
 from mefpub.system.clock import Clock
-from mefpub.tree.listing import Listing, TreeFile
-from mefpub.tree.locks import command_lock, names_lock
-from mefpub.tree.store import Source, Tree, archive_tree, own_tree, sources_in, stream_path
+from mefpub.tree.files import EventFile, Tree, TreeListing
+from mefpub.tree.locks import names_lock
+from mefpub.tree.runs import only, touches
+from mefpub.tree.store import EventStore, open_store
 
 # Reading the archive's clock takes a write, which is spared while our own says that it is far too early.
 _SKEW = 120.0
@@ -44,11 +41,10 @@ class ExpireResult:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     expired: GtcSet
-    shared: list[TreeFile]
-    local: list[TreeFile]
+    shared: list[EventFile]
+    local: list[EventFile]
     findings: list[Finding]
 
 
@@ -64,29 +60,25 @@ def expire_stream(
 
     Markers in both trees say which GTCs went, so that they are neither missed nor written again.
     """
-    own, root, clock = own_tree(config, plugins, clock), stream_path(config), clock or Clock()
     retention = config.stream.retention
-    with (
-        disk.disk_errors(root),
-        archive_tree(config, archive, plugins, clock) as shared,
-        nullcontext() if dry_run else command_lock(root, "archive", BUSY),
-    ):
-        # The local tree first: what it calls archived is then sure to be in the archive's listing.
-        ours, theirs, now = own.list(), shared.list(), clock.time()
-        ages = [now - file.mtime for file in _archived(theirs)]
-        if not dry_run and any(age < -_SKEW or age > retention - _SKEW for age in ages):
-            now = _time_on(shared.target)
-        plan = _plan(ours, theirs, GtcSet(unconsumed_gtcs(config)), now - retention)
-        if (resets := _resets(config, own, ours, shared, plan, now, plugins, clock)) is not None:
+    with open_store(config, plugins, clock, archive, dry_run) as store:
+        own, shared = store.require_own(), store.archive
+        with store.lock("archive"):
+            # The local tree first: what it calls archived is then sure to be in the archive's listing.
+            ours, theirs, now = own.list(), shared.list(), store.clock.time()
+            ages = [now - file.mtime for file in _archived(theirs)]
+            if not dry_run and any(age < -_SKEW or age > retention - _SKEW for age in ages):
+                now = _time_on(shared)
+            plan = _plan(ours, theirs, GtcSet(unconsumed_gtcs(config)), now - retention)
+            if (resets := _resets(store, ours, plan, now)) is not None:
+                store.announce(resets)
+                kept = dict.fromkeys(file.path for file in (*plan.shared, *plan.local))
+                return ExpireResult((), (), tuple(kept), tuple(resets))
             if not dry_run:
-                (plugins or installed()).announce(resets)
-            kept = dict.fromkeys(file.path for file in (*plan.shared, *plan.local))
-            return ExpireResult((), (), tuple(kept), tuple(resets))
-        if not dry_run:
-            _remove(shared.target, theirs, plan.shared, [*theirs.expired, *(f.gtcs for f in plan.shared)])
-            with names_lock(root):
-                _remove(own.target, ours, plan.local, [*ours.expired, *plan.expired])
-            (plugins or installed()).announce(plan.findings)
+                _remove(shared, theirs, plan.shared, plan.expired)
+                with names_lock(store.root):
+                    _remove(own, ours, plan.local, GtcSet([*ours.expired, *plan.expired]))
+    store.announce(plan.findings)
     return ExpireResult(
         removed=tuple(file.path for file in plan.shared),
         removed_local=tuple(file.path for file in plan.local),
@@ -95,45 +87,34 @@ def expire_stream(
     )
 
 
-def _resets(
-    config: Config,
-    own: Tree,
-    ours: Listing,
-    shared: Tree,
-    plan: _Plan,
-    now: float,
-    plugins: Registry | None,
-    clock: Clock,
-) -> list[Finding] | None:
+def _resets(store: EventStore, ours: TreeListing, plan: _Plan, now: float) -> list[Finding] | None:
     """Why nothing may go. None if all that is to go has the billed events, as far as that can be told."""
-    if findings := side_findings(stream_path(config)):
+    if findings := side_findings(store.root):
         return findings
-    local = sources_in(own, ours)
-    sources = [*local, *without_copies(local, [Source(shared, file) for file in plan.shared])]
-    for state in states_in_use(config):
-        judgement = judge(config, state, sources, plugins, clock)
+    for state in states_in_use(store.config):
+        judgement = judge(store, state, [*ours.files, *without_copies(ours.files, plan.shared)])
         if findings := judgement.findings(ours, own_gtcs(state)):
             return findings
         if judgement.shortfall(ours, state.consumed):
             # A tree that lags behind what a peer billed is worth a finding only once it has stopped growing.
-            is_growing = any(now - file.mtime < config.stream.retention for file in ours.files)
+            is_growing = any(now - file.mtime < store.config.stream.retention for file in ours.files)
             return [] if is_growing else judgement.findings(ours, state.consumed)
         if judgement.failures and (plan.shared or plan.local):
-            failure = judgement.failures[0]
+            cause = judgement.failures[0]
             raise StateError(
-                f"nothing expires until the event files are compared with what was billed: {failure}"
+                f"nothing expires until the event files are compared with what was billed: {cause}"
             )
     return None
 
 
-def _archived(listing: Listing) -> list[TreeFile]:
+def _archived(listing: TreeListing) -> list[EventFile]:
     whole = (folder for folder in listing.folders if folder.is_archived)
     return [file for folder in whole for file in folder.files if file.name.prefix == "sef"]
 
 
-def _plan(ours: Listing, theirs: Listing, unconsumed: GtcSet, deadline: float) -> _Plan:
-    def is_consumed(file: TreeFile) -> bool:
-        return unconsumed.missing(file.gtcs) == [file.gtcs]
+def _plan(ours: TreeListing, theirs: TreeListing, unconsumed: GtcSet, deadline: float) -> _Plan:
+    def is_consumed(file: EventFile) -> bool:
+        return not touches(unconsumed, file.gtcs)
 
     old = [file for file in _archived(theirs) if file.mtime <= deadline]
     shared = list(filter(is_consumed, old))
@@ -155,33 +136,28 @@ def _plan(ours: Listing, theirs: Listing, unconsumed: GtcSet, deadline: float) -
     return _Plan(expired, shared, local, findings)
 
 
-def _time_on(target: Target) -> float:
+def _time_on(tree: Tree) -> float:
     """The mtime of a file that was just written. Its name is a leftover's, in case we crash here."""
-    probe = target.own.staging("file")
-    put_marker(target, probe)
-    [info] = target.stat([probe])
-    target.remove([probe])
-    if info is None:
-        raise target.failure("read its clock", StorageError("a file that was just written is gone"))
-    return info.mtime_ns / 1e9
+    probe = tree.target.layout.staging("file")
+    tree.put_marker(probe)
+    try:
+        now = float(tree.fs.info(probe)["mtime"])
+    except FileNotFoundError:
+        raise TargetError(
+            f"{tree.url}: cannot read its clock: a file that was just written is gone"
+        ) from None
+    tree.fs.rm(probe)
+    return now
 
 
-def _remove(target: Target, listing: Listing, files: Sequence[TreeFile], gone: Iterable[GtcRange]) -> None:
+def _remove(tree: Tree, listing: TreeListing, files: Sequence[EventFile], expired: GtcSet) -> None:
     """The markers go in before the files go out, so that no crash leaves what looks like a gap."""
-    expired = GtcSet(gone)
-    markers = set(expired)
+    markers, removed = set(expired), set(files)
     for gtcs in sorted(markers.difference(listing.expired)):
-        put_marker(target, expiry_marker(gtcs))
+        tree.put_marker(expiry_marker(gtcs))
     merged = [expiry_marker(gtcs) for gtcs in listing.expired if gtcs not in markers]
-    leftovers = [path for path in listing.others if is_leftover(target, path)]
-    target.remove([*merged, *leftovers, *(file.path for file in files)])
-    removed = set(files)
+    tree.fs.rm([*merged, *filter(tree.is_leftover, listing.others), *(file.path for file in files)])
     for folder in listing.folders:
-        first = GtcRange(folder.name.gtcs.min_gtc, folder.name.gtcs.min_gtc)
-        if (
-            folder.is_archived
-            and not folder.others
-            and removed >= set(folder.files)
-            and expired.covers(first)
-        ):
-            target.remove_folder(str(folder.name))
+        is_empty = not folder.others and removed.issuperset(folder.files)
+        if folder.is_archived and is_empty and expired.covers(only(folder.name.gtcs.min_gtc)):
+            tree.fs.rmdir(str(folder.name))

@@ -8,14 +8,14 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from mefpub.backend import Transaction
 from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
 from mefpub.formats.ranges import MAX_GTC
 from mefpub.storage.layout import unique
-from mefpub.stream.input import arrivals
+from mefpub.stream.input import read_input
 from mefpub.system import disk
 from mefpub.tree.record_layout import decode_transaction
 
@@ -27,13 +27,13 @@ _TOO_LONG = f"it is longer than the limit of {MAX_TRANSACTION_BYTES} bytes"
 _SHAPE = 'a line is {"gtc": 1, "time": 1537400637, "events": ["..."]}'
 
 
-class Intake:
+class InputParser:
     """Bad lines go, as they came, to a new file in `folder`; nowhere if that is None.
 
     `command`, followed by that file's path, takes them once they are corrected.
     """
 
-    def __init__(self, folder: Path | None, command: str = "mefpub stream write <") -> None:
+    def __init__(self, folder: Path | None, command: str) -> None:
         self._command = command
         self.rejected = 0
         self._path = folder / f"rejected-{unique()}.jsonl" if folder else None
@@ -41,10 +41,7 @@ class Intake:
         self._findings: list[Finding] = []
         self._number = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self._file:
             self._file.close()
 
@@ -55,13 +52,13 @@ class Intake:
     @property
     def findings(self) -> tuple[Finding, ...]:
         more = self.rejected - len(self._findings)
-        rest = [self._finding(f"{more:,} more lines were refused, and the log names each")] if more else []
+        rest = [self._finding(f"{more:,} more lines were rejected, and the log names each")] if more else []
         return (*self._findings, *rest)
 
     def batches(self, source: BinaryIO, stop: Callable[[], bool]) -> Iterator[list[Transaction]]:
         """The good lines as they arrive. A batch is empty while the input is idle."""
         rest, is_overlong = b"", False
-        for chunk in arrivals(source, stop):
+        for chunk in read_input(source, stop):
             rejected = self.rejected
             if is_overlong:
                 tail, end, chunk = chunk.partition(b"\n")
@@ -118,7 +115,7 @@ class Intake:
 
     def _finding(self, message: str) -> Finding:
         if self._path:
-            again = f"{self._command} {shlex.quote(str(self._path))}"
+            again = f"mefpub {self._command} {shlex.quote(str(self._path))}"
             message += f"; set aside in {self._path}; correct it there, and run `{again}`"
         return Finding("unreadable-line", message)
 
@@ -144,7 +141,7 @@ def _read_line(line: bytes) -> Transaction | str | None:
         return "it is nested too deeply"
     except ValueError as error:
         if _has_lone_surrogate(line):
-            return "it holds half of a surrogate pair, which is no character and cannot go into a MEF"
+            return "it has half of a surrogate pair, which is no character and cannot go into a MEF"
         return f"{error} ({_SHAPE})"
     for field, value in (("gtc", transaction.gtc), ("time", transaction.time)):
         if not 0 <= value <= MAX_GTC:

@@ -1,21 +1,18 @@
-"""`stream read`, and where the event files hold a range."""
+"""`stream read`, and which GTCs of a range the event files have."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from mefpub.backend import Transaction
 from mefpub.config.settings import Config
-from mefpub.errors import DamagedFileError, TargetError
+from mefpub.errors import DamagedFileError
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.registry.plugins import Registry
-from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
-from mefpub.system.disk import disk_errors
-from mefpub.tree.listing import FileState
-from mefpub.tree.reader import EVERY_GTC, Reader, all_but, gtcs_of
-from mefpub.tree.record_layout import layouts_of
-from mefpub.tree.store import Source, Tree, other_trees, own_tree, sources_in, stream_path
+from mefpub.tree.reader import pieces_of
+from mefpub.tree.runs import EVERY_GTC, all_but, gtcs_of
+from mefpub.tree.store import list_files, open_store
 
 log = logging.getLogger(__name__)
 
@@ -36,88 +33,41 @@ def read_stream(
     With `follow` it waits for more, late ones included, until the range's end is passed or `stop`
     returns true. A file that cannot be read is an error only after all the others were read.
     """
-    clock = clock or Clock()
     done = GtcSet(all_but([gtcs]))
-    with (
-        disk_errors(stream_path(config)),
-        Reader(layouts_of(config, plugins)) as reader,
-        other_trees(config, None, plugins, clock, fill_from=False) as others,
-    ):
-        while follow and not stream_path(config).exists() and not stop():
-            clock.sleep(_POLL)
-        own = own_tree(config, plugins)
-        sources, failures = gather([own, *others], done)
-        at, told = None, 0
+    with open_store(config, plugins, clock) as store, store.reader() as reader:
+        while follow and not store.root.exists() and not stop():
+            store.clock.sleep(_POLL)
+        files, failures = list_files([store.require_own(), *store.archives], done)
+        at, logged = None, 0
         while True:
-            for run in reader.read(sources, list(done)):
+            for run in reader.read(files, list(done)):
                 if at is not None and run[0].gtc > at:
                     log.warning("the GTCs %s are in no readable file", GtcRange(at, run[0].gtc - 1))
                 at = max(at or 0, run[-1].gtc + 1)
                 done.add(gtcs_of(run))
                 yield from run
-            if not follow or stop() or any(each.file.gtcs.max_gtc >= gtcs.max_gtc for each in sources):
+            if not follow or stop() or any(file.gtcs.max_gtc >= gtcs.max_gtc for file in files):
                 break
-            for finding in reader.findings[told:]:
+            for finding in reader.findings[logged:]:
                 log.warning("%s", finding)
-            told = len(reader.findings)
-            clock.sleep(_POLL)
-            sources = sources_in(own, own.list(lambda folder: not done.covers(folder.gtcs)))
+            logged = len(reader.findings)
+            store.clock.sleep(_POLL)
+            files = store.own.list(lambda folder: not done.covers(folder.gtcs)).files
     if (failures := [*failures, *reader.failures]) and not done.covers(gtcs):
         raise failures[0]
     if reader.findings:
         raise DamagedFileError("; ".join(map(str, reader.findings[:10])))
 
 
-def gather(trees: Sequence[Tree], skip: GtcSet) -> tuple[list[Source], list[TargetError]]:
-    """The files that may hold GTCs outside `skip`, and the trees that did not answer."""
-    sources: list[Source] = []
-    failures = []
-    for tree in trees:
-        try:
-            sources += sources_in(tree, tree.list(lambda folder: not skip.covers(folder.gtcs)))
-        except TargetError as error:
-            failures.append(error)
-    return sources, failures
-
-
-@dataclass(frozen=True)
-class Holding:
-    """An event file, and the part of the asked range that its name covers."""
-
-    tree: str
-    file: str
-    state: FileState
-    gtcs: GtcRange
-
-
-@dataclass(frozen=True)
-class Holdings:
-    files: tuple[Holding, ...]
-    """Every copy: the engine's tree first, then the archive, then `fill_from`."""
-    held: tuple[GtcRange, ...]
-    missing: tuple[GtcRange, ...]
+class Located(NamedTuple):
+    present: tuple[GtcRange, ...]
     unreachable: tuple[str, ...]
-    """Why a tree could not be listed. It may hold some of what is `missing`."""
+    """Why a tree could not be listed. It may have more."""
 
 
-def locate_gtcs(
-    config: Config, gtcs: GtcRange, *, archive: Target | None = None, plugins: Registry | None = None
-) -> Holdings:
-    """Which parts of a range the event files still hold, going by names alone."""
-    with other_trees(config, archive, plugins, None, fill_from=True) as others:
-        own = own_tree(config, plugins, required=False)
-        sources, failures = gather([own, *others], GtcSet(all_but([gtcs])))
-    files = tuple(
-        Holding(
-            source.tree.target.url,
-            source.file.path,
-            source.file.state,
-            GtcRange(
-                max(gtcs.min_gtc, source.file.gtcs.min_gtc), min(gtcs.max_gtc, source.file.gtcs.max_gtc)
-            ),
-        )
-        for source in sources
-        if source.file.gtcs.overlaps(gtcs)
-    )
-    held = GtcSet(file.gtcs for file in files)
-    return Holdings(files, tuple(held), tuple(held.missing(gtcs)), tuple(map(str, failures)))
+def locate_gtcs(config: Config, gtcs: GtcRange, *, plugins: Registry | None = None) -> Located:
+    """Which parts of a range the event files of all trees still have, going by names alone."""
+    skip = GtcSet(all_but([gtcs]))
+    with open_store(config, plugins) as store:
+        files, failures = list_files([store.own, *store.others], skip)
+    return Located(tuple(GtcSet(piece.gtcs for piece in pieces_of(files, skip))), tuple(map(str, failures)))

@@ -1,36 +1,35 @@
 """`stream new-sequence` and `stream same-sequence`: the two ways to end a GTC reset."""
 
 import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from mefpub.config.load import load_config
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, DamagedFileError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.formats.stream_names import CURRENT, StreamName
+from mefpub.formats.stream_names import StreamName
 from mefpub.generate.consumption import Consumption, file_key
 from mefpub.generate.handover import Handover, open_handover
-from mefpub.generate.resets import Judgement, judge, side_tree, without_copies
-from mefpub.registry.plugins import Registry
+from mefpub.generate.resets import Judgement, judge, side_store, side_tree, without_copies
 from mefpub.storage.layout import unique
 from mefpub.storage.location import locate
-from mefpub.stream.archive import BUSY
-from mefpub.stream.write import ENDED, side_config, store, write_lock
-from mefpub.stream.writer import Writer
+from mefpub.stream.write import ENDED, write_batches
+from mefpub.stream.writer import DryRunWriter, Writer
 from mefpub.system import disk
-from mefpub.system.clock import Clock
-from mefpub.tree.listing import Listing
-from mefpub.tree.locks import command_lock, names_lock, own_folder
-from mefpub.tree.reader import Reader, Run, touches
-from mefpub.tree.record_layout import layouts_of
-from mefpub.tree.store import Source, other_trees, own_tree, sources_in, stream_path
+from mefpub.tree.files import EventFile, TreeListing, gtcs_in
+from mefpub.tree.locks import names_lock, own_folder
+from mefpub.tree.runs import (
+    Run,
+    touches,
+)
+from mefpub.tree.store import EventStore, open_store, stream_path
 
 
 @dataclass(frozen=True)
@@ -42,86 +41,69 @@ class SequenceResult:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
-class _Reset:
+class _Reset(NamedTuple):
     handover: Handover | None
-    listing: Listing
-    local: list[Source]
-    archived: list[Source]
+    listing: TreeListing
+    archived: list[EventFile]
     judgement: Judgement
-    aside: list[list[Source]]
+    aside: list[EventFile]
     """The files of the side tree, and of its own side tree after a second reset."""
+    has_side_tree: bool
 
 
 def begin_sequence(
-    config: Config,
-    next_file: Path,
-    *,
-    first: int | None = None,
-    dry_run: bool = False,
-    clock: Clock | None = None,
-    plugins: Registry | None = None,
+    config: Config, next_file: Path, *, first: int | None = None, dry_run: bool = False
 ) -> SequenceResult:
     """Move the events that were kept at a GTC reset to the tree that `next_file` configures.
 
     `first` is the new sequence's first GTC, where it begins amid the old one. An interrupted run can be
     repeated, since the new tree skips what it has.
     """
-    following, root, clock = load_config(next_file), stream_path(config), clock or Clock()
+    following, root = load_config(next_file), stream_path(config)
     _require_apart(config, following, next_file)
-    with _examined(config, dry_run, plugins, clock) as reset:
-        files, first = _new_files(reset, first)
-        if not (files or side_tree(root).is_dir()):
+    with open_store(config, dry_run=dry_run) as store, _examined(store) as reset:
+        files = _new_files(reset, first)
+        if not (files or reset.has_side_tree):
             raise ConfigError(f"{root}: has no GTC reset; a new sequence just needs `-c {next_file}`")
-        local = [source for source in files if source.tree.root]
-        distinct = [*local, *without_copies(local, [source for source in files if not source.tree.root])]
-        distinct.sort(key=lambda source: source.file.gtcs)
-        runs = _runs(config, [*distinct, *(each for tree in reset.aside for each in tree)], first, plugins)
-        stored = store(following, runs, plugins, clock, dry_run)
+        local = [file for file in files if file.is_local]
+        distinct = [*local, *without_copies(local, [file for file in files if not file.is_local])]
+        distinct.sort(key=lambda file: file.gtcs)
+        earlier = [GtcRange(0, first - 1)] if first else []
+        runs = (run for file in (*distinct, *reset.aside) for run in _read(store, file, earlier))
+        stored = write_batches(replace(store, config=following), runs)
         if dry_run:
             return SequenceResult(stored.gtcs, None, stored.findings)
         disk.replace_file(own_folder(root) / ENDED, os.fsencode(next_file.absolute()) + b"\n")
         originals = _originals(root)
         # The files that show the reset go last, so that generate never takes the others for old ones.
         others = set(reset.judgement.files("other"))
-        for source in sorted(files, key=lambda s: (s in others, bool(s.tree.root), -s.file.gtcs.min_gtc)):
-            _take_out(source, root, originals)
+        for file in sorted(files, key=lambda file: (file in others, file.is_local, -file.gtcs.min_gtc)):
+            _take_out(file, root, originals)
         _conclude(reset, root, originals)
     return SequenceResult(stored.gtcs, originals, stored.findings)
 
 
-def continue_sequence(
-    config: Config, *, dry_run: bool = False, clock: Clock | None = None, plugins: Registry | None = None
-) -> SequenceResult:
+def continue_sequence(config: Config, *, dry_run: bool = False) -> SequenceResult:
     """Take the other events for repeats of the billed ones. Only those under new GTCs will go into MEFs."""
-    root, clock, joined = stream_path(config), clock or Clock(), GtcSet()
-    with (
-        _examined(config, dry_run, plugins, clock) as reset,
-        closing(Writer(config, layouts_of(config, plugins), None, plugins)) as writer,
-    ):
-        known = reset.listing.known()
-        # With no side tree there is nothing to store, and the tree may be an engine's.
-        if reset.aside and not dry_run:
-            disk.make_folder(root / CURRENT)
-            known = writer.resume()
-        for source in (each for tree in reset.aside for each in tree):
-            lacking = known.missing(source.file.gtcs)
-            for run in _read(config, source, list(known), plugins) if lacking and not dry_run else ():
-                writer.store(run, clock.monotonic())
-            for gtcs in lacking:
-                known.add(gtcs)
-                joined.add(gtcs)
+    with open_store(config, dry_run=dry_run) as store, _examined(store) as reset:
+        with closing(DryRunWriter(store) if dry_run else Writer(store)) as writer:
+            # With no side tree there is nothing to store, and the tree may be an engine's.
+            known = writer.resume() if reset.has_side_tree else GtcSet()
+            for file in reset.aside:
+                for run in () if known.covers(file.gtcs) else _read(store, file, list(known)):
+                    writer.write(run, store.clock.monotonic())
+                known.add(file.gtcs)
+            writer.finish()
         if dry_run:
-            return SequenceResult(tuple(joined), None, ())
-        writer.finish()
+            return SequenceResult(tuple(writer.stored), None, ())
         if reset.handover:
-            keys = (file_key(source.file) for source in reset.judgement.verdicts)
-            archived = {file_key(each.file) for each in reset.judgement.files("other") if not each.tree.root}
+            keys = map(file_key, reset.judgement.verdicts)
+            archived = {file_key(file) for file in reset.judgement.files("other") if not file.is_local}
             accepted = tuple(sorted(archived.union(reset.handover.state.accepted)))
             reset.handover.update(verdicts=dict.fromkeys((*keys, *accepted), "same"), accepted=accepted)
-        originals = _originals(root) if reset.aside else None
-        _conclude(reset, root, originals)
-    return SequenceResult(tuple(joined), originals, tuple(writer.salvage.findings))
+        originals = _originals(store.root) if reset.has_side_tree else None
+        _conclude(reset, store.root, originals)
+    return SequenceResult(tuple(writer.stored), originals, tuple(writer.findings))
 
 
 def _require_apart(old: Config, new: Config, file: Path) -> None:
@@ -150,72 +132,64 @@ def _places(config: Config) -> dict[str, str]:
 
 
 @contextmanager
-def _examined(config: Config, dry_run: bool, plugins: Registry | None, clock: Clock) -> Iterator[_Reset]:
+def _examined(store: EventStore) -> Iterator[_Reset]:
     """All files with their verdicts, while no other command can change them."""
-    own, root = own_tree(config, plugins), stream_path(config)
-    with disk.disk_errors(root), ExitStack() as stack:
-        if not dry_run:
-            stack.enter_context(write_lock(root))
-            stack.enter_context(command_lock(root, "archive", BUSY))
-        generates = config.generate.enabled and config.spool.path
-        handover = stack.enter_context(open_handover(config, clock, dry_run)) if generates else None
-        trees = stack.enter_context(other_trees(config, None, plugins, clock, fill_from=False))
-        listing, aside, side = own.list(), [], side_config(config)
-        local = sources_in(own, listing)
-        archived = [source for tree in trees for source in sources_in(tree, tree.list())]
-        while stream_path(side).is_dir():
-            tree = own_tree(side, plugins)
-            aside.append(sources_in(tree, tree.list()))
-            side = side_config(side)
-        for source in (each for files in (local, *aside) for each in files):
-            if source.file.state == "writing":
+    own, generates = store.require_own(), store.config.generate.enabled and store.config.spool.path
+    with (
+        store.lock("write"),
+        store.lock("archive"),
+        open_handover(store) if generates else nullcontext() as handover,
+    ):
+        listing, side, aside = own.list(), store, []
+        archived = [file for tree in store.archives for file in tree.list().files]
+        while (side := side_store(side)).root.is_dir():
+            aside += side.own.list().files
+        for file in (*listing.files, *aside):
+            if file.state == "writing":
                 raise StateError(
-                    f"{source}: is open; stop its writer, or run `mefpub stream write < /dev/null`"
+                    f"{file}: is open; stop its writer, or run `mefpub stream write < /dev/null`"
                 )
         state = handover.state if handover else Consumption()
         # These are read again, to learn where they begin to differ.
         kept = {key: verdict for key, verdict in state.verdicts.items() if verdict != "other"}
-        sources = [*local, *without_copies(local, archived)]
-        judgement = judge(config, replace(state, verdicts=kept), sources, plugins, clock)
+        files = [*listing.files, *without_copies(listing.files, archived)]
+        judgement = judge(store, structs.replace(state, verdicts=kept), files)
         if judgement.failures:
             raise judgement.failures[0]
-        judgement.verdicts |= {s: "other" for s in sources if state.verdicts.get(file_key(s.file)) == "other"}
-        yield _Reset(handover, listing, local, archived, judgement, aside)
+        judgement.verdicts |= {s: "other" for s in files if state.verdicts.get(file_key(s)) == "other"}
+        yield _Reset(handover, listing, archived, judgement, aside, side_tree(store.root).is_dir())
 
 
-def _new_files(reset: _Reset, first: int | None) -> tuple[list[Source], int]:
-    """The new sequence's files in the tree and the archive, and the GTC from which they count."""
+def _new_files(reset: _Reset, first: int | None) -> list[EventFile]:
+    """The new sequence's files in the tree and the archive."""
     judgement, consumed = reset.judgement, reset.handover.state.consumed if reset.handover else ()
     others, same = judgement.files("other"), set(judgement.files("same"))
-    if not others and (reset.aside or not judgement.shortfall(reset.listing, consumed)):
-        return [], first or 0
+    if not others and (reset.has_side_tree or not judgement.shortfall(reset.listing, consumed)):
+        return []
     if first is None:
         _require_clean_start(reset)
-    differing = GtcSet(source.file.gtcs for source in others)
-    rest = [source for source in reset.local if source not in same and source not in others]
-    is_mixed = any(source in same for source in reset.local) or any(
-        touches(differing, source.file.gtcs) for source in rest
-    )
-    if is_mixed:
+    differing, local = gtcs_in(others), reset.listing.files
+    rest = [file for file in local if file not in same and file not in others]
+    if same.intersection(local) or any(touches(differing, file.gtcs) for file in rest):
         # The tree still has old files, and those that tell nothing themselves go by their age.
-        began = min((source.file.mtime for source in others if source.tree.root), default=float("inf"))
-        rest = [source for source in rest if source.file.mtime >= began]
-    files = [source for source in (*others, *rest) if source.file.gtcs.max_gtc >= (first or 0)]
-    copied = {source.file.name for source in files if source.file.state == "archived"}
-    copies = (source for source in reset.archived if source.file.name in copied and source not in files)
-    return [*files, *copies], first or 0
+        began = min((file.mtime for file in others if file.is_local), default=float("inf"))
+        rest = [file for file in rest if file.mtime >= began]
+    files = [file for file in (*others, *rest) if file.gtcs.max_gtc >= (first or 0)]
+    copied = {file.name for file in files if file.state == "archived"}
+    copies = (file for file in reset.archived if file.name in copied and file not in files)
+    return [*files, *copies]
 
 
 def _require_clean_start(reset: _Reset) -> None:
     """An engine that went back to a checkpoint keeps the billed events before it, and only it knows where."""
     judgement = reset.judgement
     differing = sorted(gtcs for found in judgement.differences for gtcs in found.other)
-    differing = differing or sorted(source.file.gtcs for source in judgement.files("other"))
+    differing = differing or sorted(file.gtcs for file in judgement.files("other"))
     if not differing:
         return
     start = differing[0]
     is_amid = any(
-        source.tree.root and source.file.gtcs.max_gtc < start.min_gtc for source in judgement.files("same")
+        file.is_local and file.gtcs.max_gtc < start.min_gtc for file in judgement.files("same")
     ) or any(gtcs.min_gtc <= start.max_gtc for found in judgement.differences for gtcs in found.same)
     if is_amid:
         raise ConfigError(
@@ -224,21 +198,16 @@ def _require_clean_start(reset: _Reset) -> None:
         )
 
 
-def _runs(config: Config, sources: Sequence[Source], first: int, plugins: Registry | None) -> Iterator[Run]:
-    for source in sources:
-        yield from _read(config, source, [GtcRange(0, first - 1)] if first else [], plugins)
-
-
-def _read(config: Config, source: Source, skip: list[GtcRange], plugins: Registry | None) -> Iterator[Run]:
-    left = sum(gtcs.width for gtcs in GtcSet(skip).missing(source.file.gtcs))
-    with Reader(layouts_of(config, plugins)) as reader:
-        for run in reader.read([source], skip):
+def _read(store: EventStore, file: EventFile, skip: list[GtcRange]) -> Iterator[Run]:
+    left = sum(gtcs.width for gtcs in GtcSet(skip).missing(file.gtcs))
+    with store.reader() as reader:
+        for run in reader.read([file], skip):
             left -= len(run)
             yield run
     if reader.failures:
         raise reader.failures[0]
     if left:
-        raise DamagedFileError(f"{source}: cannot be read whole; move it out of its tree, and run this again")
+        raise DamagedFileError(f"{file}: cannot be read whole; move it out of its tree, and run this again")
 
 
 def _originals(root: Path) -> Path:
@@ -247,24 +216,21 @@ def _originals(root: Path) -> Path:
     return folder
 
 
-def _take_out(source: Source, root: Path, originals: Path) -> None:
-    """A file may hold old events too, so it is moved and not deleted."""
-    target, path = source.tree.target, source.file.path
-    place = originals / ("tree" if source.tree.root else "archive") / path
+def _take_out(file: EventFile, root: Path, originals: Path) -> None:
+    """A file may have old events too, so it is moved and not deleted."""
+    tree, place = file.tree, originals / ("tree" if file.is_local else "archive") / file.path
     disk.make_folder(place.parent)
-    if source.tree.root:
+    if file.is_local:
         with names_lock(root):
-            disk.rename(root / path, place)
-    elif stream := source.tree.open(source.file):
-        with stream, place.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-            copy.flush()
-            os.fsync(copy.fileno())
+            disk.rename(root / file.path, place)
+    elif stream := tree.open(file):
+        with stream:
+            disk.write_file(place, stream)
         disk.sync_folder(place.parent)
-        target.remove([path])
-    folder = os.path.dirname(path)
-    if StreamName.parse(folder, folder=True) and not target.files(folder):
-        target.remove_folder(folder)
+        tree.fs.rm(file.path)
+    folder = os.path.dirname(file.path)
+    if StreamName.parse(folder, folder=True) and not tree.entries(folder):
+        tree.fs.rmdir(folder)
 
 
 def _conclude(reset: _Reset, root: Path, originals: Path | None) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -12,25 +12,22 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.formats.stream_names import CURRENT
-from mefpub.generate.resets import side_finding, side_tree
-from mefpub.registry.plugins import Registry, installed
-from mefpub.stream.parser import Intake
+from mefpub.generate.resets import side_finding, side_store, side_tree
+from mefpub.registry.plugins import Registry
+from mefpub.stream.parser import InputParser
 from mefpub.stream.repeats import Repeats
 from mefpub.stream.sorter import Sorter
-from mefpub.stream.writer import Writer
-from mefpub.system import disk
+from mefpub.stream.writer import DryRunWriter, OnStored, Writer
 from mefpub.system.clock import Clock
-from mefpub.tree.locks import command_lock, own_folder
-from mefpub.tree.reader import Run, gtcs_of, is_run
+from mefpub.tree.locks import own_folder
 from mefpub.tree.record_layout import layouts_of
-from mefpub.tree.store import own_tree, stream_path
+from mefpub.tree.runs import is_run
+from mefpub.tree.store import EventStore, open_store
 
 log = logging.getLogger(__name__)
 
 ENDED = "ended"
 """In a tree's own folder, this file names the configuration of the sequence that follows."""
-_BUSY = "another `mefpub stream write` is running; to fill a gap beside it, use `mefpub stream fill --log`"
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ def write_stream(
     source: BinaryIO,
     *,
     dry_run: bool = False,
-    on_stored: Callable[[GtcRange], object] | None = None,
+    on_stored: OnStored | None = None,
     stop: Callable[[], bool] = lambda: False,
     clock: Clock | None = None,
     plugins: Registry | None = None,
@@ -65,68 +62,46 @@ def write_stream(
     `on_stored` is told first of what the tree already knows, so that a sender can see where to go on,
     and then of each range once it is on the disk.
     """
-    root = stream_path(config)
-    layouts_of(config, plugins)
-    with disk.disk_errors(root), Intake(None if dry_run else own_folder(root)) as intake:
-        stored = store(config, intake.batches(source, stop), plugins, clock or Clock(), dry_run, on_stored)
-    findings = (*stored.findings, *intake.findings)
-    if not dry_run:
-        (plugins or installed()).announce(findings)
-    return replace(stored, rejected=intake.rejected, rejected_file=intake.rejected_file, findings=findings)
+    with (
+        open_store(config, plugins, clock, dry_run=dry_run) as store,
+        closing(InputParser(None if dry_run else own_folder(store.root), "stream write <")) as parser,
+    ):
+        stored = write_batches(store, parser.batches(source, stop), None if dry_run else on_stored)
+    findings = (*stored.findings, *parser.findings)
+    store.announce(findings)
+    return replace(stored, rejected=parser.rejected, rejected_file=parser.rejected_file, findings=findings)
 
 
-def write_lock(root: Path) -> AbstractContextManager[None]:
-    return command_lock(root, "write", _BUSY)
-
-
-def side_config(config: Config) -> Config:
-    stream = replace(config.stream, path=side_tree(stream_path(config)), archive=None)
-    return replace(config, stream=stream, generate=replace(config.generate, enabled=False))
-
-
-def store(
-    config: Config,
-    batches: Iterable[Sequence[Transaction]],
-    plugins: Registry | None,
-    clock: Clock,
-    dry_run: bool = False,
-    on_stored: Callable[[GtcRange], object] | None = None,
+def write_batches(
+    store: EventStore, batches: Iterable[Sequence[Transaction]], on_stored: OnStored | None = None
 ) -> WriteResult:
-    root = stream_path(config)
+    root = store.root
+    # An unknown layout is an error before any folder is made.
+    layouts_of(store.config, store.plugins)
     if (ended := own_folder(root) / ENDED).exists():
         raise ConfigError(f"{root}: its GTC sequence has ended; write with `-c {ended.read_text().strip()}`")
-    with (
-        nullcontext() if dry_run else write_lock(root),
-        closing(_Sequence(config, plugins, clock, dry_run, on_stored)) as first,
-    ):
-        first.resume()
-        if on_stored and not dry_run:
-            *_, last = first.chain()
-            for gtcs in last.sorter.known:
+    with store.lock("write"), closing(_Sequence(store, on_stored)) as first:
+        if on_stored:
+            for gtcs in first.chain()[-1].sorter.known:
                 on_stored(gtcs)
         for batch in batches:
             first.push(batch)
-        parts = list(first.chain())
+        parts = first.chain()
         for part in parts:
             part.finish()
     if uncompared := sum(part.uncompared for part in parts):
         log.warning("%d transactions were skipped without comparing, since the tree's are gone", uncompared)
-    stored = [gtcs for part in parts for gtcs in part.stored]
-    writers = [part.writer for part in parts if part.writer]
-    planned = sum(-(-gtcs.width // config.stream.gtcs_per_file) for gtcs in stored)
+    stored = [gtcs for part in parts for gtcs in part.writer.stored]
+    damaged = [finding for part in parts for finding in part.writer.findings]
     return WriteResult(
         stored=sum(gtcs.width for gtcs in stored),
         skipped=sum(part.skipped + part.sorter.skipped for part in parts),
         rejected=0,
         gtcs=tuple(GtcSet(stored)),
-        files=planned if dry_run else sum(writer.files for writer in writers),
-        sealed=tuple(name for writer in writers for name in writer.sealed),
+        files=sum(part.writer.files for part in parts),
+        sealed=tuple(name for part in parts for name in part.writer.sealed),
         rejected_file=None,
-        findings=(
-            *([side_finding(root)] if first.next else []),
-            *(finding for writer in writers for finding in writer.salvage.findings),
-            *first.repeats.findings,
-        ),
+        findings=(*([side_finding(root)] if first.next else []), *damaged, *first.repeats.findings),
         corrected=tuple(first.repeats.corrected),
     )
 
@@ -134,100 +109,69 @@ def store(
 class _Sequence:
     """The input's way into one tree. From the first other event under a known GTC on, it goes to `next`."""
 
-    def __init__(
-        self,
-        config: Config,
-        plugins: Registry | None,
-        clock: Clock,
-        dry_run: bool,
-        on_stored: Callable[[GtcRange], object] | None,
-    ) -> None:
-        self._config, self._plugins, self._clock, self._on_stored = config, plugins, clock, on_stored
-        self._root = stream_path(config)
-        if not dry_run:
-            disk.make_folder(self._root / CURRENT)
-            disk.make_folder(own_folder(self._root))
-        self.writer = None if dry_run else Writer(config, layouts_of(config, plugins), on_stored, plugins)
-        self.repeats = Repeats(config, plugins, clock, dry_run=dry_run)
-        self.sorter = Sorter(GtcSet(), 0, 0)
-        self.next: _Sequence | None = None
-        self.stored = self.writer.stored if self.writer else GtcSet()
+    def __init__(self, store: EventStore, on_stored: OnStored | None) -> None:
+        self._store, self._on_stored = store, on_stored
+        self.writer = DryRunWriter(store) if store.dry_run else Writer(store, on_stored)
+        self.repeats = Repeats(store)
+        settings = store.config.stream
+        self.sorter = Sorter(self.writer.resume(), settings.reorder_window, settings.reorder_wait)
         self.skipped = self.uncompared = 0
-        self._highest = -1
+        self.next = _Sequence(side_store(store), on_stored) if side_tree(store.root).is_dir() else None
 
-    def chain(self) -> Iterator["_Sequence"]:
-        yield self
-        yield from self.next.chain() if self.next else ()
-
-    def resume(self) -> None:
-        settings = self._config.stream
-        if self.writer:
-            self.sorter = Sorter(self.writer.resume(), settings.reorder_window, settings.reorder_wait)
-        elif self._root.exists():
-            self.sorter = Sorter(own_tree(self._config, self._plugins).list().known(), 0, 0)
-        self._highest = max((gtcs.max_gtc for gtcs in self.sorter.known), default=-1)
-        if side_tree(self._root).is_dir():
-            self._divert()
+    def chain(self) -> list["_Sequence"]:
+        return [self, *(self.next.chain() if self.next else ())]
 
     def push(self, batch: Sequence[Transaction]) -> None:
-        if not self.next and (not batch or (batch[0].gtc > self._highest and is_run(batch))):
-            self._take(batch)
+        if not self.next and (not batch or (batch[0].gtc > self.sorter.highest and is_run(batch))):
+            self._write(batch)
             return
         for part in _without_repeats(batch):
-            self._sort_out(part)
+            self._route(part)
 
     def finish(self) -> None:
-        self._store(self.sorter.drain(), self._clock.monotonic())
-        if self.writer:
-            self.writer.finish()
+        for run in self.sorter.drain():
+            self.writer.write(run, self._store.clock.monotonic())
+        self.writer.finish()
 
     def close(self) -> None:
         for part in self.chain():
             part.repeats.close()
-            if part.writer:
-                part.writer.close()
+            part.writer.close()
 
-    def _sort_out(self, batch: Sequence[Transaction]) -> None:
+    def _route(self, batch: Sequence[Transaction]) -> None:
         known = [each for each in batch if self.sorter.knows(each.gtc)]
-        if known and self.writer:
+        if known:
             self.writer.sync()
-        same = self.repeats.compare(known, corrects=not self.next) if known else {}
+        same = self.repeats.compare(known)
+        if not self.next:
+            different = [each for each in known if same.get(each.gtc) is False]
+            same |= dict.fromkeys(self.repeats.correct(different), True)
         for each in batch:
-            if waiting := self.sorter.waiting(each.gtc):
+            if waiting := self.sorter.waiting.get(each.gtc):
                 same[each.gtc] = waiting.events == each.events
         if not self.next:
             at = next((at for at, each in enumerate(batch) if same.get(each.gtc) is False), len(batch))
             self.uncompared += sum(self.sorter.knows(e.gtc) and e.gtc not in same for e in batch[:at])
-            self._take(batch[:at])
+            self._write(batch[:at])
             if not (batch := batch[at:]):
                 return
-            self._divert()
-            log.warning("GTC %d has other events than the tree's: %s", batch[0].gtc, side_finding(self._root))
-        assert self.next is not None
+            self.finish()
+            self.next = _Sequence(side_store(self._store), self._on_stored)
+            finding = side_finding(self._store.root)
+            log.warning("GTC %d has other events than the tree's: %s", batch[0].gtc, finding)
         # A sender may repeat the old sequence too, and its events must not be billed again.
         new = [each for each in batch if not (each.events and same.get(each.gtc))]
         self.skipped += len(batch) - len(new)
         self.next.push(new)
 
-    def _take(self, batch: Sequence[Transaction]) -> None:
-        now = self._clock.monotonic()
-        self._highest = max([self._highest, *[each.gtc for each in batch]])
-        self._store(self.sorter.push(batch, now), now)
-        if self.writer:
-            self.writer.tick(now, is_idle=not batch)
-
-    def _store(self, runs: Iterable[Run], now: float) -> None:
-        for run in runs:
-            if self.writer:
-                self.writer.store(run, now)
-            else:
-                self.stored.add(gtcs_of(run))
-
-    def _divert(self) -> None:
-        self.finish()
-        config = side_config(self._config)
-        self.next = _Sequence(config, self._plugins, self._clock, not self.writer, self._on_stored)
-        self.next.resume()
+    def _write(self, batch: Sequence[Transaction]) -> None:
+        now = self._store.clock.monotonic()
+        for run in self.sorter.push(batch, now):
+            self.writer.write(run, now)
+        self.writer.tick(now)
+        if not batch:
+            # The input is idle, so nothing is gained by waiting.
+            self.writer.sync()
 
 
 def _without_repeats(batch: Sequence[Transaction]) -> Iterator[Sequence[Transaction]]:

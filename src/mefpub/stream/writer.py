@@ -1,29 +1,36 @@
 """The event files that `stream write` has open: when they are synced, named and rotated."""
 
 import logging
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from mefpub.backend import RecordLayout
-from mefpub.config.settings import Config
+from mefpub.errors import DamagedFileError
+from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.formats.stream_names import CURRENT
-from mefpub.registry.plugins import Registry
-from mefpub.stream.draft import Draft
-from mefpub.stream.salvage import DRAFT_STEM, Salvage, held_elsewhere
+from mefpub.formats.stream_names import CURRENT, StreamName
+from mefpub.stream.draft import Draft, write_drafts
 from mefpub.system import disk
-from mefpub.tree.locks import names_in, names_lock, own_folder, settle
-from mefpub.tree.reader import Run
-from mefpub.tree.store import own_tree, stream_path
+from mefpub.tree.advice import by_writing
+from mefpub.tree.files import gtcs_in
+from mefpub.tree.locks import names_lock, own_folder
+from mefpub.tree.reader import runs_in
+from mefpub.tree.record_layout import layouts_of
+from mefpub.tree.runs import Run, gtcs_of, highest, span, touches, within
+from mefpub.tree.store import EventStore
 
 log = logging.getLogger(__name__)
 
+OnStored = Callable[[GtcRange], object]
+
+_STEM = "write-"
 _SYNC_EVERY = 0.5
-# A file inside an old gap is closed after this long without news, since `generate` waits for that.
-_LATE_PATIENCE = 5.0
+# A file inside an old gap is closed once it has not grown for this long, since `generate` waits for that.
+_LATE_TIMEOUT = 5.0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _OpenFile:
     draft: Draft
     is_late: bool
@@ -32,89 +39,99 @@ class _OpenFile:
     grown_at: float
 
 
+class DryRunWriter:
+    """Counts what would be stored."""
+
+    def __init__(self, store: EventStore) -> None:
+        self._store = store
+        self.stored = GtcSet()
+        self.sealed: list[str] = []
+        self.findings: list[Finding] = []
+
+    @property
+    def files(self) -> int:
+        return sum(-(-gtcs.width // self._store.config.stream.gtcs_per_file) for gtcs in self.stored)
+
+    def resume(self) -> GtcSet:
+        return self._store.own.list().known() if self._store.root.exists() else GtcSet()
+
+    def write(self, run: Run, now: float) -> None:
+        self.stored.add(gtcs_of(run))
+
+    def _nothing(self, now: float = 0.0) -> None:
+        """No file is open."""
+
+    tick = sync = finish = close = _nothing
+
+
 class Writer:
     """Has at most two files open: one at the tree's end, and one inside an old gap."""
 
-    def __init__(
-        self,
-        config: Config,
-        layouts: Sequence[RecordLayout],
-        on_stored: Callable[[GtcRange], object] | None,
-        plugins: Registry | None,
-    ) -> None:
-        self._settings = config.stream
-        self._root = stream_path(config)
-        self._tree = own_tree(config, plugins)
-        self._layout = layouts[0]
-        self._on_stored = on_stored or (lambda gtcs: None)
+    def __init__(self, store: EventStore, on_stored: OnStored | None = None) -> None:
+        self._store, self._root, self._on_stored = store, store.root, on_stored
         self._open: dict[bool, _OpenFile] = {}
         self._highest = -1
         self._synced_at = 0.0
-        self.salvage = Salvage(self._tree, self._root, layouts, config.stream.compress)
         self.stored = GtcSet()
         self.files = 0
         self.sealed: list[str] = []
+        self.findings: list[Finding] = []
 
     def resume(self) -> GtcSet:
         """Finish what an interrupted run left, and give the GTCs that the tree knows."""
-        disk.remove_drafts(own_folder(self._root), DRAFT_STEM)
+        disk.make_folder(self._root / CURRENT)
+        disk.make_folder(own_folder(self._root))
+        disk.remove_drafts(own_folder(self._root), _STEM)
         with names_lock(self._root):
-            for name in names_in(self._root / CURRENT, "mtx"):
-                self.salvage.close(self._root / CURRENT / str(name), name.gtcs)
-            self.sealed += settle(self._root, self._settings.files_per_dir)
-            known = self._tree.list().known()
-        self._highest = max((gtcs.max_gtc for gtcs in known), default=-1)
+            for name in _names_in(self._root / CURRENT, "mtx"):
+                self._rewrite(self._root / CURRENT / str(name), name.gtcs)
+            self._rotate()
+            known = self._store.own.list().known()
+        self._highest = highest(known)
         return known
 
-    def store(self, run: Run, now: float) -> None:
+    def write(self, run: Run, now: float) -> None:
         is_late = run[0].gtc < self._highest
         self._highest = max(self._highest, run[-1].gtc)
         while run:
-            file = self._open.get(is_late)
-            if file and not file.draft.is_followed_by(run):
-                self._show(file, "evt")
             if is_late not in self._open:
-                draft = Draft(own_folder(self._root) / DRAFT_STEM, self._layout, self._settings.compress, run)
-                self._open[is_late] = _OpenFile(draft, is_late, run[0].gtc, now)
+                self._open[is_late] = _OpenFile(Draft(self._store, _STEM, run), is_late, run[0].gtc, now)
             file = self._open[is_late]
-            room = self._settings.gtcs_per_file - file.draft.gtcs.width
-            file.draft.append(run[:room])
-            file.grown_at = now
-            if len(run) >= room:
-                self._show(file, "evt")
-            run = run[room:]
+            if file.draft.accepts(run):
+                run, file.grown_at = file.draft.append(run), now
+            if run or not file.draft.room:
+                self._commit(file, "evt")
 
-    def tick(self, now: float, *, is_idle: bool) -> None:
-        if not is_idle and now - self._synced_at < _SYNC_EVERY:
-            return
-        self._synced_at = now
-        for file in list(self._open.values()):
-            if file.is_late and now - file.grown_at >= _LATE_PATIENCE:
-                self._show(file, "evt")
-            elif file.unreported in file.draft.gtcs:
-                self._show(file, "mtx")
+    def tick(self, now: float) -> None:
+        """Close a late file that has stopped growing, and sync if that is due."""
+        late = self._open.get(True)
+        if late and now - late.grown_at >= _LATE_TIMEOUT:
+            self._commit(late, "evt")
+        if now - self._synced_at >= _SYNC_EVERY:
+            self._synced_at = now
+            self.sync()
 
     def sync(self) -> None:
-        """Make all that was stored readable under a name."""
+        """Make all that was written readable under a name."""
         for file in list(self._open.values()):
             if file.unreported in file.draft.gtcs:
-                self._show(file, "mtx")
+                self._commit(file, "mtx")
 
     def finish(self) -> None:
         for file in sorted(self._open.values(), key=lambda file: file.draft.gtcs):
-            self._show(file, "evt")
+            self._commit(file, "evt")
 
     def close(self) -> None:
         for file in self._open.values():
             file.draft.close()
 
-    def _show(self, file: _OpenFile, prefix: str) -> None:
-        """Sync a file, and only then give it the name that says what it holds. `evt` closes it."""
+    def _commit(self, file: _OpenFile, prefix: str) -> None:
+        """Sync a file, and only then give it the name that says what it contains. `evt` closes it."""
         draft = file.draft
         draft.sync()
         with names_lock(self._root):
-            if file.is_late and held_elsewhere(self._tree, draft.path).missing(draft.gtcs) != [draft.gtcs]:
-                self.files += len(self.salvage.close(draft.path, draft.gtcs))
+            if file.is_late and touches(self._known_without(draft.path), draft.gtcs):
+                self.files += self._rewrite(draft.path, draft.gtcs)
                 prefix = "evt"
             else:
                 path = self._root / CURRENT / str(draft.name(prefix))
@@ -123,10 +140,80 @@ class Writer:
                 self.files += prefix == "evt"
             if prefix == "evt":
                 self._open.pop(file.is_late).draft.close()
-                self.sealed += settle(self._root, self._settings.files_per_dir)
+                self._rotate()
         if file.unreported in draft.gtcs:
-            news = GtcRange(file.unreported, draft.gtcs.max_gtc)
-            file.unreported = news.max_gtc + 1
-            self.stored.add(news)
-            log.info("stored %s", news)
-            self._on_stored(news)
+            new = GtcRange(file.unreported, draft.gtcs.max_gtc)
+            file.unreported = new.max_gtc + 1
+            self.stored.add(new)
+            log.info("stored %s", new)
+            if self._on_stored:
+                self._on_stored(new)
+
+    def _rotate(self) -> None:
+        """Move each closed file into the `dir_` directory, and seal that as `rdy_` once it is full.
+
+        Any step may have been the last before a crash, so the directory's name is corrected first.
+        """
+        root, limit = self._root, self._store.config.stream.files_per_dir
+        waiting, folders = _names_in(root / CURRENT, "evt"), _names_in(root, "dir")
+        while folders or waiting:
+            folder = folders.pop(0) if folders else StreamName.of("dir", waiting[0].time, waiting[0].gtcs)
+            path = root / str(folder)
+            disk.make_folder(path)
+            files = _names_in(path, "evt")
+            while waiting and len(files) < limit:
+                files.append(waiting.pop(0))
+                disk.rename(root / CURRENT / str(files[-1]), path / str(files[-1]))
+            if files:
+                prefix = "rdy" if len(files) >= limit else "dir"
+                name = StreamName.of(prefix, min(f.time for f in files), span(f.gtcs for f in files))
+                if name != folder:
+                    disk.rename(path, root / str(name))
+                self.sealed += [str(name)] if prefix == "rdy" else []
+
+    def _known_without(self, path: Path) -> GtcSet:
+        listing = self._store.own.list()
+        others = (file for file in listing.files if file.path != f"{CURRENT}/{path.name}")
+        return GtcSet([*listing.expired, *gtcs_in(others)])
+
+    def _rewrite(self, path: Path, promised: GtcRange) -> int:
+        """Close a file that a crash left or a fill overtook, and give the number of files that replace it.
+
+        They get its whole records that no other file has. It goes last, so a crash only means doing it again.
+        """
+        known, aside = self._known_without(path), own_folder(self._root) / f"damaged-{path.name}"
+        runs, findings = self._whole_records(path, promised, aside), len(self.findings)
+        parts = (within(run, gtcs) for run in runs for gtcs in known.missing(gtcs_of(run)))
+        drafts = list(write_drafts(self._store, _STEM, parts))
+        for draft in drafts:
+            disk.rename(draft.path, self._root / CURRENT / str(draft.name("evt")))
+        if len(self.findings) > findings:
+            disk.rename(path, aside)
+        else:
+            path.unlink()
+            disk.sync_folder(path.parent)
+        return len(drafts)
+
+    def _whole_records(self, path: Path, promised: GtcRange, aside: Path) -> Iterator[Run]:
+        """Damage beyond `promised` is the torn end that a crash leaves, and was never reported as stored."""
+        at, cause = promised.min_gtc, "it ends early"
+        with path.open("rb") as stream:
+            try:
+                for run in runs_in(stream, layouts_of(self._store.config, self._store.plugins), at, at):
+                    at = run[-1].gtc + 1
+                    yield run
+            except DamagedFileError as error:
+                cause = str(error)
+        if at == promised.min_gtc:
+            raise DamagedFileError(
+                f"{path}: cannot go on from this open file: {cause}. "
+                "If no other program is writing to this tree, move the file out of it"
+            )
+        if at <= promised.max_gtc:
+            message = f"{cause}, and is kept as {aside}; {by_writing(GtcRange(at, promised.max_gtc))}"
+            self.findings.append(Finding("damaged", message, file=str(path)))
+
+
+def _names_in(path: Path, prefix: str) -> list[StreamName]:
+    names = (name for name in os.listdir(path) if name.startswith(prefix))
+    return sorted(filter(None, (StreamName.parse(name, folder=prefix == "dir") for name in names)))

@@ -1,10 +1,12 @@
 """Changes to local files that are on the disk once the call returns."""
 
 import errno
+import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from mefpub.errors import StateError
 
@@ -18,7 +20,7 @@ def disk_errors(place: Path) -> Iterator[None]:
         raise
     except OSError as error:
         cause = error.strerror or error
-        raise StateError(f"{error.filename or place}: {cause}; mend that and run the command again") from None
+        raise StateError(f"{error.filename or place}: {cause}; fix that and run the command again") from None
 
 
 class NewFile:
@@ -74,16 +76,19 @@ def rename(source: Path, destination: Path) -> None:
         sync_folder(source.parent)
 
 
+def write_file(path: Path, source: BinaryIO) -> None:
+    """A new file. Its folder is not synced, since the caller may yet rename it."""
+    with closing(NewFile(path)) as file:
+        while data := source.read(1 << 20):
+            file.write(data)
+        file.sync()
+
+
 def replace_file(path: Path, data: bytes) -> None:
-    """Put `data` under `path` in one step. The caller holds a lock that keeps other writers out."""
+    """Put `data` under `path` in one step. The caller has taken a lock that keeps other writers out."""
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
-    file = NewFile(draft)
-    try:
-        file.write(data)
-        file.sync()
-    finally:
-        file.close()
+    write_file(draft, io.BytesIO(data))
     rename(draft, path)
 
 

@@ -15,7 +15,7 @@ LEVEL = 1
 _READ = 64 * 1024
 _PIECE = 1024 * 1024
 # Above any member that we write. Another program's may be the whole file, and is checked at its end.
-_HELD = 32 * 1024 * 1024
+_UNCHECKED = 32 * 1024 * 1024
 
 # Once glibc has freed a block of this size, it keeps twice as much for reuse. Otherwise it returns the memory
 # of each member to the kernel, and a sixth of `generate`'s time goes to page faults.
@@ -68,19 +68,19 @@ def content(stream: BinaryIO) -> Iterator[bytes]:
 def _member_content(data: bytes, stream: BinaryIO) -> Generator[bytes, None, bytes]:
     """Yields one member's content, and returns what was read beyond it."""
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-    held: list[bytes] = []
+    pieces: list[bytes] = []
     size = 0
     # The inflater misreads a header that reaches it in parts.
     data += stream.read(_READ) if len(data) < 1024 else b""
     while True:
         try:
-            held.append(inflater.decompress(data, _PIECE))
+            pieces.append(inflater.decompress(data, _PIECE))
         except igzip_lib.IsalError as error:  # type: ignore[misc]
             raise DamagedFileError(f"its gzip data is damaged ({error})") from None
-        size += len(held[-1])
-        if inflater.eof or size > _HELD:
-            yield from filter(None, held)
-            held.clear()
+        size += len(pieces[-1])
+        if inflater.eof or size > _UNCHECKED:
+            yield from filter(None, pieces)
+            pieces.clear()
         if inflater.eof:
             return inflater.unused_data
         data = stream.read(_READ) if inflater.needs_input else b""

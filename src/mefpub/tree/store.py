@@ -1,86 +1,129 @@
-"""Opens the trees that the settings name: the engine's own, the archive and those to fill from."""
+"""The trees that the settings name: the engine's own, the archive and those to fill from."""
 
 import os
-import shutil
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from mefpub.config.settings import Config, TargetSettings
-from mefpub.errors import ConfigError, StateError
-from mefpub.formats.stream_names import StreamName
-from mefpub.registry.plugins import Registry
+from mefpub.errors import ConfigError, StateError, TargetError
+from mefpub.formats.findings import Finding
+from mefpub.formats.ranges import GtcSet
+from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.location import is_url, locate
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
-from mefpub.tree.listing import Listing, TreeFile, list_tree
-
-_MOVES = 5
-
-
-@dataclass(frozen=True)
-class Tree:
-    target: Target
-    root: Path | None = None
-    """Set for the engine's own tree, whose files are read where they lie."""
-
-    def list(self, wanted: Callable[[StreamName], bool] | None = None) -> Listing:
-        return list_tree(self.target, wanted)
-
-    def open(self, file: TreeFile) -> BinaryIO | None:
-        """A listed file, also if it has moved on in its lifecycle since. None if it is gone."""
-        first = file.gtcs.min_gtc
-        for _ in range(_MOVES):
-            if stream := self._open(file.path):
-                return stream
-            listing = self.list(lambda folder: first in folder.gtcs)
-            moved = [each for each in listing.files if each.gtcs.min_gtc == first]
-            if not moved:
-                break
-            file = moved[-1]
-        return None
-
-    def _open(self, path: str) -> BinaryIO | None:
-        if self.root:
-            try:
-                return (self.root / path).open("rb")
-            except FileNotFoundError:
-                return None
-        # A copy, since the target can only start a broken transfer again from its first byte.
-        with ExitStack() as unless_fetched:
-            copy = unless_fetched.enter_context(tempfile.TemporaryFile())
-            if not self.target.stream(path, lambda stream: _copy_over(stream, copy)):
-                return None
-            unless_fetched.pop_all()
-        return copy
+from mefpub.system.disk import disk_errors
+from mefpub.tree.files import EventFile, Tree
+from mefpub.tree.locks import BUSY, command_lock
+from mefpub.tree.reader import Reader
+from mefpub.tree.record_layout import layouts_of
 
 
-def _copy_over(stream: BinaryIO, copy: BinaryIO) -> bool:
-    copy.seek(0)
-    copy.truncate()
-    shutil.copyfileobj(stream, copy, 1 << 20)
-    copy.seek(0)
-    return True
+@dataclass(eq=False, repr=False)
+class EventStore:
+    """What one command works with. Make it with `open_store`. Each tree is connected when first used."""
+
+    config: Config
+    plugins: Registry
+    clock: Clock
+    dry_run: bool
+    supplied_archive: Target | None
+    connections: ExitStack
+
+    @cached_property
+    def root(self) -> Path:
+        return stream_path(self.config)
+
+    @cached_property
+    def own(self) -> Tree:
+        """If it is missing, it fails when it is listed, as any other tree does."""
+        return self._connect(_target(self.config, os.fspath(self.root), self.plugins, self.clock), self.root)
+
+    @cached_property
+    def archive(self) -> Tree:
+        if self.supplied_archive:
+            return Tree(self.supplied_archive)
+        return self._connect(open_archive(self.config, plugins=self.plugins, clock=self.clock))
+
+    @property
+    def archives(self) -> list[Tree]:
+        """The archive, if one is set."""
+        return [self.archive] if self.config.stream.archive else []
+
+    @cached_property
+    def others(self) -> list[Tree]:
+        """The archive if one is set, and then the trees to fill from."""
+        trees = self.archives
+        for url in self.config.stream.fill_from:
+            tree = self._connect(_target(self.config, url, self.plugins, self.clock))
+            trees += [tree] if all(tree.url != each.url for each in trees) else []
+        return trees
+
+    def require_own(self) -> Tree:
+        require_tree(self.config)
+        return self.own
+
+    def tree_at(self, place: str | os.PathLike[str] | None) -> Tree:
+        """The tree at a path or URL, with its options if the settings know it. None is the engine's own."""
+        if place is None:
+            return self.require_own()
+        config, word = self.config, os.fspath(place)
+        if word == "archive" and config.stream.archive:
+            return self.archive
+        url = locate(word, folder=Path.cwd()).url
+        for known in filter(None, (config.stream.archive, *config.stream.fill_from)):
+            if locate(known, folder=config.folder).url == url:
+                return self._connect(_target(config, known, self.plugins, self.clock))
+        return self._connect(make_target(TargetSettings(url=word), plugins=self.plugins))
+
+    def billing_target(self, name: str) -> Target:
+        config, plugins, clock = self.config, self.plugins, self.clock
+        return make_target(
+            config.targets[name], name=name, folder=config.folder, plugins=plugins, clock=clock
+        )
+
+    def reader(self) -> Reader:
+        return Reader(layouts_of(self.config, self.plugins))
+
+    def lock(self, command: str) -> AbstractContextManager[None]:
+        return nullcontext() if self.dry_run else command_lock(self.root, command, BUSY[command])
+
+    def announce(self, findings: Iterable[Finding]) -> None:
+        if not self.dry_run:
+            self.plugins.announce(findings)
+
+    def _connect(self, target: Target, root: Path | None = None) -> Tree:
+        return Tree(self.connections.enter_context(target), root)
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    """One event file in one tree."""
+@contextmanager
+def open_store(
+    config: Config,
+    plugins: Registry | None = None,
+    clock: Clock | None = None,
+    archive: Target | None = None,
+    dry_run: bool = False,
+) -> Iterator[EventStore]:
+    """`archive` is the caller's connection, which stays open."""
+    with disk_errors(config.stream.path or Path()), ExitStack() as connections:
+        yield EventStore(config, plugins or installed(), clock or Clock(), dry_run, archive, connections)
 
-    tree: Tree
-    file: TreeFile
 
-    def __str__(self) -> str:
-        return f"{self.tree.target.url}/{self.file.path}"
-
-
-def sources_in(tree: Tree, listing: Listing) -> list[Source]:
-    return [Source(tree, file) for file in listing.files]
+def list_files(trees: Iterable[Tree], skip: GtcSet) -> tuple[list[EventFile], list[TargetError]]:
+    """The files that may have GTCs outside `skip`, and the errors of the trees that did not answer."""
+    files, failures = [], []
+    for tree in trees:
+        try:
+            files += tree.list(lambda folder: not skip.covers(folder.gtcs)).files
+        except TargetError as error:
+            failures.append(error)
+    return files, failures
 
 
 def stream_path(config: Config) -> Path:
@@ -89,77 +132,24 @@ def stream_path(config: Config) -> Path:
     return config.stream.path
 
 
-def own_tree(
-    config: Config, plugins: Registry | None, clock: Clock | None = None, *, required: bool = True
-) -> Tree:
-    """Unless it is `required`, a missing tree fails only when it is listed, as any other does."""
-    root = stream_path(config)
-    if required and not os.path.isdir(root):
+def require_tree(config: Config) -> None:
+    if not os.path.isdir(root := stream_path(config)):
         raise StateError(f"{root}: the tree does not exist; mount it, or begin it with `mefpub stream write`")
-    return Tree(_target(config, os.fspath(root), {}, plugins, clock), root)
 
 
 def open_archive(config: Config, *, plugins: Registry | None = None, clock: Clock | None = None) -> Target:
     """The archive, not yet connected. A service keeps it open and passes it as `archive` to each call."""
     if config.stream.archive is None:
         raise ConfigError("no archive is set; set archive under [stream] in mefpub.toml")
-    target = _target(config, config.stream.archive, config.stream.archive_options, plugins, clock)
+    target = _target(config, config.stream.archive, plugins, clock)
     if config.stream.path and target.url == os.path.normpath(config.stream.path):
         raise ConfigError("stream.archive is the same place as stream.path; name the shared storage")
     return target
 
 
-@contextmanager
-def archive_tree(
-    config: Config, held: Target | None, plugins: Registry | None, clock: Clock | None = None
-) -> Iterator[Tree]:
-    """The archive on the caller's connection, or on one that is closed afterwards."""
-    if held:
-        yield Tree(held)
-        return
-    with open_archive(config, plugins=plugins, clock=clock) as target:
-        yield Tree(target)
-
-
-@contextmanager
-def other_trees(
-    config: Config, held: Target | None, plugins: Registry | None, clock: Clock | None, *, fill_from: bool
-) -> Iterator[list[Tree]]:
-    """The archive if one is set, and then the trees to fill from."""
-    with ExitStack() as stack:
-        trees = []
-        if config.stream.archive:
-            trees.append(stack.enter_context(archive_tree(config, held, plugins, clock)))
-        for url in config.stream.fill_from if fill_from else ():
-            target = stack.enter_context(_target(config, url, _options(config, url), plugins, clock))
-            if all(target.url != tree.target.url for tree in trees):
-                trees.append(Tree(target))
-        yield trees
-
-
-def tree_at(config: Config, place: str | os.PathLike[str] | None, plugins: Registry | None) -> Target:
-    """The tree at a path or URL, with its options if the settings know it. None is the engine's own."""
-    if place is None:
-        return own_tree(config, plugins).target
-    word = os.fspath(place)
-    if word == "archive" and config.stream.archive:
-        return open_archive(config, plugins=plugins)
-    url = locate(word, folder=Path.cwd()).url
-    for known in filter(None, (config.stream.archive, *config.stream.fill_from)):
-        if locate(known, folder=config.folder).url == url:
-            return _target(config, known, _options(config, known), plugins)
-    return make_target(TargetSettings(url=word), plugins=plugins)
-
-
-def _options(config: Config, url: str) -> Mapping[str, Any]:
-    if url == config.stream.archive:
-        return config.stream.archive_options
-    return config.stream.fill_options if is_url(url) else {}
-
-
-def _target(
-    config: Config, url: str, options: Mapping[str, Any], plugins: Registry | None, clock: Clock | None = None
-) -> Target:
+def _target(config: Config, url: str, plugins: Registry | None, clock: Clock | None) -> Target:
+    options: Mapping[str, Any] = config.stream.fill_options if is_url(url) else {}
+    options = config.stream.archive_options if url == config.stream.archive else options
     # The active and the standby share an archive, and neither may clear away the other's uploads.
     owner = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{config.stream.path}"))
     settings = TargetSettings(url=url, options=options, staging_prefix=f".mefpub-{owner:08x}")
