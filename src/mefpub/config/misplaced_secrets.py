@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ _SECRET_VARIABLE = (
 )
 _SECRET_SETTING = r"pass|secret|token|credential|auth|key$"
 _PASSWORD_IN_URL = r"(?<=://)([^/:]*):([^/]*)(?=@)"
-_ORDINARY_FILE = r"[a-z]+|[a-z0-9-]*[._/][a-z0-9._/-]*|[\w./-]+\.[a-z]{2,5}"
-
+_ORDINARY_FILE = r"(?a)[a-z]+|[a-z0-9-]*[._/][a-z0-9._/-]*|[\w./-]+\.[a-z]{2,5}"
 _WRITTEN_PATH = r"[\w .-]+(?:/[\w .-]*)+|[\w .-]+\.[a-z]{2,5}"
 
 
@@ -66,13 +66,21 @@ def check_place(text: str, folder: Path, where: str) -> None:
         )
 
 
-def check_path(text: str, folder: Path, where: str, *, is_input: bool = False) -> None:
-    """An `is_input` file is of no use if it is missing, so less is taken for the name of one."""
+def check_path(text: str, folder: Path, where: str) -> None:
+    _check_path(text, folder, where, _may_be_secret)
+
+
+def check_input_path(text: str, folder: Path, where: str) -> None:
+    """An input file is of no use if it is missing, so less is taken for the name of one."""
+    _check_path(text, folder, where, lambda text: _written(text) or not re.fullmatch(_ORDINARY_FILE, text))
+
+
+def _check_path(text: str, folder: Path, where: str, is_suspect: Callable[[str], object]) -> None:
     if "\0" in text or os.path.lexists(folder / os.path.expanduser(text)):
         return
     # A variable at the start may contain the path of a secret.
     is_secret = "\n" in text or _has_mark(text) or _secret_variables(_written(text).removeprefix("$"))
-    if is_secret or (not _begins_as_path(text, folder) and _may_be_secret(text, is_input)):
+    if is_secret or (not _begins_as_path(text, folder) and is_suspect(text)):
         raise ConfigError(
             f"{where}: names no file or folder, and is not shown since it may be a secret; "
             "give a path, with ./ in front if it is relative"
@@ -87,9 +95,7 @@ def _begins_as_path(text: str, folder: Path) -> bool:
     return bool(slash) and (first == "~" or os.path.lexists(folder / os.path.expanduser(first)))
 
 
-def _may_be_secret(text: str, is_input: bool) -> bool:
-    if is_input:
-        return bool(_written(text)) or not re.fullmatch(_ORDINARY_FILE, text, re.ASCII)
+def _may_be_secret(text: str) -> bool:
     is_login = re.match(r"(?:\w+://)?[^/:@]+:[^/]+@", text) is not None
     is_path = not _written(text) and re.fullmatch(_WRITTEN_PATH, text) is not None
     return is_login or _is_secret(text) or (not is_path and _is_like_a_password(text))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union
 
-from mefpub.config.misplaced_secrets import check_path, check_place, check_text, plain
+from mefpub.config.misplaced_secrets import check_input_path, check_path, check_place, check_text, plain
 from mefpub.errors import ConfigError
 
 T = TypeVar("T")
@@ -160,7 +160,8 @@ def _convert_plain(hint: type, value: Any, where: str, folder: Path | None) -> A
         if not isinstance(value, str | os.PathLike) or value == "" or "\0" in str(value):
             raise ConfigError(f"{where}: must be a path")
         if isinstance(value, str):
-            check_path(value, folder or Path.cwd(), where, is_input=where.startswith("options."))
+            check = check_input_path if where.startswith("options.") else check_path
+            check(value, folder or Path.cwd(), where)
         return (folder or Path.cwd()) / os.path.expanduser(value)
     if isinstance(value, hint) and (hint is bool or not isinstance(value, bool)):
         return value
