@@ -7,7 +7,7 @@ import pytest
 
 from mefpub import make_config
 from mefpub.ledger.state import StateFolder
-from mefpub.status.backlog import reading
+from mefpub.status.backlog import read_ledger
 from mefpub.storage.open import configured_targets
 from mefpub.stream.write import write_stream
 from samples import write_config, write_mef
@@ -101,7 +101,7 @@ def unmount(store):
 
 def knows(settings, name):
     config = make_config(settings)
-    with reading(StateFolder.of(config), configured_targets(config, [name])[0]) as ledger:
+    with read_ledger(StateFolder.of(config), configured_targets(config, [name])[0]) as ledger:
         return ledger.standing.target_id
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mefpub.check.probes import Probes
-from mefpub.check.trials import Outcome, Trials, Verdict
+from mefpub.check.steps import Outcome, Steps, Verdict
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
@@ -38,7 +38,7 @@ class CheckResult:
 @dataclass(frozen=True)
 class _Step:
     name: str
-    trial: Callable[[Trials], Verdict]
+    trial: Callable[[Steps], Verdict]
     needs: str | None
     hint: str
     """For when the store refuses."""
@@ -48,27 +48,27 @@ class _Step:
 _MAY_READ = "let this account read what it writes"
 _MAY_WRITE = "let this account create files here, and look at the free space"
 _STEPS = (
-    _Step("login", Trials.login, None, "look at the url, the options and the network", vital=True),
+    _Step("login", Steps.login, None, "look at the url, the options and the network", vital=True),
     _Step(
-        "listing", Trials.listing, "login", "the place must exist, and this account may list it", vital=True
+        "listing", Steps.listing, "login", "the place must exist, and this account may list it", vital=True
     ),
     _Step(
         "write",
-        Trials.write,
+        Steps.write,
         "listing",
         f'{_MAY_WRITE}; if the server forbids dot files, set staging_prefix = "_mefpub"',
         vital=True,
     ),
-    _Step("rename", Trials.rename, "write", "let this account rename files here", vital=True),
-    _Step("read back", Trials.read, "rename", _MAY_READ),
-    _Step("create-only", Trials.create_only, "read back", _MAY_WRITE),
-    _Step("replace", Trials.replace, "read back", "let this account overwrite reports and the lease"),
-    _Step("staging", Trials.staging, "read back", "let this account list and abort unfinished uploads"),
-    _Step("hidden files", Trials.hidden_files, "read back", _MAY_WRITE),
-    _Step("mtime", Trials.mtime, "read back", _MAY_READ),
-    _Step("skew", Trials.skew, "read back", _MAY_READ),
-    _Step("zone", Trials.zone, "listing", _MAY_READ),
-    _Step("lease", Trials.lease, "listing", _MAY_READ),
+    _Step("rename", Steps.rename, "write", "let this account rename files here", vital=True),
+    _Step("read back", Steps.read, "rename", _MAY_READ),
+    _Step("create-only", Steps.create_only, "read back", _MAY_WRITE),
+    _Step("replace", Steps.replace, "read back", "let this account overwrite reports and the lease"),
+    _Step("staging", Steps.staging, "read back", "let this account list and abort unfinished uploads"),
+    _Step("hidden files", Steps.hidden_files, "read back", _MAY_WRITE),
+    _Step("mtime", Steps.mtime, "read back", _MAY_READ),
+    _Step("skew", Steps.skew, "read back", _MAY_READ),
+    _Step("zone", Steps.zone, "listing", _MAY_READ),
+    _Step("lease", Steps.lease, "listing", _MAY_READ),
 )
 
 
@@ -82,7 +82,7 @@ def check_target(
     accepts the name in `engine`.
     """
     probes = Probes(target)
-    trials = Trials(target, probes, None if state is None else StateFolder(Path(state)), config)
+    trials = Steps(target, probes, None if state is None else StateFolder(Path(state)), config)
     checks: dict[str, Check] = {}
     error = None
     risks: list[Finding] = []
@@ -113,7 +113,7 @@ def check_target(
     return CheckResult(target.name, tuple(checks.values()), findings, error)
 
 
-def _try(target: Target, trials: Trials, step: _Step) -> tuple[Check, MefpubError | None]:
+def _try(target: Target, trials: Steps, step: _Step) -> tuple[Check, MefpubError | None]:
     try:
         verdict = with_attempts(target, lambda: step.trial(trials))
     except MefpubError as error:

@@ -10,10 +10,10 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from mefpub.service.tasks import tell
+from mefpub.service.tasks import log_event
 
 
-class Hold(enum.Enum):
+class LeaseState(enum.Enum):
     UNTRIED = enum.auto()
     OURS = enum.auto()
     THEIRS = enum.auto()
@@ -35,21 +35,21 @@ _NEWS = {
 }
 
 
-def next_role(before: Role, holds: Sequence[Hold]) -> Role:
+def next_role(before: Role, holds: Sequence[LeaseState]) -> Role:
     """An outage changes nothing: the active instance goes on filling its spool, and a standby waits."""
-    if Hold.THEIRS in holds:
+    if LeaseState.THEIRS in holds:
         return Role.STANDBY
-    if Hold.UNTRIED in holds:
+    if LeaseState.UNTRIED in holds:
         return before
-    if Hold.OURS in holds or not holds:
+    if LeaseState.OURS in holds or not holds:
         return Role.ACTIVE
     return Role.CUT_OFF if before is Role.STARTING else before
 
 
-class Roles:
+class Election:
     def __init__(self, targets: Iterable[str], *, all_or_none: bool, on_change: Callable[[], None]) -> None:
         """With `all_or_none`, whoever holds an earlier target is left the later ones too."""
-        self._holds = dict.fromkeys(targets, Hold.UNTRIED)
+        self._holds = dict.fromkeys(targets, LeaseState.UNTRIED)
         self._all_or_none = all_or_none
         self._on_change = on_change
         self._lock = threading.Lock()
@@ -59,14 +59,14 @@ class Roles:
         self.recuts = 0
         """Rises with each pass that leaves a generated MEF to be cut again."""
 
-    def hold(self, target: str) -> Hold:
+    def hold(self, target: str) -> LeaseState:
         return self._holds[target]
 
     def must_yield(self, target: str) -> bool:
         earlier = list(self._holds)[: list(self._holds).index(target)]
-        return self._all_or_none and any(self._holds[name] is Hold.THEIRS for name in earlier)
+        return self._all_or_none and any(self._holds[name] is LeaseState.THEIRS for name in earlier)
 
-    def note(self, target: str, hold: Hold) -> None:
+    def note(self, target: str, hold: LeaseState) -> None:
         with self._lock:
             if self._holds[target] is hold:
                 return
@@ -75,5 +75,5 @@ class Roles:
             if role is not self.role:
                 self.term += role is Role.ACTIVE
                 self.role = role
-                tell(logging.INFO, "role", _NEWS[role], role=role.value)
+                log_event(logging.INFO, "role", _NEWS[role], role=role.value)
         self._on_change()

@@ -12,14 +12,14 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.events.counter import EventCounter
 from mefpub.publish.repeats import generates
-from mefpub.service.election import Hold, Role, Roles
+from mefpub.service.election import Election, Role
 from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
-from mefpub.service.publish_task import Feeder
-from mefpub.service.standby import StandbyCheck
-from mefpub.service.stream_tasks import Auditor, stream_chores
-from mefpub.service.tasks import QuietRegistry, Task, tell
-from mefpub.service.waiting import WaitLogger
-from mefpub.service.watcher import Rescanner, Spool, Watcher
+from mefpub.service.monitor_tasks import WaitLogTask
+from mefpub.service.publish_task import PublishTask
+from mefpub.service.spool_tasks import RescanTask, Spool, WatchTask
+from mefpub.service.standby import StandbyTask
+from mefpub.service.stream_tasks import AuditTask, stream_tasks
+from mefpub.service.tasks import QuietRegistry, Task, log_event
 from mefpub.spool.mount import require_state
 from mefpub.spool.scanner import Scanner
 from mefpub.status.api import Status, TargetStatus, status_of, with_tree
@@ -33,7 +33,7 @@ _MOST_CRASHES = 3
 _TEXT_FILE_EVERY = 15.0
 
 
-class Crew:
+class Engine:
     """Making it checks the settings, and neither connects nor writes."""
 
     def __init__(
@@ -43,37 +43,39 @@ class Crew:
         self.is_at_work = False
         registry = QuietRegistry(plugins)
         self._targets = _targets(config, registry, clock)
-        self._roles = Roles(
+        self._roles = Election(
             (t.name for t in self._targets), all_or_none=generates(config), on_change=self.wake
         )
         self._scanner = Scanner(EventCounter(config.events, registry))
         self._spool: Spool | None = None
-        self._auditors: list[Auditor] = []
-        self._feeders: dict[str, Feeder] = {}
+        self._auditors: list[AuditTask] = []
+        self._publishers: dict[str, PublishTask] = {}
         self.tasks: list[Task] = []
-        self.standby = StandbyCheck(config, self._targets, clock)
+        self.standby = StandbyTask(config, self._targets, clock)
         if config.stream.path:
             layouts_of(config, registry)
         if self._targets:
-            feeders = [Feeder(config, target, self._scanner, self._roles, stop) for target in self._targets]
-            for feeder in feeders:
-                self._feeders[feeder.target.name] = feeder
-                feeder.target.on_timeout(feeder.note_timeout)
-            self._spool = Spool(config, feeders)
+            publishers = [
+                PublishTask(config, target, self._scanner, self._roles, stop) for target in self._targets
+            ]
+            for publisher in publishers:
+                self._publishers[publisher.target.name] = publisher
+                publisher.target.on_timeout(publisher.note_timeout)
+            self._spool = Spool(config, publishers)
             self.tasks += [
-                *feeders,
-                Watcher(config, self._spool, clock, stop),
-                Rescanner(config, self._spool, feeders, self._scanner),
+                *publishers,
+                WatchTask(config, self._spool, clock, stop),
+                RescanTask(config, self._spool, publishers, self._scanner),
             ]
         if period := config.service.audit_every:
-            self._auditors = [Auditor(target, self._roles, period) for target in self._targets]
-        self.tasks += [*self._auditors, *stream_chores(config, self._roles, registry, clock, self._targets)]
+            self._auditors = [AuditTask(target, self._roles, period) for target in self._targets]
+        self.tasks += [*self._auditors, *stream_tasks(config, self._roles, registry, clock, self._targets)]
         if not self.tasks:
             raise ConfigError(
                 "there is nothing to run; set a spool and a target, or a stream, in mefpub.toml"
             )
         if self._targets or generates(config):
-            self.tasks.append(WaitLogger(config, self._status, registry, clock))
+            self.tasks.append(WaitLogTask(config, self._status, registry, clock))
         if config.service.metrics_file:
             self.tasks.append(_TextFile(config.service.metrics_file, self, clock))
 
@@ -118,7 +120,7 @@ class Crew:
 
     def _ours(self) -> list[Target]:
         """A standby's ledger is behind by design, as is its tree, and must raise no alert."""
-        return [target for target in self._targets if self._roles.hold(target.name) is not Hold.THEIRS]
+        return [target for target in self._targets if self._roles.hold(target.name) is not LeaseState.THEIRS]
 
     def _status(self) -> Status | None:
         """None if the spool cannot be read."""
@@ -133,7 +135,7 @@ class Crew:
 
     def _with_memory(self, status: TargetStatus) -> TargetStatus:
         """Add what no ledger has: a pass that hangs or could not be recorded, and the rescan's counts."""
-        status = replace(status, error=status.error or self._feeders[status.target].problem)
+        status = replace(status, error=status.error or self._publishers[status.target].problem)
         if self._spool and (counts := self._spool.unproved.get(status.target)) is not None:
             return replace(status, inferred=counts["inferred"], unconfirmed=counts["unconfirmed"])
         return status
@@ -143,7 +145,7 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
     if config.targets and not config.spool.path:
         if not config.stream.path:
             raise ConfigError("no spool is set; set path under [spool] in mefpub.toml")
-        tell(logging.WARNING, "no-spool", "no spool is set, so nothing is published to the targets")
+        log_event(logging.WARNING, "no-spool", "no spool is set, so nothing is published to the targets")
         return []
     targets: dict[str, Target] = {}
     for name, settings in config.targets.items():
@@ -156,10 +158,10 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
 
 
 class _TextFile(Task):
-    def __init__(self, path: Path, crew: Crew, clock: Clock) -> None:
+    def __init__(self, path: Path, engine: Engine, clock: Clock) -> None:
         super().__init__("write the metrics", clock)
-        self._path, self._crew = path, crew
+        self._path, self._engine = path, engine
 
     def step(self) -> float:
-        write_text_file(self._path, self._crew.metrics())
+        write_text_file(self._path, self._engine.metrics())
         return _TEXT_FILE_EVERY

@@ -12,7 +12,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from mefpub.errors import ConfigError
-from mefpub.service.tasks import tell, unexpected
+from mefpub.service.tasks import log_event, unexpected
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -43,7 +43,7 @@ class Listener(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up is no news."""
         if (error := sys.exception()) and not isinstance(error, OSError):
-            tell(logging.ERROR, "failed", f"listener: {unexpected(error)}", task="listener")
+            log_event(logging.ERROR, "failed", f"listener: {unexpected(error)}", task="listener")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -20,8 +20,8 @@ from mefpub.publish.books import Books
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.session import Publisher
 from mefpub.report.tally import Tally, TargetResult
-from mefpub.service.election import Hold, Roles
-from mefpub.service.tasks import Notices, Task, backoff, tell
+from mefpub.service.election import Election
+from mefpub.service.tasks import FindingLog, Task, backoff, log_event
 from mefpub.spool.folder import SpoolFile, due_at, future_finding, list_spool
 from mefpub.spool.mount import require_state, state_is_unmounted
 from mefpub.spool.scanner import Scanner
@@ -41,7 +41,7 @@ _SKEWED = (
 )
 
 
-class Inbox:
+class NameSet:
     """Names of spool files, passed between threads. None stands for the whole spool."""
 
     def __init__(self) -> None:
@@ -65,9 +65,9 @@ class Inbox:
             return None if self._names is None else set(self._names)
 
 
-class Feeder(Task):
+class PublishTask(Task):
     def __init__(
-        self, config: Config, target: Target, scanner: Scanner, roles: Roles, stop: threading.Event
+        self, config: Config, target: Target, scanner: Scanner, roles: Election, stop: threading.Event
     ) -> None:
         super().__init__(f"publish {target.name}", target.clock)
         self.target = target
@@ -81,11 +81,11 @@ class Feeder(Task):
         """When another command was first seen to hold the ledger's lock."""
         self._ledger_stamp: int | None = None
         self._released_serial: int | None = None
-        self._inbox = Inbox()
+        self._inbox = NameSet()
         self._inbox.add(None)
         # A pass sees only some files, so a finding is gone only when several looks at everything miss it.
         memory = 3 * max(target.settings.reconcile_every, target.settings.lease, config.service.rescan, 300)
-        self._notices = Notices(target.plugins, self.clock, memory)
+        self._notices = FindingLog(target.plugins, self.clock, memory)
         self._later: dict[str, float] = {}
         """Files to look at again, each with when, by `Clock.time`."""
         self._refused: dict[str, tuple[str, int]] = {}
@@ -98,7 +98,7 @@ class Feeder(Task):
 
     def offer(self, names: Collection[str] | None) -> None:
         self._inbox.add(names)
-        if self._roles.hold(self.target.name) is not Hold.THEIRS:
+        if self._roles.hold(self.target.name) is not LeaseState.THEIRS:
             self.wake()
 
     def step(self) -> float:
@@ -112,20 +112,20 @@ class Feeder(Task):
             self._observe()
             return pause
         try:
-            if self._roles.hold(name) is Hold.THEIRS and self._was_just_released():
+            if self._roles.hold(name) is LeaseState.THEIRS and self._was_just_released():
                 return min(_RIGHT_OF_RETURN, self.target.settings.lease / 2)
             self._pass_if_due()
         except BusyError as error:
             if self._is_locked_out():
                 self._inbox.add(None)
                 return _LEDGER_POLL
-            if self._roles.hold(name) is not Hold.THEIRS:
-                tell(logging.INFO, "busy", str(error), target=name)
+            if self._roles.hold(name) is not LeaseState.THEIRS:
+                log_event(logging.INFO, "busy", str(error), target=name)
             self.note_trouble(None)
             return self._stand_by()
         except BaseException as error:
             self._inbox.add(None)
-            self._roles.note(name, Hold.UNREACHABLE)
+            self._roles.note(name, LeaseState.UNREACHABLE)
             if not isinstance(error, MefpubError):
                 self.target.close()
             raise
@@ -161,7 +161,7 @@ class Feeder(Task):
 
     def _stand_by(self) -> float:
         self._inbox.add(None)
-        self._roles.note(self.target.name, Hold.THEIRS)
+        self._roles.note(self.target.name, LeaseState.THEIRS)
         return min(self.target.settings.lease / 6, 10.0)
 
     def _observe(self) -> None:
@@ -219,7 +219,7 @@ class Feeder(Task):
 
     def _work(self, books: Books, names: set[str] | None) -> None:
         tally, calendar = books.tally, books.lease.calendar
-        self._roles.note(self.target.name, Hold.OURS)
+        self._roles.note(self.target.name, LeaseState.OURS)
         # A second late, since the target's time is known only to within its resolution.
         midnight = ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1
         self._midnight = self.clock.monotonic() + midnight - calendar.now
@@ -296,7 +296,7 @@ def _mtime(file: Path) -> int | None:
 def _tell_of(result: TargetResult, seconds: float) -> None:
     name = result.target
     if result.published:
-        tell(
+        log_event(
             logging.INFO,
             "published",
             f"{name}: published {result.published:,} MEF{'s' * (result.published > 1)} "
@@ -309,7 +309,7 @@ def _tell_of(result: TargetResult, seconds: float) -> None:
             reports=result.reports,
         )
     for report in result.closed:
-        tell(logging.INFO, "closed", f"{name}: closed {report}", target=name, report=report)
+        log_event(logging.INFO, "closed", f"{name}: closed {report}", target=name, report=report)
     if count := len(result.purged):
         message = f"{name}: purged {count:,} meta file{'s' * (count > 1)}"
-        tell(logging.INFO, "purged", message, target=name, files=count)
+        log_event(logging.INFO, "purged", message, target=name, files=count)

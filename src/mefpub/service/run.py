@@ -12,9 +12,9 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError, ConfigError
 from mefpub.ledger.owner import require_own_state
 from mefpub.ledger.state import StateFolder
-from mefpub.service.engine import Crew
+from mefpub.service.engine import Engine
 from mefpub.service.http import Listener
-from mefpub.service.tasks import tell
+from mefpub.service.tasks import log_event
 from mefpub.spool.folder import require_folder
 from mefpub.spool.mount import state_is_unmounted
 from mefpub.system import disk
@@ -49,8 +49,8 @@ def run_service(
     checks the settings and names the tasks. `plugins` are used beside the installed ones.
     """
     clock = clock or Clock()
-    crew = Crew(config, stop, clock, plugins)
-    names = tuple(task.name for task in crew.tasks)
+    engine = Engine(config, stop, clock, plugins)
+    names = tuple(task.name for task in engine.tasks)
     require_own_state(config)
     _require_spool(config, dry_run=dry_run)
     if config.state_folder is None:
@@ -60,10 +60,10 @@ def run_service(
         return ServiceResult(names)
     with ExitStack() as lock, ExitStack() as listening:
         if _take(config, lock):
-            _listen(config, crew, listening)
+            _listen(config, engine, listening)
         else:
-            _stand_by(config, crew, lock, listening, stop, clock)
-        return ServiceResult(names, () if stop.is_set() else _work(crew, stop, lock))
+            _stand_by(config, engine, lock, listening, stop, clock)
+        return ServiceResult(names, () if stop.is_set() else _work(engine, stop, lock))
 
 
 def _require_spool(config: Config, *, dry_run: bool) -> None:
@@ -94,13 +94,13 @@ def _take(config: Config, stack: ExitStack) -> bool:
 
 
 def _stand_by(
-    config: Config, crew: Crew, lock: ExitStack, listening: ExitStack, stop: threading.Event, clock: Clock
+    config: Config, engine: Engine, lock: ExitStack, listening: ExitStack, stop: threading.Event, clock: Clock
 ) -> None:
     """Wait until `stop`, or until this instance has the lock and the port."""
 
     def got_port() -> bool:
         with suppress(ConfigError):
-            _listen(config, crew, listening)
+            _listen(config, engine, listening)
             return True
         return False
 
@@ -108,52 +108,52 @@ def _stand_by(
         is_there = not state_is_unmounted(config) if config.state_folder else stream_path(config).is_dir()
         return is_there and _take(config, lock)
 
-    tell(logging.INFO, "role", "another publisher has the state; waiting as the standby", role="standby")
+    log_event(logging.INFO, "role", "another publisher has the state; waiting as the standby", role="standby")
     is_listening = got_port()
     while not (stop.is_set() or got_lock()):
-        crew.standby.run_once()
+        engine.standby.run_once()
         clock.wait(stop, _LOCK_POLL)
     # On the same machine the last instance had the port as well, and may not have let go of it yet.
     for _ in range(_PORT_TRIES):
         if is_listening or stop.is_set() or got_port():
             return
         stop.wait(_LOCK_POLL)
-    _listen(config, crew, listening)
+    _listen(config, engine, listening)
 
 
-def _listen(config: Config, crew: Crew, stack: ExitStack) -> None:
+def _listen(config: Config, engine: Engine, stack: ExitStack) -> None:
     if config.service.listen:
-        stack.callback(Listener(config.service.listen, crew.metrics, crew.health).close)
+        stack.callback(Listener(config.service.listen, engine.metrics, engine.health).close)
 
 
-def _work(crew: Crew, stop: threading.Event, lock: ExitStack) -> tuple[str, ...]:
-    threads = [threading.Thread(target=t.run, args=(stop,), name=t.name, daemon=True) for t in crew.tasks]
-    tell(logging.INFO, "started", f"started: {', '.join(task.name for task in crew.tasks)}")
-    crew.is_at_work = True
+def _work(engine: Engine, stop: threading.Event, lock: ExitStack) -> tuple[str, ...]:
+    threads = [threading.Thread(target=t.run, args=(stop,), name=t.name, daemon=True) for t in engine.tasks]
+    log_event(logging.INFO, "started", f"started: {', '.join(task.name for task in engine.tasks)}")
+    engine.is_at_work = True
     for thread in threads:
         thread.start()
     try:
         stop.wait()
     finally:
         stop.set()
-        crew.wake()
+        engine.wake()
         deadline = time.monotonic() + _GRACE
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
         late = [thread for thread in threads if thread.is_alive()]
         if late:
-            threading.Thread(target=_let_go, args=(late, crew, lock.pop_all()), daemon=True).start()
+            threading.Thread(target=_let_go, args=(late, engine, lock.pop_all()), daemon=True).start()
         else:
-            crew.close()
+            engine.close()
     unfinished = tuple(thread.name for thread in late)
     message = f"stopped without waiting for: {', '.join(unfinished)}" if late else "stopped"
-    tell(logging.WARNING if late else logging.INFO, "stopped", message, unfinished=unfinished)
+    log_event(logging.WARNING if late else logging.INFO, "stopped", message, unfinished=unfinished)
     return unfinished
 
 
-def _let_go(threads: Sequence[threading.Thread], crew: Crew, lock: ExitStack) -> None:
+def _let_go(threads: Sequence[threading.Thread], engine: Engine, lock: ExitStack) -> None:
     """The lock stays ours for as long as one of our threads may write."""
     with lock:
         for thread in threads:
             thread.join()
-        crew.close()
+        engine.close()

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
 from mefpub.ledger.state import StateFolder
+from mefpub.service.monitor_tasks import Waits
 from mefpub.service.tasks import Task
-from mefpub.service.waiting import Waits
 from mefpub.status.api import read_status
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
 
-class StandbyCheck(Task):
+class StandbyTask(Task):
     """Fails if the other instance leaves this one's work undone, as one with other settings would."""
 
     def __init__(self, config: Config, targets: Sequence[Target], clock: Clock) -> None:

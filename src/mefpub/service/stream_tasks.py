@@ -16,10 +16,10 @@ from mefpub.generate.recut import recut_mefs
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.repeats import generates
 from mefpub.registry.plugins import Registry
-from mefpub.service.election import Hold, Role, Roles
-from mefpub.service.tasks import Notices, Task, tell
+from mefpub.service.election import Election, Role
+from mefpub.service.tasks import FindingLog, Task, log_event
 from mefpub.spool.mount import require_spool
-from mefpub.status.backlog import reading
+from mefpub.status.backlog import read_ledger
 from mefpub.storage.target import Target
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.expire import expire_stream
@@ -37,18 +37,18 @@ _LOCK_ADVICE = (
 )
 
 
-class StreamChore(Task):
+class StreamTask(Task):
     """Runs every `period`, and sooner when the tree changes, though not within `spacing` of its last run."""
 
     roles: tuple[Role, ...] = (Role.ACTIVE, Role.CUT_OFF)
     spacing = 0.0
 
-    def __init__(self, name: str, config: Config, roles: Roles, plugins: Registry, clock: Clock) -> None:
+    def __init__(self, name: str, config: Config, roles: Election, plugins: Registry, clock: Clock) -> None:
         super().__init__(name, clock)
         self.period = config.service.rescan
         self._config, self._roles, self._plugins = config, roles, plugins
         self._archive = open_archive(config, plugins=plugins, clock=clock) if config.stream.archive else None
-        self._notices = Notices(plugins, clock)
+        self._notices = FindingLog(plugins, clock)
         self._shape: object = None
         self._last = -math.inf
         self._busy_since: float | None = None
@@ -104,9 +104,9 @@ def _mtime(entry: os.DirEntry[str]) -> int:
         return 0
 
 
-class Archiver(StreamChore):
+class ArchiveTask(StreamTask):
     def __init__(
-        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, turn: threading.Lock
+        self, config: Config, roles: Election, plugins: Registry, clock: Clock, turn: threading.Lock
     ) -> None:
         super().__init__("archive", config, roles, plugins, clock)
         self._turn = turn
@@ -117,15 +117,15 @@ class Archiver(StreamChore):
                 self._config, archive=self._archive, clock=self.clock, plugins=self._plugins
             )
         for name in done.directories:
-            tell(logging.INFO, "archived", f"archived {name}", directory=name)
+            log_event(logging.INFO, "archived", f"archived {name}", directory=name)
         self._conclude(done.findings)
 
 
-class Expirer(StreamChore):
+class ExpireTask(StreamTask):
     spacing = math.inf
 
     def __init__(
-        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, turn: threading.Lock
+        self, config: Config, roles: Election, plugins: Registry, clock: Clock, turn: threading.Lock
     ) -> None:
         super().__init__("expire", config, roles, plugins, clock)
         self.period = min(max(config.stream.retention / 20, 1.0), 600.0)
@@ -135,32 +135,34 @@ class Expirer(StreamChore):
         with self._turn:
             done = expire_stream(self._config, archive=self._archive, clock=self.clock, plugins=self._plugins)
         if count := len(done.removed):
-            tell(logging.INFO, "expired", f"expired {count:,} event file{'s' * (count > 1)}", files=count)
+            log_event(
+                logging.INFO, "expired", f"expired {count:,} event file{'s' * (count > 1)}", files=count
+            )
         self._conclude(done.findings)
 
 
-class Filler(StreamChore):
+class FillTask(StreamTask):
     # It changes only this instance's own tree, and keeps a standby ready to take over.
     roles = (Role.ACTIVE, Role.CUT_OFF, Role.STANDBY)
     spacing = 5.0
 
-    def __init__(self, config: Config, roles: Roles, plugins: Registry, clock: Clock) -> None:
+    def __init__(self, config: Config, roles: Election, plugins: Registry, clock: Clock) -> None:
         super().__init__("fill", config, roles, plugins, clock)
 
     def work(self) -> None:
         done = fill_stream(self._config, archive=self._archive, clock=self.clock, plugins=self._plugins)
         for gtcs in done.filled:
-            tell(
+            log_event(
                 logging.INFO, "filled", f"filled the GTCs {gtcs}", min_gtc=gtcs.min_gtc, max_gtc=gtcs.max_gtc
             )
         self._conclude(done.findings, done.unreachable)
 
 
-class Generator(StreamChore):
+class GenerateTask(StreamTask):
     roles = (Role.ACTIVE,)
 
     def __init__(
-        self, config: Config, roles: Roles, plugins: Registry, clock: Clock, targets: Sequence[Target]
+        self, config: Config, roles: Election, plugins: Registry, clock: Clock, targets: Sequence[Target]
     ) -> None:
         super().__init__("generate", config, roles, plugins, clock)
         self._targets = targets
@@ -182,11 +184,11 @@ class Generator(StreamChore):
         if count := len(done.mefs):
             last = done.mefs[-1].mef
             message = f"generated {last}" if count == 1 else f"generated {count:,} MEFs, up to {last}"
-            tell(logging.INFO, "generated", message, files=count, max_gtc=last.gtcs.max_gtc)
+            log_event(logging.INFO, "generated", message, files=count, max_gtc=last.gtcs.max_gtc)
         recut = recut_mefs(config, archive=self._archive, clock=self.clock, plugins=self._plugins)
         for entry in recut.mefs:
             message = f"generated {entry.mef}, which a target lacks of a held MEF"
-            tell(logging.INFO, "generated", message, files=1, max_gtc=entry.mef.gtcs.max_gtc)
+            log_event(logging.INFO, "generated", message, files=1, max_gtc=entry.mef.gtcs.max_gtc)
         self._conclude([*done.findings, *recut.findings], [*done.unreachable, *recut.unreachable])
 
     def _inputs(self) -> object:
@@ -196,8 +198,8 @@ class Generator(StreamChore):
         """What a predecessor has sent to every target that we hold, by their rebuilt ledgers."""
         billed, lacking = GtcSet(), GtcSet()
         for target in self._targets:
-            if self._roles.hold(target.name) is Hold.OURS:
-                with reading(StateFolder.of(self._config), target) as ledger:
+            if self._roles.hold(target.name) is LeaseState.OURS:
+                with read_ledger(StateFolder.of(self._config), target) as ledger:
                     runs = ledger.coverage(GtcRange(0, MAX_GTC))
                 for gtcs in runs:
                     billed.add(gtcs)
@@ -206,34 +208,34 @@ class Generator(StreamChore):
         return [part for gtcs in billed for part in lacking.missing(gtcs)]
 
 
-def stream_chores(
-    config: Config, roles: Roles, plugins: Registry, clock: Clock, targets: Sequence[Target]
+def stream_tasks(
+    config: Config, roles: Election, plugins: Registry, clock: Clock, targets: Sequence[Target]
 ) -> list[Task]:
-    chores: list[Task] = []
+    tasks: list[Task] = []
     if config.stream.path:
-        chores.append(Filler(config, roles, plugins, clock))
+        tasks.append(FillTask(config, roles, plugins, clock))
     if config.stream.path and config.stream.archive:
         turn = threading.Lock()
-        chores += [kind(config, roles, plugins, clock, turn) for kind in (Archiver, Expirer)]
+        tasks += [kind(config, roles, plugins, clock, turn) for kind in (ArchiveTask, ExpireTask)]
     if generates(config):
-        chores.append(Generator(config, roles, plugins, clock, targets))
-    return chores
+        tasks.append(GenerateTask(config, roles, plugins, clock, targets))
+    return tasks
 
 
-class Auditor(Task):
+class AuditTask(Task):
     """Audits a target's reports on a connection of its own, so that no MEF waits for it."""
 
-    def __init__(self, target: Target, roles: Roles, period: float) -> None:
+    def __init__(self, target: Target, roles: Election, period: float) -> None:
         super().__init__(f"audit {target.name}", target.clock)
         self.target = target
         self.gaps: int | None = None
         self.overlaps: int | None = None
         self._roles, self._period = roles, period
-        self._notices = Notices(target.plugins, target.clock)
+        self._notices = FindingLog(target.plugins, target.clock)
         self._due = self.clock.monotonic() + min(period, 60.0)
 
     def step(self) -> float:
-        if self._roles.hold(self.target.name) is not Hold.OURS:
+        if self._roles.hold(self.target.name) is not LeaseState.OURS:
             return self._period
         if self.clock.monotonic() >= self._due:
             with self.target.twin() as connection:

@@ -21,7 +21,7 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * (1 << min(failures - 1, 10)), _LONGEST_BACKOFF)
 
 
-def tell(level: int, event: str, message: str, **fields: object) -> None:
+def log_event(level: int, event: str, message: str, **fields: object) -> None:
     """A log line, with fields for those who read JSON."""
     log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
 
@@ -102,7 +102,7 @@ class Task:
             self.crashes += 1
             return self._failed(unexpected(error))
         if self._failures or self._timeout:
-            tell(logging.INFO, "recovered", f"{self.name}: works again", task=self.name)
+            log_event(logging.INFO, "recovered", f"{self.name}: works again", task=self.name)
         self._error, self._timeout, self._failures, self.crashes = None, None, 0, 0
         return pause
 
@@ -119,7 +119,7 @@ class Task:
         """Tasks often fail for one cause, so the line names the task, and its target only once."""
         _, _, target = self.name.partition(" ")
         message = f"{self.name}: {cause.removeprefix(f'{target}: ')}"
-        tell(logging.ERROR, "failed", message, task=self.name, **fields)
+        log_event(logging.ERROR, "failed", message, task=self.name, **fields)
 
 
 def unexpected(error: BaseException) -> str:
@@ -131,13 +131,13 @@ def unexpected(error: BaseException) -> str:
 
 
 class QuietRegistry(Registry):
-    """Keeps passes from announcing all that they find, so that `Notices` can announce what is new."""
+    """Keeps passes from announcing all that they find, so that `FindingLog` can announce what is new."""
 
     def announce(self, findings: Iterable[Finding]) -> None:
         pass
 
 
-class Notices:
+class FindingLog:
     """Logs and announces a finding when it appears. One that was gone for `memory` seconds is new again."""
 
     def __init__(self, plugins: Registry, clock: Clock, memory: float = 0.0) -> None:
@@ -151,5 +151,5 @@ class Notices:
         self._seen = {each: at for each, at in self._seen.items() if now - at < self._memory} | current
         for finding in news:
             fields = {"kind": finding.kind, "target": finding.target, "file": finding.file}
-            tell(logging.WARNING, "finding", f"{finding.kind}: {finding}", **fields)
+            log_event(logging.WARNING, "finding", f"{finding.kind}: {finding}", **fields)
         Registry.announce(self._plugins, news)

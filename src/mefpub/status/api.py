@@ -19,7 +19,7 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish.comparison import digest_of
 from mefpub.publish.repeats import awaits_cut, waiting_finding
 from mefpub.spool.folder import SpoolFile, due_at, future_finding, list_spool, require_folder, written_at
-from mefpub.status.backlog import as_conflict, is_about, reading, unproved, unsettled
+from mefpub.status.backlog import as_conflict, is_about, read_ledger, unfinished_files, unproved
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
@@ -159,7 +159,7 @@ class _Count:
 
     def open(self, stack: ExitStack) -> None:
         try:
-            self._ledger = stack.enter_context(reading(self._state, self._target))
+            self._ledger = stack.enter_context(read_ledger(self._state, self._target))
         except StateError as error:
             self._ledger = error
 
@@ -167,7 +167,7 @@ class _Count:
         if isinstance(self._ledger, Ledger):
             try:
                 with ledger_errors(self._state.ledger(self._target)):
-                    for file, record in unsettled(self._ledger, self._target, files):
+                    for file, record in unfinished_files(self._ledger, self._target, files):
                         self._add(file, record)
                     self._unproved += unproved(self._ledger, files)
             except StateError as error:

@@ -16,7 +16,7 @@ MOST_NAMES = 10_000
 
 
 @contextmanager
-def reading(state: StateFolder, target: Target) -> Iterator[Ledger]:
+def read_ledger(state: StateFolder, target: Target) -> Iterator[Ledger]:
     """The target's ledger, or an empty one if it has none yet."""
     file = state.ledger(target)
     try:
@@ -34,7 +34,7 @@ def is_about(record: Record, file: SpoolFile) -> bool:
     return (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
 
 
-def unsettled(
+def unfinished_files(
     ledger: Ledger, target: Target, files: Sequence[SpoolFile]
 ) -> Iterator[tuple[SpoolFile, Record]]:
     """The files that the target is meant to have and that are not, as they now are, in its reports."""

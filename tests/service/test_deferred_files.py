@@ -10,8 +10,8 @@ from mefpub import make_config
 from mefpub.backend import PermanentError, hookimpl
 from mefpub.events.counter import EventCounter
 from mefpub.registry.plugins import Registry
-from mefpub.service.election import Roles
-from mefpub.service.publish_task import Feeder
+from mefpub.service.election import Election
+from mefpub.service.publish_task import PublishTask
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.open import make_target
 from mefpub.system.clock import Clock
@@ -66,26 +66,26 @@ def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
     target = make_target(config.targets["t"], name="t", clock=clock, plugins=Registry([Plugin()]))
     scanner = Scanner(EventCounter(config.events, target.plugins))
     config.state_folder.mkdir()
-    roles = Roles(["t"], all_or_none=False, on_change=lambda: None)
-    feeder, taken = Feeder(config, target, scanner, roles, threading.Event()), []
+    roles = Election(["t"], all_or_none=False, on_change=lambda: None)
+    publisher, taken = PublishTask(config, target, scanner, roles, threading.Event()), []
 
     def after(seconds, *, consume=True):
         for name in local_store.names("mef_") if consume else ():
             taken.append(name)
             local_store.remove(name)
         clock.skipped += seconds
-        feeder.step()
+        publisher.step()
 
     # The consumer is away for so long that each file waits the longest time between its tries.
     for _ in range(8):
         after(61, consume=False)
-    assert "No space left" in feeder.problem
+    assert "No space left" in publisher.problem
     after(61)
     for _ in range(len(made) // room + 3):
         after(1.5)
-    feeder.close()
+    publisher.close()
     scanner.close()
-    assert sorted(taken) == sorted(made) and feeder.problem is None
+    assert sorted(taken) == sorted(made) and publisher.problem is None
 
 
 def test_a_backlog_drains_through_a_disk_that_holds_a_part_of_it(spool, small_disk, tmp_path):

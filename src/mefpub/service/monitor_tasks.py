@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from mefpub.config.settings import Config
 from mefpub.ledger.rows import State
-from mefpub.service.tasks import Notices, QuietRegistry, Task, tell
+from mefpub.service.tasks import FindingLog, QuietRegistry, Task, log_event
 from mefpub.status.api import PATIENCE, Status, TargetStatus
 from mefpub.system.clock import Clock
 
@@ -36,7 +36,7 @@ class Waits:
             if last is None or now - last >= _REMIND_EVERY:
                 last = now
                 message = f"{what} for {age:,.0f} s; `mefpub status` says more"
-                tell(logging.WARNING, "waiting", message, place=place, target=target, seconds=round(age))
+                log_event(logging.WARNING, "waiting", message, place=place, target=target, seconds=round(age))
             told[place, target] = last
         self._told = told
 
@@ -51,7 +51,7 @@ class Waits:
                 yield "commit", each.target, age, f"{each.target}: a MEF has been committing"
 
 
-class WaitLogger(Task):
+class WaitLogTask(Task):
     """In a thread of its own, since the task that should do the work may be the one that hangs."""
 
     def __init__(
@@ -59,7 +59,7 @@ class WaitLogger(Task):
     ) -> None:
         super().__init__("log what waits", clock)
         self._read, self._period = read, config.service.rescan
-        self._waits, self._notices = Waits(config, clock), Notices(plugins, clock)
+        self._waits, self._notices = Waits(config, clock), FindingLog(plugins, clock)
         self._due = clock.monotonic() + self._period
 
     def step(self) -> float:

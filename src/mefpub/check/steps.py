@@ -21,7 +21,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
 from mefpub.ledger.state import StateFolder
-from mefpub.status.backlog import reading
+from mefpub.status.backlog import read_ledger
 from mefpub.storage.lease import choose_zone
 from mefpub.storage.lease_record import read_lease, require_engine
 from mefpub.storage.small_files import write_failure
@@ -66,7 +66,7 @@ def suggested_offset(skew: float, tolerance: float) -> int | None:
     return offset if is_zone and abs(skew - offset) <= min(tolerance, 120) else None
 
 
-class Trials:
+class Steps:
     """Each method may be run again after a `TransientError`, since it writes under new names."""
 
     def __init__(
@@ -316,5 +316,5 @@ class Trials:
     def _known_id(self) -> str | None:
         if self._state is None:
             return None
-        with reading(self._state, self._target) as ledger:
+        with read_ledger(self._state, self._target) as ledger:
             return ledger.standing.target_id

@@ -1,4 +1,4 @@
-"""Notices new spool files: by notifications, by the folder's mtime, and by listing it now and then."""
+"""FindingLog new spool files: by notifications, by the folder's mtime, and by listing it now and then."""
 
 import logging
 import math
@@ -17,12 +17,12 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MEF_PREFIX
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
-from mefpub.service.publish_task import Feeder, Inbox
-from mefpub.service.tasks import Task, tell
+from mefpub.service.publish_task import NameSet, PublishTask
+from mefpub.service.tasks import Task, log_event
 from mefpub.spool.folder import list_spool
 from mefpub.spool.retention import remove_delivered
 from mefpub.spool.scanner import Scanner
-from mefpub.status.backlog import MOST_NAMES, reading, unproved, unsettled
+from mefpub.status.backlog import MOST_NAMES, read_ledger, unfinished_files, unproved
 from mefpub.system.clock import Clock
 
 # Changes that come within this many milliseconds of each other share a pass.
@@ -35,14 +35,14 @@ _SETTLED = (State.DELIVERED, State.WAIVED)
 
 
 class Spool:
-    """Hands names to the feeders, and knows which files may be unsettled, so that no scrape lists it."""
+    """Hands names to the publishers, and knows which files may be unsettled, so that no scrape lists it."""
 
-    def __init__(self, config: Config, feeders: Sequence[Feeder]) -> None:
+    def __init__(self, config: Config, publishers: Sequence[PublishTask]) -> None:
         self.path = config.require_spool()
         self._state = StateFolder.of(config)
-        self._feeders = feeders
+        self._publishers = publishers
         self._listed: set[str] | None = None
-        self._since, self._before = Inbox(), Inbox()
+        self._since, self._before = NameSet(), NameSet()
         self.unproved: dict[str, Counter[str]] = {}
         """For each target, as of the last rescan. These files are settled, and so not among the open ones."""
 
@@ -53,37 +53,37 @@ class Spool:
 
     def offer(self, names: Collection[str]) -> None:
         self._since.add(names)
-        for feeder in self._feeders:
-            feeder.offer(names)
+        for publisher in self._publishers:
+            publisher.offer(names)
 
     def look(self) -> None:
         """Offer the names that a ledger does not have as delivered. It reads no file's details."""
         for names in in_groups(self._names()):
-            for feeder in self._feeders:
-                # The feeder says what is wrong with its ledger, and no other target suffers from it.
-                with suppress(StateError), reading(self._state, feeder.target) as ledger:
+            for publisher in self._publishers:
+                # The publisher says what is wrong with its ledger, and no other target suffers from it.
+                with suppress(StateError), read_ledger(self._state, publisher.target) as ledger:
                     states = ledger.states(names)
                     if new := [name for name in names if states.get(name) not in _SETTLED]:
                         self._since.add(new)
-                        feeder.offer(new)
+                        publisher.offer(new)
 
     def rescan(self) -> None:
         """Offer every file that is not settled as it now is."""
         # What arrives during the listing stays known until the next one.
-        self._before, self._since = self._since, Inbox()
-        found = Inbox()
+        self._before, self._since = self._since, NameSet()
+        found = NameSet()
         odd: list[str] = []
-        counts: dict[str, Counter[str]] = {feeder.target.name: Counter() for feeder in self._feeders}
+        counts: dict[str, Counter[str]] = {publisher.target.name: Counter() for publisher in self._publishers}
         for files in in_groups(list_spool(self.path, unusable=lambda name, _: odd.append(name))):
-            for feeder in self._feeders:
-                with suppress(StateError), reading(self._state, feeder.target) as ledger:
-                    counts[feeder.target.name] += unproved(ledger, files)
-                    if names := [file.name for file, _ in unsettled(ledger, feeder.target, files)]:
+            for publisher in self._publishers:
+                with suppress(StateError), read_ledger(self._state, publisher.target) as ledger:
+                    counts[publisher.target.name] += unproved(ledger, files)
+                    if names := [file.name for file, _ in unfinished_files(ledger, publisher.target, files)]:
                         found.add(names)
-                        feeder.offer(names)
+                        publisher.offer(names)
         if odd:
             self.offer(odd[:MOST_NAMES])
-        self._listed, self._before, self.unproved = found.peek(), Inbox(), counts
+        self._listed, self._before, self.unproved = found.peek(), NameSet(), counts
 
     def _names(self) -> Iterator[str]:
         try:
@@ -97,7 +97,7 @@ def _is_mef(name: str) -> bool:
     return name.startswith(MEF_PREFIX) and name.endswith(".gz") and name.isprintable()
 
 
-class Watcher(Task):
+class WatchTask(Task):
     """Lists the spool only for a change of its mtime that no notification explains, as on NFS."""
 
     def __init__(self, config: Config, spool: Spool, clock: Clock, stop: threading.Event) -> None:
@@ -153,7 +153,7 @@ class Watcher(Task):
             self._watch_at = self.clock.monotonic() + _WATCH_AGAIN
             if not self._has_warned:
                 message = f"{self._spool.path}: cannot be watched, and is polled instead: {error}"
-                tell(logging.WARNING, "polling", message)
+                log_event(logging.WARNING, "polling", message)
             self._has_warned = True
             return False
         if mefs := [name for name in names if _is_mef(name) and os.path.lexists(self._spool.path / name)]:
@@ -187,11 +187,13 @@ def _notifications(folder: Path, patience: float, stop: threading.Event) -> Gene
         yield list({os.path.basename(path) for _, path in changes})
 
 
-class Rescanner(Task):
+class RescanTask(Task):
     """The safety net under the watcher. It also applies `spool.keep`."""
 
-    def __init__(self, config: Config, spool: Spool, feeders: Sequence[Feeder], scanner: Scanner) -> None:
-        self._targets = [feeder.target for feeder in feeders]
+    def __init__(
+        self, config: Config, spool: Spool, publishers: Sequence[PublishTask], scanner: Scanner
+    ) -> None:
+        self._targets = [publisher.target for publisher in publishers]
         super().__init__("rescan the spool", self._targets[0].clock)
         self._config, self._spool, self._scanner = replace(config, targets={}), spool, scanner
         self._said: dict[str, int] = {}
@@ -201,7 +203,7 @@ class Rescanner(Task):
         self._scanner.forget()
         if removed := remove_delivered(self._config, self._targets, said=self._said):
             message = f"spool: removed {removed:,} delivered MEF{'s' * (removed > 1)}"
-            tell(logging.INFO, "removed", message, files=removed)
+            log_event(logging.INFO, "removed", message, files=removed)
         self._spool.rescan()
         # However large the spool, listing it takes no more than a twentieth of one core.
         return max(self._config.service.rescan, 20 * (time.thread_time() - began))

@@ -1,0 +1,1 @@
+from instances import instances, start  # noqa: F401

@@ -1,0 +1,1 @@
+from instances import instances, read_metrics, start  # noqa: F401
