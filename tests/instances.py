@@ -7,12 +7,13 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from weakref import WeakKeyDictionary
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from mefpub import make_config
-from mefpub.service.run import run_service
+from clocks import FakeClock
+from mefpub import make_config, run_service
 from samples import write_config
 from servers import free_port, wait_until
 
@@ -98,6 +99,40 @@ class InProcess(Instance):
     def stop(self):
         if self.process.returncode is None:
             self.end(9)
+
+
+class SteppedClock(FakeClock):
+    """Tasks wait for this clock, and `pass_time` returns once they all do again."""
+
+    def __init__(self, now):
+        super().__init__(now)
+        self._moves = 0
+        # Weak, since each pass has a heartbeat thread of its own that waits here too.
+        self._seen = WeakKeyDictionary()
+
+    def sleep(self, seconds):
+        pass
+
+    def wait(self, event, seconds):
+        thread, moves = threading.current_thread(), self._moves
+        # Only from its second wait on is a task sure to have read the new time.
+        self._seen[thread] = (moves, self._seen.get(thread, (None,))[0] == moves)
+        event.wait(0.01)
+
+    def pass_time(self, seconds):
+        self.advance(seconds)
+        self._moves += 1
+        wait_until(self._is_at_rest, "the tasks to rest")
+
+    def _is_at_rest(self):
+        return all(self._seen.get(thread) == (self._moves, True) for thread in self.tasks)
+
+    def follow(self, service):
+        service.wait_for_role("active")
+        names = {key.partition(":")[2] for key in service.metrics() if key.startswith("task_failing")}
+        self.tasks = [thread for thread in threading.enumerate() if thread.name in names]
+        assert len(self.tasks) == len(names)
+        self.pass_time(0)
 
 
 @pytest.fixture

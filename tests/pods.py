@@ -5,10 +5,8 @@ import io
 import json
 import re
 
-from mefpub import make_config
+from mefpub import generate_mefs, make_config, write_stream
 from mefpub.formats.names import MefName
-from mefpub.generate.api import generate_mefs
-from mefpub.stream.write import write_stream
 
 
 def pod(tmp_path, name, stores, **generate):

@@ -6,8 +6,7 @@ import time
 import pytest
 
 from clocks import FakeClock
-from mefpub import open_target
-from mefpub.check.api import check_target
+from mefpub import check_target, open_target
 from mefpub.system.clock import Clock
 from samples import EXAMPLE_REPORT, EXAMPLE_REPORT_NAME, EXAMPLE_ZONE, write_config, write_mef
 from servers import free_port, wait_until
@@ -32,7 +31,7 @@ def failed(found):
 
 
 @pytest.mark.parametrize("drained", [False, True])
-def test_a_sound_target_passes_and_keeps_nothing(store, drained):
+def test_a_working_target_passes_and_keeps_nothing(store, drained):
     found = checks(store, drained=drained)
     assert set(found) == EVERY | ({"staging"} if drained else set())
     assert {check.outcome for check in found.values()} <= {"ok", "warning"}, found
@@ -182,7 +181,7 @@ def test_what_a_killed_check_left_goes_with_the_next(local_store):
     assert local_store.all_names() == [young]
 
 
-def test_the_zone_is_held_against_the_vendors_reports(local_store):
+def test_the_zone_is_compared_with_the_vendors_reports(local_store):
     local_store.put(EXAMPLE_REPORT_NAME, EXAMPLE_REPORT)
     assert failed(checks(local_store)) == ["zone"]
     assert failed(checks(local_store, timezone=EXAMPLE_ZONE)) == []
@@ -207,13 +206,13 @@ def test_another_zone_and_a_vanished_mount_exit_3(cli, tmp_path, spool, local_st
     assert outcome.code == 3 and "--adopt" in outcome.out
 
 
-def test_it_works_beside_a_publisher_that_keeps_sweeping(start, spool, local_store, caplog):
+def test_it_works_beside_a_publisher_that_keeps_fencing(start, spool, local_store, caplog):
     service = start({"spool": {"path": spool}, "targets": {"t": local_store.settings(reconcile_every=0)}})
     service.wait_for_role("active")
     for n in range(10):
         write_mef(spool, n * 10 + 1, n * 10 + 10)
         found = checks(local_store)
-        assert failed(found) == [] and "held by a publisher" in found["lease"].detail
+        assert failed(found) == [] and "owned by a publisher" in found["lease"].detail
     wait_until(lambda: len(local_store.names("mef_")) == 10, "the MEFs")
     assert [record.message for record in caplog.records if record.levelname != "INFO"] == []
 

@@ -6,51 +6,17 @@ import sys
 import threading
 from collections import Counter
 from itertools import pairwise
-from weakref import WeakKeyDictionary
 
 import pytest
 
-from clocks import ClockedDisk, FakeClock
-from mefpub.publish.session import Publisher
+from clocks import ClockedDisk
+from instances import SteppedClock
+from mefpub_local.backend import LocalBackend
 from samples import EXAMPLE_ZONE, write_mef
 from servers import wait_until
 
 DAY = 86400
 MIDNIGHT = 1681542000
-
-
-class SteppedClock(FakeClock):
-    """Tasks wait for this clock, and `pass_time` returns once they all do again."""
-
-    def __init__(self, now):
-        super().__init__(now)
-        self._moves = 0
-        # Weak, since each pass has a heartbeat thread of its own that waits here too.
-        self._seen = WeakKeyDictionary()
-
-    def sleep(self, seconds):
-        pass
-
-    def wait(self, event, seconds):
-        thread, moves = threading.current_thread(), self._moves
-        # Only from its second wait on is a task sure to have read the new time.
-        self._seen[thread] = (moves, self._seen.get(thread, (None,))[0] == moves)
-        event.wait(0.01)
-
-    def pass_time(self, seconds):
-        self.advance(seconds)
-        self._moves += 1
-        wait_until(self._is_settled, "the tasks to rest")
-
-    def _is_settled(self):
-        return all(self._seen.get(thread) == (self._moves, True) for thread in self.tasks)
-
-    def follow(self, service):
-        service.wait_for_role("active")
-        names = {key.partition(":")[2] for key in service.metrics() if key.startswith("task_failing")}
-        self.tasks = [thread for thread in threading.enumerate() if thread.name in names]
-        assert len(self.tasks) == len(names)
-        self.pass_time(0)
 
 
 @pytest.fixture
@@ -84,7 +50,7 @@ def test_the_day_closes_at_midnight_though_nothing_arrives(site, spool, local_st
     assert (local_store.names("rep_"), local_store.names("cmr_")) == ([], ["cmr_1681455600_14Apr2023"])
 
 
-def test_skew_is_told_once(site, caplog):
+def test_skew_is_logged_once(site, caplog):
     clock, service = site(MIDNIGHT + 100, ahead=1000)
     for _ in range(5):
         clock.pass_time(30)
@@ -108,12 +74,12 @@ def test_an_idle_service_only_keeps_its_lease(start, spool, s3_front, s3_store):
 def test_a_dead_target_is_tried_ever_more_rarely(site, spool, local_store, tmp_path, monkeypatch, caplog):
     clock, service = site(MIDNIGHT + 100, retries=0)
     local_store.folder.rename(tmp_path / "unmounted")
-    tries, run = [], Publisher.run
-    monkeypatch.setattr(Publisher, "run", lambda *given: tries.append(clock.monotonic()) or run(*given))
+    asked, read = set(), LocalBackend.read
+    monkeypatch.setattr(LocalBackend, "read", lambda *given: asked.add(clock.monotonic()) or read(*given))
     for low in range(1, 300, 10):
         add(clock, spool, low)
         clock.pass_time(10)
-    assert [later - earlier for earlier, later in pairwise(tries)][-3:] == [60, 60, 60]
+    assert [later - earlier for earlier, later in pairwise(sorted(asked))][-3:] == [60, 60, 60]
     assert [record.levelname for record in caplog.records].count("ERROR") == 1
     (tmp_path / "unmounted").rename(local_store.folder)
     clock.pass_time(60)
@@ -139,7 +105,6 @@ def test_memory_threads_and_open_files_stay_flat_for_a_month(site, spool, local_
     blocks, descriptors, threads = (later - earlier for earlier, later in zip(*used.values(), strict=True))
     # 420 MEFs went by in between, so keeping two objects for each would show.
     assert blocks < 840 and descriptors <= 0 and threads <= 0, used
-    print(used)
     assert len(local_store.names("cmr_")) == 31 and len(local_store.names("mef_")) == 930
     assert min(int(name[:-4].split("_")[3]) for name in local_store.names("lst_")) > clock.time() - 15 * DAY
     assert len(list(spool.glob("mef_*"))) <= 50

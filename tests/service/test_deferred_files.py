@@ -3,18 +3,10 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 
-from mefpub import make_config
+from instances import SteppedClock
 from mefpub.backend import PermanentError, hookimpl
-from mefpub.events.counter import EventCounter
-from mefpub.registry.plugins import Registry
-from mefpub.service.election import Election
-from mefpub.service.publish_task import PublishTask
-from mefpub.spool.scanner import Scanner
-from mefpub.storage.open import make_target
-from mefpub.system.clock import Clock
 from mefpub_local.backend import LocalBackend
 from samples import write_config, write_mef
 from servers import wait_until
@@ -27,20 +19,7 @@ def test_a_mef_dated_next_year_is_sent_after_the_delay(start, spool, local_store
     wait_until(lambda: local_store.names("mef_") == [mef.name], "the MEF")
 
 
-class SkippingClock(Clock):
-    skipped = 0.0
-
-    def time(self):
-        return super().time() + self.skipped
-
-    def monotonic(self):
-        return super().monotonic() + self.skipped
-
-    def sleep(self, seconds):
-        self.skipped += seconds
-
-
-def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
+def test_a_backlog_for_a_full_target_follows_the_consumer(start, spool, local_store):
     room = 20
 
     class Small(LocalBackend):
@@ -62,33 +41,31 @@ def test_a_backlog_for_a_full_target_follows_the_consumer(spool, local_store):
 
     made = [write_mef(spool, 10 * n + 1, 10 * n + 10).name for n in range(200)]
     target = {"url": f"small://{local_store.folder}", "drained": True, "max_clock_skew": "1d", "retries": 0}
-    config, clock = make_config({"spool": {"path": spool}, "targets": {"t": target}}), SkippingClock()
-    target = make_target(config.targets["t"], name="t", clock=clock, plugins=Registry([Plugin()]))
-    scanner = Scanner(EventCounter(config.events, target.plugins))
-    config.state_folder.mkdir()
-    roles = Election(["t"], all_or_none=False, on_change=lambda: None)
-    publisher, taken = PublishTask(config, target, scanner, roles, threading.Event()), []
+    settings = {
+        "spool": {"path": spool},
+        "targets": {"t": target},
+        "service": {"watch": False, "rescan": "1d"},
+    }
+    clock, taken = SteppedClock(time.time()), []
+    clock.follow(service := start(settings, clock=clock, plugins=[Plugin()]))
 
     def after(seconds, *, consume=True):
         for name in local_store.names("mef_") if consume else ():
             taken.append(name)
             local_store.remove(name)
-        clock.skipped += seconds
-        publisher.step()
+        clock.pass_time(seconds)
 
     # The consumer is away for so long that each file waits the longest time between its tries.
     for _ in range(8):
         after(61, consume=False)
-    assert "No space left" in publisher.problem
+    assert "No space left" in service.health()["failing"]["publish t"]
     after(61)
     for _ in range(len(made) // room + 3):
         after(1.5)
-    publisher.close()
-    scanner.close()
-    assert sorted(taken) == sorted(made) and publisher.problem is None
+    assert sorted(taken) == sorted(made) and service.health()["failing"] == {}
 
 
-def test_a_backlog_drains_through_a_disk_that_holds_a_part_of_it(spool, small_disk, tmp_path):
+def test_a_backlog_drains_through_a_disk_with_room_for_a_part_of_it(spool, small_disk, tmp_path):
     disk, taken = small_disk("512k"), []
     made = [write_mef(spool, 10 * n + 1, 10 * n + 10).name for n in range(300)]
     target = {"url": str(disk.path), "drained": True}

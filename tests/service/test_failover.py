@@ -8,10 +8,9 @@ import signal
 
 import pytest
 
-from mefpub import configured_targets, make_config, publish_spool
+from mefpub import configured_targets, make_config, publish_spool, read_status
 from mefpub.generate.consumption import state_files
 from mefpub.ledger.state import StateFolder
-from mefpub.status.api import read_status
 from mefpub.system.locks import local_lock
 from mefpub.tree.locks import command_lock
 from pods import billed, consume, generate, pod, ranges, transact

@@ -5,11 +5,9 @@ import json
 
 import pytest
 
-from mefpub import make_config
+from mefpub import configured_targets, make_config, write_stream
 from mefpub.ledger.state import StateFolder
 from mefpub.status.backlog import read_ledger
-from mefpub.storage.open import configured_targets
-from mefpub.stream.write import write_stream
 from samples import write_config, write_mef
 from servers import wait_until
 

@@ -33,7 +33,7 @@ def arrives(store, name):
     wait_until(lambda: name in reported(store), f"{name} in the report", 30)
 
 
-def holder(store):
+def owner(store):
     return json.loads(store.get(".mefpub-lease"))["holder"]
 
 
@@ -44,10 +44,10 @@ def site(spool, store, service=(), **target):
 
 
 class Flaky:
-    """A plugin for `flaky://` URLs: the local backend, whose `stage` goes through `spoil`."""
+    """A plugin for `flaky://` URLs: the local backend, whose `stage` goes through `fail`."""
 
     def __init__(self):
-        self.spoil = lambda upload: None
+        self.fail = lambda upload: None
         self.findings = []
 
     @hookimpl
@@ -64,7 +64,7 @@ class Flaky:
 
             def stage(self, uploads):
                 stage = super().stage
-                return [plugin.spoil(upload) or stage([upload])[0] for upload in uploads]
+                return [plugin.fail(upload) or stage([upload])[0] for upload in uploads]
 
         return [Backend]
 
@@ -81,10 +81,10 @@ def test_old_and_new_files_are_published_and_the_lease_is_released(start, spool,
     arrives(store, first)
     arrives(store, second := drop(spool, 11, 20))
     service.wait_for("backlog_files:t", 0)
-    assert service.metrics()["delivered_events:t"] == 6 and holder(store)
+    assert service.metrics()["delivered_events:t"] == 6 and owner(store)
     assert service.stop().unfinished == ()
     assert store.names("mef_") == sorted([first, second]) and reported(store) == [first, second]
-    assert holder(store) is None
+    assert owner(store) is None
     assert [
         record.message
         for record in caplog.records
@@ -166,7 +166,7 @@ def test_a_misnamed_file_counts_until_it_is_removed(start, spool, local_store):
     service.wait_for("damaged_files:t", 0)
 
 
-def test_a_finding_is_told_once_however_many_passes_see_it(start, spool, local_store, flaky, caplog):
+def test_a_finding_is_logged_once_however_many_passes_see_it(start, spool, local_store, flaky, caplog):
     (damaged := spool / mef_name(11, 20)).write_bytes(b"\x1f\x8b not gzip")
     os.utime(damaged, (1, 1))
     drop(spool, 1, 10), drop(spool, 21, 30)
@@ -179,7 +179,7 @@ def test_a_finding_is_told_once_however_many_passes_see_it(start, spool, local_s
     assert sum(damaged.name in record.message for record in caplog.records) == 1
 
 
-def test_a_dead_target_holds_up_no_other_and_catches_up(start, spool, local_store, sftp_store, caplog):
+def test_a_dead_target_delays_no_other_and_catches_up(start, spool, local_store, sftp_store, caplog):
     settings = site(spool, local_store)
     settings["targets"]["far"] = sftp_store.settings(retries=0)
     service = start(settings)
@@ -197,15 +197,15 @@ def test_a_dead_target_holds_up_no_other_and_catches_up(start, spool, local_stor
     assert "publish far: works again" in caplog.text
 
 
-def test_a_refused_file_holds_up_no_other(start, spool, local_store, flaky):
+def test_a_refused_file_delays_no_other(start, spool, local_store, flaky):
     refused = drop(spool, 1, 10)
-    flaky.spoil = lambda upload: PermanentError("not this one") if upload.name == refused else None
+    flaky.fail = lambda upload: PermanentError("not this one") if upload.name == refused else None
     service = start(site(spool, local_store), plugins=[flaky])
     for low in (11, 21):
         arrives(local_store, drop(spool, low, low + 9))
     assert service.metrics()["target_failing:t"] == 1
     assert "not this one" in service.health()["failing"]["publish t"]
-    flaky.spoil = lambda upload: None
+    flaky.fail = lambda upload: None
     arrives(local_store, refused)
     service.wait_for("target_failing:t", 0)
 
@@ -214,10 +214,10 @@ def test_an_unexpected_exception_ends_no_thread(start, spool, local_store, flaky
     def crash(upload):
         raise SystemExit("password=hunter2")
 
-    flaky.spoil = crash
+    flaky.fail = crash
     service = start(site(spool, local_store), plugins=[flaky])
     wait_until(lambda: service.get("/healthz")[0] == 503, "bad health")
-    flaky.spoil = lambda upload: None
+    flaky.fail = lambda upload: None
     arrives(local_store, drop(spool, 1, 10))
     wait_until(lambda: service.get("/healthz")[0] == 200, "good health")
     assert caplog.text.count("unexpected SystemExit at test_run.py") == 1 and "hunter2" not in caplog.text
@@ -269,7 +269,7 @@ def test_a_standby_on_the_same_state_takes_over_the_work_and_the_port(launch, sp
     second.wait_for("last_gtc:t", 20)
     second.wait_for_log("published")
     assert second.end(signal.SIGTERM) == 0
-    assert local_store.names("mef_") == [name] and holder(local_store) is None
+    assert local_store.names("mef_") == [name] and owner(local_store) is None
     assert re.match(r"\d{4}-\d\d-\d\dT[\d:.]+\+00:00 info: started", first.log.read_text())
     lines = [json.loads(line) for line in second.log.read_text().splitlines()]
     [published] = [line for line in lines if line["event"] == "published"]
@@ -284,7 +284,7 @@ def test_sigterm_ends_it_during_a_back_off(launch, spool, local_store):
     service.wait_for_log("does not exist")
     arrives(local_store, drop(spool, 1, 10))
     assert service.end(signal.SIGTERM) == 0
-    assert service.log.read_text().endswith("info: stopped\n") and holder(local_store) is None
+    assert service.log.read_text().endswith("info: stopped\n") and owner(local_store) is None
 
 
 def test_sigterm_ends_it_whichever_thread_the_kernel_gives_it_to(launch, spool, local_store):
@@ -303,7 +303,7 @@ def test_sigterm_ends_it_while_a_server_hangs(launch, spool, local_store, sftp_s
     arrives(local_store, drop(spool, 1, 10))
     wait_until(lambda: sftp_store.server.connections, "a connection")
     assert service.end(signal.SIGTERM) == 0
-    assert "without waiting for: publish far" in service.log.read_text() and holder(local_store) is None
+    assert "without waiting for: publish far" in service.log.read_text() and owner(local_store) is None
 
 
 @pytest.mark.parametrize("hangs_at", ["banner", "open", "write", "rename"])

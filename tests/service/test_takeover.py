@@ -4,8 +4,7 @@ import signal
 
 import pytest
 
-from mefpub import make_config
-from mefpub.status.api import read_status
+from mefpub import make_config, read_status
 from samples import line, write_mef
 from servers import wait_until
 

@@ -95,7 +95,7 @@ class SimulatedWorld(World):
                 self.witness.see_removal(name)
             unlink(path, **options)
 
-        def unexpected(error):
+        def describe_crash(error):
             if not isinstance(error, Crash) and not self.time.current.process.dead:
                 self.time.errors.append(error)
             return repr(error)
@@ -105,7 +105,7 @@ class SimulatedWorld(World):
             (ledger, "RESERVE_BYTES", 8192),
             (batch, "WINDOW", self.setup.window),
             (os, "unlink", unlinking),
-            (tasks, "unexpected", unexpected),
+            (tasks, "describe_crash", describe_crash),
             (installed(), "backends", [*installed().backends, *self.plugin.mefpub_backends()]),
         ]
 

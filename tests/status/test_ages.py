@@ -11,11 +11,18 @@ from contextlib import closing
 import pytest
 
 from clocks import FakeClock
-from mefpub import configured_targets, load_config, make_config, open_target, publish_spool, read_status
+from mefpub import (
+    configured_targets,
+    load_config,
+    make_config,
+    open_target,
+    publish_spool,
+    read_status,
+    write_stream,
+)
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
-from mefpub.stream.write import write_stream
 from mefpub.system.clock import Clock
 from samples import mef_name, write_config, write_mef
 from servers import wait_until

@@ -107,7 +107,7 @@ def test_a_file_in_doubt_shows_even_if_the_spool_lacks_it(cli, configure, local_
     assert (outcome.code, outcome.json["in_doubt"]) == (3, 1)
 
 
-def test_a_file_that_an_operator_settled_is_no_backlog(cli, configure, spool, local_store):
+def test_a_file_that_an_operator_resolved_is_no_backlog(cli, configure, spool, local_store):
     configure({"drained": True})
     local_store.put(f"lst_1_10_{int(time.time())}.txt", f"1,10,3,{write_mef(spool, 1, 10).name}\n".encode())
     assert cli("publish").code == 3

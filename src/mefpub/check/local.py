@@ -3,6 +3,7 @@
 import os
 
 from mefpub.check.api import Check
+from mefpub.check.steps import failure
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.generate import consumption
@@ -32,7 +33,7 @@ def _spool(config: Config) -> Check:
             return Check("spool", "ok", f"{folder}, which `generate` will make")
         next(mef_names(require_folder(folder)), None)
     except MefpubError as error:
-        return _failed("spool", error, "let this account list it")
+        return Check("spool", *failure(error, "let this account list it"))
     if config.spool.keep is not None and not os.access(folder, os.W_OK):
         hint = "let this account write to it, or remove spool.keep"
         return Check("spool", "failed", f"spool.keep cannot remove files from {folder}", hint)
@@ -43,7 +44,7 @@ def _state(state: StateFolder, owner: Config) -> Check:
     try:
         require_own_state(owner)
     except ConfigError as error:
-        return _failed("state", error, "")
+        return Check("state", *failure(error, ""))
     nearest = next(folder for folder in (state.path, *state.path.parents) if os.path.lexists(folder))
     if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
         hint = "let this account write to it, or set `state` to another folder"
@@ -51,8 +52,3 @@ def _state(state: StateFolder, owner: Config) -> Check:
     if state.is_full():
         return Check("state", "failed", f"the disk of {state.path} is full", "make room on it")
     return Check("state", "ok", str(state.path))
-
-
-def _failed(name: str, error: MefpubError, otherwise: str) -> Check:
-    detail, _, hint = str(error).partition("; ")
-    return Check(name, "failed", detail, hint or otherwise)

@@ -1,7 +1,6 @@
 """The small files with which `check` tries a target, and their removal."""
 
 import posixpath
-from collections.abc import Sequence
 from contextlib import suppress
 
 from mefpub.backend import NotFoundError, Staged, StorageError, Upload, Visibility
@@ -10,7 +9,7 @@ from mefpub.storage.layout import unique
 from mefpub.storage.small_files import write_failure
 from mefpub.storage.target import Target
 
-# A publisher's sweep leaves staged files of this kind alone, so the two can work side by side.
+# A publisher's fence leaves staged files of this kind alone, so the two can work side by side.
 _KIND = "check"
 
 
@@ -19,7 +18,9 @@ class Probes:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._names: list[str] = []
+        self.stem = f"{target.own.stem}stage-{_KIND}-"
+        self.names: list[str] = []
+        """The files to remove."""
         self._uploads: list[Staged] = []
         self._made_folder = False
 
@@ -32,16 +33,18 @@ class Probes:
         return self._note(posixpath.basename(self._new_name()))
 
     def stage(self, name: str, data: bytes, *, once: bool = False) -> Staged:
-        target = self._target
-        answer = self._stage(name, data, once)
+        target, upload = self._target, Upload(name, data, len(data), self.hidden_name(), once)
+        [answer] = target.stage([upload])
         if isinstance(answer, NotFoundError) and target.own.folder:
             self._made_folder = True
             target.make_folder(target.own.folder)
-            answer = self._stage(name, data, once)
+            [answer] = target.stage([upload])
         if isinstance(answer, StorageError):
             raise target.failure("write a file", answer)
         if answer.token and target.backend.visibility is Visibility.PUT:
             self._uploads.append(answer)
+        elif answer.token:
+            self._note(answer.token)
         return answer
 
     def commit(self, staged: Staged) -> None:
@@ -53,15 +56,7 @@ class Probes:
         self.commit(self.stage(name, data))
 
     def is_probe(self, name: str) -> bool:
-        return posixpath.basename(name).startswith(f"{self._target.own.stem}stage-{_KIND}-")
-
-    def adopt(self, names: Sequence[str]) -> None:
-        """Remove these as well."""
-        self._names += names
-
-    @property
-    def are_written(self) -> bool:
-        return bool(self._names)
+        return posixpath.basename(name).startswith(self.stem)
 
     def remove(self) -> list[str]:
         """Remove every probe, and return the names of those that stay."""
@@ -69,34 +64,20 @@ class Probes:
         for upload in self._uploads:
             with suppress(MefpubError):
                 target.discard([upload])
-        failure = None
-        try:
-            target.remove(self._names)
-        except MefpubError as error:
-            failure = error
+        is_removed = False
+        with suppress(MefpubError):
+            target.remove(self.names)
+            is_removed = True
         if self._made_folder:
-            # It is not empty if a publisher has begun meanwhile, and then stays.
+            # It is not empty if a publisher has started meanwhile, and then stays.
             with suppress(MefpubError):
                 target.remove_folder(target.own.folder)
-        if failure is None:
-            return []
-        return [info.name for info in target.stat(self._names) if info]
-
-    def _stage(self, name: str, data: bytes, once: bool) -> Staged | StorageError:
-        upload = Upload(name, data, len(data), self.hidden_name(), once)
-        [answer] = self._target.stage([upload])
-        if (
-            isinstance(answer, Staged)
-            and answer.token
-            and self._target.backend.visibility is Visibility.RENAME
-        ):
-            self._note(answer.token)
-        return answer
+        return [] if is_removed else [info.name for info in target.stat(self.names) if info]
 
     def _new_name(self) -> str:
         return f"{self._target.own.prefix}-stage-{_KIND}-{unique()}"
 
     def _note(self, name: str) -> str:
-        if name not in self._names:
-            self._names.append(name)
+        if name not in self.names:
+            self.names.append(name)
         return name

@@ -1,16 +1,14 @@
-"""What `check` tries on a target. Each trial goes by what the store does, not by what it declares."""
+"""The steps of `check` on a target. Each goes by what the store does, not by what it declares."""
 
 import math
 import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from mefpub.backend import (
     AlreadyExistsError,
     ChangedError,
-    Content,
     FileInfo,
     NotFoundError,
     TransientError,
@@ -20,6 +18,7 @@ from mefpub.check.probes import Probes
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.names import REPORT_PREFIXES, ReportName
+from mefpub.formats.wording import counted
 from mefpub.ledger.state import StateFolder
 from mefpub.status.backlog import read_ledger
 from mefpub.storage.lease import choose_zone
@@ -33,6 +32,7 @@ Outcome = Literal["ok", "warning", "failed", "skipped"]
 # Every byte value and both line endings, which a transfer in text mode would change.
 _FIRST = bytes(range(256)) + b"\r\n first\n"
 _SECOND = b"second\n"
+_MOST_BYTES = 1 << 16
 _HOUR = 3600
 _WIDEST_OFFSET = 14 * _HOUR
 _LONGEST_WAIT = 2.0
@@ -52,14 +52,19 @@ _IF_ATOMIC = (
 )
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     outcome: Outcome
     detail: str
     hint: str | None = None
 
 
-def suggested_offset(skew: float, tolerance: float) -> int | None:
+def failure(message: object, hint: str | None = None) -> Verdict:
+    """From an error's or a finding's message, whose advice follows the first semicolon."""
+    detail, _, advice = str(message).partition("; ")
+    return Verdict("failed", detail, advice or hint)
+
+
+def _zone_offset(skew: float, tolerance: float) -> int | None:
     """The zone offset, in seconds, that would explain a skew. Zones differ by quarters of an hour."""
     offset = round(skew / 900) * 900
     is_zone = _HOUR <= abs(offset) <= _WIDEST_OFFSET
@@ -98,8 +103,8 @@ class Steps:
         self._reports = [name for file in files if (name := ReportName.parse(file.name))]
         # A day is longer than any check and any zone offset, so these are from a check that was killed.
         stale = target.clock.time() - 24 * _HOUR
-        self._probes.adopt([f.name for f in files if self._probes.is_probe(f.name) and 0 < f.mtime < stale])
-        return Verdict("ok", f"{len(self._reports):,} report{'' if len(self._reports) == 1 else 's'}")
+        self._probes.names += [f.name for f in files if self._probes.is_probe(f.name) and 0 < f.mtime < stale]
+        return Verdict("ok", counted(len(self._reports), "report"))
 
     def write(self) -> Verdict:
         if self._renames:
@@ -119,11 +124,10 @@ class Steps:
         return Verdict("ok", "a hidden file got its final name")
 
     def read(self) -> Verdict:
-        content = self._content(self._file)
-        if content is None:
+        if (data := self._read(self._file)) is None:
             hint = "a consumer must take only mef_* files; leave it all others"
             return Verdict("failed", "a file that was just written is gone", hint)
-        if content.data != _FIRST:
+        if data != _FIRST:
             hint = "turn off whatever changes files on the server, such as a text mode"
             return Verdict("failed", "a file came back with other content", hint)
         return Verdict("ok", "the file came back unchanged")
@@ -133,22 +137,18 @@ class Steps:
         [error] = self._target.commit([self._probes.stage(name, _SECOND)])
         if error is not None and not isinstance(error, AlreadyExistsError):
             raise write_failure(self._target, "onto a taken name", error)
-        content = self._content(name)
-        if error is None or content is None or content.data != _FIRST:
+        if error is None or self._read(name) != _FIRST:
             hint = "the backend must look first on this server" if self._renames else _NO_CONDITIONS
             return Verdict("failed", "a second file under the same name was not refused", hint)
         if self._target.backend.abilities.exclusive_create:
             return Verdict("ok", "the store refuses a taken name")
-        return Verdict(
-            "warning",
-            "a taken name is refused, but only because the backend looks first",
-            "let no other program write mef_* or lst_* files here",
-        )
+        hint = "let no other program write mef_* or lst_* files here"
+        return Verdict("warning", "a taken name is refused, but only because the backend looks first", hint)
 
     def replace(self) -> Verdict:
         target, probes = self._target, self._probes
         name = self._create()
-        old, new = self._content(name), probes.stage(name, _SECOND)
+        old, new = target.read_one(name, _MOST_BYTES), probes.stage(name, _SECOND)
         at_once = not self._renames or target.backend.abilities.rename_replaces
         try:
             if at_once:
@@ -158,8 +158,7 @@ class Steps:
                 probes.commit(new)
         except (ChangedError, NotFoundError) as error:
             raise TransientError(f"cannot replace a file: {error}") from error
-        content = self._content(name)
-        if content is None or content.data != _SECOND:
+        if self._read(name) != _SECOND:
             return Verdict("failed", "a replaced file has its old content", "turn the server's cache off")
         if not at_once:
             hint = "whatever reads reports should try again when one is missing"
@@ -175,7 +174,7 @@ class Steps:
     def staging(self) -> Verdict:
         target, probes = self._target, self._probes
         staged = probes.stage(probes.final_name(), _FIRST, once=True)
-        hint = "see the runbook for how to settle such a file"
+        hint = "see the runbook for how to resolve such a file"
         if staged.token is None:
             return Verdict("warning", "an upload cannot wait unseen, so a crash leaves MEFs in doubt", hint)
         if target.stat([staged.name]) != [None] or target.find_staged([staged]) != [True]:
@@ -190,9 +189,8 @@ class Steps:
         if target.find_staged([aborted]) != [False]:
             return Verdict("failed", "a staged copy stays after it was removed", _NOT_DRAINED)
         if not target.commits_atomically:
-            return Verdict(
-                "warning", _NOT_ATOMIC, hint if target.settings.atomic_rename is False else _IF_ATOMIC
-            )
+            hint = hint if target.settings.atomic_rename is False else _IF_ATOMIC
+            return Verdict("warning", _NOT_ATOMIC, hint)
         reason = ", if atomic_rename = true is right" if target.settings.atomic_rename else ""
         return Verdict("ok", f"after a crash, a staged copy shows whether a MEF went out{reason}")
 
@@ -233,7 +231,7 @@ class Steps:
         if abs(skew) <= settings.max_clock_skew:
             return Verdict("ok", words if abs(skew) >= 1 else "the clocks agree")
         hint = "set both clocks by NTP; until then no day is closed and nothing is purged"
-        if offset := suggested_offset(skew, settings.max_clock_skew):
+        if offset := _zone_offset(skew, settings.max_clock_skew):
             cause = "the server seems to pass its local time off as UTC"
             if isinstance(settings.mtime_offset, ZoneInfo):
                 hint = f"{cause}, in another zone than mtime_offset names"
@@ -275,18 +273,15 @@ class Steps:
             return self._wrong_setting(error)
         known = self._known_id()
         if known and known != (record and record.target_id):
-            return Verdict(
-                "failed",
-                "the ledger knows a target here whose lease is gone",
-                "mount it; if it was emptied or replaced on purpose, run `mefpub report --adopt`",
-            )
+            hint = "mount it; if it was emptied or replaced on purpose, run `mefpub report --adopt`"
+            return Verdict("failed", "the ledger knows a target here whose lease is gone", hint)
         if not (found and record and record.holder):
             return Verdict("ok", "free" if record else "free: mefpub has not written here yet")
         [info] = target.stat([found.name])
         now = self._clock.now(target.clock.monotonic()) if self._clock else target.clock.time()
         age = max(math.floor(now - info.mtime_ns / 1e9), 0) if info else 0
         if age <= record.holder.seconds:
-            return Verdict("ok", f"held by a publisher on {record.holder.host}, renewed {age} s ago")
+            return Verdict("ok", f"owned by a publisher on {record.holder.host}, renewed {age} s ago")
         detail = f"a publisher on {record.holder.host} stopped renewing it {age:,} s ago"
         return Verdict("warning", detail, "the next publisher takes it over")
 
@@ -295,26 +290,53 @@ class Steps:
         return self._target.backend.visibility is Visibility.RENAME
 
     def _wrong_setting(self, error: ConfigError) -> Verdict:
-        detail, _, hint = str(error).removeprefix(f"{self._target.name}: ").partition("; ")
-        return Verdict("failed", detail, hint or None)
+        return failure(str(error).removeprefix(f"{self._target.name}: "))
 
     def _create(self) -> str:
         self._probes.create(name := self._probes.final_name(), _FIRST)
         self._file = name
         return name
 
-    def _content(self, name: str) -> Content | None:
-        return self._target.read_one(name, 1 << 16)
+    def _read(self, name: str) -> bytes | None:
+        content = self._target.read_one(name, _MOST_BYTES)
+        return content.data if content else None
 
     def _listed(self, name: str) -> FileInfo | None:
-        def find(files: Iterator[FileInfo]) -> FileInfo | None:
-            return {file.name: file for file in files}.get(name)
-
         folder, own = posixpath.split(name)
-        return self._target.scan(find, folder, prefixes=(own,))
+        return next((file for file in self._target.files(folder, prefixes=(own,)) if file.name == name), None)
 
     def _known_id(self) -> str | None:
         if self._state is None:
             return None
         with read_ledger(self._state, self._target) as ledger:
             return ledger.standing.target_id
+
+
+class Step(NamedTuple):
+    name: str
+    run: Callable[[Steps], Verdict]
+    needs: str | None
+    hint: str
+    """For when the store answers with an error."""
+
+
+_MAY_READ = "let this account read what it writes"
+_MAY_WRITE = "let this account create files here, and look at the free space"
+_NO_DOT_FILES = 'if the server forbids dot files, set staging_prefix = "_mefpub"'
+VITAL = ("login", "listing", "write", "rename")
+"""If the store fails one of these, no MEF can be delivered."""
+STEPS = (
+    Step("login", Steps.login, None, "look at the url, the options and the network"),
+    Step("listing", Steps.listing, "login", "the place must exist, and this account may list it"),
+    Step("write", Steps.write, "listing", f"{_MAY_WRITE}; {_NO_DOT_FILES}"),
+    Step("rename", Steps.rename, "write", "let this account rename files here"),
+    Step("read back", Steps.read, "rename", _MAY_READ),
+    Step("create-only", Steps.create_only, "read back", _MAY_WRITE),
+    Step("replace", Steps.replace, "read back", "let this account overwrite reports and the lease"),
+    Step("staging", Steps.staging, "read back", "let this account list and abort unfinished uploads"),
+    Step("hidden files", Steps.hidden_files, "read back", _MAY_WRITE),
+    Step("mtime", Steps.mtime, "read back", _MAY_READ),
+    Step("skew", Steps.skew, "read back", _MAY_READ),
+    Step("zone", Steps.zone, "listing", _MAY_READ),
+    Step("lease", Steps.lease, "listing", _MAY_READ),
+)

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 
 import click
 
-from mefpub.check.api import Check, CheckResult, check_target
+from mefpub.check.api import Check, check_target
 from mefpub.check.local import local_checks
-from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, spool_option, worst
-from mefpub.cli.output import print_json, say
+from mefpub.cli.invocation import FINDINGS, Invocation, exit_code, shared_options, spool_option, worst
+from mefpub.cli.output import by_target, print_json, say
 from mefpub.ledger.owner import state_owner
 from mefpub.storage.open import configured_targets
-from mefpub.storage.target import Target
 
 
 @click.command()
@@ -24,28 +23,24 @@ def check(invocation: Invocation, target: str | None, spool: str | None) -> int:
     may be running. It exits 1 if login, listing, write or rename is refused, and 3 if another check fails.
     """
     config = invocation.with_spool(spool)
-
-    def try_out(each: Target) -> CheckResult:
-        with each:
-            return check_target(
-                each, state=config.state_folder, config=None if is_bare and not config.engine else config
-            )
-
     targets = configured_targets(config, [target] if target else [])
     is_bare = config.spool.path is None and targets[0].name not in config.targets
     local = [] if is_bare else local_checks(config, state_owner(invocation.config, config))
+    results = []
     # In turn and in this thread, so that an interrupt still removes the files.
-    results = [try_out(each) for each in targets]
+    for each in targets:
+        with each:
+            publisher = None if is_bare and not config.engine else config
+            results.append(check_target(each, state=config.state_folder, config=publisher))
     if invocation.as_json:
-        one = vars(results[0]) if len(results) == 1 else {"targets": results}
-        print_json({**one, "local_checks": local})
+        print_json({**by_target(results), "local_checks": local})
     else:
         if local:
             _show("this machine", local)
         for result in results:
             _show(result.target, result.checks)
-    codes = [each.error.exit_code if each.error else FINDINGS * bool(each.findings) for each in results]
-    return worst([*codes, *(FINDINGS for each in local if each.outcome == "failed")])
+    codes = [exit_code(result.error, result.findings) for result in results]
+    return worst([*codes, *(FINDINGS for line in local if line.outcome == "failed")])
 
 
 def _show(heading: str, checks: Iterable[Check]) -> None:

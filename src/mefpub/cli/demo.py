@@ -13,9 +13,10 @@ import click
 from mefpub.audit.api import audit_target
 from mefpub.audit.results import Audit
 from mefpub.cli.invocation import Invocation, shared_options
-from mefpub.cli.output import counted, print_json, say
+from mefpub.cli.output import print_json, say
 from mefpub.config.load import load_config
 from mefpub.errors import ConfigError, MefpubError
+from mefpub.formats.wording import counted
 from mefpub.generate.api import generate_mefs
 from mefpub.publish.api import publish_spool
 from mefpub.recover.api import recover_target
@@ -52,7 +53,11 @@ def demo(invocation: Invocation, folder: Path | None) -> int:
     It stores transactions, makes MEFs, loses one, publishes the rest, finds the gap and repairs it. DIR
     must be new or empty, and keeps the files. Without it, a temporary directory is used.
     """
-    tell: Callable[[str], None] = (lambda line: None) if invocation.as_json else say
+
+    def step(command: str, outcome: str) -> None:
+        if not invocation.as_json:
+            say(f"{command:<16}{outcome}")
+
     with ExitStack() as stack:
         place = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mefpub-demo-")))
         with disk_errors(place):
@@ -62,7 +67,7 @@ def demo(invocation: Invocation, folder: Path | None) -> int:
                 (place / name).mkdir(parents=True)
         zone = invocation.config.timezone
         (place / "mefpub.toml").write_text((f'timezone = "{zone.key}"\n\n' if zone else "") + _CONFIG)
-        document = _run(place, tell)
+        document = _run(place, step)
     if invocation.as_json:
         print_json({"folder": folder, **document})
     elif folder:
@@ -71,18 +76,13 @@ def demo(invocation: Invocation, folder: Path | None) -> int:
     return 0
 
 
-def _run(folder: Path, tell: Callable[[str], None]) -> dict[str, object]:
-    def step(command: str, outcome: str) -> None:
-        tell(f"{command:<16}{outcome}")
-
+def _run(folder: Path, step: Callable[[str, str], None]) -> dict[str, object]:
     config = load_config(folder / "mefpub.toml")
     write_stream(config, io.BytesIO(b"".join(map(_transaction, range(1, _TRANSACTIONS + 1)))))
     events = sum(len(_events(gtc)) for gtc in range(1, _TRANSACTIONS + 1))
     step("stream write", f"stored {_TRANSACTIONS:,} transactions with {events:,} events")
     archive_stream(config)
-    step(
-        "stream archive", f"copied {counted(len(list(folder.glob('archive/*/sef_*'))), 'SEF')} to the archive"
-    )
+    step("stream archive", f"copied {counted(len([*folder.glob('archive/*/sef_*')]), 'SEF')} to the archive")
     mefs = generate_mefs(config, flush=True).mefs
     step("generate", f"made {counted(len(mefs), 'MEF')}")
     lost = mefs[2].mef
@@ -96,20 +96,18 @@ def _run(folder: Path, tell: Callable[[str], None]) -> dict[str, object]:
             raise result.error
         step("publish", f"delivered {counted(result.published, 'MEF')}, listed in {result.reports[0]}")
         before = audit_target(target)
-        step("audit", _verdict(before))
+        step("audit", _summary(before))
         recovery = recover_target(config, target, apply=True)
-        step(
-            "recover --apply",
-            "rebuilt GTCs " + ", ".join(f"{done.gtcs} from the SEFs" for done in recovery.done),
-        )
+        rebuilt = ", ".join(f"{done.gtcs} from the SEFs" for done in recovery.done)
+        step("recover --apply", f"rebuilt GTCs {rebuilt}")
         after = audit_target(target)
-        step("audit", _verdict(after))
+        step("audit", _summary(after))
     if [gap.gtcs for gap in before.gaps] != [lost.gtcs] or after.findings or after.events != events:
         raise MefpubError("the demo did not end with every event on the target once")
     return {"lost": lost, "before": before, "recovery": recovery, "after": after}
 
 
-def _verdict(audit: Audit) -> str:
+def _summary(audit: Audit) -> str:
     gaps = ", ".join(f"gap at GTCs {gap.gtcs}" for gap in audit.gaps) or "no gap"
     overlaps = counted(len(audit.overlaps), "overlap") if audit.overlaps else "no overlap"
     return f"{counted(audit.files, 'MEF')}, {counted(audit.events, 'event')}: {gaps}, {overlaps}"

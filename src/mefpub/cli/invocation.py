@@ -4,10 +4,10 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import click
 
@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 
 FINDINGS = 3
 _PRECEDENCE = (2, 4, 1, FINDINGS)
+_LOG_FORMATS = click.Choice(["text", "json"])
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     config: Config
     as_json: bool
 
@@ -44,6 +44,10 @@ def worst(codes: Iterable[int]) -> int:
     return next((code for code in _PRECEDENCE if code in seen), 0)
 
 
+def exit_code(error: MefpubError | None, findings: Collection[object]) -> int:
+    return error.exit_code if error else FINDINGS if findings else 0
+
+
 def _nowhere() -> TextIO:
     return open(os.devnull, "w")
 
@@ -59,9 +63,7 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-spool_option = click.option(
-    "--spool", metavar="DIR", help="The folder with the MEFs, in place of spool.path."
-)
+spool_option = click.option("--spool", metavar="DIR", help="The MEFs' folder, in place of spool.path.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 
 
@@ -95,9 +97,7 @@ def shared_options(function: Callable[..., int]) -> Callable[..., None]:
         sys.exit(code)
 
     for option in (
-        click.option(
-            "--log-format", type=click.Choice(["text", "json"]), default="text", help="The form of log lines."
-        ),
+        click.option("--log-format", type=_LOG_FORMATS, default="text", help="The form of log lines."),
         click.option("-v", "--verbose", is_flag=True, help="Log each step and retry."),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
         click.option("--tz", metavar="ZONE", help="The time zone of report days."),

@@ -36,7 +36,7 @@ class _StandardError(logging.Handler):
 
 
 def start_logging(*, verbose: bool, as_json: bool) -> None:
-    """Show mefpub's own lines only: the libraries' may hold tracebacks, headers or credentials."""
+    """Show mefpub's own lines only: the libraries' may contain tracebacks, headers or credentials."""
     handler = _StandardError()
     handler.setFormatter(_Json() if as_json else _Text())
     logger = logging.getLogger("mefpub")

@@ -9,23 +9,10 @@ import importlib
 import click
 
 # A pass may run every 30 seconds, so only the command that is asked for is imported.
-_MODULES = {
-    "demo": "demo",
-    "publish": "publish",
-    "report": "report",
-    "purge": "report",
-    "audit": "audit",
-    "verify": "verify",
-    "count": "count",
-    "recover": "recover",
-    "trace": "trace",
-    "stream": "stream",
-    "generate": "generate",
-    "run": "run",
-    "status": "status",
-    "check": "check",
-    "backends": "backends",
-}
+_COMMANDS = (
+    "demo publish report purge audit verify count recover trace stream generate run status check backends"
+)
+_MODULES = {name: name for name in _COMMANDS.split()} | {"purge": "report"}
 
 
 @functools.cache
@@ -36,7 +23,7 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
-def _refuse_repeats(parent: click.Context, command: click.Command, name: str, arguments: list[str]) -> None:
+def _reject_repeats(parent: click.Context, command: click.Command, name: str, arguments: list[str]) -> None:
     """click keeps only the last value of an option. So parse once more, as if each could be repeated."""
     single = [each for each in command.params if isinstance(each, click.Option) and not each.multiple]
     trial = copy.copy(command)
@@ -49,13 +36,10 @@ def _refuse_repeats(parent: click.Context, command: click.Command, name: str, ar
     for option in single:
         values = given.get(option.name or "")
         if isinstance(values, list) and len(set(values)) > 1:
-            raise click.UsageError(
-                f"{'/'.join(option.opts)} takes one value, and was given {len(values)}; "
-                "run the command once for each",
-                context,
-            )
+            message = f"{'/'.join(option.opts)} takes one value, and was given {len(values)}"
+            raise click.UsageError(f"{message}; run the command once for each", context)
     if isinstance(command, click.Group) and rest and (inner := command.get_command(context, rest[0])):
-        _refuse_repeats(context, inner, rest[0], rest[1:])
+        _reject_repeats(context, inner, rest[0], rest[1:])
 
 
 class _Commands(click.Group):
@@ -64,7 +48,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, arguments = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
-            _refuse_repeats(ctx, command, name, arguments)
+            _reject_repeats(ctx, command, name, arguments)
         return name, command, arguments
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -74,9 +58,8 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         _collect_less()
-        command: click.Command = getattr(
-            importlib.import_module(f"mefpub.cli.{_MODULES[cmd_name]}"), cmd_name
-        )
+        module = importlib.import_module(f"mefpub.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
 
@@ -93,5 +76,5 @@ def main() -> None:
       1  not finished; running again is safe
       2  wrong usage or configuration
       3  finished, with findings
-      4  another publisher holds the target or the state directory
+      4  another publisher has the target's lease or the state directory
     """

@@ -6,9 +6,11 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import date
+from typing import Any
 
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MefName, MetaName, ReportName
+from mefpub.formats.wording import counted as counted
 
 
 def printable(text: object) -> str:
@@ -23,8 +25,9 @@ def say(text: object = "") -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def by_target(results: Sequence[Any]) -> dict[str, object]:
+    """For JSON: the fields of a single target's result, or several results under `targets`."""
+    return _fields(results[0]) if len(results) == 1 else {"targets": results}
 
 
 def print_json(document: object) -> None:
@@ -32,9 +35,13 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, default=_plain))
 
 
+def _fields(value: Any) -> dict[str, object]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def _plain(value: object) -> object:
     if dataclasses.is_dataclass(value) and not isinstance(value, MefName | MetaName | ReportName):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _fields(value)
     if isinstance(value, enum.Enum):
         return value.value
     return value.isoformat() if isinstance(value, date) else str(value)

@@ -3,10 +3,10 @@
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 
-from mefpub.cli.invocation import FINDINGS, Invocation, worst
-from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.cli.invocation import Invocation, exit_code, worst
+from mefpub.cli.output import by_target, print_findings, print_json, print_table, say
+from mefpub.formats.wording import counted
 from mefpub.report.tally import TargetResult
 
 log = logging.getLogger(__name__)
@@ -20,40 +20,22 @@ def show_passes(
         if result.error:
             log.error("%s", result.error)
     if invocation.as_json:
-        one = {field.name: getattr(results[0], field.name) for field in fields(TargetResult)}
-        print_json({**(one if len(results) == 1 else {"targets": results}), **more, "dry_run": dry_run})
+        print_json({**by_target(results), **more, "dry_run": dry_run})
     elif sys.stdout.isatty() and len(results) > 1 and not dry_run:
-        _print_table(results)
+        print_table(("Target", "MEFs", "Events", "Lines", "Closed", "Purged", "Outcome"), map(_row, results))
     else:
         for result in results:
             for line in _plan(result) if dry_run else _summary(result):
                 say(f"{result.target}: {line}")
     if not invocation.as_json:
         print_findings(finding for result in results for finding in result.findings)
-    return worst(
-        result.error.exit_code if result.error else FINDINGS * bool(result.findings) for result in results
-    )
+    return worst(exit_code(result.error, result.findings) for result in results)
 
 
-def _print_table(results: Sequence[TargetResult]) -> None:
-    print_table(
-        ("Target", "MEFs", "Events", "Lines", "Closed", "Purged", "Outcome"),
-        [
-            (
-                each.target,
-                *(
-                    f"{n:,}"
-                    for n in (each.published, each.events, each.reported, len(each.closed), len(each.purged))
-                ),
-                "not finished"
-                if each.error
-                else counted(len(each.findings), "finding")
-                if each.findings
-                else "done",
-            )
-            for each in results
-        ],
-    )
+def _row(result: TargetResult) -> list[str]:
+    numbers = (result.published, result.events, result.reported, len(result.closed), len(result.purged))
+    outcome = counted(len(result.findings), "finding") if result.findings else "done"
+    return [result.target, *(f"{n:,}" for n in numbers), "not finished" if result.error else outcome]
 
 
 def _summary(result: TargetResult) -> Iterator[str]:

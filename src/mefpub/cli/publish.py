@@ -8,11 +8,12 @@ from pathlib import Path
 import click
 
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, spool_option, worst
-from mefpub.cli.output import counted, say
+from mefpub.cli.output import say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.progress import progress_bars
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError
+from mefpub.formats.wording import counted
 from mefpub.ledger.owner import state_owner
 from mefpub.publish.api import publish_for
 from mefpub.report.tally import TargetResult

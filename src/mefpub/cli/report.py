@@ -1,11 +1,13 @@
 """`mefpub report` and `mefpub purge`."""
 
 from collections.abc import Callable
+from functools import partial
 
 import click
 
 from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, spool_option
 from mefpub.cli.passes import show_passes
+from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.api import side_by_side
 from mefpub.publish.report_commands import purge_target, reconcile_target
@@ -34,12 +36,8 @@ def report(
     state = invocation.with_spool(spool).state_folder
     if adopt and state is None:
         raise ConfigError("--adopt changes the publisher's ledger; give its --spool DIR, or its -c FILE")
-    return _on_each(
-        invocation,
-        target,
-        lambda each: reconcile_target(each, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run),
-        dry_run,
-    )
+    work = partial(reconcile_target, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run)
+    return show_passes(invocation, _on_each(invocation.config, target, work), dry_run=dry_run)
 
 
 @click.command()
@@ -52,15 +50,13 @@ def purge(invocation: Invocation, target: str | None, spool: str | None, dry_run
 
     A meta file stays while any of its MEFs is not accounted for. Reports are never removed.
     """
-    state = invocation.with_spool(spool).state_folder
-    return _on_each(
-        invocation, target, lambda each: purge_target(each, state=state, dry_run=dry_run), dry_run
-    )
+    work = partial(purge_target, state=invocation.with_spool(spool).state_folder, dry_run=dry_run)
+    return show_passes(invocation, _on_each(invocation.config, target, work), dry_run=dry_run)
 
 
 def _on_each(
-    invocation: Invocation, wanted: str | None, work: Callable[[Target], TargetResult], dry_run: bool
-) -> int:
+    config: Config, wanted: str | None, work: Callable[[Target], TargetResult]
+) -> list[TargetResult]:
     def run(target: Target) -> TargetResult:
         try:
             with target:
@@ -68,5 +64,4 @@ def _on_each(
         except MefpubError as error:
             return TargetResult(target=target.name, error=error)
 
-    targets = configured_targets(invocation.config, [] if wanted is None else [wanted])
-    return show_passes(invocation, side_by_side(run, targets), dry_run=dry_run)
+    return side_by_side(run, configured_targets(config, [] if wanted is None else [wanted]))

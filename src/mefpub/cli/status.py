@@ -1,19 +1,32 @@
 """`mefpub status`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
-from mefpub.cli.invocation import FINDINGS, Invocation, shared_options, worst
-from mefpub.cli.output import counted, print_findings, print_json, print_table, say
+from mefpub.cli.invocation import FINDINGS, Invocation, shared_options
+from mefpub.cli.output import by_target, print_json, print_table, say
+from mefpub.config.settings import SpoolSettings
 from mefpub.formats.findings import Finding
+from mefpub.formats.wording import counted
 from mefpub.ledger.findings import unproved_advice
 from mefpub.ledger.owner import require_own_state
-from mefpub.status.api import Status, TargetStatus, read_status
+from mefpub.status.api import Status, TargetStatus, is_behind, read_status
 from mefpub.storage.open import configured_targets
 
 _SHOWN = 20
+_HEADINGS = (
+    "Target",
+    "Backlog",
+    "Oldest",
+    "Delivered",
+    "Events",
+    "Last GTC",
+    "Gaps",
+    "Stuck",
+    "Last success",
+)
 
 
 @click.command()
@@ -29,70 +42,65 @@ def status(invocation: Invocation, target: str | None) -> int:
     require_own_state(config)
     result = read_status(config, configured_targets(config, [target] if target else []))
     if invocation.as_json:
-        one = vars(result.targets[0]) if len(result.targets) == 1 else {"targets": result.targets}
         tree = {key: value for key, value in vars(result).items() if key != "targets"}
-        print_json({**one, **tree, "delivered": result.delivered})
+        print_json({**by_target(result.targets), **tree, "delivered": result.delivered})
     else:
-        _show(result, keeps=config.spool.keep is not None)
-    is_behind = result.tree_overdue or result.tree_error or any(t.overdue or t.error for t in result.targets)
-    return worst([int(bool(is_behind)), FINDINGS * bool(result.findings)])
+        _show(result, config.spool)
+    return 1 if is_behind(result) else FINDINGS if result.findings else 0
 
 
-def _show(result: Status, *, keeps: bool) -> None:
+def _show(result: Status, spool: SpoolSettings) -> None:
     say(_headline(result))
     say()
-    print_table(
-        ("Target", "Backlog", "Oldest", "Delivered", "Events", "Last GTC", "Gaps", "Stuck", "Last success"),
-        map(_row, result.targets),
-    )
-    _show_tree(result)
-    for each in result.targets:
-        # Without spool.keep, nothing waits for a delivery that a report lists to be confirmed.
-        is_unproved = each.inferred or (keeps and each.unconfirmed)
-        if each.error or each.gaps or each.findings or each.committing or is_unproved:
-            say()
-        if each.error:
-            say(f"failing: {each.target}: {each.error.removeprefix(f'{each.target}: ')}")
-        if each.gaps:
-            more = f" and {len(each.gaps) - 5:,} more" if len(each.gaps) > 5 else ""
-            gaps = ", ".join(map(str, each.gaps[:5]))
-            say(f"gap: {each.target}: no MEF has the GTCs {gaps}{more}; `mefpub recover` plans the repair")
-        if each.committing:
-            age = _span(each.oldest_commit_age or 0)
-            say(f"waiting: {each.target}: {counted(each.committing, 'MEF')} in a commit that began {age} ago")
-        if is_unproved:
-            say(_unproved(each, keeps=keeps))
-        _show_findings(each.target, each.findings)
+    print_table(_HEADINGS, map(_row, result.targets))
+    for lines in (_tree_lines(result), *(_target_lines(each, spool) for each in result.targets)):
+        for number, line in enumerate(lines):
+            if not number:
+                say()
+            say(line)
 
 
-def _show_tree(result: Status) -> None:
-    if result.tree_gtcs or result.tree_error or result.tree_findings:
-        say()
+def _tree_lines(result: Status) -> Iterator[str]:
     if result.tree_error:
-        say(f"failing: the tree: {result.tree_error}")
+        yield f"failing: the tree: {result.tree_error}"
     if result.tree_gtcs:
         age = _span(result.oldest_tree_age or 0)
         advice = "; run `mefpub generate`, or set generate.enabled = false if the engine makes the MEFs"
         line = f"waiting: the tree: {counted(result.tree_gtcs, 'GTC')} in no MEF yet, the oldest for {age}"
-        say(line + advice * result.tree_overdue)
-    _show_findings("the tree", result.tree_findings)
+        yield line + advice * result.tree_overdue
+    yield from _finding_lines("the tree", result.tree_findings)
 
 
-def _show_findings(place: str, findings: Sequence[Finding]) -> None:
-    print_findings(findings[:_SHOWN])
+def _target_lines(each: TargetStatus, spool: SpoolSettings) -> Iterator[str]:
+    name = each.target
+    if each.error:
+        yield f"failing: {name}: {each.error.removeprefix(f'{name}: ')}"
+    if each.gaps:
+        more = f" and {len(each.gaps) - 5:,} more" if len(each.gaps) > 5 else ""
+        gaps = ", ".join(map(str, each.gaps[:5]))
+        yield f"gap: {name}: no MEF has the GTCs {gaps}{more}; `mefpub recover` plans the repair"
+    if each.committing:
+        age = _span(each.oldest_commit_age or 0)
+        yield f"waiting: {name}: {counted(each.committing, 'MEF')} in a commit that began {age} ago"
+    unproved = f"unproved: {name}: {each.inferred:,} inferred, {each.unconfirmed:,} unconfirmed"
+    if spool.keep is not None and (count := each.inferred + each.unconfirmed):
+        yield f"{unproved}: {unproved_advice(count, name)}"
+    elif each.inferred:
+        # Without spool.keep, nothing waits for a delivery that a report lists to be confirmed.
+        yield unproved
+    yield from _finding_lines(name, each.findings)
+
+
+def _finding_lines(place: str, findings: Sequence[Finding]) -> Iterator[str]:
+    yield from (f"{finding.kind}: {finding}" for finding in findings[:_SHOWN])
     if len(findings) > _SHOWN:
-        say(f"{place}: and {len(findings) - _SHOWN:,} more; --json lists them all")
-
-
-def _unproved(each: TargetStatus, *, keeps: bool) -> str:
-    line = f"unproved: {each.target}: {each.inferred:,} inferred, {each.unconfirmed:,} unconfirmed"
-    return f"{line}: {unproved_advice(each.inferred + each.unconfirmed, each.target)}" if keeps else line
+        yield f"{place}: and {len(findings) - _SHOWN:,} more; --json lists them all"
 
 
 def _headline(result: Status) -> str:
     waiting = max(each.backlog for each in result.targets)
     if not result.delivered:
-        if behind := [each.target for each in result.targets if _is_behind(each)]:
+        if behind := [each.target for each in result.targets if _lacks_files(each)]:
             return f"Not everything is delivered to {', '.join(behind)}."
         if failing := [each.target for each in result.targets if each.error]:
             return f"Publishing is failing on {', '.join(failing)}."
@@ -104,7 +112,7 @@ def _headline(result: Status) -> str:
     return f"Everything in the spool is delivered{rest}.{gaps}"
 
 
-def _is_behind(each: TargetStatus) -> bool:
+def _lacks_files(each: TargetStatus) -> bool:
     """A finding that names no file is about the target itself."""
     return bool(each.overdue) or any(finding.file for finding in each.findings)
 

@@ -1,1 +1,1 @@
-"""The long-running publisher, and what an operator asks of it."""
+"""The long-running publisher."""

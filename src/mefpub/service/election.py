@@ -6,11 +6,11 @@ it only saves work: `publish/repeats.py` is what keeps an event from going out t
 """
 
 import enum
-import logging
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 
-from mefpub.service.tasks import log_event
+from mefpub.service.log import log_event
 
 
 class LeaseState(enum.Enum):
@@ -28,52 +28,47 @@ class Role(enum.StrEnum):
     """No target has answered since the start, so another instance may be the active one."""
 
 
-_NEWS = {
+_MESSAGES = {
     Role.ACTIVE: "this is the active instance",
-    Role.STANDBY: "another publisher holds a target; waiting as the standby",
+    Role.STANDBY: "another publisher owns a target's lease; waiting as the standby",
     Role.CUT_OFF: "no target has answered yet; no MEF is generated until one shows that this is no standby",
 }
 
 
-def next_role(before: Role, holds: Sequence[LeaseState]) -> Role:
+def _next_role(before: Role, leases: Collection[LeaseState]) -> Role:
     """An outage changes nothing: the active instance goes on filling its spool, and a standby waits."""
-    if LeaseState.THEIRS in holds:
+    if LeaseState.THEIRS in leases:
         return Role.STANDBY
-    if LeaseState.UNTRIED in holds:
+    if LeaseState.UNTRIED in leases:
         return before
-    if LeaseState.OURS in holds or not holds:
+    if LeaseState.OURS in leases or not leases:
         return Role.ACTIVE
     return Role.CUT_OFF if before is Role.STARTING else before
 
 
 class Election:
-    def __init__(self, targets: Iterable[str], *, all_or_none: bool, on_change: Callable[[], None]) -> None:
-        """With `all_or_none`, whoever holds an earlier target is left the later ones too."""
-        self._holds = dict.fromkeys(targets, LeaseState.UNTRIED)
-        self._all_or_none = all_or_none
-        self._on_change = on_change
-        self._lock = threading.Lock()
-        self.role = next_role(Role.STARTING, list(self._holds.values()))
+    def __init__(self, targets: Iterable[str]) -> None:
+        self.leases = dict.fromkeys(targets, LeaseState.UNTRIED)
+        self.role = _next_role(Role.STARTING, self.leases.values())
         self.term = 0
         """Rises each time that this instance becomes the active one."""
-        self.recuts = 0
-        """Rises with each pass that leaves a generated MEF to be cut again."""
+        self.subscribers: list[threading.Event] = []
+        """Each is set when a lease's state changes."""
+        self._lock = threading.Lock()
 
-    def hold(self, target: str) -> LeaseState:
-        return self._holds[target]
+    def has_lost_one_before(self, target: str) -> bool:
+        earlier = takewhile(lambda name: name != target, self.leases)
+        return any(self.leases[name] is LeaseState.THEIRS for name in earlier)
 
-    def must_yield(self, target: str) -> bool:
-        earlier = list(self._holds)[: list(self._holds).index(target)]
-        return self._all_or_none and any(self._holds[name] is LeaseState.THEIRS for name in earlier)
-
-    def note(self, target: str, hold: LeaseState) -> None:
+    def note(self, target: str, state: LeaseState) -> None:
         with self._lock:
-            if self._holds[target] is hold:
+            if self.leases[target] is state:
                 return
-            self._holds[target] = hold
-            role = next_role(self.role, list(self._holds.values()))
+            self.leases[target] = state
+            role = _next_role(self.role, self.leases.values())
             if role is not self.role:
                 self.term += role is Role.ACTIVE
                 self.role = role
-                log_event(logging.INFO, "role", _NEWS[role], role=role.value)
-        self._on_change()
+                log_event("role", _MESSAGES[role], role=role.value)
+        for event in self.subscribers:
+            event.set()

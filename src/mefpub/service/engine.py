@@ -1,7 +1,8 @@
-"""The tasks that a configuration calls for, and what they say of themselves."""
+"""One engine's part of the service: the tasks that its configuration calls for, and how they fare."""
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,22 +14,22 @@ from mefpub.errors import ConfigError, MefpubError
 from mefpub.events.counter import EventCounter
 from mefpub.publish.repeats import generates
 from mefpub.service.election import Election, Role
-from mefpub.service.metrics import as_text, gauge, status_metrics, write_text_file
-from mefpub.service.monitor_tasks import WaitLogTask
+from mefpub.service.log import QuietRegistry, log_event
+from mefpub.service.metrics import gauge, status_metrics, write_text_file
+from mefpub.service.monitor_tasks import AuditTask, StandbyTask, WaitLogTask
 from mefpub.service.publish_task import PublishTask
-from mefpub.service.spool_tasks import RescanTask, Spool, WatchTask
-from mefpub.service.standby import StandbyTask
-from mefpub.service.stream_tasks import AuditTask, stream_tasks
-from mefpub.service.tasks import QuietRegistry, Task, log_event
+from mefpub.service.spool_tasks import RescanTask, WatchTask
+from mefpub.service.stream_tasks import stream_tasks
+from mefpub.service.tasks import Context, Task
 from mefpub.spool.mount import require_state
 from mefpub.spool.scanner import Scanner
-from mefpub.status.api import Status, TargetStatus, status_of, with_tree
+from mefpub.status.api import Status, TargetStatus, spool_status, with_tree
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 from mefpub.tree.record_layout import layouts_of
 
-# One crash may be bad luck. After this many in a row, a restart is the better bet.
+# One crash may be bad luck. After this many in a row, a restart is more likely to help.
 _MOST_CRASHES = 3
 _TEXT_FILE_EVERY = 15.0
 
@@ -39,104 +40,90 @@ class Engine:
     def __init__(
         self, config: Config, stop: threading.Event, clock: Clock, plugins: Sequence[object]
     ) -> None:
-        self._config, self._clock = config, clock
-        self.is_at_work = False
         registry = QuietRegistry(plugins)
-        self._targets = _targets(config, registry, clock)
-        self._roles = Election(
-            (t.name for t in self._targets), all_or_none=generates(config), on_change=self.wake
+        targets = _targets(config, registry, clock)
+        election, scanner = Election(t.name for t in targets), Scanner(EventCounter(config.events, registry))
+        self.context = context = Context(config, clock, registry, stop, targets, election, scanner)
+        self.standby = StandbyTask(context)
+        self._threads: list[threading.Thread] = []
+        publishers = [PublishTask(context, target) for target in targets]
+        self._publishers = {task.target.name: task for task in publishers}
+        self._rescan = RescanTask(context, publishers)
+        self._audits = [AuditTask(context, target) for target in targets if config.service.audit_every]
+        self.tasks: list[Task] = (
+            [*publishers, WatchTask(context, self._rescan), self._rescan] if targets else []
         )
-        self._scanner = Scanner(EventCounter(config.events, registry))
-        self._spool: Spool | None = None
-        self._auditors: list[AuditTask] = []
-        self._publishers: dict[str, PublishTask] = {}
-        self.tasks: list[Task] = []
-        self.standby = StandbyTask(config, self._targets, clock)
-        if config.stream.path:
-            layouts_of(config, registry)
-        if self._targets:
-            publishers = [
-                PublishTask(config, target, self._scanner, self._roles, stop) for target in self._targets
-            ]
-            for publisher in publishers:
-                self._publishers[publisher.target.name] = publisher
-                publisher.target.on_timeout(publisher.note_timeout)
-            self._spool = Spool(config, publishers)
-            self.tasks += [
-                *publishers,
-                WatchTask(config, self._spool, clock, stop),
-                RescanTask(config, self._spool, publishers, self._scanner),
-            ]
-        if period := config.service.audit_every:
-            self._auditors = [AuditTask(target, self._roles, period) for target in self._targets]
-        self.tasks += [*self._auditors, *stream_tasks(config, self._roles, registry, clock, self._targets)]
+        self.tasks += [*self._audits, *stream_tasks(context, publishers)]
         if not self.tasks:
             raise ConfigError(
                 "there is nothing to run; set a spool and a target, or a stream, in mefpub.toml"
             )
-        if self._targets or generates(config):
-            self.tasks.append(WaitLogTask(config, self._status, registry, clock))
+        if targets or generates(config):
+            self.tasks.append(WaitLogTask(context, self.status))
         if config.service.metrics_file:
-            self.tasks.append(_TextFile(config.service.metrics_file, self, clock))
+            self.tasks.append(_MetricsFileTask(self, config.service.metrics_file))
+
+    def start(self) -> None:
+        self._threads = [threading.Thread(target=t.run, name=t.name, daemon=True) for t in self.tasks]
+        for thread in self._threads:
+            thread.start()
+
+    def join(self, seconds: float | None = None) -> tuple[str, ...]:
+        """Wait for the tasks, once `stop` is set. Returns the names of those that have not ended."""
+        for task in self.tasks:
+            task.woken.set()
+        start = time.monotonic()
+        for thread in self._threads:
+            thread.join(None if seconds is None else max(start + seconds - time.monotonic(), 0))
+        unfinished = tuple(thread.name for thread in self._threads if thread.is_alive())
+        if not unfinished:
+            self.context.scanner.close()
+        return unfinished
 
     @property
     def role(self) -> Role:
-        return self._roles.role if self.is_at_work else Role.STANDBY
+        return self.context.election.role if self._threads else Role.STANDBY
 
-    @property
-    def _running(self) -> Sequence[Task]:
-        return self.tasks if self.is_at_work else [self.standby]
-
-    def wake(self) -> None:
-        for task in self.tasks:
-            task.wake()
-
-    def close(self) -> None:
-        self._scanner.close()
+    def problems(self) -> dict[str, str | None]:
+        return {task.name: task.problem for task in (self.tasks if self._threads else [self.standby])}
 
     def health(self) -> dict[str, object]:
-        """A target that is down leaves the service healthy, since a restart would not mend it."""
+        """A target that is down leaves the service healthy, since a restart would not fix it."""
         return {
             "healthy": all(task.crashes < _MOST_CRASHES for task in self.tasks),
             "role": self.role.value,
-            "failing": {task.name: problem for task in self._running if (problem := task.problem)},
+            "failing": {name: problem for name, problem in self.problems().items() if problem},
         }
 
-    def metrics(self) -> bytes:
-        return as_text(self._metrics())
-
-    def _metrics(self) -> Iterator[Metric]:
+    def metrics(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("mefpub_active", "1 on the active instance.", self.role is Role.ACTIVE)
-        failing = ((task.name, task.problem is not None) for task in self._running)
+        failing = ((name, problem is not None) for name, problem in self.problems().items())
         yield gauge("task_failing", "1 if the task's last round failed.", "task", failing)
-        if not (self.is_at_work and (self._spool or generates(self._config))):
+        if not (self._threads and (self._publishers or generates(self.context.config))):
             return
-        yield from status_metrics(self._status())
-        audits = [auditor for auditor in self._auditors if auditor.target in self._ours()]
+        yield from status_metrics(self.status())
+        audits = [audit for audit in self._audits if not self._publishers[audit.target.name].is_standby]
         gaps = ((audit.target.name, audit.gaps) for audit in audits)
         yield gauge("audit_gaps", "Gaps in the reports at the last audit.", "target", gaps)
         overlaps = ((audit.target.name, audit.overlaps) for audit in audits)
         yield gauge("audit_overlaps", "Overlaps in the reports at the last audit.", "target", overlaps)
 
-    def _ours(self) -> list[Target]:
-        """A standby's ledger is behind by design, as is its tree, and must raise no alert."""
-        return [target for target in self._targets if self._roles.hold(target.name) is not LeaseState.THEIRS]
-
-    def _status(self) -> Status | None:
-        """None if the spool cannot be read."""
-        ours = self._ours()
+    def status(self) -> Status | None:
+        """None if the spool cannot be read. A standby's ledgers and tree lag by design, and are left out."""
+        config = self.context.config
+        targets = [task.target for task in self._publishers.values() if not task.is_standby]
         try:
-            require_state(self._config)
-            status = status_of(self._config, ours, self._spool.open_names() if self._spool and ours else ())
+            require_state(config)
+            status = spool_status(config, targets, self._rescan.open_names() if targets else ())
         except MefpubError:
             return None
-        status = Status(tuple(map(self._with_memory, status.targets)))
-        return status if self.role is Role.STANDBY else with_tree(status, self._config, self._clock.time())
+        status = Status(tuple(map(self._with_tasks, status.targets)))
+        return status if self.role is Role.STANDBY else with_tree(status, config, self.context.clock.time())
 
-    def _with_memory(self, status: TargetStatus) -> TargetStatus:
+    def _with_tasks(self, status: TargetStatus) -> TargetStatus:
         """Add what no ledger has: a pass that hangs or could not be recorded, and the rescan's counts."""
         status = replace(status, error=status.error or self._publishers[status.target].problem)
-        if self._spool and (counts := self._spool.unproved.get(status.target)) is not None:
+        if (counts := self._rescan.unproved.get(status.target)) is not None:
             return replace(status, inferred=counts["inferred"], unconfirmed=counts["unconfirmed"])
         return status
 
@@ -145,7 +132,7 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
     if config.targets and not config.spool.path:
         if not config.stream.path:
             raise ConfigError("no spool is set; set path under [spool] in mefpub.toml")
-        log_event(logging.WARNING, "no-spool", "no spool is set, so nothing is published to the targets")
+        log_event("no-spool", "no spool is set, so nothing is published to the targets", logging.WARNING)
         return []
     targets: dict[str, Target] = {}
     for name, settings in config.targets.items():
@@ -157,10 +144,11 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
     return list(targets.values())
 
 
-class _TextFile(Task):
-    def __init__(self, path: Path, engine: Engine, clock: Clock) -> None:
-        super().__init__("write the metrics", clock)
-        self._path, self._engine = path, engine
+class _MetricsFileTask(Task):
+    def __init__(self, engine: Engine, path: Path) -> None:
+        super().__init__("write the metrics", engine.context)
+        self._engine, self._path = engine, path
+        self.election.subscribers.append(self.woken)
 
     def step(self) -> float:
         write_text_file(self._path, self._engine.metrics())

@@ -5,27 +5,42 @@ import logging
 import socket
 import sys
 import threading
-from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
 from mefpub.errors import ConfigError
-from mefpub.service.tasks import log_event, unexpected
+from mefpub.service.engine import Engine
+from mefpub.service.log import describe_crash, log_event
+from mefpub.service.metrics import as_text
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class Listener(ThreadingTCPServer):
+class Listener:
+    """Without an address, it does nothing."""
+
+    def __init__(self, address: str | None, engine: Engine) -> None:
+        self._address, self._engine = address, engine
+        self._server: _Server | None = None
+
+    def open(self) -> None:
+        if self._address and not self._server:
+            self._server = _Server(self._address, self._engine)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+
+
+class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(
-        self, address: str, metrics: Callable[[], bytes], health: Callable[[], Mapping[str, object]]
-    ) -> None:
-        """Listen from now until `close`. `health` has "healthy" among its keys."""
-        self.metrics, self.health = metrics, health
+    def __init__(self, address: str, engine: Engine) -> None:
+        self.engine = engine
         host, _, port = address.rpartition(":")
         self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         try:
@@ -36,26 +51,22 @@ class Listener(ThreadingTCPServer):
             ) from None
         threading.Thread(target=self.serve_forever, args=(0.2,), name="mefpub-listen", daemon=True).start()
 
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
-
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is no news."""
+        """A client that hangs up is not logged."""
         if (error := sys.exception()) and not isinstance(error, OSError):
-            log_event(logging.ERROR, "failed", f"listener: {unexpected(error)}", task="listener")
+            log_event("failed", f"listener: {describe_crash(error)}", logging.ERROR, task="listener")
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Listener
+    server: _Server
     timeout = 10
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            self._answer(HTTPStatus.OK, _METRICS_TYPE, self.server.metrics())
+            self._answer(HTTPStatus.OK, _METRICS_TYPE, as_text(self.server.engine.metrics()))
         elif path == "/healthz":
-            health = self.server.health()
+            health = self.server.engine.health()
             status = HTTPStatus.OK if health["healthy"] else HTTPStatus.SERVICE_UNAVAILABLE
             self._answer(status, "application/json", json.dumps(health).encode() + b"\n")
         else:

@@ -1,12 +1,10 @@
 """A status in Prometheus's terms, for /metrics and for the text file."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from prometheus_client import generate_latest
+from prometheus_client import generate_latest, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -14,17 +12,12 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError
 from mefpub.report.tally import TargetResult
 from mefpub.status.api import Status, TargetStatus, read_status
-from mefpub.storage.layout import unique
 from mefpub.storage.target import Target
 
 _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...] = (
     ("backlog_files", "Spool files that are not in the target's report yet.", lambda s: s.backlog),
     ("backlog_bytes", "The size of the backlog.", lambda s: s.backlog_bytes),
-    (
-        "oldest_pending_age_seconds",
-        "The age of the backlog's oldest file, or 0.",
-        lambda s: s.oldest_pending_age or 0,
-    ),
+    ("oldest_pending_age_seconds", "The backlog's age, or 0.", lambda s: s.oldest_pending_age or 0),
     ("last_gtc", "The highest GTC that was delivered.", lambda s: s.last_gtc),
     ("delivered_files", "MEFs that were ever delivered.", lambda s: s.files),
     ("delivered_events", "Events in the MEFs that were ever delivered.", lambda s: s.events),
@@ -35,27 +28,19 @@ _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...
     ("conflict_files", "MEFs whose name the target has with other content.", lambda s: s.conflicts),
     ("damaged_files", "Spool files that are damaged or misnamed.", lambda s: s.damaged),
     ("findings", "All that `mefpub status` names for an operator.", lambda s: len(s.findings)),
-    ("committing_files", "MEFs whose commit has begun and has no outcome yet.", lambda s: s.committing),
+    ("committing_files", "MEFs whose commit has started and has no outcome yet.", lambda s: s.committing),
     ("oldest_commit_age_seconds", "The age of the oldest commit, or 0.", lambda s: s.oldest_commit_age or 0),
     ("inferred_files", "Spool files that are kept since their delivery is inferred.", lambda s: s.inferred),
     ("unconfirmed_files", "Spool files that are kept since only a report has them.", lambda s: s.unconfirmed),
     ("clock_skew_seconds", "How far the target's clock is ahead of this machine's.", lambda s: s.skew),
     ("last_success_timestamp_seconds", "When a pass last finished, or 0.", lambda s: s.last_success or 0),
-    (
-        "target_failing",
-        "1 if the last pass did not finish, or this one hangs.",
-        lambda s: s.error is not None,
-    ),
+    ("target_failing", "1 if the last pass failed, or this one hangs.", lambda s: s.error is not None),
 )
 
 _OF_THE_TREE: tuple[tuple[str, str, Callable[[Status], float]], ...] = (
     ("tree_waiting_gtcs", "GTCs in closed event files that are in no MEF yet.", lambda s: s.tree_gtcs),
     ("tree_oldest_age_seconds", "The age of the oldest such file, or 0.", lambda s: s.oldest_tree_age or 0),
-    (
-        "tree_findings",
-        "What generate last found, or 1 if the tree cannot be read.",
-        lambda s: len(s.tree_findings) + bool(s.tree_error),
-    ),
+    ("tree_findings", "The tree's findings and errors.", lambda s: len(s.tree_findings) + bool(s.tree_error)),
 )
 
 
@@ -63,7 +48,7 @@ def gauge(name: str, text: str, label: str, values: Iterable[tuple[str, float | 
     family = GaugeMetricFamily(f"mefpub_{name}", text, labels=[label])
     for key, value in values:
         if value is not None:
-            # A name from a path may hold bytes that are no UTF-8.
+            # A name from a path may contain bytes that are no UTF-8.
             family.add_metric([key.encode(errors="backslashreplace").decode()], value)
     return family
 
@@ -91,17 +76,11 @@ def as_text(metrics: Iterable[Metric]) -> bytes:
     return generate_latest(_Fixed(metrics))
 
 
-def write_text_file(path: Path, text: bytes) -> None:
-    """In one step, under a draft name that node_exporter's textfile collector does not read."""
-    draft = path.with_name(f".{path.name}.{unique()}")
+def write_text_file(path: Path, metrics: Iterable[Metric]) -> None:
     try:
-        draft.write_bytes(text)
-        os.replace(draft, path)
+        write_to_textfile(str(path), _Fixed(list(metrics)))
     except OSError as error:
         raise StateError(f"{path}: cannot write the metrics: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def write_metrics(
@@ -116,4 +95,4 @@ def write_metrics(
         status = replace(read, targets=each)
     except MefpubError:
         status = None
-    write_text_file(path, as_text(status_metrics(status)))
+    write_text_file(path, status_metrics(status))

@@ -1,16 +1,13 @@
-"""Keeps one target fed: a pass for each new file, and enough others to keep the lease and the calendar."""
+"""Publishes to one target: a pass for each new file, and enough others to keep the lease and the calendar."""
 
-import logging
-import threading
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
-from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
+from mefpub.formats.wording import counted
 from mefpub.ledger.findings import finding_for
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
@@ -20,12 +17,12 @@ from mefpub.publish.books import Books
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.session import Publisher
 from mefpub.report.tally import Tally, TargetResult
-from mefpub.service.election import Election
-from mefpub.service.tasks import FindingLog, Task, backoff, log_event
+from mefpub.service.election import LeaseState
+from mefpub.service.file_queue import FileQueue
+from mefpub.service.log import FindingLog, log_event
+from mefpub.service.tasks import Context, Task
 from mefpub.spool.folder import SpoolFile, due_at, future_finding, list_spool
 from mefpub.spool.mount import require_state, state_is_unmounted
-from mefpub.spool.scanner import Scanner
-from mefpub.status.backlog import MOST_NAMES
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.target import Target
 
@@ -34,107 +31,74 @@ _STILL_WRITTEN = 3.0
 # `report` and `recover` release the lease. The service sees that by its ledger and takes it back, and a
 # standby waits long enough for that, so that an operator's command causes no failover.
 _LEDGER_POLL = 0.5
-_RIGHT_OF_RETURN = 2.0
+_WAIT_AFTER_RELEASE = 2.0
 _SKEWED = (
     "its clock and this machine's differ by more than max_clock_skew. MEFs are delivered and reported, but "
     "no day is closed and nothing is purged until they agree; see `mefpub check`"
 )
 
 
-class NameSet:
-    """Names of spool files, passed between threads. None stands for the whole spool."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._names: set[str] | None = set()
-
-    def add(self, names: Collection[str] | None) -> None:
-        with self._lock:
-            if names is None or self._names is None or len(self._names) + len(names) > MOST_NAMES:
-                self._names = None
-            else:
-                self._names.update(names)
-
-    def take(self) -> set[str] | None:
-        with self._lock:
-            names, self._names = self._names, set()
-        return names
-
-    def peek(self) -> set[str] | None:
-        with self._lock:
-            return None if self._names is None else set(self._names)
-
-
 class PublishTask(Task):
-    def __init__(
-        self, config: Config, target: Target, scanner: Scanner, roles: Election, stop: threading.Event
-    ) -> None:
-        super().__init__(f"publish {target.name}", target.clock)
+    def __init__(self, context: Context, target: Target) -> None:
+        super().__init__(f"publish {target.name}", context)
         self.target = target
-        self._delay = config.spool.delay
-        self._config = replace(config, spool=replace(config.spool, delay=0.0))
-        self._scanner, self._roles, self._stop = scanner, roles, stop
-        self._publisher = Publisher.of(config, target, stay=True)
-        self._state = StateFolder.of(config)
-        self._ledger = self._state.ledger(target)
-        self._locked_since: float | None = None
-        """When another command was first seen to hold the ledger's lock."""
-        self._ledger_stamp: int | None = None
-        self._released_serial: int | None = None
-        self._inbox = NameSet()
-        self._inbox.add(None)
+        self.recuts = 0
+        """Rises with each pass that leaves a generated MEF to be cut again."""
+        self._publisher = Publisher.of(self.config, target, stay=True)
+        self._state = StateFolder.of(self.config)
+        self._queue = FileQueue(self.clock)
         # A pass sees only some files, so a finding is gone only when several looks at everything miss it.
-        memory = 3 * max(target.settings.reconcile_every, target.settings.lease, config.service.rescan, 300)
-        self._notices = FindingLog(target.plugins, self.clock, memory)
-        self._later: dict[str, float] = {}
-        """Files to look at again, each with when, by `Clock.time`."""
-        self._refused: dict[str, tuple[str, int]] = {}
-        """Files that the target did not take, each with the cause and the number of tries."""
-        self._next_round = self._midnight = 0.0
-        self._refusal: str | None = None
-        """The error of this pass if nothing is wrong but those files."""
+        longest = max(target.settings.reconcile_every, target.settings.lease, self.config.service.rescan, 300)
+        self._findings = FindingLog(context.plugins, self.clock, memory=3 * longest)
+        self._locked_since: float | None = None
+        self._ledger_mtime: int | None = None
+        self._released_serial: int | None = None
+        self._next_pass = self._midnight = 0.0
+        self._file_error: str | None = None
+        """The error of this pass if nothing is wrong but the files that the target did not take."""
         self._to_cut: set[Finding] = set()
         """The findings of held MEFs that the service cuts again by itself."""
+        target.on_timeout(self.note_timeout)
+        self.election.subscribers.append(self.woken)
 
-    def offer(self, names: Collection[str] | None) -> None:
-        self._inbox.add(names)
-        if self._roles.hold(self.target.name) is not LeaseState.THEIRS:
-            self.wake()
+    @property
+    def is_standby(self) -> bool:
+        return self.election.leases[self.target.name] is LeaseState.THEIRS
+
+    def offer(self, names: Collection[str]) -> None:
+        self._queue.new.add(names)
+        if not self.is_standby:
+            self.woken.set()
 
     def step(self) -> float:
-        name = self.target.name
-        require_state(self._config)
+        require_state(self.config)
         if self._is_locked_out():
             return _LEDGER_POLL
-        if self._roles.must_yield(name):
-            self._publisher.release()
-            pause = self._stand_by()
-            self._observe()
-            return pause
+        if generates(self.config) and self.election.has_lost_one_before(self.target.name):
+            return self._give_way()
         try:
-            if self._roles.hold(name) is LeaseState.THEIRS and self._was_just_released():
-                return min(_RIGHT_OF_RETURN, self.target.settings.lease / 2)
+            if self.is_standby and self._was_just_released():
+                return min(_WAIT_AFTER_RELEASE, self.target.settings.lease / 2)
             self._pass_if_due()
         except BusyError as error:
             if self._is_locked_out():
-                self._inbox.add(None)
+                self._queue.new.add(None)
                 return _LEDGER_POLL
-            if self._roles.hold(name) is not LeaseState.THEIRS:
-                log_event(logging.INFO, "busy", str(error), target=name)
-            self.note_trouble(None)
+            if not self.is_standby:
+                log_event("busy", str(error), target=self.target.name)
+            self.note_partial_failure(None)
             return self._stand_by()
         except BaseException as error:
-            self._inbox.add(None)
-            self._roles.note(name, LeaseState.UNREACHABLE)
+            self._queue.new.add(None)
+            self.election.note(self.target.name, LeaseState.UNREACHABLE)
             if not isinstance(error, MefpubError):
                 self.target.close()
             raise
-        waits = (due - self.clock.time() for due in self._later.values())
-        return min(_LEDGER_POLL, self._next_round - self.clock.monotonic(), *waits)
+        return min(_LEDGER_POLL, self._next_pass - self.clock.monotonic(), self._queue.seconds_until_due())
 
     def close(self) -> None:
-        # A target that cannot be reached would only hold the end up. Its lease runs out by itself.
-        if self.target.is_connected and not (state_is_unmounted(self._config) or self._is_lock_overdue()):
+        # A target that cannot be reached would only delay the end. Its lease runs out by itself.
+        if self.target.is_connected and not (state_is_unmounted(self.config) or self._is_lock_overdue()):
             self._publisher.release()
         self.target.close()
 
@@ -142,14 +106,14 @@ class PublishTask(Task):
         """An operator's command has the ledger. It is no other instance, so the role stays as it is."""
         if not self._state.is_in_pass(self.target):
             if self._is_lock_overdue():
-                self.note_trouble(None)
-                self._next_round = 0.0
+                self.note_partial_failure(None)
+                self._next_pass = 0.0
             self._locked_since = None
             return False
         if self._locked_since is None:
             self._locked_since = self.clock.monotonic()
         if self._is_lock_overdue():
-            self.note_trouble(
+            self.note_partial_failure(
                 f"another command keeps its ledger in {self._state.path} locked, so nothing is sent; "
                 "if that command is paused or hangs, find it with `lslocks`, and end it"
             )
@@ -160,19 +124,22 @@ class PublishTask(Task):
         return since is not None and self.clock.monotonic() - since >= self.target.settings.lease
 
     def _stand_by(self) -> float:
-        self._inbox.add(None)
-        self._roles.note(self.target.name, LeaseState.THEIRS)
+        self._queue.new.add(None)
+        self.election.note(self.target.name, LeaseState.THEIRS)
         return min(self.target.settings.lease / 6, 10.0)
 
-    def _observe(self) -> None:
-        """A standby that runs no pass on this target must still be able to tell it from a mount point."""
+    def _give_way(self) -> float:
+        """Only an owner of every lease generates, so the owner of an earlier one is left this one too."""
+        self._publisher.release()
+        pause = self._stand_by()
         try:
+            # Without a pass, the ledger must still learn to tell this target from a mount point.
             self._publisher.observe()
+            self.note_partial_failure(None)
         except MefpubError as error:
             # Backing off would delay a takeover.
-            self.note_trouble(str(error))
-        else:
-            self.note_trouble(None)
+            self.note_partial_failure(str(error))
+        return pause
 
     def _was_just_released(self) -> bool:
         found = read_lease(self.target)
@@ -181,135 +148,87 @@ class PublishTask(Task):
         return is_new
 
     def _pass_if_due(self) -> None:
-        names, settings = self._due_names(), self.target.settings
-        is_time = self.clock.monotonic() >= self._next_round or self._ledger_stamp != _mtime(self._ledger)
-        if names is None or names or is_time:
-            self._pass(names)
-            period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
-            self._next_round = min(self.clock.monotonic() + period, self._midnight)
-
-    def _due_names(self) -> set[str] | None:
-        names, now = self._inbox.take(), self.clock.time()
-        if names is None:
-            self._later.clear()
-            self._refused.clear()
-            return None
-        due = {name for name, time in self._later.items() if time <= now}
-        for name in due:
-            del self._later[name]
-        return due | {name for name in names if name not in self._refused}
-
-    def _pass(self, names: set[str] | None) -> None:
-        began = self.clock.monotonic()
-        self._refusal, self._to_cut = None, set()
-        result = self._publisher.run(lambda books: self._work(books, names))
-        self._ledger_stamp = _mtime(self._ledger)
-        _tell_of(result, self.clock.monotonic() - began)
-        self._notices.hear(self._findings(result))
-        if self._to_cut.intersection(result.findings):
-            self._roles.recuts += 1
-        if not result.error or str(result.error) == self._refusal:
-            self.note_trouble(self._refusal)
-        elif result.published and not isinstance(result.error, BusyError):
+        names, settings, start = self._queue.take_due(), self.target.settings, self.clock.monotonic()
+        if names == set() and start < self._next_pass and self._ledger_mtime == self._read_ledger_mtime():
+            return
+        self._file_error, self._to_cut = None, set()
+        result = self._publisher.run(lambda books: self._send(books, names))
+        self._ledger_mtime = self._read_ledger_mtime()
+        _log_pass(result, self.clock.monotonic() - start)
+        self._findings.update(self._for_operator(result))
+        self.recuts += not self._to_cut.isdisjoint(result.findings)
+        if result.error and str(result.error) != self._file_error:
             # A target that takes some files each time, as a full one does, is no reason to back off.
-            self._inbox.add(None)
-            self.note_trouble(str(result.error))
-        else:
-            raise result.error
+            if not result.published or isinstance(result.error, BusyError):
+                raise result.error
+            self._queue.new.add(None)
+        self.note_partial_failure(str(result.error) if result.error else self._file_error)
+        period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
+        self._next_pass = min(self.clock.monotonic() + period, self._midnight)
 
-    def _work(self, books: Books, names: set[str] | None) -> None:
-        tally, calendar = books.tally, books.lease.calendar
-        self._roles.note(self.target.name, LeaseState.OURS)
+    def _send(self, books: Books, names: set[str] | None) -> None:
+        config, name, context = self.config, self.target.name, self.context
+        ledger, tally, calendar = books.ledger, books.tally, books.lease.calendar
+        self.election.note(name, LeaseState.OURS)
         # A second late, since the target's time is known only to within its resolution.
         midnight = ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1
         self._midnight = self.clock.monotonic() + midnight - calendar.now
-        config, ledger = self._config, books.ledger
         if names is not None and generates(config):
             # Their events may have been compared since, or a doubt about their GTCs decided.
             names = names | {record.name for record in ledger.unreported(State.HELD)}
         if names is None or names:
-            due = self._old_enough(due_files(config, tally, only=names, finished=ledger.finished), tally)
+            no_delay = replace(config, spool=replace(config.spool, delay=0.0))
+            due = self._old_enough(due_files(no_delay, tally, only=names, finished=ledger.finished), tally)
             files = without_repeats(config, ledger, tally, due)
             if generates(config):
-                self._to_cut = {waiting_finding(r, self.target.name) for r in awaiting_cut(ledger)}
-            send_files(books, self._scanner, config.require_spool(), files, stop=self._stop)
-        self._defer(tally.failures, names or (), has_delivered=tally.published > 0)
-        tally.add_findings(finding_for(r, self.target.name) for r in books.ledger.unreported(State.IN_DOUBT))
-        self._refusal = str(tally.result().error) if self._refused else None
+                self._to_cut = {waiting_finding(record, name) for record in awaiting_cut(ledger)}
+            send_files(books, context.scanner, config.require_spool(), files, stop=context.stop)
+        self._queue.note_pass(names or (), tally.failures, tally.published)
+        tally.add_findings(finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT))
+        # No pass counts as a success while a file waits for another try.
+        tally.failures.update(self._queue.failed)
+        self._file_error = str(tally.result().error) if self._queue.failed else None
 
     def _old_enough(self, files: Iterator[SpoolFile], tally: Tally) -> Iterator[SpoolFile]:
-        now = self.clock.time()
+        """Unlike a single pass, the service comes back to a file when `spool.delay` is over."""
+        now, delay = self.clock.time(), self.config.spool.delay
         for file in files:
-            if not self._delay or (due := due_at(file, self._delay, now)) <= now:
+            if not delay or (due := due_at(file, delay, now)) <= now:
                 yield file
-            elif finding := future_finding(file, self._delay, now, self.target.name):
+            elif finding := future_finding(file, delay, now, self.target.name):
                 tally.add_findings([finding])
-            elif len(self._later) < MOST_NAMES:
-                self._later[file.name] = due
+            else:
+                self._queue.defer(file.name, due)
 
-    def _defer(self, failures: dict[str, str], tried: Collection[str], *, has_delivered: bool) -> None:
-        """A file that the target refuses backs off by itself, and holds up no other."""
-        if len(failures) > MOST_NAMES:
-            self._refused.clear()
-            return
-        accepted = [name for name in tried if name not in failures and name in self._refused]
-        for name in accepted:
-            del self._refused[name]
-        if accepted and has_delivered:
-            # The cause is passing, as when a consumer makes room, so all the others start their waits anew.
-            for name, (cause, _) in self._refused.items():
-                self._refused[name] = (cause, 1)
-                self._later[name] = self.clock.time() + backoff(1)
-        for name, cause in failures.items():
-            if name not in self._refused or name not in self._later:
-                tries = self._refused.get(name, ("", 0))[1] + 1
-                self._refused[name] = (cause, tries)
-                self._later[name] = self.clock.time() + backoff(tries)
-        # No pass counts as a success while one of them waits.
-        failures.update({name: cause for name, (cause, _) in self._refused.items()})
-
-    def _findings(self, result: TargetResult) -> Iterator[Finding]:
+    def _for_operator(self, result: TargetResult) -> Iterator[Finding]:
         if result.skew is not None and abs(result.skew) > self.target.settings.max_clock_skew:
             yield Finding("skew", _SKEWED, None, self.target.name)
         for finding in result.findings:
-            if finding in self._to_cut:
-                continue
-            if not (finding.kind == State.DAMAGED and finding.file and self._is_fresh(finding.file)):
+            is_unfinished = finding.kind == State.DAMAGED and self._defer_if_fresh(finding.file or "")
+            if not (is_unfinished or finding in self._to_cut):
                 yield finding
 
-    def _is_fresh(self, name: str) -> bool:
-        now = self.clock.time()
-        for file in list_spool(self._config.require_spool(), only=[name]):
-            if 0 <= now - file.mtime_ns / 1e9 < _STILL_WRITTEN:
-                self._later[name] = file.mtime_ns / 1e9 + _STILL_WRITTEN
+    def _defer_if_fresh(self, name: str) -> bool:
+        for file in list_spool(self.config.require_spool(), only=[name]):
+            if 0 <= self.clock.time() - file.mtime_ns / 1e9 < _STILL_WRITTEN:
+                self._queue.defer(name, file.mtime_ns / 1e9 + _STILL_WRITTEN)
                 return True
         return False
 
+    def _read_ledger_mtime(self) -> int | None:
+        try:
+            return self._state.ledger(self.target).stat().st_mtime_ns
+        except OSError:
+            return None
 
-def _mtime(file: Path) -> int | None:
-    try:
-        return file.stat().st_mtime_ns
-    except OSError:
-        return None
 
-
-def _tell_of(result: TargetResult, seconds: float) -> None:
-    name = result.target
-    if result.published:
-        log_event(
-            logging.INFO,
-            "published",
-            f"{name}: published {result.published:,} MEF{'s' * (result.published > 1)} "
-            f"with {result.events:,} event{'s' * (result.events != 1)} in {seconds:.2f} s",
-            target=name,
-            files=result.published,
-            events=result.events,
-            bytes=result.bytes,
-            seconds=round(seconds, 3),
-            reports=result.reports,
-        )
+def _log_pass(result: TargetResult, seconds: float) -> None:
+    name, files, events = result.target, result.published, result.events
+    if files:
+        what = f"{counted(files, 'MEF')} with {counted(events, 'event')} in {seconds:.2f} s"
+        more = {"bytes": result.bytes, "seconds": round(seconds, 3), "reports": result.reports}
+        log_event("published", f"{name}: published {what}", target=name, files=files, events=events, **more)
     for report in result.closed:
-        log_event(logging.INFO, "closed", f"{name}: closed {report}", target=name, report=report)
+        log_event("closed", f"{name}: closed {report}", target=name, report=report)
     if count := len(result.purged):
-        message = f"{name}: purged {count:,} meta file{'s' * (count > 1)}"
-        log_event(logging.INFO, "purged", message, target=name, files=count)
+        log_event("purged", f"{name}: purged {counted(count, 'meta file')}", target=name, files=count)

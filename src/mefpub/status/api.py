@@ -1,9 +1,9 @@
-"""Whether everything is delivered, from the spool and the ledgers alone."""
+"""`read_status`, and what it returns."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -12,27 +12,24 @@ from mefpub.errors import MefpubError, StateError
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
-from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.ledger.database import ledger_errors
 from mefpub.ledger.findings import finding_for, standing_findings
-from mefpub.ledger.rows import Record, State
+from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.comparison import digest_of
 from mefpub.publish.repeats import awaits_cut, waiting_finding
-from mefpub.spool.folder import SpoolFile, due_at, future_finding, list_spool, require_folder, written_at
-from mefpub.status.backlog import as_conflict, is_about, read_ledger, unfinished_files, unproved
+from mefpub.spool.folder import list_spool, require_folder
+from mefpub.status.backlog import Backlog, read_ledger
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
-# A spool whose files were all touched is not read here: the next pass compares the rest.
-_MOST_COMPARED = 20
-PATIENCE = 300.0
+LATE_AFTER = 300.0
 """Seconds for which something may be due before it counts as not moving. Cron takes a minute or two."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TargetStatus:
-    """Where one target stands, by its ledger."""
+    """The state of one target, by its ledger."""
 
     target: str
     backlog: int = 0
@@ -58,7 +55,7 @@ class TargetStatus:
     """Why the last pass did not finish, or why the ledger cannot be read."""
     findings: tuple[Finding, ...] = ()
     committing: int = 0
-    """MEFs whose commit has begun and whose fate the ledger does not know yet."""
+    """MEFs whose commit has started and whose outcome the ledger does not have yet."""
     oldest_commit_age: float | None = None
     inferred: int = 0
     """Spool files whose delivery is inferred from a vanished staged copy. `spool.keep` leaves them."""
@@ -85,18 +82,21 @@ class Status:
     @property
     def delivered(self) -> bool:
         """Everything that is due is in every target's report, and no last pass failed."""
-        is_behind = any(each.overdue or each.error for each in self.targets)
-        return not (is_behind or self.tree_overdue or self.tree_error or self.findings)
+        return not (is_behind(self) or self.findings)
+
+
+def is_behind(status: Status) -> bool:
+    return any((status.tree_overdue, status.tree_error, *(t.overdue or t.error for t in status.targets)))
 
 
 def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
-    """Where each target stands, by default each configured one.
+    """The state of each target, by default of each configured one.
 
     It connects to nothing and takes no lease, so it also works while a publisher runs.
     """
     targets = configured_targets(config) if targets is None else targets
     now = (targets[0].clock if targets else Clock()).time()
-    return with_tree(status_of(config, targets, None), config, now)
+    return with_tree(spool_status(config, targets, None), config, now)
 
 
 def with_tree(status: Status, config: Config, now: float) -> Status:
@@ -114,151 +114,102 @@ def with_tree(status: Status, config: Config, now: float) -> Status:
         status,
         tree_gtcs=waiting.gtcs,
         oldest_tree_age=None if age is None else round(age, 3),
-        tree_overdue=age is not None and age > config.generate.max_age + PATIENCE,
+        tree_overdue=age is not None and age > config.generate.max_age + LATE_AFTER,
         tree_findings=waiting.findings,
     )
 
 
-def status_of(config: Config, targets: Sequence[Target], only: Iterable[str] | None) -> Status:
-    """With `only`, every other spool file is taken as delivered."""
+def spool_status(config: Config, targets: Sequence[Target], only: Iterable[str] | None) -> Status:
+    """From one listing of the spool. With `only`, every other spool file is taken as delivered."""
     spool, state = require_folder(config.require_spool()), StateFolder.of(config)
-    unusable: list[tuple[str, str]] = []
-    counts = [_Count(target, state, config.spool.delay) for target in targets]
+    unusable: dict[str, str] = {}
+    backlogs: dict[Target, Backlog] = {}
+    statuses: dict[Target, TargetStatus] = {}
+
+    @contextmanager
+    def ledger_of(target: Target) -> Iterator[None]:
+        """A ledger that fails becomes its target's error, and stops no other."""
+        try:
+            with ledger_errors(state.ledger(target)):
+                yield
+        except StateError as error:
+            backlogs.pop(target, None)
+            statuses[target] = TargetStatus(target=target.name, error=_with_full_disk(state, str(error)))
+
     with ExitStack() as stack:
-        for count in counts:
-            count.open(stack)
-        files = list_spool(spool, only=only, unusable=lambda name, cause: unusable.append((name, cause)))
-        for group in in_groups(files):
-            for count in counts:
-                count.add(group)
+        for target in targets:
+            with ledger_of(target):
+                ledger = stack.enter_context(read_ledger(state, target))
+                backlogs[target] = Backlog(target, ledger, config.spool.delay)
+        for files in in_groups(list_spool(spool, only=only, unusable=unusable.__setitem__)):
+            for target in list(backlogs):
+                with ledger_of(target):
+                    backlogs[target].add(files)
         # A wrong name in `only` is judged without a look, and its file may be gone by now.
-        present = [(name, cause) for name, cause in unusable if os.path.lexists(spool / name)]
-        return Status(tuple(count.status(present) for count in counts))
+        present = sorted(each for each in unusable.items() if os.path.lexists(spool / each[0]))
+        for target in list(backlogs):
+            with ledger_of(target):
+                statuses[target] = _target_status(backlogs[target], state, present)
+    return Status(tuple(statuses[target] for target in targets))
 
 
-def gaps_in(coverage: Sequence[GtcRange], start: int | None, excused: GtcSet) -> tuple[GtcRange, ...]:
+def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[str, str]]) -> TargetStatus:
+    target, ledger, name, summary = (
+        backlog.target,
+        backlog.ledger,
+        backlog.target.name,
+        backlog.ledger.standing,
+    )
+    committing = list(ledger.unreported(State.COMMITTING))
+    ages = [max(backlog.now - (record.time or backlog.now), 0.0) for record in committing]
+    late = [record for record, age in zip(committing, ages, strict=True) if age > LATE_AFTER]
+    if late and not summary.last_error and state.is_in_pass(target):
+        # Their age includes their staging, which is long on a slow link.
+        late = []
+    stuck = sorted([*backlog.stuck, *late, *ledger.unreported(State.IN_DOUBT)], key=lambda r: r.mef)
+    states = Counter(record.state for record in stuck)
+    coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
+    files, events = ledger.totals()
+    return TargetStatus(
+        target=name,
+        backlog=backlog.files,
+        backlog_bytes=backlog.bytes,
+        overdue=backlog.overdue,
+        oldest_pending_age=round(backlog.oldest_age, 3) if backlog.files else None,
+        files=files,
+        events=events,
+        last_gtc=coverage[-1].max_gtc if coverage else None,
+        gaps=_gaps(coverage, target.settings.start_gtc, backlog.no_gap),
+        held=states[State.HELD],
+        in_doubt=states[State.IN_DOUBT],
+        conflicts=states[State.CONFLICT],
+        damaged=states[State.DAMAGED] + len(unusable),
+        skew=summary.skew,
+        last_success=summary.last_success,
+        error=_with_full_disk(state, summary.last_error),
+        findings=(
+            *((waiting_finding if awaits_cut(each) else finding_for)(each, name) for each in stuck),
+            *(Finding("unreadable-file", cause, file, name) for file, cause in unusable),
+            *backlog.future,
+            *standing_findings(target, summary),
+        ),
+        committing=len(committing),
+        oldest_commit_age=round(max(ages), 3) if ages else None,
+        inferred=backlog.unproved["inferred"],
+        unconfirmed=backlog.unproved["unconfirmed"],
+    )
+
+
+def _gaps(coverage: Sequence[GtcRange], start: int | None, no_gap: GtcSet) -> tuple[GtcRange, ...]:
     holes = [GtcRange(low.max_gtc + 1, high.min_gtc - 1) for low, high in pairwise(coverage)]
     if coverage and start is not None and start < coverage[0].min_gtc:
         holes.insert(0, GtcRange(start, coverage[0].min_gtc - 1))
-    return tuple(part for hole in holes for part in excused.missing(hole))
+    return tuple(part for hole in holes for part in no_gap.missing(hole))
 
 
-class _Count:
-    """One target's share of a single listing of the spool. A ledger that fails stops no other."""
-
-    def __init__(self, target: Target, state: StateFolder, delay: float) -> None:
-        self._target, self._state, self._delay = target, state, delay
-        self._now = target.clock.time()
-        self._ledger: Ledger | StateError = StateError()
-        self._backlog = self._bytes = self._overdue = self._compared = 0
-        self._oldest = 0.0
-        self._excused = target.settings.excused
-        self._stuck: list[Record] = []
-        self._future: list[Finding] = []
-        self._unproved: Counter[str] = Counter()
-
-    def open(self, stack: ExitStack) -> None:
-        try:
-            self._ledger = stack.enter_context(read_ledger(self._state, self._target))
-        except StateError as error:
-            self._ledger = error
-
-    def add(self, files: Sequence[SpoolFile]) -> None:
-        if isinstance(self._ledger, Ledger):
-            try:
-                with ledger_errors(self._state.ledger(self._target)):
-                    for file, record in unfinished_files(self._ledger, self._target, files):
-                        self._add(file, record)
-                    self._unproved += unproved(self._ledger, files)
-            except StateError as error:
-                self._ledger = error
-
-    def status(self, unusable: Sequence[tuple[str, str]]) -> TargetStatus:
-        try:
-            if isinstance(self._ledger, StateError):
-                raise self._ledger
-            with ledger_errors(self._state.ledger(self._target)):
-                return self._status(self._ledger, unusable)
-        except StateError as error:
-            return TargetStatus(target=self._target.name, error=self._with_full_disk(str(error)))
-
-    def _add(self, file: SpoolFile, record: Record) -> None:
-        if record.state is State.IN_DOUBT:
-            return
-        if record.state in (State.HELD, State.CONFLICT, State.DAMAGED) and is_about(record, file):
-            self._stuck.append(record)
-        elif record.state is State.DELIVERED and self._differs(file, record):
-            self._stuck.append(as_conflict(record))
-        elif not (record.state is State.DELIVERED and record.reported):
-            age = max(self._now - written_at(file, self._now), 0.0)
-            self._backlog += 1
-            self._bytes += file.size
-            self._overdue += due_at(file, self._delay, self._now) <= self._now
-            if finding := future_finding(file, self._delay, self._now, self._target.name):
-                self._future.append(finding)
-            self._oldest = max(self._oldest, age)
-            self._excused.add(file.mef.gtcs)
-
-    def _differs(self, file: SpoolFile, record: Record) -> bool:
-        if record.digest is None or is_about(record, file):
-            return False
-        if record.size != file.size:
-            return True
-        self._compared += 1
-        if self._compared > _MOST_COMPARED:
-            return False
-        try:
-            with file.path.open("rb") as stream:
-                return digest_of(stream) != record.digest
-        except OSError:
-            return False
-
-    def _with_full_disk(self, error: str | None) -> str | None:
-        """A ledger on a full disk may have been unable to record that its last pass failed."""
-        if not self._state.is_full():
-            return error
-        cause = f"the disk of the state directory {self._state.path} is full; make room on it"
-        return f"{error}; {cause}" if error else cause
-
-    def _age(self, record: Record) -> float:
-        return max(self._now - (record.time or self._now), 0.0)
-
-    def _status(self, ledger: Ledger, unusable: Sequence[tuple[str, str]]) -> TargetStatus:
-        name, standing = self._target.name, ledger.standing
-        committing = list(ledger.unreported(State.COMMITTING))
-        late = [record for record in committing if self._age(record) > PATIENCE]
-        if late and not standing.last_error and self._state.is_in_pass(self._target):
-            # Their age includes their staging, which is long on a slow link.
-            late = []
-        stuck = sorted([*self._stuck, *late, *ledger.unreported(State.IN_DOUBT)], key=lambda r: r.mef)
-        states = Counter(record.state for record in stuck)
-        coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
-        files, events = ledger.totals()
-        return TargetStatus(
-            target=name,
-            backlog=self._backlog,
-            backlog_bytes=self._bytes,
-            overdue=self._overdue,
-            oldest_pending_age=round(self._oldest, 3) if self._backlog else None,
-            files=files,
-            events=events,
-            last_gtc=coverage[-1].max_gtc if coverage else None,
-            gaps=gaps_in(coverage, self._target.settings.start_gtc, self._excused),
-            held=states[State.HELD],
-            in_doubt=states[State.IN_DOUBT],
-            conflicts=states[State.CONFLICT],
-            damaged=states[State.DAMAGED] + len(unusable),
-            skew=standing.skew,
-            last_success=standing.last_success,
-            error=self._with_full_disk(standing.last_error),
-            findings=(
-                *((waiting_finding if awaits_cut(each) else finding_for)(each, name) for each in stuck),
-                *(Finding("unreadable-file", cause, file, name) for file, cause in sorted(unusable)),
-                *self._future,
-                *standing_findings(self._target, standing),
-            ),
-            committing=len(committing),
-            oldest_commit_age=round(max(map(self._age, committing)), 3) if committing else None,
-            inferred=self._unproved["inferred"],
-            unconfirmed=self._unproved["unconfirmed"],
-        )
+def _with_full_disk(state: StateFolder, error: str | None) -> str | None:
+    """A ledger on a full disk may have been unable to record that its last pass failed."""
+    if not state.is_full():
+        return error
+    cause = f"the disk of the state directory {state.path} is full; make room on it"
+    return f"{error}; {cause}" if error else cause

@@ -1,18 +1,20 @@
-"""Holds spool files against a ledger, without changing either."""
+"""Compares spool files with a ledger, without changing either."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from mefpub.formats.findings import Finding
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
-from mefpub.spool.folder import SpoolFile
+from mefpub.publish.comparison import digest_of
+from mefpub.spool.folder import SpoolFile, due_at, future_finding, written_at
 from mefpub.storage.target import Target
 
-# More names than this are not kept in memory: the spool is listed again instead.
-MOST_NAMES = 10_000
+# A spool whose files were all touched is not read here: the next pass compares the rest.
+_MOST_COMPARED = 20
 
 
 @contextmanager
@@ -21,17 +23,11 @@ def read_ledger(state: StateFolder, target: Target) -> Iterator[Ledger]:
     file = state.ledger(target)
     try:
         exists = file.stat().st_size > 0
-    except FileNotFoundError:
-        exists = False
-    except OSError:
+    except OSError as error:
         # Opening it gives the error that names the file.
-        exists = True
+        exists = not isinstance(error, FileNotFoundError)
     with ledger_errors(file), closing(Ledger.for_reading(file if exists else None)) as ledger:
         yield ledger
-
-
-def is_about(record: Record, file: SpoolFile) -> bool:
-    return (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
 
 
 def unfinished_files(
@@ -41,20 +37,64 @@ def unfinished_files(
     start = target.settings.start_gtc or 0
     finished = ledger.finished([file.name for file in files])
     wanted = [
-        file
-        for file in files
-        if (file.name, file.size, file.mtime_ns) not in finished and file.mef.gtcs.max_gtc >= start
+        f for f in files if (f.name, f.size, f.mtime_ns) not in finished and f.mef.gtcs.max_gtc >= start
     ]
     records = ledger.records([file.name for file in wanted])
     for file in wanted:
         yield file, records.get(file.name) or Record(file.name, State.PENDING)
 
 
-def unproved(ledger: Ledger, files: Sequence[SpoolFile]) -> Counter[str]:
+def count_unproved(ledger: Ledger, files: Sequence[SpoolFile]) -> Counter[str]:
     """Counts the delivered files that `spool.keep` must leave, as `inferred` or `unconfirmed`."""
     found = ledger.unproved([file.name for file in files]).values()
     return Counter("inferred" if evidence is Evidence.INFERRED else "unconfirmed" for evidence in found)
 
 
-def as_conflict(record: Record) -> Record:
-    return replace(record, state=State.CONFLICT, note="a different file was delivered under this name")
+class Backlog:
+    """What one target lacks of the spool files that were added."""
+
+    def __init__(self, target: Target, ledger: Ledger, delay: float) -> None:
+        self.target, self.ledger, self.now = target, ledger, target.clock.time()
+        self.files = self.bytes = self.overdue = 0
+        self.oldest_age = 0.0
+        self.no_gap = target.settings.excused
+        """The GTCs that are accepted as missing, or that are in these files."""
+        self.stuck: list[Record] = []
+        self.future: list[Finding] = []
+        self.unproved: Counter[str] = Counter()
+        self._delay, self._compared = delay, 0
+
+    def add(self, files: Sequence[SpoolFile]) -> None:
+        self.unproved += count_unproved(self.ledger, files)
+        for file, record in unfinished_files(self.ledger, self.target, files):
+            is_unchanged = (record.size, record.mtime_ns) == (file.size, file.mtime_ns)
+            if record.state in (State.HELD, State.CONFLICT, State.DAMAGED) and is_unchanged:
+                self.stuck.append(record)
+            elif record.state is State.DELIVERED and not is_unchanged and self._differs(file, record):
+                note = "a different file was delivered under this name"
+                self.stuck.append(replace(record, state=State.CONFLICT, note=note))
+            elif not (
+                record.state is State.IN_DOUBT or (record.state is State.DELIVERED and record.reported)
+            ):
+                self._add_pending(file)
+
+    def _add_pending(self, file: SpoolFile) -> None:
+        self.files += 1
+        self.bytes += file.size
+        self.overdue += due_at(file, self._delay, self.now) <= self.now
+        self.oldest_age = max(self.oldest_age, self.now - written_at(file, self.now))
+        self.no_gap.add(file.mef.gtcs)
+        if finding := future_finding(file, self._delay, self.now, self.target.name):
+            self.future.append(finding)
+
+    def _differs(self, file: SpoolFile, record: Record) -> bool:
+        if record.digest is None or record.size != file.size:
+            return record.digest is not None
+        self._compared += 1
+        if self._compared > _MOST_COMPARED:
+            return False
+        try:
+            with file.path.open("rb") as stream:
+                return digest_of(stream) != record.digest
+        except OSError:
+            return False

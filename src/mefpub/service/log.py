@@ -1,0 +1,50 @@
+"""The service's log lines, and the findings that it logs once."""
+
+import logging
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from mefpub.formats.findings import Finding
+from mefpub.registry.plugins import Registry
+from mefpub.system.clock import Clock
+
+_log = logging.getLogger("mefpub.service")
+
+
+def log_event(event: str, message: str, level: int = logging.INFO, /, **fields: object) -> None:
+    """A log line, with fields for those who read JSON."""
+    _log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
+
+
+def describe_crash(error: BaseException) -> str:
+    """Where it happened, and not its text, in which a library may have put a secret."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
+    cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+    return f"unexpected {type(error).__name__}{cause} at {places}; this is a bug, and it is tried again"
+
+
+class QuietRegistry(Registry):
+    """Keeps passes from announcing all that they find, so that a `FindingLog` can announce what is new."""
+
+    def announce(self, findings: Iterable[Finding]) -> None:
+        pass
+
+
+class FindingLog:
+    """Logs and announces a finding when it appears. One that was gone for `memory` seconds is new again."""
+
+    def __init__(self, plugins: Registry, clock: Clock, memory: float = 0.0) -> None:
+        self._plugins, self._clock, self._memory = plugins, clock, memory
+        self._seen: dict[Finding, float] = {}
+
+    def update(self, findings: Iterable[Finding]) -> None:
+        now = self._clock.monotonic()
+        current = dict.fromkeys(findings, now)
+        new = [finding for finding in current if finding not in self._seen]
+        self._seen = {each: at for each, at in self._seen.items() if now - at < self._memory} | current
+        for finding in new:
+            fields = {"kind": finding.kind, "target": finding.target, "file": finding.file}
+            log_event("finding", f"{finding.kind}: {finding}", logging.WARNING, **fields)
+        Registry.announce(self._plugins, new)
