@@ -125,13 +125,12 @@ class SteppedClock(FakeClock):
         wait_until(self._is_at_rest, "the tasks to rest")
 
     def _is_at_rest(self):
-        return all(self._seen.get(thread) == (self._moves, True) for thread in self.tasks)
+        at_rest = {each.name for each in threading.enumerate() if self._seen.get(each) == (self._moves, True)}
+        return at_rest >= self._tasks
 
     def follow(self, service):
-        service.wait_for_role("active")
-        names = {key.partition(":")[2] for key in service.metrics() if key.startswith("task_failing")}
-        self.tasks = [thread for thread in threading.enumerate() if thread.name in names]
-        assert len(self.tasks) == len(names)
+        wait_until(lambda: service.health()["role"] not in ("standby", "starting"), "the first pass")
+        self._tasks = {key.partition(":")[2] for key in service.metrics() if key.startswith("task_failing")}
         self.pass_time(0)
 
 

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from instances import SteppedClock
 from mefpub.backend import PermanentError, hookimpl
 from mefpub_local.backend import LocalBackend
 from samples import mef_bytes, mef_name, write_config, write_mef
@@ -215,11 +216,18 @@ def test_an_unexpected_exception_ends_no_thread(start, spool, local_store, flaky
         raise SystemExit("password=hunter2")
 
     flaky.fail = crash
-    service = start(site(spool, local_store), plugins=[flaky])
-    wait_until(lambda: service.get("/healthz")[0] == 503, "bad health")
+    clock = SteppedClock(time.time())
+    service = start(site(spool, local_store, {"watch": False}), clock=clock, plugins=[flaky])
+    wait_until(lambda: service.health()["failing"], "the first crash")
+    clock.follow(service)
+    for seconds in (1, 2):
+        assert service.get("/healthz")[0] == 200
+        clock.pass_time(seconds)
+    assert service.get("/healthz")[0] == 503
     flaky.fail = lambda upload: None
-    arrives(local_store, drop(spool, 1, 10))
-    wait_until(lambda: service.get("/healthz")[0] == 200, "good health")
+    name = drop(spool, 1, 10)
+    clock.pass_time(4)
+    assert reported(local_store) == [name] and service.get("/healthz")[0] == 200
     assert caplog.text.count("unexpected SystemExit at test_run.py") == 1 and "hunter2" not in caplog.text
 
 
@@ -323,3 +331,4 @@ def test_a_server_that_hangs_shows_before_its_retries_are_over(start, spool, sft
     arrives(sftp_store, name)
     service.wait_for("target_failing:t", 0)
     assert "publish t: works again" in caplog.text
+    assert service.stop().unfinished == ()
