@@ -17,29 +17,35 @@ from pods import billed, consume, generate, pod, ranges, transact
 from samples import write_config, write_mef
 from servers import wait_until
 
-# Once the file `armed` exists, the process stops itself on the next call whose arguments match.
+# Once the file `armed` exists, the process stops itself at the next call, or return, whose arguments match.
 _PAUSER = """
 import os, pkgutil, signal
 
 owner = pkgutil.resolve_name({owner!r})
 original = getattr(owner, {name!r})
 
-def pausing(*arguments, **more):
-    if os.path.exists({armed!r}) and {sign!r} in repr(arguments):
+def pause_at(moment, arguments):
+    if moment == {moment!r} and os.path.exists({armed!r}) and {sign!r} in repr(arguments):
         os.unlink({armed!r})
         os.kill(os.getpid(), signal.SIGSTOP)
-    return original(*arguments, **more)
+
+def pausing(*arguments, **more):
+    pause_at("call", arguments)
+    answer = original(*arguments, **more)
+    pause_at("return", arguments)
+    return answer
 
 setattr(owner, {name!r}, pausing)
 """
+_BACKEND = "mefpub_local.backend:LocalBackend"
 _PAUSES = {
     "before generate": ("mefpub.service.stream_tasks", "generate_mefs", ""),
     "before the hand-over": ("os", "rename", ".mefpub-generate-"),
     "with the MEF in the spool": ("mefpub.service.publish_task", "due_files", ""),
-    "before it is staged": ("mefpub.storage.target:Target", "stage", "name='mef_"),
-    "before its meta file": ("mefpub.storage.target:Target", "commit", "name='lst_"),
-    "after its meta file": ("mefpub.publish.books:Books", "advance", "name='mef_"),
-    "before its commit": ("mefpub.storage.target:Target", "commit", "name='mef_"),
+    "before it is staged": (_BACKEND, "stage", "name='mef_"),
+    "before its meta file": (_BACKEND, "commit", "name='lst_"),
+    "after its meta file": (_BACKEND, "commit", "name='lst_", "return"),
+    "before its commit": (_BACKEND, "commit", "name='mef_"),
 }
 
 
@@ -52,9 +58,9 @@ def pair(tmp_path, local_store):
 def launch_to_pause(launch, tmp_path, monkeypatch):
     """Returns the service, and a function that makes it stop at the next such call."""
 
-    def launch_to_pause(settings, owner, name, sign):
+    def launch_to_pause(settings, owner, name, sign, moment="call"):
         (folder := tmp_path / "pauser").mkdir()
-        script = _PAUSER.format(owner=owner, name=name, sign=sign, armed=str(folder / "armed"))
+        script = _PAUSER.format(owner=owner, name=name, sign=sign, moment=moment, armed=str(folder / "armed"))
         (folder / "sitecustomize.py").write_text(script)
         with monkeypatch.context() as patch:
             patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
