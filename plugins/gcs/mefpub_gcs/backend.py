@@ -29,8 +29,8 @@ from mefpub.backend import (
     Visibility,
     nanoseconds,
 )
+from mefpub_gcs.errors import ConditionError, NoAnswerError, NoBucketError, TooFastError
 from mefpub_gcs.options import GcsOptions
-from mefpub_gcs.refusals import ConditionError, NoAnswerError, NoBucketError, TooFastError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from mefpub.backend import Content, NotFoundError, PermanentError, TooLargeError, TransientError, Upload
+from mefpub_gcs.errors import MissingError, NoBucketError
 from mefpub_gcs.options import GcsOptions
-from mefpub_gcs.refusals import MissingError, NoBucketError
 from mefpub_gcs.session import Download, Session
 
 # All that a request holds of a file at a time, so memory does not grow with the files.

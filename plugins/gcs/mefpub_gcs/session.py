@@ -13,7 +13,7 @@ from fsspec.asyn import sync
 from yarl import URL
 
 from mefpub.backend import PermanentError, StorageError, TransientError
-from mefpub_gcs.refusals import NoAnswerError, refusal
+from mefpub_gcs.errors import NoAnswerError, refusal
 
 _LARGEST_DOCUMENT = 16 * 2**20
 _LARGEST_REFUSAL = 2**16

@@ -119,8 +119,8 @@ class S3Backend(Backend):
         return answers
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
+        from mefpub_s3.errors import NoBucketError
         from mefpub_s3.listing import pages
-        from mefpub_s3.refusals import NoBucketError
 
         base = self._prefix + posixpath.join(folder, "")
         cut = len(self._prefix)
@@ -196,7 +196,7 @@ class S3Backend(Backend):
         )
 
     def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
-        from mefpub_s3.refusals import DeniedError
+        from mefpub_s3.errors import DeniedError
         from mefpub_s3.uploads import unfinished
 
         try:
@@ -252,8 +252,8 @@ class S3Backend(Backend):
         return Workers(self.options.concurrency, self.classify)
 
     def _get(self, name: str) -> "Reply":
+        from mefpub_s3.errors import DeniedError
         from mefpub_s3.listing import find
-        from mefpub_s3.refusals import DeniedError
 
         try:
             return self._bucket.request("GET", self._prefix + name, "s3:GetObject")

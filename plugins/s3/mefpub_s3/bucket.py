@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element
 
 from mefpub.backend import ConfigError, PermanentError, TransientError
 from mefpub_s3.access import Access
+from mefpub_s3.errors import Refusal, parse
 from mefpub_s3.options import S3Options
-from mefpub_s3.refusals import Refusal, parse
 from mefpub_s3.signing import query_string, sign
 from mefpub_s3.transport import Reply, Transport
 

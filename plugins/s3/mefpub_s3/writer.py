@@ -14,8 +14,8 @@ from mefpub.backend import (
 )
 from mefpub_s3 import listing, uploads
 from mefpub_s3.bucket import Bucket
+from mefpub_s3.errors import ConditionError, UnsupportedError
 from mefpub_s3.options import S3Options
-from mefpub_s3.refusals import ConditionError, UnsupportedError
 from mefpub_s3.uploads import Multipart
 
 CREATE = "if-none-match"
