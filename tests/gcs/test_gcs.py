@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import io
 import json
 import random
 import subprocess
@@ -10,14 +11,22 @@ import sys
 
 import pytest
 
-from mefpub.backend import AlreadyExistsError, ChangedError, NotFoundError, PermanentError, TransientError
+from mefpub.backend import (
+    AlreadyExistsError,
+    ChangedError,
+    NotFoundError,
+    PermanentError,
+    Staged,
+    TransientError,
+    Upload,
+)
 from mefpub.errors import ConfigError, TargetError
 from mefpub.storage.open import open_target
 from samples import line, mef_name, write_mef
 from servers import free_port
 from servers.gcs_front import GcsFront, refusal, refuse
 from servers.http_front import Front, Response, cut_reply, lose_reply, lose_request, self_signed
-from servers.object_targets import Consumer, configure, reported, send, stage, target_on
+from servers.object_targets import Consumer, configure, download, reported, send, stage, target_on
 
 MEF, SECOND = mef_name(1, 10), mef_name(11, 20)
 LINES = line(1, 10) + line(11, 20)
@@ -83,7 +92,7 @@ def test_a_refused_connection_did_nothing(gcs_store):
 def test_a_stalled_server_fails_a_batch_without_trying_each_file(gcs_front, gcs_store):
     gcs_front.on("insert", gcs_front.stall, times=None)
     with target_on(gcs_store, options={"concurrency": 1}, timeout=0.5) as target:
-        answers = target.commit([stage(target, mef_name(n, n)) for n in range(20)])
+        answers = target.uploads.commit([stage(target, mef_name(n, n)) for n in range(20)])
     assert "timed out" in str(answers[0])
     assert [answer.refused for answer in answers] == [False] + [True] * 19
 
@@ -103,7 +112,46 @@ def test_a_download_that_breaks_off_is_never_taken_for_whole(target, gcs_front, 
     gcs_front.on("get", cut_reply)
     assert target.read_one(MEF, 100).data == b"0123456789"
     gcs_front.on("get", cut_reply)
-    assert target.stream(MEF, lambda file: file.read()) == b"0123456789"
+    assert download(target, MEF) == b"0123456789"
+
+
+def test_gcsfs_repeats_no_request_and_logs_nothing(gcs_front, gcs_store, caplog):
+    for fault in (refuse(503), refuse(429), lose_request, gcs_front.stall):
+        gcs_front.requests.clear()
+        gcs_front.on("", fault, times=3)
+        with target_on(gcs_store, timeout=1) as target:
+            backend = target.backend
+            answers = [*backend.stat([MEF]), *backend.read([MEF], 9), *backend.remove([MEF])]
+        assert all(isinstance(answer, TransientError) for answer in answers)
+        assert len(gcs_front.requests) == 3
+    assert not [record for record in caplog.records if record.name.startswith("gcsfs")]
+
+
+def test_a_large_file_is_read_in_ranges_of_one_generation(target, gcs_front, gcs_store):
+    data = random.Random(1).randbytes(2**23 + 5)
+    gcs_store.put(MEF, data)
+    assert download(target, MEF) == data
+    assert len(gcs_front.requests) == 2
+    with target.backend.open(MEF) as file:
+        gcs_store.resource(MEF)["generation"] = "7"
+        with pytest.raises(TransientError, match="changed while it was read"):
+            file.read()
+
+
+def test_an_empty_file_is_read_with_its_generation(target, gcs_store):
+    gcs_store.put(REPORT, b"")
+    content = target.read_one(REPORT, 9)
+    assert (content.data, content.version) == (b"", gcs_store.resource(REPORT)["generation"])
+
+
+def test_a_source_that_shrinks_on_its_way_is_not_shown(target, gcs_store):
+    class Shrinking(Upload):
+        def open(self):
+            return io.BytesIO(self.source[:-1])
+
+    [answer] = target.backend.commit([Staged(MEF, None, Shrinking(MEF, bytes(2**20), 2**20, ""))])
+    assert isinstance(answer, PermanentError) and "no longer" in str(answer)
+    assert gcs_store.names() == []
 
 
 def test_files_that_another_tool_gave_an_encoding_read_as_meant(target, gcs_store):
@@ -125,13 +173,13 @@ def test_a_write_that_comes_too_soon_waits_and_keeps_its_condition(target, gcs_f
     version = target.read_one(REPORT, 100).version
     too_fast = refuse(429, headers={"retry-after": "0"})
     gcs_front.on("insert", too_fast, times=2)
-    target.replace(stage(target, REPORT, b"second"), version)
+    target.backend.replace(stage(target, REPORT, b"second"), version)
     gcs_front.on("insert", too_fast)
     with pytest.raises(ChangedError):
-        target.replace(stage(target, REPORT, b"stale"), version)
+        target.backend.replace(stage(target, REPORT, b"stale"), version)
     gcs_front.on("insert", too_fast, times=None)
     with pytest.raises(TransientError):
-        target.replace(stage(target, REPORT, b"never"), None)
+        target.backend.replace(stage(target, REPORT, b"never"), None)
     assert gcs_store.get(REPORT) == b"second"
 
 
@@ -239,17 +287,6 @@ def test_tls_is_verified_also_through_a_proxy(gcs_front, tmp_path, monkeypatch):
     assert [request.method for request in proxy.requests] == ["CONNECT"]
 
 
-def test_a_lent_filesystem_is_used_and_left_open(gcs_front, gcs_store):
-    from gcsfs.core import GCSFileSystem
-
-    lent = GCSFileSystem(token="anon", endpoint_url=gcs_front.endpoint, skip_instance_cache=True)
-    gcs_store.put("notes", b"")
-    assert len(lent.ls("bucket/mef")) == 1
-    with open_target("bucket/mef", filesystem=lent) as target:
-        assert (target.backend.name, send(target, MEF)) == ("gcs", None)
-    assert len(lent.ls("bucket/mef")) == 2
-
-
 @pytest.mark.parametrize(
     ("url", "options", "message"),
     [
@@ -277,7 +314,7 @@ def test_without_the_extra_it_is_listed_and_says_what_to_install(gcs_store, tmp_
 
 
 @pytest.mark.parametrize("fault", [lose_reply(), lose_request, refuse(503)], ids=["reply", "request", "503"])
-def test_publish_settles_a_failed_commit(publish, gcs_front, gcs_store, fault):
+def test_publish_resolves_a_failed_commit(publish, gcs_front, gcs_store, fault):
     gcs_front.on("insert", fault, name=MEF)
     assert publish().code == 0
     assert (gcs_store.names("mef_"), reported(gcs_store)) == (sorted([MEF, SECOND]), LINES)

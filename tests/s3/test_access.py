@@ -1,4 +1,4 @@
-"""Credentials, regions, encryption, TLS, proxies and lent filesystems."""
+"""Credentials, regions, encryption, TLS, proxies and what is imported."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ import pytest
 
 from mefpub.errors import ConfigError, TargetError
 from mefpub.storage.open import open_target
-from mefpub_s3.bucket import address
+from mefpub_s3.client import address
 from samples import mef_name
 from servers.http_front import Front, self_signed
 from servers.object_targets import send, target_on
@@ -51,11 +51,10 @@ def test_the_signature_is_the_one_that_botocore_makes(s3_front, s3_store):
     }
     with target_on(s3_store, options=options) as target:
         assert send(target, "a b+é~*.gz", once=True) is None
-        target.stat(["a b+é~*.gz"])
     auth = S3SigV4Auth(Credentials("a", "b", "c/+="), "s3", "eu-west-3")
-    assert len(s3_front.requests) == 4
+    assert len(s3_front.requests) == 3
     for request in s3_front.requests:
-        unsigned = ("authorization", "accept-encoding")
+        unsigned = ("authorization", "accept-encoding", "user-agent")
         headers = {name: value for name, value in request.headers.items() if name not in unsigned}
         theirs = AWSRequest(request.method, s3_front.endpoint + request.target, headers)
         theirs.context["timestamp"] = headers["x-amz-date"]
@@ -118,12 +117,12 @@ def test_a_wrong_secret_is_named_and_not_shown(minio_store):
 def test_the_buckets_region_is_found_unless_one_is_set(s3_front, s3_store):
     s3_front.live_in("ap-south-1")
     with target_on(s3_store) as target:
-        assert send(target, MEF).refused
-        target.close()
         assert send(target, MEF) is None
-    assert [signer(request)[1] for request in s3_front.requests] == ["us-east-1", "ap-south-1"]
-    with pytest.raises(TargetError, match="in the region ap-south-1; correct the region option"):
-        target_on(s3_store, options={"region": "eu-west-1"}).files()
+        target.close()
+        assert len(target.files()) == 1
+    assert [signer(request)[1] for request in s3_front.requests] == ["us-east-1", "ap-south-1", "ap-south-1"]
+    with target_on(s3_store, options={"region": "eu-west-1"}) as target:
+        assert "in the region ap-south-1; correct the region option" in str(send(target, MEF))
 
 
 def test_a_read_follows_the_bucket_to_its_region(s3_front, s3_store):
@@ -165,8 +164,14 @@ def test_owner_payer_and_acl_are_sent(s3_front, s3_store):
     options = {"expected_bucket_owner": "123456789012", "requester_pays": True, "acl": "private"}
     with target_on(s3_store, options=options) as target:
         send(target, MEF)
-    names = ("x-amz-expected-bucket-owner", "x-amz-request-payer", "x-amz-acl")
-    assert [s3_front.requests[0].headers[name] for name in names] == ["123456789012", "requester", "private"]
+        target.files()
+        target.backend.read([MEF], 9)
+        target.backend.remove([MEF])
+    assert [request.operation for request in s3_front.requests] == ["put", "list", "get", "delete"]
+    assert s3_front.requests[0].headers["x-amz-acl"] == "private"
+    for request in s3_front.requests:
+        assert request.headers["x-amz-expected-bucket-owner"] == "123456789012"
+        assert request.headers["x-amz-request-payer"] == "requester"
 
 
 def test_tls_is_verified(s3_store, tmp_path, monkeypatch):
@@ -183,6 +188,21 @@ def test_tls_is_verified(s3_store, tmp_path, monkeypatch):
             assert target.read_one(MEF, 2**20).data == bytes(2**20)
 
 
+def test_the_authorities_may_be_a_folder(s3_store, tmp_path):
+    context, bundle = self_signed(tmp_path)
+    (tmp_path / "certs").mkdir()
+    (tmp_path / "certs" / "0123abcd.0").symlink_to(bundle)
+    with S3Front(s3_store, context), target_on(s3_store, options={"ca_bundle": tmp_path / "certs"}) as target:
+        assert (send(target, MEF), len(target.files())) == (None, 1)
+
+
+def test_keys_in_the_environment_may_end_in_a_newline(minio_store, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing\n")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing-secret\n")
+    with target_on(minio_store) as target:
+        assert (send(target, MEF), len(target.files())) == (None, 1)
+
+
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_the_environments_proxy_is_used(s3_store, tmp_path, monkeypatch, scheme):
     context, bundle = self_signed(tmp_path)
@@ -191,34 +211,13 @@ def test_the_environments_proxy_is_used(s3_store, tmp_path, monkeypatch, scheme)
     with S3Front(s3_store, context if scheme == "https" else None) as front, Front(front.endpoint) as proxy:
         monkeypatch.setenv(f"{scheme}_proxy", proxy.endpoint.replace("//", "//me:p%40ss@"))
         with target_on(s3_store, options={"ca_bundle": bundle}) as target:
-            assert send(target, MEF) is None
+            assert (send(target, MEF), len(target.files())) == (None, 1)
             target.close()
             monkeypatch.setenv("no_proxy", "127.0.0.1")
-            assert len(target.files()) == 1
-    [request] = proxy.requests
-    assert request.method == ("CONNECT" if scheme == "https" else "PUT")
-    assert request.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
-
-
-def test_a_lent_filesystem_brings_its_keys_endpoint_and_settings(s3_front, s3_store):
-    from s3fs import S3FileSystem
-
-    lent = S3FileSystem(
-        key="lent-key",
-        secret="secret",
-        endpoint_url=s3_front.endpoint,
-        client_kwargs={"region_name": "eu-west-2"},
-        s3_additional_kwargs={"ServerSideEncryption": "AES256"},
-        skip_instance_cache=True,
-    )
-    folder = f"{s3_store.bucket}/mef"
-    s3_store.put("notes", b"")
-    assert len(lent.ls(folder)) == 1
-    with open_target(folder, filesystem=lent) as target:
-        assert (target.backend.name, send(target, MEF)) == ("s3", None)
-    assert signer(s3_front.seen("put")[0]) == ("lent-key", "eu-west-2")
-    assert s3_store.head(MEF)["ServerSideEncryption"] == "AES256"
-    assert len(lent.ls(folder)) == 2
+            assert (send(target, "other"), len(target.files())) == (None, 2)
+    assert [r.method for r in proxy.requests] == (["CONNECT"] * 2 if scheme == "https" else ["PUT", "GET"])
+    for request in proxy.requests:
+        assert request.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
 
 
 def test_the_backends_filesystem_neither_caches_nor_retries(s3_front, s3_store):
@@ -234,14 +233,15 @@ def test_the_backends_filesystem_neither_caches_nor_retries(s3_front, s3_store):
     assert len(s3_front.seen("put")) == 1
 
 
-def test_plain_use_imports_no_heavy_library(s3_store):
+def test_s3fs_is_imported_when_the_target_is_used(s3_store):
     program = (
-        "import sys; from mefpub.storage.open import open_target\n"
+        "import sys; from mefpub import open_target\n"
         f"target = open_target({s3_store.url!r}, options={s3_store.options!r})\n"
-        "before = 'ssl' in sys.modules; target.files()\n"
-        "print(before, {'s3fs', 'botocore', 'aiohttp', 'fsspec', 'gcsfs'} & sys.modules.keys())"
+        "heavy = {'ssl', 's3fs', 'botocore', 'aiohttp', 'urllib3', 'gcsfs'}\n"
+        "before = heavy & sys.modules.keys(); target.files()\n"
+        "print(before, heavy - sys.modules.keys())"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False set()\n"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set() {'gcsfs'}\n"
 
 
 @pytest.mark.parametrize(

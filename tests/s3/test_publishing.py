@@ -41,13 +41,13 @@ def assert_delivered(outcome, store, spool):
     [lose_reply(), lose_request, refuse(409, "ConditionalRequestConflict"), refuse(200, "InternalError")],
     ids=["lost reply", "lost request", "409", "200 with an error"],
 )
-def test_a_failed_commit_is_settled(publish, s3_front, s3_store, spool, fault, drained):
+def test_a_failed_commit_is_resolved(publish, s3_front, s3_store, spool, fault, drained):
     s3_front.on(COMMITS, fault, name=FIRST)
     assert_delivered(publish(drained=drained), s3_store, spool)
 
 
 @pytest.mark.parametrize("name", ["lst_", "rep_", ".mefpub-lease"])
-def test_a_lost_reply_about_a_small_file_is_settled(publish, s3_front, s3_store, spool, name):
+def test_a_lost_reply_about_a_small_file_is_resolved(publish, s3_front, s3_store, spool, name):
     s3_front.on("put", lose_reply(), name=name)
     assert_delivered(publish(), s3_store, spool)
     assert len(s3_store.names("lst_")) == 1

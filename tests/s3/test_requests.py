@@ -1,7 +1,7 @@
 """What the S3 backend sends, and what it makes of each reply."""
 
 import random
-import select
+import re
 import tracemalloc
 
 import pytest
@@ -16,9 +16,9 @@ from mefpub.backend import (
 )
 from mefpub.errors import TargetError
 from samples import mef_name
-from servers import free_port
+from servers import free_port, wait_until
 from servers.http_front import Response, cut_reply, lose_reply
-from servers.object_targets import send, stage, target_on
+from servers.object_targets import download, send, stage, target_on
 from servers.s3 import MotoStore
 from servers.s3_front import COMMITS, refusal, refuse
 
@@ -108,14 +108,13 @@ def test_a_connection_that_the_server_closed_is_not_used(target, s3_front):
         response.hang_up = True
         return response
 
-    s3_front.on("list", close_after)
-    target.files()
-    [(link, _)] = target.backend._bucket._route.transport._idle
-    assert select.select([link], [], [], 30)[0]
+    s3_front.on("put", close_after)
+    assert send(target, REPORT) is None
+    wait_until(lambda: s3_front.hang_ups, "the server to hang up")
     assert send(target, MEF) is None
 
 
-def test_a_refused_write_does_not_spoil_the_next_one(minio_store):
+def test_a_refused_write_does_not_fail_the_next_one(minio_store):
     minio_store.put(MEF, b"first")
     with target_on(minio_store) as target:
         assert [fate(send(target, MEF)) for _ in range(30)] == ["taken"] * 30
@@ -124,7 +123,7 @@ def test_a_refused_write_does_not_spoil_the_next_one(minio_store):
 def test_a_stalled_server_fails_a_batch_without_trying_each_file(s3_front, s3_store):
     s3_front.on("put", s3_front.stall, times=None)
     with target_on(s3_store, options={"concurrency": 2}, timeout=0.1) as target:
-        answers = target.commit([stage(target, mef_name(n, n)) for n in range(50)])
+        answers = target.uploads.commit([stage(target, mef_name(n, n)) for n in range(50)])
     assert fate(answers[0]) == "unknown"
     assert [fate(answer) for answer in answers[4:]] == ["refused"] * 46
 
@@ -134,7 +133,7 @@ def test_a_download_that_breaks_off_is_never_taken_for_whole(target, s3_front, s
     s3_front.on("get", cut_reply)
     assert target.read_one(MEF, 100).data == b"0123456789"
     s3_front.on("get", cut_reply)
-    assert target.stream(MEF, lambda file: file.read()) == b"0123456789"
+    assert download(target, MEF) == b"0123456789"
     assert len(s3_front.seen("get")) == 4
 
 
@@ -152,14 +151,16 @@ def test_the_store_refuses_a_body_that_was_damaged_on_the_way(minio_front, minio
 @pytest.mark.parametrize("size", [6, 8])
 def test_a_source_of_another_size_is_not_sent(target, s3_front, tmp_path, size):
     (tmp_path / MEF).write_bytes(b"content")
-    [answer] = target.commit(target.stage([target.upload(MEF, tmp_path / MEF, size)]))
+    [answer] = target.uploads.commit(
+        target.uploads.stage([target.uploads.new("mef", MEF, tmp_path / MEF, size)])
+    )
     assert (fate(answer), s3_front.requests) == ("permanent", [])
 
 
 def test_a_vanished_source_is_not_the_stores_not_found(target, s3_store, tmp_path):
-    uploads = [target.upload(MEF, tmp_path / "gone", 7, once=once) for once in (False, True)]
-    plain, once = target.stage(uploads)
-    assert [fate(*target.commit([plain])), fate(once)] == ["permanent", "permanent"]
+    uploads = [target.uploads.new("mef", MEF, tmp_path / "gone", 7, once=once) for once in (False, True)]
+    plain, once = target.uploads.stage(uploads)
+    assert [fate(*target.uploads.commit([plain])), fate(once)] == ["permanent", "permanent"]
     assert s3_store.uploads() == []
 
 
@@ -170,7 +171,8 @@ def test_a_large_file_goes_in_parts_in_bounded_memory(minio_store, tmp_path):
         target.files()
         tracemalloc.start()
         answer = send(target, MEF, tmp_path / MEF)
-        size = target.stream(MEF, lambda file: sum(map(len, iter(lambda: file.read(2**16), b""))))
+        with target.filesystem.open(MEF) as file:
+            size = sum(map(len, iter(lambda: file.read(2**16), b"")))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert (answer, size) == (None, len(data))
@@ -195,6 +197,7 @@ def test_another_process_finishes_an_upload_whose_parts_list_in_pages(minio_fron
         response = forward(request)
         if "part-number-marker" not in request.query:
             text = response.body.replace(b"<IsTruncated>false", b"<IsTruncated>true")
+            text = re.sub(rb"<NextPartNumberMarker>\d+", b"<NextPartNumberMarker>1", text)
             response.body = text[: text.rindex(b"<Part>")] + b"</ListPartsResult>"
         return response
 
@@ -202,7 +205,7 @@ def test_another_process_finishes_an_upload_whose_parts_list_in_pages(minio_fron
     with target_on(minio_store, options={"part_size": "5MiB"}) as target:
         token = stage(target, MEF, data, once=True).token
         target.close()
-        assert target.commit([Staged(MEF, token)]) == [None]
+        assert target.uploads.commit([Staged(MEF, token)]) == [None]
     assert minio_store.get(MEF) == data
 
 
@@ -210,15 +213,23 @@ def test_only_this_targets_unfinished_mefs_are_listed(target, s3_store):
     for key in ("mef/notes", "mef/mef_old/mef_1.gz", "mef2/mef_1.gz", "mef_1.gz"):
         s3_store.client.create_multipart_upload(Bucket=s3_store.bucket, Key=key)
     ours = stage(target, MEF, once=True)
-    assert target.staged_uploads([]) == [Staged(MEF, ours.token)]
+    assert target.uploads.unfinished([]) == [Staged(MEF, ours.token)]
+
+
+@pytest.mark.parametrize("kind", ["s3_store", "minio_store"])
+def test_the_unfinished_upload_of_a_mef_in_a_folder_is_listed(request, kind):
+    with target_on(request.getfixturevalue(kind)) as target:
+        staged = [stage(target, name, once=True) for name in (f"dt=2023-04-15/{MEF}", MEF)]
+        found = target.uploads.unfinished([file.name for file in staged])
+    assert found == [Staged(file.name, file.token) for file in staged]
 
 
 def test_a_drained_target_needs_to_list_its_uploads(s3_front, s3_store):
     s3_front.permit_only_the_prefix()
     with target_on(s3_store) as plain, target_on(s3_store, drained=True) as drained:
-        assert plain.staged_uploads([MEF]) == []
+        assert plain.uploads.unfinished([MEF]) == []
         with pytest.raises(TargetError, match="needs s3:ListBucketMultipartUploads"):
-            drained.staged_uploads([MEF])
+            drained.uploads.unfinished([MEF])
 
 
 @pytest.mark.parametrize("once", [False, True])
@@ -231,13 +242,13 @@ def test_a_store_that_refuses_conditions_is_looked_at_first(target, s3_front, s3
     assert (s3_front.seen(COMMITS), s3_store.get(MEF)) == ([], b"content")
 
 
-def test_each_condition_steps_down_alone(target, s3_front, s3_store):
+def test_each_condition_falls_back_alone(target, s3_front, s3_store):
     s3_front.refuse_conditions("if-match")
     send(target, REPORT, b"first")
     version = target.read_one(REPORT, 100).version
-    target.replace(stage(target, REPORT, b"second"), version)
+    target.backend.replace(stage(target, REPORT, b"second"), version)
     with pytest.raises(ChangedError):
-        target.replace(stage(target, REPORT, b"stale"), version)
+        target.backend.replace(stage(target, REPORT, b"stale"), version)
     abilities = target.backend.abilities
     assert (abilities.exclusive_create, abilities.conditional_replace) == (True, False)
     assert s3_store.get(REPORT) == b"second"
@@ -256,7 +267,7 @@ def test_an_option_guards_a_store_that_ignores_conditions(s3_front, s3_store):
     with target_on(s3_store, options={"conditional_writes": False}) as target:
         assert not target.backend.abilities.exclusive_create
         assert fate(send(target, MEF)) == "taken"
-        s3_front.on("list", lose_reply())
+        s3_front.on("list", lose_reply(), times=None)
         assert fate(send(target, mef_name(11, 20))) == "refused"
     assert (s3_store.names(), s3_store.get(MEF)) == ([MEF], b"first")
 
@@ -266,7 +277,7 @@ def test_a_removed_report_is_not_the_version_that_was_read(target, s3_store):
     version = target.read_one(REPORT, 100).version
     s3_store.remove(REPORT)
     with pytest.raises(ChangedError):
-        target.replace(stage(target, REPORT), version)
+        target.backend.replace(stage(target, REPORT), version)
 
 
 @pytest.mark.parametrize("kind", ["s3_store", "minio_store"])
@@ -315,7 +326,7 @@ def test_stat_agrees_with_scan_on_any_mix_of_names(request, kind):
     names += [".a", ".b", "ax.old", "dir/ax"]
     with target_on(store) as target:
         present = [name for name in names if chance.random() < 0.8]
-        assert not any(target.commit([stage(target, name, name.encode()) for name in present]))
+        assert not any(target.uploads.commit([stage(target, name, name.encode()) for name in present]))
         listed = {info.name: info for info in target.files() + target.files("dir") if not info.is_folder}
         assert sorted(listed) == sorted(present)
         for wanted in ([".a", ".b"], *(chance.choices(names, k=k) for k in (1, 2, 3, 5, 20, 300))):
@@ -330,6 +341,34 @@ def test_an_empty_page_that_is_not_the_last_proves_nothing(target, s3_front, s3_
     )
     s3_front.on("list", lambda request, forward: Response(200, empty))
     assert target.stat([MEF])[0].size == 1
+
+
+def test_a_page_that_is_not_s3s_proves_no_absence(target, s3_front):
+    staged = stage(target, MEF, once=True)
+    s3_front.on("", lambda request, forward: Response(200, b"<html>Welcome</html>"), times=None)
+    for answer in (*target.backend.stat([MEF]), *target.backend.find_staged([staged])):
+        assert isinstance(answer, TransientError) and "check endpoint_url" in str(answer)
+
+
+def test_the_libraries_repeat_no_request_that_fails_or_stalls(s3_front, s3_store):
+    for fault in (refuse(503, "SlowDown"), refuse(500, "InternalError"), s3_front.stall):
+        s3_front.requests.clear()
+        s3_front.on("", fault, times=3)
+        with target_on(s3_store, timeout=1) as target:
+            backend = target.backend
+            answers = [*backend.stat([MEF]), *backend.read([MEF], 9), *backend.remove([MEF])]
+        assert [fate(answer) for answer in answers] == ["unknown"] * 3
+        assert len(s3_front.requests) == 3
+
+
+def test_a_listing_is_asked_for_a_page_at_a_time(target, s3_front, s3_store):
+    for low in range(1001):
+        s3_store.put(mef_name(low, low), b"x")
+    s3_store.put(REPORT, b"x")
+    listing = target.backend.scan("", ("mef_",), ())
+    next(listing)
+    assert [request.query["prefix"] for request in s3_front.requests] == ["mef/mef_"]
+    assert (len(list(listing)), len(s3_front.requests)) == (1000, 2)
 
 
 def test_a_denied_read_is_absent_only_if_the_listing_says_so(target, s3_front, s3_store):

@@ -32,26 +32,26 @@ def recorded(staged):
 
 def test_a_finished_upload_is_gone_and_cannot_show_its_object_again(target, store):
     staged = recorded(stage(target, MEF, once=True))
-    assert target.find_staged([staged]) == [True]
-    assert target.commit([staged]) == [None]
+    assert target.uploads.find([staged]) == [True]
+    assert target.uploads.commit([staged]) == [None]
     assert target.backend.find_staged([staged]) == [False]
     store.remove(MEF)
-    assert [type(error) for error in target.commit([staged])] == [NotFoundError]
+    assert [type(error) for error in target.uploads.commit([staged])] == [NotFoundError]
     assert store.names() == []
 
 
 def test_discarding_a_finished_upload_leaves_its_object(target, store):
     staged = stage(target, MEF, bytes(300_000), once=True)
-    assert target.commit([staged]) == [None]
-    target.discard([staged])
+    assert target.uploads.commit([staged]) == [None]
+    target.uploads.discard([staged])
     assert store.get(MEF) == bytes(300_000)
 
 
 def test_a_discarded_upload_is_not_found_by_the_process_that_began_it(target, store):
     staged = stage(target, MEF, once=True)
-    with target.twin() as successor:
-        successor.discard([recorded(staged)])
-    assert isinstance(target.commit([staged])[0], NotFoundError)
+    with target.clone() as successor:
+        successor.uploads.discard([recorded(staged)])
+    assert isinstance(target.uploads.commit([staged])[0], NotFoundError)
     assert (target.backend.find_staged([staged]), store.names()) == ([False], [])
 
 
@@ -59,14 +59,14 @@ def test_a_discarded_upload_is_not_found_by_the_process_that_began_it(target, st
     ("name", "content"), [(".mefpub-witness", b""), ("_mefpub-witness", b"x"), ("tmp/mefpub-witness", b"x")]
 )
 def test_an_upload_that_is_no_mef_is_listed_when_it_is_asked_for(target, name, content):
-    assert target.staged_uploads([name, MEF]) == []
+    assert target.uploads.unfinished([name, MEF]) == []
     mef, witness = recorded(stage(target, MEF, once=True)), recorded(stage(target, name, content, once=True))
     stage(target, f"{name}.theirs", once=True)
-    assert target.find_staged([witness]) == [True]
-    assert set(target.staged_uploads([MEF, name])) == {mef, witness}
-    assert target.staged_uploads([MEF]) == [mef]
-    target.discard([witness])
-    assert target.find_staged([witness]) == [False]
+    assert target.uploads.find([witness]) == [True]
+    assert set(target.uploads.unfinished([MEF, name])) == {mef, witness}
+    assert target.uploads.unfinished([MEF]) == [mef]
+    target.uploads.discard([witness])
+    assert target.uploads.find([witness]) == [False]
 
 
 def test_minio_finishes_a_completion_whose_client_has_died(minio_front, minio_store):
@@ -80,7 +80,7 @@ def test_minio_finishes_a_completion_whose_client_has_died(minio_front, minio_st
     minio_front.on("complete", send_and_hang_up, times=None)
     with target_on(minio_store, drained=True) as target:
         for name in names:
-            target.commit([stage(target, name, once=True)])
+            target.uploads.commit([stage(target, name, once=True)])
     wait_until(lambda: minio_store.names() == sorted(names), "MinIO to show each object")
 
 
@@ -91,8 +91,8 @@ def test_an_upload_that_is_listed_without_its_parts_proves_nothing(minio_server,
         assert [type(answer) for answer in target.backend.find_staged([staged])] == [CutOffError]
         # First with the parts' tags that this process remembers, and then without.
         for _ in range(2):
-            assert [type(answer) for answer in target.commit([staged])] == [CutOffError]
-        target.discard([staged])
+            assert [type(answer) for answer in target.uploads.commit([staged])] == [CutOffError]
+        target.uploads.discard([staged])
     assert minio_store.uploads(MEF) == []
 
 
@@ -102,7 +102,7 @@ def test_a_conflict_is_answered_before_anything_else_is_asked(s3_front, s3_store
         s3_front.requests.clear()
         s3_front.on("complete", s3_front.void)
         s3_front.on("", lose_request, times=None)
-        [answer] = target.commit([staged])
+        [answer] = target.uploads.commit([staged])
     assert isinstance(answer, TransientError) and answer.refused and "409" in str(answer)
     assert [request.operation for request in s3_front.requests] == ["complete"]
 
@@ -112,4 +112,4 @@ def test_a_full_store_fails_the_staging_for_good_and_keeps_no_upload(minio_front
     with target_on(minio_store, drained=True) as target:
         assert type(stage(target, MEF, once=True)) is PermanentError
         assert (len(minio_front.seen("part")), minio_store.uploads(MEF)) == (1, [])
-        assert target.commit([stage(target, MEF, once=True)]) == [None]
+        assert target.uploads.commit([stage(target, MEF, once=True)]) == [None]

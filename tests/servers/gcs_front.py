@@ -1,12 +1,13 @@
 """The emulator, and the parts of Google's documented behaviour that it lacks.
 
 Those are preconditions, pages and offsets of listings, a download's generation, the texts of a 404,
-times in milliseconds, unzipping on download, and the limit on writes to one name.
+times in milliseconds, unzipping on download, a range of an empty object, and the limit on writes to one name.
 """
 
 import gzip
 import json
 import logging
+import re
 import threading
 import time
 from datetime import UTC, datetime
@@ -113,6 +114,9 @@ class GcsFront(Front):
 
     def describe(self, request):
         request.key = request.query.get("name") or request.path.partition("/o/")[2]
+        if request.method == "POST" and not request.key:
+            # gcsfs names the object only in the body's first part.
+            request.key = json.loads(re.search(rb"\{.*", request.body)[0])["name"]
         if request.method != "GET":
             request.operation = "insert" if request.method == "POST" else request.method.lower()
         else:
@@ -129,6 +133,11 @@ class GcsFront(Front):
                 return self._insert(request, bucket, stored)
             if request.key and not stored:
                 return refusal(404, f"No such object: {bucket}/{request.key}", "notFound")
+            if request.operation == "get" and "range" in request.headers:
+                if stored["size"] == "0":
+                    return Response(416, b"The requested range cannot be satisfied.")
+                if "contentEncoding" in stored and "gzip" not in request.headers["accept-encoding"]:
+                    del request.headers["range"]
             response = super().forward(request)
             if request.operation == "get":
                 self._as_a_download(request, response, stored)

@@ -68,6 +68,7 @@ class Front:
         self.upstream = urlsplit(upstream).netloc
         self.requests = []
         self.rules = []
+        self.hang_ups = 0
         self.ended = threading.Event()
         self._lock = threading.Lock()
         self._busy = 0
@@ -208,6 +209,7 @@ class _Handler(BaseHTTPRequestHandler):
         if response is None or response.hang_up or response.cut_at is not None:
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_RDWR)
+            self.server.front.hang_ups += 1
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_PATCH = serve
 

@@ -16,14 +16,19 @@ def target_on(store, *, url=None, options=None, **settings):
 
 
 def stage(target, name, source=b"content", *, once=False):
-    [staged] = target.stage([target.upload(name, source, once=once)])
+    [staged] = target.uploads.stage([target.uploads.new("mef", name, source, once=once)])
     return staged
 
 
 def send(target, name, source=b"content", *, once=False):
     """The answer to one commit."""
-    [answer] = target.commit([stage(target, name, source, once=once)])
+    [answer] = target.uploads.commit([stage(target, name, source, once=once)])
     return answer
+
+
+def download(target, name):
+    with target.filesystem.open(name) as file:
+        return file.read()
 
 
 def configure(folder, spool, store, **settings):

@@ -95,7 +95,7 @@ def moto_state():
 
 
 def moto_application():
-    """moto's S3, mended where it differs from AWS in a way that matters here."""
+    """moto's S3, fixed where it differs from AWS in a way that matters here."""
     from moto.moto_server.werkzeug_app import create_backend_app
 
     app = create_backend_app("s3")

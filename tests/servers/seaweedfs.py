@@ -15,10 +15,10 @@ class _Weed(Daemon):
     def __init__(self, home, *parts):
         self.program = require_program("weed", "seaweedfs from conda-forge")
         self.home = home
-        # All are held open together, so that no two are the same.
-        with ExitStack() as held:
+        # All stay open together, so that no two are the same.
+        with ExitStack() as sockets:
             self.ports = {
-                name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+                name: sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
                 for part in parts
                 for name in (f"{part}.port", f"{part}.port.grpc")
             }
@@ -54,7 +54,7 @@ class _Volumes(_Weed):
 
 
 class SeaweedFs(_Weed):
-    """A restart is that of S3 and the filer, which hold the names and the unfinished uploads.
+    """A restart is that of S3 and the filer, which keep the names and the unfinished uploads.
 
     The master and the volume server stay up, since a master takes no writes in its first 15 seconds.
     """

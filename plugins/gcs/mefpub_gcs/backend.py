@@ -1,20 +1,16 @@
 """GCS as a target. Every command imports this module, so gcsfs is imported on first use."""
 
-import io
-import posixpath
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mefpub.backend import (
     Abilities,
-    AlreadyExistsError,
-    Backend,
-    ChangedError,
+    Body,
     ConfigError,
     Content,
     FileInfo,
@@ -22,39 +18,36 @@ from mefpub.backend import (
     MtimeClock,
     MtimeSemantics,
     NotFoundError,
+    ObjectStore,
     Staged,
     StampedAt,
     StorageError,
-    TransientError,
-    Visibility,
+    Upload,
     nanoseconds,
 )
-from mefpub_gcs.errors import ConditionError, NoAnswerError, NoBucketError, TooFastError
+from mefpub_gcs.bucket import Bucket
+from mefpub_gcs.errors import TooFastError, translated
 from mefpub_gcs.options import GcsOptions
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-    from mefpub_gcs.bucket import Bucket
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-
 # GCS takes about one write a second to one name, and a pass writes the lease several times.
 _WAITS = (1.0, 1.5, 2.0, 3.0)
 _LONGEST_WAIT = 5.0
-# A listing is billed like a dozen look-ups, so it has to settle more names than that to be worth it.
+# A listing is billed like a dozen look-ups, so it has to answer for more names than that to be worth it.
 _WORTH_A_PAGE = 12
 _MOST_POOR_PAGES = 4
 
 
-class GcsBackend(Backend):
+class GcsBackend(ObjectStore):
     name = "gcs"
     schemes = ("gs",)
+    library = "gcsfs"
     requires: ClassVar[Mapping[str, str]] = {"gcsfs": "mefpub[gcs]"}
     Options = GcsOptions
     options: GcsOptions
-    visibility = Visibility.PUT
+    most_unanswered = 1
     mtime_semantics = MtimeSemantics(
         field="timeCreated",
         clock=MtimeClock.SERVICE,
@@ -69,23 +62,13 @@ class GcsBackend(Backend):
     def __init__(
         self, location: Location, options: GcsOptions, filesystem: "AbstractFileSystem | None" = None
     ):
-        super().__init__(location, options, filesystem)
         bucket = re.fullmatch("[a-z0-9][a-z0-9._-]*", location.host)
         if not bucket or location.user or location.password or location.port:
             raise ConfigError("a GCS URL is gs://BUCKET/PREFIX, with the bucket's name in lower case")
-        folder = location.path.strip("/")
-        if folder and {"", ".", ".."} & set(folder.split("/")):
-            raise ConfigError("the URL's prefix has an empty part, . or ..; write it out plainly")
-        self._prefix = posixpath.join(folder, "")
-
-    @classmethod
-    def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
-        is_gcsfs = any(kind.__module__ == "gcsfs.core" for kind in type(filesystem).__mro__)
-        return is_gcsfs and not filesystem.asynchronous
-
-    @property
-    def root(self) -> str:
-        return f"{self.location.host}/{self._prefix}".rstrip("/")
+        super().__init__(location, options, filesystem)
+        if options.storage_class and not self.is_stock:
+            raise ConfigError("a subclass of GCSFileSystem cannot apply storage_class; set it on the bucket")
+        self.abilities = replace(self.abilities, put_once=self.is_stock)
 
     def connect(self) -> "AbstractFileSystem":
         from mefpub_gcs.filesystem import open_filesystem
@@ -108,119 +91,97 @@ class GcsBackend(Backend):
         # `updated`, which gcsfs gives as the mtime, moves whenever the metadata or the storage class does.
         return datetime.fromisoformat(info["timeCreated"])
 
-    def each(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer | StorageError]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        self.start()
-        silence = threading.Event()
-
-        def attempt(item: Item) -> Answer | StorageError:
-            if silence.is_set():
-                return TransientError("not tried, since the connection seems lost", refused=True)
-            try:
-                return action(item)
-            except Exception as error:
-                if isinstance(error, NoAnswerError):
-                    silence.set()
-                return self.classify(error)
-
-        if len(items) < 2:
-            return [attempt(item) for item in items]
-        with ThreadPoolExecutor(self.options.concurrency, thread_name_prefix="mefpub-gcs") as pool:
-            return list(pool.map(attempt, items))
-
-    def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
-        base = self._prefix + posixpath.join(folder, "")
-        try:
-            for own in sorted(set(prefixes)):
-                if own.startswith(tuple(other for other in prefixes if other != own)):
-                    continue
-                for page in self._bucket.pages({"prefix": base + own, "delimiter": "/"}):
-                    yield from (self._info(item) for item in page.get("items", ()) if item["name"] != base)
-                    for key in page.get("prefixes", ()):
-                        if key != f"{base}/":
-                            yield FileInfo(key[len(self._prefix) : -1], is_folder=True)
-        except NoBucketError as error:
-            raise NotFoundError(str(error)) from None
+    def pages(self, prefix: str) -> Iterator[list[FileInfo]]:
+        for page in self._bucket.pages(prefix=prefix, delimiter="/"):
+            files = [self._describe(item["name"], item) for item in page.get("items", ())]
+            yield files + [FileInfo(key, is_folder=True) for key in page.get("prefixes", ())]
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
         found: dict[str, FileInfo | StorageError] = {}
         left, poor_pages = sorted(set(names)), 0
         try:
             while len(left) > _WORTH_A_PAGE and poor_pages < _MOST_POOR_PAGES:
-                settled = self._settle_by_a_page(left)
-                found |= settled
-                left = left[len(settled) :]
-                poor_pages += len(settled) < _WORTH_A_PAGE
+                covered = self._look_up_by_a_page(left)
+                found |= covered
+                left = left[len(covered) :]
+                poor_pages += len(covered) < _WORTH_A_PAGE
         except StorageError as error:
             return [found.get(name, error) for name in names]
-        rest = self.each(left, lambda name: self._info(self._bucket.describe(self._prefix + name)))
+        rest = self.each(left, lambda name: self._describe(name, self._bucket.describe(self.prefix + name)))
         found.update(zip(left, rest, strict=True))
         return [found[name] for name in names]
 
-    def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
-        return self.each(names, lambda name: self._bucket.read(self._prefix + name, limit))
+    def download(self, key: str) -> Iterator[Content]:
+        return self._bucket.download(key)
 
-    def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(self._bucket.open(self._prefix + name), 1 << 18)
+    def delete(self, key: str) -> None:
+        if self.is_stock:
+            return self._bucket.delete(key)
+        with self._bucket.about(key), translated(self._bucket.server):
+            super().delete(key)
 
-    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        def create(file: Staged) -> None:
-            try:
-                self._insert(file, "0")
-            except ConditionError:
-                raise AlreadyExistsError("the name is taken") from None
-
-        return self.each(staged, create)
+    def put(self, file: Staged, version: str | None) -> None:
+        assert file.upload is not None
+        # The generation 0 is that of a free name.
+        generation = "0" if version == self.ABSENT else version
+        with self._bucket.about_itself(), translated(self._bucket.server):
+            (self._insert if self.is_stock else self._pipe)(file.upload, generation)
 
     def replace(self, staged: Staged, version: str | None) -> None:
         waits = iter(_WAITS)
         while True:
             try:
-                return self._insert(staged, version)
-            except ConditionError:
-                raise ChangedError("it was changed or removed since it was read") from None
+                return super().replace(staged, version)
             except TooFastError as error:
                 # A 429 did nothing, so this is no second write.
                 if (wait := next(waits, None)) is None:
                     raise
                 time.sleep(wait if error.wait is None else min(error.wait, _LONGEST_WAIT))
 
-    def remove(self, names: Sequence[str]) -> list[StorageError | None]:
-        try:
-            return self.each(names, lambda name: self._bucket.remove(self._prefix + name))
-        finally:
-            self._forget_listings()
-
     @cached_property
-    def _bucket(self) -> "Bucket":
-        from mefpub_gcs.bucket import Bucket
-        from mefpub_gcs.session import Session
+    def _bucket(self) -> Bucket:
+        return Bucket(self)
 
-        return Bucket(self.location.host, Session(self.fs, self.location.timeout), self.options)
+    def _insert(self, upload: Upload, generation: str | None) -> None:
+        from mefpub_gcs.writer import insert
 
-    def _insert(self, file: Staged, generation: str | None) -> None:
-        assert file.upload is not None
-        try:
-            self._bucket.insert(self._prefix + file.name, file.upload, generation)
-        finally:
-            self._forget_listings()
+        # Never contentEncoding: with it, GCS would unzip a MEF on its way to the consumer.
+        resource = _given(
+            name=self.prefix + upload.name,
+            contentType=self.content_type(upload.name),
+            cacheControl=_cache_control(upload),
+            storageClass=self.options.storage_class,
+        )
+        query = _given(ifGenerationMatch=generation, kmsKeyName=self.options.kms_key_name)
+        insert(self, self._bucket, resource, Body(upload), query)
 
-    def _forget_listings(self) -> None:
-        """A program that lent its filesystem should see through it what was written."""
-        if self.borrowed:
-            self.fs.invalidate_cache()
+    def _pipe(self, upload: Upload, generation: str | None) -> None:
+        self.pipe(
+            upload,
+            content_type=self.content_type(upload.name),
+            fixed_key_metadata=_given(cache_control=_cache_control(upload)),
+            **_given(if_generation_match=generation, kms_key_name=self.options.kms_key_name),
+        )
 
-    def _settle_by_a_page(self, names: list[str]) -> dict[str, FileInfo | StorageError]:
+    def _look_up_by_a_page(self, names: list[str]) -> dict[str, FileInfo | StorageError]:
         """Answers for as many of the sorted names as one page covers. New MEFs sort last, so often all."""
-        first, last = self._prefix + names[0], self._prefix + names[-1]
+        first, last = self.prefix + names[0], self.prefix + names[-1]
         # The end is exclusive, and a space sorts before whatever else may follow a name.
-        query = {"prefix": self._prefix, "startOffset": first, "endOffset": f"{last} "}
-        page = next(self._bucket.pages(query))
-        present = {info.name: info for info in map(self._info, page.get("items", ()))}
+        page = next(self._bucket.pages(prefix=self.prefix, startOffset=first, endOffset=f"{last} "))
+        items = {item["name"].removeprefix(self.prefix): item for item in page.get("items", ())}
+        present = {name: self._describe(name, item) for name, item in items.items()}
         end = max(present, default="") if page.get("nextPageToken") else names[-1]
         absent = NotFoundError("no such object")
         return {name: present.get(name, absent) for name in names if name <= end}
 
-    def _info(self, item: Mapping[str, Any]) -> FileInfo:
-        return FileInfo(item["name"][len(self._prefix) :], int(item["size"]), nanoseconds(self.mtime(item)))
+    def _describe(self, name: str, item: Mapping[str, Any]) -> FileInfo:
+        return FileInfo(name, int(item["size"]), nanoseconds(self.mtime(item)))
+
+
+def _cache_control(upload: Upload) -> str | None:
+    """In a public bucket, a report or the lease could otherwise be served an hour old."""
+    return None if upload.name.endswith(".gz") else "no-store"
+
+
+def _given(**values: str | None) -> dict[str, str]:
+    return {name: value for name, value in values.items() if value}

@@ -1,13 +1,12 @@
-"""Sorts the JSON API's error replies by what they say about the request's fate."""
+"""Sorts the JSON API's error replies and its libraries' exceptions by a request's fate."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from mefpub.backend import PermanentError, StorageError, TransientError
+from mefpub.backend import ChangedError, NoAnswerError, PermanentError, StorageError, TransientError
 
-
-class NoAnswerError(TransientError):
-    """The server could not be reached, or its reply did not arrive whole."""
+NOT_GCS = "the reply is cut short or is not GCS's; check endpoint_url"
 
 
 class TooFastError(TransientError):
@@ -24,15 +23,11 @@ class MissingError(PermanentError):
         self.is_about_the_object = message.startswith("No such object")
 
 
-class NoBucketError(PermanentError):
-    """Not a `NotFoundError`, so that it cannot pass for an absent file."""
+class EmptyRangeError(PermanentError):
+    """The object has no byte in the range that was asked for."""
 
 
-class ConditionError(PermanentError):
-    """`ifGenerationMatch` did not hold."""
-
-
-def refusal(status: int, headers: Mapping[str, str], body: bytes) -> StorageError:
+def from_reply(status: int, headers: Mapping[str, str], body: bytes) -> StorageError:
     """Anything but a plain `TransientError` asserts that the store did nothing."""
     words, reason = _details(body)
     text = f"{words.rstrip('.')} ({status})" if words else f"the server answered {status}"
@@ -40,7 +35,9 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> StorageErro
         return MissingError(text)
     # An organisation's policy can also answer 412, and then the name is not taken.
     if status == 412 and reason in ("conditionNotMet", "") and "violates" not in words:
-        return ConditionError(text)
+        return ChangedError(text)
+    if status == 416:
+        return EmptyRangeError(text)
     if status == 429 or (status == 403 and reason in ("rateLimitExceeded", "userRateLimitExceeded")):
         wait = headers.get("Retry-After", "")
         return TooFastError(text, float(wait) if wait.isdecimal() else None)
@@ -54,6 +51,48 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> StorageErro
     if 400 <= status < 500 and status not in (408, 499):
         return PermanentError(text)
     return TransientError(text)
+
+
+@contextmanager
+def translated(server: str) -> Iterator[None]:
+    """Turns what aiohttp and gcsfs raise into a `StorageError`, since their text can contain secrets."""
+    import aiohttp
+    from gcsfs.retry import GenerationMismatchError, HttpError
+
+    try:
+        yield
+    except aiohttp.ClientConnectorCertificateError:
+        raise PermanentError(
+            f"the certificate of {server} is not trusted; "
+            "if a private authority signed it, set the ca_bundle option"
+        ) from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise NoAnswerError(
+            f"cannot reach {server}: the proxy answered {error.status}", refused=True
+        ) from None
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise NoAnswerError(f"cannot reach {server}: {_cause(error)}", refused=True) from None
+    except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+        raise NoAnswerError(f"no whole reply from {server}: {_cause(error)}") from None
+    except json.JSONDecodeError:
+        raise TransientError(NOT_GCS) from None
+    # The rest is how a caller's filesystem reports a reply.
+    except HttpError as error:
+        raise from_reply(error.code or 500, {}, str(error).encode()) from None
+    except FileNotFoundError:
+        raise MissingError("the server answered 404") from None
+    except (FileExistsError, GenerationMismatchError):
+        raise ChangedError("the server answered 412") from None
+    except OSError as error:
+        if str(error).startswith("Forbidden"):
+            raise from_reply(403, {}, str(error).partition("\n")[2].encode()) from None
+        raise
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    return getattr(error, "strerror", None) or "the connection was closed"
 
 
 def _details(body: bytes) -> tuple[str, str]:

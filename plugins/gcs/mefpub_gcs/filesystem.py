@@ -1,8 +1,9 @@
-"""Logs in, and makes the gcsfs filesystem whose credentials and HTTP session every request uses."""
+"""Logs in, and makes a target's gcsfs filesystem, which neither caches nor retries."""
 
 import ssl
 import warnings
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 import google.auth
@@ -12,6 +13,7 @@ from fsspec.asyn import sync
 from gcsfs.core import GCSFileSystem
 
 from mefpub.backend import ConfigError, PermanentError
+from mefpub_gcs.errors import from_reply, translated
 from mefpub_gcs.options import GcsOptions
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
@@ -31,7 +33,7 @@ def open_filesystem(options: GcsOptions, timeout: float) -> GCSFileSystem:
         endpoint_url=options.endpoint_url and options.endpoint_url.rstrip("/"),
         consistency="md5",
         requests_timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
-        session_kwargs={"trust_env": True},
+        session_kwargs={"trust_env": True, "auto_decompress": False, "middlewares": [_one_attempt]},
         skip_instance_cache=True,
         use_listings_cache=False,
     )
@@ -47,6 +49,20 @@ def open_filesystem(options: GcsOptions, timeout: float) -> GCSFileSystem:
 def close_filesystem(filesystem: GCSFileSystem) -> None:
     if filesystem.session is not None:
         sync(filesystem.loop, filesystem.session.close)
+
+
+async def _one_attempt(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """gcsfs has no setting for its six attempts, but it does not know our errors, and so gives up on them."""
+    # GCS wants characters such as ";" in a name escaped, and aiohttp has just undone that.
+    request.url = request.url.with_path(quote(request.url.raw_path, "/%"), encoded=True, keep_query=True)
+    with translated(request.url.authority):
+        response = await send(request)
+        body = await response.read()
+    if response.status not in (200, 204, 206):
+        raise from_reply(response.status, response.headers, body)
+    return response
 
 
 async def _connector(context: ssl.SSLContext) -> aiohttp.TCPConnector:

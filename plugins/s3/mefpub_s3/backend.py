@@ -1,18 +1,17 @@
-"""S3 as a target. Every command imports this module, so the rest is imported on first use."""
+"""S3 as a target. Every command imports this module, so s3fs is imported on first use."""
 
-import io
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property, partial
-from itertools import chain
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mefpub.backend import (
     Abilities,
-    Backend,
+    ChangedError,
     ConfigError,
     Content,
     FileInfo,
@@ -20,21 +19,21 @@ from mefpub.backend import (
     MtimeClock,
     MtimeSemantics,
     NotFoundError,
+    ObjectStore,
+    PermanentError,
     Staged,
     StampedAt,
     StorageError,
-    TooLargeError,
+    TransientError,
     Upload,
-    Visibility,
 )
+from mefpub_s3.bucket import Bucket, Unfinished, describe
+from mefpub_s3.errors import DeniedError, UnsupportedError, from_s3fs
 from mefpub_s3.options import S3Options
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-    from mefpub_s3.bucket import Bucket
-    from mefpub_s3.transport import Reply
-    from mefpub_s3.workers import Workers
     from mefpub_s3.writer import Writer
 
 Item = TypeVar("Item")
@@ -43,14 +42,12 @@ Answer = TypeVar("Answer")
 _MEF_PREFIX = "mef_"
 
 
-class S3Backend(Backend):
-    """Sends signed requests of its own, since s3fs's take several times the CPU and are retried blindly."""
-
+class S3Backend(ObjectStore):
     name = "s3"
     schemes = ("s3",)
+    library = "s3fs"
     Options = S3Options
     options: S3Options
-    visibility = Visibility.PUT
     mtime_semantics = MtimeSemantics(
         field="LastModified",
         clock=MtimeClock.SERVICE,
@@ -64,143 +61,121 @@ class S3Backend(Backend):
     def __init__(
         self, location: Location, options: S3Options, filesystem: "AbstractFileSystem | None" = None
     ):
-        super().__init__(location, options, filesystem)
         if location.user or location.password or location.port:
             raise ConfigError("an S3 URL is s3://BUCKET/PREFIX; the server and the keys go in the options")
         if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._-]*", location.host):
             raise ConfigError("the URL names no valid bucket; write s3://BUCKET/PREFIX")
         if location.host.endswith("--x-s3"):
             raise ConfigError("a directory bucket lists its keys out of order; use a general purpose bucket")
-        folder = location.path.strip("/")
-        if folder and {"", ".", ".."} & set(folder.split("/")):
-            raise ConfigError("the URL's prefix has an empty part, . or ..; write it out plainly")
-        self._prefix = f"{folder}/" if folder else ""
-        if not options.conditional_writes:
-            self.abilities = Abilities(staged_uploads=True)
-
-    @classmethod
-    def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
-        is_s3fs = any(kind.__module__ == "s3fs.core" for kind in type(filesystem).__mro__)
-        return is_s3fs and not filesystem.asynchronous
-
-    @property
-    def root(self) -> str:
-        return f"{self.location.host}/{self._prefix}".rstrip("/")
+        super().__init__(location, options, filesystem)
+        self.abilities = Abilities(
+            exclusive_create=options.conditional_writes,
+            conditional_replace=options.conditional_writes,
+            staged_uploads=self.is_stock,
+            put_once=self.is_stock,
+        )
+        self._tags: dict[str | None, dict[int, str]] = {}
+        """The parts of the uploads that this connection staged, by token."""
 
     def connect(self) -> "AbstractFileSystem":
+        from mefpub_s3.client import bucket_regions
         from mefpub_s3.filesystem import open_filesystem
 
-        return open_filesystem(self.options, self.location.timeout)
+        region = self.options.region or bucket_regions.get((self.options.endpoint_url, self.location.host))
+        return open_filesystem(self.options, region, self.location.timeout)
 
     def disconnect(self, filesystem: "AbstractFileSystem") -> None:
-        from mefpub_s3.filesystem import close_filesystem
-
-        close_filesystem(filesystem)
+        filesystem.close_session(filesystem.loop, filesystem.s3)
 
     def start(self) -> None:
-        _ = self._writer
+        _ = self._writer if self.is_stock else self._bucket
 
     def close(self) -> None:
-        for part in ("_workers", "_bucket"):
-            if part in vars(self):
-                vars(self).pop(part).close()
-        vars(self).pop("_writer", None)
         super().close()
+        vars(self).pop("_bucket", None)
+        if writer := vars(self).pop("_writer", None):
+            writer.client.close()
 
     def mtime(self, info: Mapping[str, Any]) -> datetime:
         return cast(datetime, info["LastModified"]).replace(microsecond=0)
 
+    def classify(self, error: Exception) -> StorageError:
+        return super().classify(from_s3fs(error, self.location.host, "the store"))
+
     def each(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer | StorageError]:
-        self.start()
-        answers = self._workers.each(items, action)
+        answers = super().each(items, action)
         if self._bucket.server.startswith("SeaweedFS"):
             # It makes the object first, and removes the upload next.
             self.abilities = replace(self.abilities, lingering_uploads=True)
         return answers
 
-    def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
-        from mefpub_s3.errors import NoBucketError
-        from mefpub_s3.listing import pages
-
-        base = self._prefix + posixpath.join(folder, "")
-        cut = len(self._prefix)
-        widest = {own for own in prefixes if not any(own != p and own.startswith(p) for p in prefixes)}
-        try:
-            listings = [pages(self._bucket, base + own, {"delimiter": "/"}) for own in sorted(widest)]
-            # Most have one page, so the first ones are asked for side by side.
-            for first, rest in zip(self.each(listings, next), listings, strict=True):
-                if isinstance(first, StorageError):
-                    raise first
-                for page in chain([first], rest):
-                    for entry in page.objects:
-                        if not entry.key.endswith("/"):
-                            mtime_ns = 0 if entry.key.startswith(brief, len(base)) else entry.mtime_ns
-                            yield FileInfo(entry.key[cut:], entry.size, mtime_ns)
-                    yield from (
-                        FileInfo(key[cut:-1], is_folder=True) for key in page.folders if key != base + "/"
-                    )
-        except NoBucketError as error:
-            raise NotFoundError(str(error)) from None
+    def pages(self, prefix: str) -> Iterator[list[FileInfo]]:
+        for page in self._bucket.pages(prefix, Delimiter="/"):
+            files = [
+                describe(item["Key"], item) for item in page.get("Contents", ()) if item["Key"][-1] != "/"
+            ]
+            yield files + [
+                FileInfo(item["Prefix"], is_folder=True) for item in page.get("CommonPrefixes", ())
+            ]
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
-        from mefpub_s3.listing import Listed, look_up
+        found = self._bucket.look_up([self.prefix + name for name in names])
+        items = ((name, found[self.prefix + name]) for name in names)
+        return [item if isinstance(item, StorageError) else describe(name, item) for name, item in items]
 
-        found = look_up(self._bucket, [self._prefix + name for name in names], self.each)
-        absent = NotFoundError("no such object")
-        return [
-            FileInfo(name, entry.size, entry.mtime_ns) if isinstance(entry, Listed) else entry or absent
-            for name in names
-            for entry in [found[self._prefix + name]]
-        ]
+    def download(self, key: str) -> Iterator[Content]:
+        return self._bucket.download(key)
 
-    def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
-        def read_one(name: str) -> Content:
-            with self._get(name) as reply:
-                if (
-                    int(reply.headers.get("content-length", 0)) > limit
-                    or len(data := reply.body(limit + 1)) > limit
-                ):
-                    raise TooLargeError(f"larger than the limit of {limit} bytes")
-            return Content(data, reply.headers.get("etag"))
-
-        return self.each(names, read_one)
-
-    def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(self._get(name), 1 << 18)
+    def delete(self, key: str) -> None:
+        if not self.is_stock:
+            return super().delete(key)
+        self._bucket.call("delete_object", Key=key)
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        once = [upload for upload in uploads if upload.once]
-        staged = iter(self.each(once, lambda upload: self._writer.stage(self._prefix + upload.name, upload)))
+        if not self.is_stock:
+            return super().stage(uploads)
+        staged = iter(self.each([upload for upload in uploads if upload.once], self._stage))
         return [next(staged) if upload.once else Staged(upload.name, None, upload) for upload in uploads]
 
-    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        try:
-            return self.each(staged, lambda file: self._writer.create(self._prefix + file.name, file))
-        finally:
-            self._after_writing()
-
-    def replace(self, staged: Staged, version: str | None) -> None:
-        try:
-            self._writer.replace(self._prefix + staged.name, staged, version)
-        finally:
-            self._after_writing()
+    def put(self, file: Staged, version: str | None) -> None:
+        if self.is_stock and not file.token and file.upload and file.upload.size > self.options.part_size:
+            with _before_the_commit():
+                file = self._stage(file.upload)
+            with self._bucket.aborting_on_failure(self._unfinished(file)):
+                return self.put(file, version)
+        with _before_the_commit():
+            tags = self._tags.pop(file.token, {})
+            if file.token and not tags:
+                tags = self._bucket.parts(self._unfinished(file))
+        if version is None:
+            return self._send(file, tags, None)
+        ability = "exclusive_create" if version == self.ABSENT else "conditional_replace"
+        if getattr(self.abilities, ability):
+            with suppress(UnsupportedError):
+                return self._send(file, tags, version)
+        with _before_the_commit():
+            item = self._bucket.find(self.prefix + file.name)
+        if (item.get("ETag", "").strip('"') if item else self.ABSENT) != version.strip('"'):
+            raise ChangedError("the object has another version")
+        self._send(file, tags, None)
+        # Only now is it clear that a 501 was about the condition and not, say, about encryption.
+        self.abilities = replace(self.abilities, **{ability: False})
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
-        return self.each(
-            staged, lambda file: self._writer.is_staged(self._prefix + file.name, file.token or "")
-        )
+        answers = self.each(staged, lambda file: bool(self._bucket.parts(self._unfinished(file))))
+        # A `CutOffError` stays one.
+        return [False if type(answer) is NotFoundError else answer for answer in answers]
 
     def discard(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        return self.each(
-            staged, lambda file: self._writer.discard(self._prefix + file.name, file.token or "")
-        )
+        for file in staged:
+            self._tags.pop(file.token, None)
+        return self.each(staged, lambda file: self._bucket.abort(self._unfinished(file)))
 
     def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
-        from mefpub_s3.errors import DeniedError
-        from mefpub_s3.uploads import unfinished
-
+        """Other MEFs are sought at the top, and in the folders of the MEFs among `names`."""
+        stems = {_MEF_PREFIX, *filter(None, map(_stem, names))}
         try:
-            found = unfinished(self._bucket, self._prefix + _MEF_PREFIX)
+            found = self._unfinished_under(sorted(stems))
         except DeniedError:
             # The permission cannot be limited to a prefix, and only a drained target depends on it.
             if self.location.drained:
@@ -208,70 +183,67 @@ class S3Backend(Backend):
             return []
         # MinIO takes the prefix for a whole key.
         has_all_mefs = bool(found) or self._bucket.server == "AmazonS3"
-        others = [name for name in names if not (has_all_mefs and name.startswith(_MEF_PREFIX))]
-        for answer in self.each(others, lambda name: unfinished(self._bucket, self._prefix + name)):
-            if isinstance(answer, StorageError):
-                raise answer
-            found += answer
+        found += self._unfinished_under([name for name in names if not (has_all_mefs and _stem(name))])
         wanted = set(names)
         return [
             Staged(name, token)
             for key, token in sorted({(upload.key, upload.id) for upload in found})
-            for name in [key.removeprefix(self._prefix)]
-            if key.startswith(self._prefix)
-            and (name in wanted or (name.startswith(_MEF_PREFIX) and "/" not in name))
+            for name in [key.removeprefix(self.prefix)]
+            if key.startswith(self.prefix) and (name in wanted or _stem(name) in stems)
         ]
 
-    def remove(self, names: Sequence[str]) -> list[StorageError | None]:
-        def remove_one(name: str) -> None:
-            self._bucket.request("DELETE", self._prefix + name, "s3:DeleteObject").body(1 << 16)
-
-        try:
-            return self.each(names, remove_one)
-        finally:
-            self._after_writing()
-
     @cached_property
-    def _bucket(self) -> "Bucket":
-        from mefpub_s3 import access
-        from mefpub_s3.bucket import Bucket
-
-        source = partial(access.from_filesystem, self.fs) if self.borrowed else access.from_options
-        return Bucket(self.location.host, self.options, self.location.timeout, partial(source, self.options))
+    def _bucket(self) -> Bucket:
+        return Bucket(self)
 
     @cached_property
     def _writer(self) -> "Writer":
         from mefpub_s3.writer import Writer
 
-        return Writer(self._bucket, self.options)
+        return Writer(self, self._bucket)
 
-    @cached_property
-    def _workers(self) -> "Workers":
-        from mefpub_s3.workers import Workers
+    def _stage(self, upload: Upload) -> Staged:
+        unfinished, tags = self._writer.stage(self.prefix + upload.name, upload)
+        self._tags[unfinished.id] = tags
+        return Staged(upload.name, unfinished.id, upload)
 
-        return Workers(self.options.concurrency, self.classify)
+    def _send(self, file: Staged, tags: Mapping[int, str], version: str | None) -> None:
+        """The one request that shows the object."""
+        if self.is_stock and file.token:
+            self._writer.complete(self._unfinished(file), tags, version)
+        elif file.token or file.upload is None:
+            raise PermanentError("an unfinished upload cannot be completed by a subclass of S3FileSystem")
+        elif self.is_stock:
+            self._writer.put(self.prefix + file.name, file.upload, version)
+        else:
+            settings = self.options.object_settings() | self.options.request_settings()
+            if version:
+                settings |= {"mode": "create"} if version == self.ABSENT else {"IfMatch": version}
+            self.pipe(file.upload, ContentType=self.content_type(file.name), **settings)
 
-    def _get(self, name: str) -> "Reply":
-        from mefpub_s3.errors import DeniedError
-        from mefpub_s3.listing import find
+    def _unfinished(self, file: Staged) -> Unfinished:
+        return Unfinished(self.prefix + file.name, file.token or "")
 
-        try:
-            return self._bucket.request("GET", self._prefix + name, "s3:GetObject")
-        except DeniedError:
-            # S3 hides an absent key behind a 403 from those who may not list the whole bucket.
-            if find(self._bucket, self._prefix + name) is None:
-                raise NotFoundError("no such object") from None
-            raise
+    def _unfinished_under(self, stems: Sequence[str]) -> list[Unfinished]:
+        found = []
+        for answer in self.each(stems, lambda stem: self._bucket.unfinished(self.prefix + stem)):
+            if isinstance(answer, StorageError):
+                raise answer
+            found += answer
+        return found
 
-    def _after_writing(self) -> None:
-        from mefpub_s3.writer import CREATE, REPLACE
 
-        if writer := vars(self).get("_writer"):
-            self.abilities = replace(
-                self.abilities,
-                exclusive_create=CREATE in writer.conditions,
-                conditional_replace=REPLACE in writer.conditions,
-            )
-        if self._filesystem is not None:
-            # A program that lent its filesystem should see through it what was written.
-            self._filesystem.invalidate_cache()
+def _stem(name: str) -> str | None:
+    """How the names of all MEFs in this one's folder begin, or None if it is no MEF."""
+    folder, own = posixpath.split(name)
+    return posixpath.join(folder, _MEF_PREFIX) if own.startswith(_MEF_PREFIX) else None
+
+
+@contextmanager
+def _before_the_commit() -> Iterator[None]:
+    """However these requests fail, nothing has become visible."""
+    try:
+        yield
+    except TransientError as error:
+        error.refused = True
+        raise

@@ -1,173 +1,170 @@
-"""Signed requests to one bucket."""
+"""The requests that are safe to repeat, all of which s3fs sends."""
 
-import re
-import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from urllib.parse import quote, urlsplit
-from xml.etree.ElementTree import Element
+import os.path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from mefpub.backend import ConfigError, PermanentError, TransientError
-from mefpub_s3.access import Access
-from mefpub_s3.errors import Refusal, parse
-from mefpub_s3.options import S3Options
-from mefpub_s3.signing import query_string, sign
-from mefpub_s3.transport import Reply, Transport
+from mefpub.backend import (
+    Content,
+    CutOffError,
+    FileInfo,
+    NotFoundError,
+    ObjectStore,
+    StorageError,
+    TransientError,
+    nanoseconds,
+)
+from mefpub_s3.errors import NOT_S3, DeniedError, from_s3fs
 
-# A page of 1,000 keys of the greatest length, escaped, is about 4 MB.
-_LARGEST_DOCUMENT = 16 * 2**20
-_LARGEST_REFUSAL = 2**16
-_OBJECT_HEADERS = {
-    "ServerSideEncryption": "x-amz-server-side-encryption",
-    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
-    "SSEKMSEncryptionContext": "x-amz-server-side-encryption-context",
-    "BucketKeyEnabled": "x-amz-server-side-encryption-bucket-key-enabled",
-    "StorageClass": "x-amz-storage-class",
-    "ACL": "x-amz-acl",
-    "Tagging": "x-amz-tagging",
-}
+_PAGE = 1000
+_PIECE = 2**18
+# A page that answers for fewer keys than this is mostly other keys, so the rest are split and sought apart.
+_WORTHWHILE = 50
 
-# Where each bucket turned out to be. It outlives a connection, whose first request may be a commit.
-_regions: dict[tuple[str | None, str], str] = {}
+Reply = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Route:
-    access: Access
-    host: str
-    base: str
-    transport: Transport
+class Unfinished(NamedTuple):
+    key: str
+    id: str
 
 
 class Bucket:
-    """Safe to use from many threads. Only a read is ever sent twice, to follow the bucket's region."""
-
-    def __init__(
-        self, name: str, options: S3Options, timeout: float, find: Callable[[str | None], Access]
-    ) -> None:
-        self.name = name
+    def __init__(self, store: ObjectStore) -> None:
+        self.name = store.location.host
         self.server = ""
-        """What the store calls itself, once it has sent a document."""
-        self._options = options
-        self._timeout = timeout
-        self._find = find
-        self._place = (options.endpoint_url, name)
-        self._route = self._route_to(options.region or _regions.get(self._place))
-        access = self._route.access
-        self.object_headers = _object_headers(access.object_settings)
-        self._headers = {"x-amz-request-payer": "requester"} if access.requester_pays else {}
-        if options.expected_bucket_owner:
-            self._headers["x-amz-expected-bucket-owner"] = options.expected_bucket_owner
+        """What the store calls itself, once it has answered."""
+        self._store = store
+        self._host = urlsplit(store.fs.s3.meta.endpoint_url).netloc.rpartition("@")[2]
+        self._settings = {"Bucket": self.name, **store.options.request_settings()}
 
-    def close(self) -> None:
-        self._route.transport.close()
+    def call(self, operation: str, **parameters: Any) -> Reply:
+        # The coroutine behind `call_s3`, which itself would skip a subclass's version of it.
+        reply: Reply = self._run(self._store.fs._call_s3, operation, **self._settings, **parameters)
+        self.server = reply.pop("ResponseMetadata")["HTTPHeaders"].get("server", "")
+        return reply
 
-    def request(
-        self,
-        method: str,
-        key: str,
-        permission: str,
-        query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
-        body: bytes | Iterable[bytes] = b"",
-    ) -> Reply:
-        """A successful reply, which the caller closes. `permission` is named if access is denied."""
-        for may_follow in (method == "GET", False):
-            route = self._route
-            reply = self._send(route, method, key, query_string(query or {}), headers or {}, body)
-            if reply.status in (200, 204):
-                return reply
-            refusal = Refusal.read(reply.status, reply.headers, reply.body(_LARGEST_REFUSAL))
-            if not self._follow(route, refusal):
-                raise refusal.error(self.name, permission, time.time())
-            if not may_follow:
-                break
-        raise TransientError(f"the bucket is in the region {refusal.region}", refused=True)
+    def download(self, key: str) -> Iterator[Content]:
+        try:
+            reply = self.call("get_object", Key=key)
+        except DeniedError:
+            # S3 hides an absent key behind a 403 from those who may not list the whole bucket.
+            if self.find(key) is None:
+                raise NotFoundError("no such object") from None
+            raise
+        left = reply.get("ContentLength", -1)
+        try:
+            while True:
+                piece = self._run(reply["Body"].read, _PIECE)
+                yield Content(piece, reply.get("ETag"))
+                if not piece or not (left := left - len(piece)):
+                    return
+        finally:
+            self._store.fs.loop.call_soon_threadsafe(reply["Body"].close)
 
-    def document(
-        self,
-        method: str,
-        key: str,
-        permission: str,
-        expected: str,
-        query: Mapping[str, str],
-        headers: Mapping[str, str] | None = None,
-        body: bytes = b"",
-    ) -> Element:
-        """A reply in XML. S3 may answer 200 first and find out later that the request failed."""
-        reply = self.request(method, key, permission, query, headers, body)
-        self.server = reply.headers.get("server", "")
-        text = reply.body(_LARGEST_DOCUMENT)
-        document = parse(text)
-        if document is not None and document.tag == "Error":
-            raise Refusal.read(reply.status, reply.headers, text).error(self.name, permission, time.time())
-        if document is None or not document.tag.startswith(expected):
-            raise TransientError("the reply is cut short or is not S3's; check endpoint_url")
-        return document
+    def pages(self, prefix: str, **query: Any) -> Iterator[Reply]:
+        markers = {"ContinuationToken": "NextContinuationToken"}
+        return self._pages("list_objects_v2", markers, Prefix=prefix, **query)
 
-    def _send(
-        self,
-        route: _Route,
-        method: str,
-        key: str,
-        query: str,
-        headers: Mapping[str, str],
-        body: bytes | Iterable[bytes],
-    ) -> Reply:
-        path = f"{route.base}/{quote(key)}" if key else route.base or "/"
-        headers = {"host": route.host, **self._headers, **headers}
-        if keys := route.access.keys():
-            stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-            headers = sign(method, path, query, headers, keys, route.access.region, stamp)
-        headers["accept-encoding"] = "identity"
-        headers["user-agent"] = "mefpub"
-        return route.transport.request(method, f"{path}?{query}" if query else path, headers, body)
+    def find(self, key: str) -> Reply | None:
+        return next((item for item in self._page_at([key]).get("Contents", ()) if item["Key"] == key), None)
 
-    def _follow(self, route: _Route, refusal: Refusal) -> bool:
-        """Move to the bucket's own region, if that is what the refusal asks for."""
-        region = refusal.region
-        if refusal.status not in (301, 307, 400) or not region or region == route.access.region:
-            return False
-        if not re.fullmatch("[A-Za-z0-9_-]{1,63}", region):
-            return False
-        if self._options.region:
-            raise PermanentError(
-                f"the bucket {self.name} is in the region {region}; correct the region option"
-            )
-        _regions[self._place] = region
-        if self._route is route:
-            self._route = self._route_to(region)
-            route.transport.close()
-        return True
+    def look_up(self, keys: Sequence[str]) -> dict[str, Reply | StorageError]:
+        """Each key's entry in the listing, or `NotFoundError`.
 
-    def _route_to(self, region: str | None) -> _Route:
-        access = self._find(region)
-        origin, base = address(access.endpoint, self.name, access.addressing_style)
-        transport = Transport(origin, self._timeout, access.verify, access.proxies)
-        return _Route(access, urlsplit(origin).netloc, base, transport)
+        One page that begins just before the first key answers for every key up to its end, and the next
+        one leaps to the first key that is left. New MEFs sort after the old ones, so one page usually does.
+        """
+        found: dict[str, Reply | StorageError] = {}
+        absent = NotFoundError("no such object")
+        groups = [sorted(set(keys))] if keys else []
+        while groups:
+            waiting: list[list[str]] = []
+            for group, page in zip(groups, self._store.each(groups, self._page_at), strict=True):
+                if isinstance(page, StorageError):
+                    found.update(dict.fromkeys(group, page))
+                    continue
+                present = {item["Key"]: item for item in page.get("Contents", ())}
+                last = max(present) if page.get("IsTruncated") and len(group) > 1 else group[-1]
+                covered = [key for key in group if key <= last]
+                found.update((key, present.get(key, absent)) for key in covered)
+                rest = group[len(covered) :]
+                half = len(rest) // 2 if len(covered) < _WORTHWHILE else 0
+                waiting += [part for part in (rest[:half], rest[half:]) if part]
+            groups = waiting
+        return found
+
+    def parts(self, upload: Unfinished) -> dict[int, str]:
+        """The tags, by number, of an upload that can still be completed, or `NotFoundError`."""
+        markers = {"PartNumberMarker": "NextPartNumberMarker"}
+        with suppress(NotFoundError):
+            pages = self._pages("list_parts", markers, Key=upload.key, UploadId=upload.id)
+            if tags := {part["PartNumber"]: part["ETag"] for page in pages for part in page.get("Parts", ())}:
+                return tags
+        # MinIO forgets the parts just before it shows the object, and the upload just after.
+        if any(other.id == upload.id for other in self.unfinished(upload.key)):
+            raise CutOffError("the store began to complete the upload, and stopped")
+        # SeaweedFS lists no parts, and no error, for an upload that it does not have.
+        raise NotFoundError("no such unfinished upload")
+
+    def unfinished(self, prefix: str) -> list[Unfinished]:
+        markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
+        found: list[Unfinished] = []
+        # rclone's gateway answers "not found" for a bucket that has had no upload since it started.
+        with suppress(NotFoundError):
+            for page in self._pages("list_multipart_uploads", markers, Prefix=prefix):
+                found += [Unfinished(item["Key"], item["UploadId"]) for item in page.get("Uploads", ())]
+        return found
+
+    def abort(self, upload: Unfinished) -> None:
+        self.call("abort_multipart_upload", Key=upload.key, UploadId=upload.id)
+
+    @contextmanager
+    def aborting_on_failure(self, upload: Unfinished) -> Iterator[None]:
+        """For an upload whose id nobody else knows. If the abort fails too, it only takes up space."""
+        try:
+            yield
+        except StorageError:
+            with suppress(StorageError):
+                self.abort(upload)
+            raise
+
+    def _page_at(self, keys: list[str]) -> Reply:
+        if len(keys) == 1:
+            # A key sorts before all others that begin with it.
+            pages = self.pages(keys[0], MaxKeys=1)
+        else:
+            # MinIO takes a prefix or a start that ends in "/." for a path, and refuses it.
+            prefix = os.path.commonprefix([keys[0], keys[-1]]).rstrip(". ")  # noqa: RUF071 (keys are no paths)
+            before = keys[0][:-1].rstrip(". ")
+            start = {"StartAfter": before} if len(before) > len(prefix) else {}
+            pages = self.pages(prefix, MaxKeys=min(_PAGE, 2 * len(keys) + _WORTHWHILE), **start)
+        # In a versioned bucket, a stretch of deleted objects gives pages that are empty and not the last.
+        return next(page for page in pages if page.get("Contents") or not page.get("IsTruncated"))
+
+    def _pages(self, operation: str, markers: Mapping[str, str], **query: Any) -> Iterator[Reply]:
+        """`markers` maps each parameter that continues the listing to the field that gives it."""
+        while True:
+            # botocore reads any other XML, such as a proxy's welcome page, as an empty listing.
+            if not (page := self.call(operation, **query)):
+                raise TransientError(NOT_S3)
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            onward = {name: page[field] for name, field in markers.items() if page.get(field)}
+            if onward.items() <= query.items():
+                raise TransientError("the store cut a listing short and did not say how to go on")
+            query |= onward
+
+    def _run(self, coroutine: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return self._store.run(coroutine, *arguments, **keywords)
+        except Exception as error:
+            raise from_s3fs(error, self.name, self._host) from None
 
 
-def address(endpoint: str, bucket: str, style: str) -> tuple[str, str]:
-    """The server to ask for a bucket, and the bucket's path on it."""
-    parts = urlsplit(endpoint)
-    host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
-    if style == "auto":
-        # A name with a dot would not match the wildcard in Amazon's certificate.
-        is_aws = re.fullmatch(r"s3[a-z0-9.-]*\.amazonaws\.com(\.cn)?", host)
-        style = "virtual" if is_aws and re.fullmatch("[a-z0-9-]{3,63}", bucket) else "path"
-    base = parts.path.rstrip("/")
-    if style == "virtual":
-        return f"{parts.scheme}://{bucket}.{host}", base
-    return f"{parts.scheme}://{host}", f"{base}/{bucket}"
-
-
-def _object_headers(settings: Mapping[str, object]) -> dict[str, str]:
-    if unknown := sorted(settings.keys() - _OBJECT_HEADERS.keys()):
-        raise ConfigError(
-            f"the filesystem's s3_additional_kwargs has {', '.join(unknown)}, which cannot be applied; "
-            f"known are: {', '.join(_OBJECT_HEADERS)}"
-        )
-    return {
-        _OBJECT_HEADERS[name]: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in settings.items()
-    }
+def describe(name: str, item: Reply) -> FileInfo:
+    """In whole seconds: some listings show milliseconds that a HEAD of the same object does not."""
+    return FileInfo(name, item["Size"], nanoseconds(item["LastModified"].replace(microsecond=0)))

@@ -1,72 +1,52 @@
-"""Reads S3's XML, and sorts its error replies by what they say about the request's fate."""
+"""Sorts S3's error replies and its libraries' exceptions by what they say about a request's fate."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Self
-from xml.etree import ElementTree
+from contextlib import suppress
+from typing import NamedTuple
 
-from mefpub.backend import CutOffError, NotFoundError, PermanentError, StorageError, TransientError
+from mefpub.backend import (
+    ChangedError,
+    CutOffError,
+    NoAnswerError,
+    NoBucketError,
+    NotFoundError,
+    PermanentError,
+    StorageError,
+    TransientError,
+)
 
+NOT_S3 = "the reply is cut short or is not S3's; check endpoint_url"
 _STALE_KEYS = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId", "InvalidTokenId"}
 _TRY_AGAIN = {"RequestTimeout", "BadDigest", "IncompleteBody", "KMS.ThrottlingException"}
-
-
-class NoBucketError(PermanentError):
-    """Not a `NotFoundError`, so that it cannot pass for an absent file."""
+_PERMISSIONS = {
+    "ListObjectsV2": "ListBucket",
+    "ListParts": "ListMultipartUploadParts",
+    "ListMultipartUploads": "ListBucketMultipartUploads",
+}
 
 
 class DeniedError(PermanentError):
     pass
 
 
-class ConditionError(PermanentError):
-    """`If-None-Match` or `If-Match` did not hold."""
-
-
 class UnsupportedError(PermanentError):
     """The store does not implement something in the request."""
 
 
-def parse(body: bytes) -> ElementTree.Element | None:
-    """The document without its namespace, which some stores give and some do not. None if it is no XML."""
-    # A slow completion is kept alive with white space, before or after the XML declaration.
-    plain = body.lstrip().replace(b' xmlns="', b' namespace="', 1)
-    try:
-        return None if b"<!DOCTYPE" in plain[:512] else ElementTree.fromstring(plain)
-    except (ElementTree.ParseError, LookupError, ValueError):
-        return None
-
-
-@dataclass(frozen=True)
-class Refusal:
+class ErrorReply(NamedTuple):
     status: int
-    code: str
-    message: str
-    region: str | None
-    """Where the store says that the bucket is."""
-    server_time: float | None
+    headers: Mapping[str, str]
+    fields: Mapping[str, str]
+    """The children of the document's root."""
 
-    @classmethod
-    def read(cls, status: int, headers: Mapping[str, str], body: bytes) -> Self:
-        document = parse(body)
-        fields = {child.tag: child.text or "" for child in ([] if document is None else document)}
-        try:
-            server_time = parsedate_to_datetime(headers.get("date", "")).timestamp()
-        except ValueError:
-            server_time = None
-        region = headers.get("x-amz-bucket-region") or fields.get("Region")
-        return cls(
-            status, _line(fields.get("Code", "")), _line(fields.get("Message", "")), region, server_time
-        )
-
-    def __str__(self) -> str:
-        label = f"{self.status} {self.code}".strip()
-        return f"{self.message.rstrip('.')} ({label})" if self.message else f"the server answered {label}"
-
-    def error(self, bucket: str, permission: str, now: float) -> StorageError:
+    def error(self, bucket: str, permission: str) -> StorageError:
         """Anything but a plain `TransientError` asserts that the store did nothing."""
-        status, code = self.status, self.code
+        status, code, message = self.status, self.words("Code"), self.words("Message")
+        # botocore gives the status as the code of a reply that has none.
+        code = "" if code.isdecimal() else code
+        label = f"{status} {code}".strip()
+        text = f"{message.rstrip('.')} ({label})" if message else f"the server answered {label}"
         if code == "NoSuchBucket":
             return NoBucketError(f"the bucket {bucket} does not exist; create it, or correct the URL")
         if code in ("NoSuchKey", "NoSuchUpload"):
@@ -74,40 +54,79 @@ class Refusal:
         if code == "InvalidPart":
             return CutOffError("the unfinished upload has lost its parts")
         if status == 412 or code == "PreconditionFailed":
-            return ConditionError(str(self))
+            return ChangedError(text)
         if status == 501 or code == "NotImplemented":
-            return UnsupportedError(str(self))
+            return UnsupportedError(text)
         if code == "RequestTimeTooSkewed":
-            return PermanentError(f"{self._skew(now)}, so it refuses every request; set the clock ({code})")
+            return PermanentError(f"{self.skew()}, so it refuses every request; set the clock ({code})")
         if code in _STALE_KEYS:
             # The next connection reads the credentials anew, and they may have been rotated by then.
             return TransientError(f"the AWS credentials are expired or unknown ({code})", refused=True)
         if code == "SignatureDoesNotMatch":
             return PermanentError(f"the secret key does not belong to the access key ({code})")
         if code == "AccessDenied":
-            return DeniedError(f"{self}; this request needs {permission}")
+            return DeniedError(f"{text}; this request needs s3:{permission}")
         if status == 409 or code == "ConditionalRequestConflict":
-            return TransientError(str(self), refused=True)
+            return TransientError(text, refused=True)
         if status == 507 or code == "XMinioStorageFull":
-            return PermanentError(str(self))
+            return PermanentError(text)
         # Not even "slow down" proves anything: MinIO says so when a write reached too few of its drives.
         if status == 200 or status >= 499:
-            return TransientError(str(self))
+            return TransientError(text)
         if status in (307, 408, 429) or code in _TRY_AGAIN:
-            return TransientError(str(self), refused=True)
+            return TransientError(text, refused=True)
         if status in (301, 308):
-            return PermanentError(f"{self}; redirects are not followed, so correct endpoint_url or region")
+            return PermanentError(f"{text}; redirects are not followed, so correct endpoint_url or region")
         if status >= 400:
-            return PermanentError(str(self) if code else f"{self}, and not as S3 would; check endpoint_url")
-        return TransientError(str(self))
+            return PermanentError(text if code else f"{text}, and not as S3 would; check endpoint_url")
+        return TransientError(text)
 
-    def _skew(self, now: float) -> str:
-        if self.server_time is None:
-            return "clock skew: this machine's clock is too far from the store's"
-        side = "ahead of" if now > self.server_time else "behind"
-        return f"clock skew: this machine's clock is {abs(now - self.server_time):.0f} s {side} the store's"
+    def words(self, name: str) -> str:
+        """A server's words, fit for one line of a log."""
+        return " ".join("".join(c if c.isprintable() else " " for c in self.fields.get(name) or "").split())[
+            :400
+        ]
+
+    def skew(self) -> str:
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError):
+            ahead = time.time() - parsedate_to_datetime(self.headers.get("date", "")).timestamp()
+            side = "ahead of" if ahead > 0 else "behind"
+            return f"clock skew: this machine's clock is {abs(ahead):.0f} s {side} the store's"
+        return "clock skew: this machine's clock is too far from the store's"
 
 
-def _line(text: str) -> str:
-    """A server's words, fit for one line of a log."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
+def from_s3fs(error: Exception, bucket: str, server: str) -> Exception:
+    """What s3fs raised as a `StorageError`, or as it is if it is not about a request."""
+    import botocore.exceptions as boto
+    from aiohttp import ClientError
+
+    cause = error.__cause__ or error
+    if isinstance(error, StorageError):
+        return error
+    if isinstance(cause, boto.ClientError):
+        meta, operation = cause.response["ResponseMetadata"], cause.operation_name
+        reply = ErrorReply(meta["HTTPStatusCode"], meta["HTTPHeaders"], cause.response["Error"])
+        return reply.error(bucket, _PERMISSIONS.get(operation, operation))
+    if isinstance(error, boto.ConnectionError | boto.HTTPClientError | ClientError | TimeoutError):
+        return no_answer(error, server, refused=False)
+    return error
+
+
+def no_answer(error: BaseException, server: str, *, refused: bool) -> StorageError:
+    """From the innermost cause, since a library's own text can contain a proxy's password."""
+    reason = "the connection was closed"
+    cause: BaseException | None = error
+    while cause is not None:
+        if problem := getattr(cause, "verify_message", None):
+            return PermanentError(
+                f"the certificate of {server} is not trusted ({problem}); "
+                "if a private authority signed it, set the ca_bundle option"
+            )
+        if isinstance(cause, OSError):
+            reason = "timed out" if isinstance(cause, TimeoutError) else cause.strerror or reason
+        cause = cause.__cause__ or cause.__context__
+    return NoAnswerError(
+        f"{'cannot reach' if refused else 'no reply from'} {server}: {reason}", refused=refused
+    )

@@ -62,6 +62,11 @@ class S3Options:
         }
         return {name: value for name, value in settings.items() if value}
 
+    def request_settings(self) -> dict[str, str]:
+        """What each request is given, under those names too."""
+        owner = {"ExpectedBucketOwner": self.expected_bucket_owner} if self.expected_bucket_owner else {}
+        return owner | ({"RequestPayer": "requester"} if self.requester_pays else {})
+
 
 def is_one_word(text: str) -> bool:
     """Whether text can go into a request's header as it is."""

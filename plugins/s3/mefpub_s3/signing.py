@@ -3,19 +3,13 @@
 import functools
 import hashlib
 import hmac
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote
 
 # The signature covers Content-MD5, which covers the body, so a second hash of it would add nothing.
 UNSIGNED_PAYLOAD = "UNSIGNED-PAYLOAD"
-
-
-@dataclass(frozen=True, slots=True)
-class Keys:
-    access_key: str = field(repr=False)
-    secret_key: str = field(repr=False)
-    token: str | None = field(default=None, repr=False)
 
 
 def query_string(query: Mapping[str, str]) -> str:
@@ -24,9 +18,10 @@ def query_string(query: Mapping[str, str]) -> str:
 
 
 def sign(
-    method: str, path: str, query: str, headers: Mapping[str, str], keys: Keys, region: str, stamp: str
+    method: str, path: str, query: str, headers: Mapping[str, str], keys: Any, region: str
 ) -> dict[str, str]:
-    """`headers`, whose names are in lower case, with the signature. `stamp` is like 20230415T055901Z."""
+    """`headers`, whose names are in lower case, with the signature. `keys` are botocore's credentials."""
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     signed = {**headers, "x-amz-content-sha256": UNSIGNED_PAYLOAD, "x-amz-date": stamp}
     if keys.token:
         signed["x-amz-security-token"] = keys.token

@@ -1,118 +1,88 @@
-"""Makes objects visible: one conditional request each, or a look first where the store has no conditions."""
+"""Sends objects, whole or in parts, with a checksum that the store verifies."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from html import escape
 
-from mefpub.backend import (
-    AlreadyExistsError,
-    ChangedError,
-    CutOffError,
-    NotFoundError,
-    Staged,
-    TransientError,
-    Upload,
-)
-from mefpub_s3 import listing, uploads
-from mefpub_s3.bucket import Bucket
-from mefpub_s3.errors import ConditionError, UnsupportedError
-from mefpub_s3.options import S3Options
-from mefpub_s3.uploads import Multipart
+from mefpub.backend import Body, ConfigError, NotFoundError, ObjectStore, TransientError, Upload
+from mefpub_s3.bucket import Bucket, Unfinished
+from mefpub_s3.client import Client
+from mefpub_s3.errors import NOT_S3
 
-CREATE = "if-none-match"
-REPLACE = "if-match"
-
-Send = Callable[[Mapping[str, str]], None]
+_MOST_PARTS = 10_000
+# MinIO stops a completion halfway if its client dies, and then nobody can tell whether the object showed.
+# It watches the connection only once it has read a request to the end, and it stops reading at the last tag.
+_PADDING = b" " * 8192
+_OBJECT_HEADERS = {
+    "ServerSideEncryption": "x-amz-server-side-encryption",
+    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
+    "SSEKMSEncryptionContext": "x-amz-server-side-encryption-context",
+    "BucketKeyEnabled": "x-amz-server-side-encryption-bucket-key-enabled",
+    "StorageClass": "x-amz-storage-class",
+    "ACL": "x-amz-acl",
+    "Tagging": "x-amz-tagging",
+}
 
 
 class Writer:
-    def __init__(self, bucket: Bucket, options: S3Options) -> None:
-        self._bucket = bucket
-        self._part_size = options.part_size
-        self._begun: dict[str, Multipart] = {}
-        self.conditions = {CREATE, REPLACE} if options.conditional_writes else set()
-        """The conditions that the store is believed to enforce."""
+    """`put` and `complete` show an object if it has the `version`, as `ObjectStore.put` means it."""
 
-    def stage(self, key: str, upload: Upload) -> Staged:
-        begun = self._begin(key, upload)
-        self._begun[begun.id] = begun
-        return Staged(upload.name, begun.id, upload)
+    def __init__(self, store: ObjectStore, bucket: Bucket) -> None:
+        settings = {**store.fs.s3_additional_kwargs, **store.options.object_settings()}
+        if unknown := sorted(settings.keys() - _OBJECT_HEADERS.keys()):
+            raise ConfigError(
+                f"the filesystem's s3_additional_kwargs has {', '.join(unknown)}, which cannot be applied; "
+                f"known are: {', '.join(_OBJECT_HEADERS)}"
+            )
+        self._headers = {
+            _OBJECT_HEADERS[name]: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in settings.items()
+        }
+        self._bucket, self._part_size = bucket, store.options.part_size
+        self.client = Client(store.fs, bucket.name, store.options, store.location.timeout)
 
-    def is_staged(self, key: str, token: str) -> bool:
+    def put(self, key: str, upload: Upload, version: str | None) -> None:
+        self._send(key, {}, self._new_object(key) | _condition(version), Body(upload))
+
+    def stage(self, key: str, upload: Upload) -> tuple[Unfinished, dict[int, str]]:
+        """Send every part, and give the unfinished upload with their tags. After a failure it is aborted."""
+        headers = self._new_object(key) | {"content-length": "0"}
+        reply = self.client.request("POST", key, {"uploads": ""}, headers, ())
+        self._bucket.server = reply.headers.get("server", "")
+        unfinished, tags = Unfinished(key, reply.fields.get("UploadId", "")), {}
+        if not unfinished.id:
+            raise TransientError(NOT_S3)
+        step = max(self._part_size, -(-upload.size // _MOST_PARTS))
         try:
-            uploads.recall(self._bucket, key, token)
-        except CutOffError:
-            raise
-        except NotFoundError:
-            return False
-        return True
-
-    def discard(self, key: str, token: str) -> None:
-        self._begun.pop(token, None)
-        uploads.abort(self._bucket, Multipart(key, token))
-
-    def create(self, key: str, file: Staged) -> None:
-        try:
-            with self._ready(key, file) as send:
-                self._send_if(send, key, CREATE, None)
-        except ConditionError:
-            raise AlreadyExistsError("the name is taken") from None
-
-    def replace(self, key: str, file: Staged, version: str | None) -> None:
-        try:
-            with self._ready(key, file) as send:
-                if version is None:
-                    send({})
-                else:
-                    self._send_if(send, key, REPLACE, version)
-        except (ConditionError, NotFoundError):
-            raise ChangedError("it was changed or removed since it was read") from None
-
-    def _send_if(self, send: Send, key: str, condition: str, version: str | None) -> None:
-        if condition in self.conditions:
-            try:
-                return send({condition: version or "*"})
-            except UnsupportedError:
-                pass
-        with _before_the_commit():
-            entry = listing.find(self._bucket, key)
-        if (entry and entry.etag.strip('"')) != (version and version.strip('"')):
-            raise ConditionError("the condition does not hold")
-        send({})
-        # Only now is it clear that a 501 was about the condition and not, say, about encryption.
-        self.conditions.discard(condition)
-
-    @contextmanager
-    def _ready(self, key: str, file: Staged) -> Iterator[Send]:
-        """Do all but the one request that shows the object, and give the function that sends it."""
-        bucket, upload = self._bucket, file.upload
-        if file.token is not None:
-            with _before_the_commit():
-                staged = self._begun.pop(file.token, None) or uploads.recall(bucket, key, file.token)
-            yield lambda condition: uploads.complete(bucket, staged, condition)
-            return
-        assert upload is not None
-        if upload.size <= self._part_size:
-            yield lambda condition: uploads.put(bucket, key, upload, condition)
-            return
-        with _before_the_commit():
-            begun = self._begin(key, upload)
-        try:
-            yield lambda condition: uploads.complete(bucket, begun, condition)
-        except Exception:
-            uploads.abandon(bucket, begun)
-            raise
-
-    def _begin(self, key: str, upload: Upload) -> Multipart:
-        try:
-            return uploads.begin(self._bucket, key, upload, self._part_size)
+            with self._bucket.aborting_on_failure(unfinished):
+                for number, start in enumerate(range(0, upload.size or 1, step), 1):
+                    query = {"partNumber": str(number), "uploadId": unfinished.id}
+                    tags[number] = self._send(key, query, {}, Body(upload, start, step))
         except NotFoundError as error:
             raise TransientError("the upload was aborted by somebody else", refused=True) from error
+        return unfinished, tags
+
+    def complete(self, upload: Unfinished, tags: Mapping[int, str], version: str | None) -> None:
+        listed = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag, quote=False)}</ETag></Part>"
+            for number, tag in sorted(tags.items())
+        )
+        body = f"<CompleteMultipartUpload>{listed}</CompleteMultipartUpload>".encode()
+        if self._bucket.server == "MinIO":
+            body += _PADDING
+        headers = {"content-type": "application/xml", "content-length": str(len(body)), **_condition(version)}
+        reply = self.client.request("POST", upload.key, {"uploadId": upload.id}, headers, [body])
+        if not reply.root.startswith("CompleteMultipartUpload"):
+            raise TransientError(NOT_S3)
+
+    def _new_object(self, key: str) -> dict[str, str]:
+        return {"content-type": ObjectStore.content_type(key), **self._headers}
+
+    def _send(self, key: str, query: Mapping[str, str], headers: dict[str, str], body: Body) -> str:
+        headers = headers | {"content-length": str(body.size), "content-md5": body.md5}
+        if tag := self.client.request("PUT", key, query, headers, body).headers.get("etag"):
+            return tag
+        raise TransientError(NOT_S3)
 
 
-@contextmanager
-def _before_the_commit() -> Iterator[None]:
-    """However these requests fail, nothing has become visible."""
-    try:
-        yield
-    except TransientError as error:
-        raise type(error)(str(error), refused=True) from error
+def _condition(version: str | None) -> dict[str, str]:
+    return {"if-none-match" if version == ObjectStore.ABSENT else "if-match": version} if version else {}

@@ -1,0 +1,229 @@
+"""What object stores share: keys under a prefix, requests side by side, and conditional puts."""
+
+import io
+import posixpath
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+
+from mefpub.backend.base import Answer, Backend, Item
+from mefpub.backend.body import Body
+from mefpub.backend.declarations import Visibility
+from mefpub.backend.errors import (
+    AlreadyExistsError,
+    ChangedError,
+    NotFoundError,
+    PermanentError,
+    StorageError,
+    TooLargeError,
+    TransientError,
+)
+from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
+from mefpub.errors import ConfigError
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from fsspec import AbstractFileSystem
+
+# `pipe_file` needs a file in memory, so larger ones take turns.
+_LARGEST_SIDE_BY_SIDE = 2**22
+
+
+class NoAnswerError(TransientError):
+    """The server could not be reached, or its reply did not arrive whole."""
+
+
+class NoBucketError(PermanentError):
+    """Not a `NotFoundError`, so that it cannot pass for an absent file."""
+
+
+class ObjectStore(Backend):
+    """A backend for `SCHEME://BUCKET/PREFIX`, on an asynchronous fsspec filesystem.
+
+    A subclass names its `library`, has the option `concurrency`, and implements `connect`, `pages`,
+    `download` and `put`. The last three are called from many threads.
+    """
+
+    ABSENT: ClassVar[str] = "*"
+    """The version of an object that does not exist."""
+    library: ClassVar[str]
+    """The package of the filesystem, such as "s3fs"."""
+    most_unanswered: ClassVar[int] = 3
+    """So many `NoAnswerError`s in a row end a batch, in which each item would wait for its timeout."""
+    visibility = Visibility.PUT
+
+    def __init__(self, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None):
+        super().__init__(location, options, filesystem)
+        folder = location.path.strip("/")
+        if folder and {"", ".", ".."} & set(folder.split("/")):
+            raise ConfigError("the URL's prefix has an empty part, . or ..; write it out plainly")
+        self.prefix = posixpath.join(folder, "")
+        """A file's key is this and its name."""
+        self.is_stock = filesystem is None or self._is_of_the_library(type(filesystem))
+        """False for a caller's subclass of the filesystem, which must get every write by `pipe`."""
+        self._large_file = threading.Lock()
+
+    def pages(self, prefix: str) -> Iterator[list[FileInfo]]:
+        """The objects and folders whose key has the prefix and no later `/`, a request at a time.
+
+        Each is named by its whole key, which for a folder ends in `/`. There is at least one page.
+        """
+        raise NotImplementedError
+
+    def download(self, key: str) -> Iterator[Content]:
+        """An object in one or more pieces, each with its version, or `NotFoundError`."""
+        raise NotImplementedError
+
+    def put(self, file: Staged, version: str | None) -> None:
+        """Show a file with one attempt. `ChangedError` if a version is given and the object has another."""
+        raise NotImplementedError
+
+    def delete(self, key: str) -> None:
+        """Only a stock filesystem may take another way than this."""
+        self.fs.rm_file(f"{self.location.host}/{key}")
+
+    def run(self, coroutine: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Wait for a coroutine on the filesystem's loop.
+
+        A caller's filesystem has retries of its own, so it gets the target's `timeout` for them all.
+        """
+        from fsspec.asyn import sync
+
+        timeout = self.location.timeout if self.borrowed else None
+        return sync(self.fs.loop, coroutine, *arguments, timeout=timeout, **keywords)
+
+    def pipe(self, upload: Upload, **settings: Any) -> None:
+        """Write by the filesystem's `pipe_file`, which may repeat a put: declare `put_once=False`."""
+        with self._large_file if upload.size > _LARGEST_SIDE_BY_SIDE else nullcontext():
+            self.fs.pipe_file(self.path(upload.name), b"".join(Body(upload)), **settings)
+
+    @staticmethod
+    def content_type(name: str) -> str:
+        kinds = {".gz": "application/gzip", ".txt": "text/plain"}
+        return kinds.get(posixpath.splitext(name)[1], "application/octet-stream")
+
+    @classmethod
+    def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
+        return any(map(cls._is_of_the_library, type(filesystem).__mro__)) and not filesystem.asynchronous
+
+    @property
+    def root(self) -> str:
+        return f"{self.location.host}/{self.prefix}".rstrip("/")
+
+    def close(self) -> None:
+        if threads := vars(self).pop("_threads", None):
+            threads.shutdown()
+        super().close()
+
+    def each(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer | StorageError]:
+        self.start()
+        skipped = TransientError("not tried, since the connection seems lost", refused=True)
+        answers: list[Answer | StorageError] = [skipped] * len(items)
+        places = iter(range(len(items)))
+        unanswered = 0
+
+        def work() -> None:
+            nonlocal unanswered
+            while unanswered < self.most_unanswered and (at := next(places, None)) is not None:
+                try:
+                    answers[at] = action(items[at])
+                except Exception as error:
+                    answers[at] = self.classify(error)
+                unanswered = unanswered + 1 if isinstance(answers[at], NoAnswerError) else 0
+
+        try:
+            others = [self._threads.submit(work) for _ in items[1 : self.options.concurrency]]
+            work()
+            for other in others:
+                other.result()
+        finally:
+            # After an interrupt, the other threads must find nothing more to start.
+            list(places)
+        return answers
+
+    def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
+        base, cut = self.prefix + posixpath.join(folder, ""), len(self.prefix)
+        widest = {own for own in prefixes if not any(own != p and own.startswith(p) for p in prefixes)}
+        listings = [self.pages(base + own) for own in sorted(widest)]
+        # Most have one page, so the first ones are asked for side by side.
+        for first, rest in zip(self.each(listings, next), listings, strict=True):
+            if isinstance(first, StorageError):
+                raise NotFoundError(str(first)) if isinstance(first, NoBucketError) else first
+            for info in chain(first, chain.from_iterable(rest)):
+                # Some tools mark a folder with an empty object of its name.
+                if info.name not in (base, f"{base}/"):
+                    yield FileInfo(info.name[cut:].rstrip("/"), info.size, info.mtime_ns, info.is_folder)
+
+    def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
+        def read_one(name: str) -> Content:
+            data = io.BytesIO()
+            for piece in self.download(self.prefix + name):
+                if data.tell() + len(piece.data) > limit:
+                    raise TooLargeError(f"larger than the limit of {limit} bytes")
+                data.write(piece.data)
+            return Content(data.getvalue(), piece.version)
+
+        return self.each(names, read_one)
+
+    def open(self, name: str) -> BinaryIO:
+        return io.BufferedReader(_Download(self.download(self.prefix + name)), 2**18)
+
+    def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
+        answers = self.each(staged, lambda file: self.put(file, self.ABSENT))
+        self.fs.invalidate_cache()
+        for answer in answers:
+            if isinstance(answer, TransientError) and not self.abilities.put_once:
+                # Only the fate of the library's last attempt is known.
+                answer.refused = False
+        taken = AlreadyExistsError("the name is taken")
+        return [taken if isinstance(answer, ChangedError) else answer for answer in answers]
+
+    def replace(self, staged: Staged, version: str | None) -> None:
+        try:
+            self.put(staged, version)
+        except Exception as error:
+            if isinstance(self.classify(error), ChangedError | NotFoundError):
+                raise ChangedError("it was changed or removed since it was read") from None
+            raise
+        finally:
+            self.fs.invalidate_cache()
+
+    def remove(self, names: Sequence[str]) -> list[StorageError | None]:
+        answers = self.each(names, lambda name: self.delete(self.prefix + name))
+        self.fs.invalidate_cache()
+        return answers
+
+    @classmethod
+    def _is_of_the_library(cls, kind: type) -> bool:
+        return kind.__module__.partition(".")[0] == cls.library
+
+    @cached_property
+    def _threads(self) -> "ThreadPoolExecutor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(self.options.concurrency, thread_name_prefix=f"mefpub-{self.name}")
+
+
+class _Download(io.RawIOBase):
+    """Pieces as a file. The first is fetched at once, so that an absent object fails to open."""
+
+    def __init__(self, pieces: Iterator[Content]) -> None:
+        self._pieces = pieces
+        self._piece = io.BytesIO(next(pieces).data)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._piece.readinto(buffer)) and (piece := next(self._pieces, None)):
+            self._piece = io.BytesIO(piece.data)
+        return count
+
+    def close(self) -> None:
+        # Dropping a generator ends its request.
+        self._pieces = iter(())
+        super().close()
