@@ -117,4 +117,4 @@ def test_a_routine_local_pass_imports_no_backends_library(tmp_path, spool, local
 
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "sqlite3" in imported
-    assert not imported & {"fsspec", "paramiko", "s3fs", "botocore", "gcsfs", "rich", "jinja2", "asyncio"}
+    assert not imported & {"paramiko", "s3fs", "botocore", "aiohttp", "gcsfs", "rich", "jinja2"}

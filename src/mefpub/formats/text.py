@@ -15,7 +15,8 @@ def wide_encoding(head: bytes) -> str | None:
     # JSON's rule reads the byte order mark, or else the first four bytes. Statistical detectors misread
     # short files and files of numbers.
     encoding = json.detect_encoding(head[:_HEAD_BYTES])
-    return None if encoding.startswith("utf-8") else encoding
+    # Zeros are what a power cut leaves, and no first letter.
+    return None if encoding.startswith("utf-8") or head.startswith(bytes(_HEAD_BYTES)) else encoding
 
 
 def utf8_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -32,7 +32,7 @@ class Stager:
     """For the batches of one pass, in turn."""
 
     def __init__(self, session: Session) -> None:
-        self._books = session
+        self._session = session
         self._target = session.target
         self._ahead: tuple[EarlyStaging, Start, Sequence[SpoolFile]] | None = None
         self._following: Sequence[SpoolFile] = ()
@@ -89,7 +89,7 @@ class Stager:
     def finish(self) -> None:
         """After the last report. The witness stays for as long as a commit has not ended."""
         self.cancel()
-        if self._witness and not any(self._books.ledger.unreported(State.COMMITTING)):
+        if self._witness and not any(self._session.ledger.unreported(State.COMMITTING)):
             self._target.uploads.abandon([self._witness])
 
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
@@ -104,7 +104,7 @@ class Stager:
                 target, target.uploads.new("mef", target.layout.witness, b"\n", once=True)
             )
         witness = self._witness.token if self._witness else None
-        return Start(target.clock.time(), self._books.lease.calendar.now, target.clock.monotonic(), witness)
+        return Start(target.clock.time(), self._session.lease.calendar.now, target.clock.monotonic(), witness)
 
     def _uploads(self, files: Sequence[SpoolFile]) -> list[Upload]:
         target, once = self._target, self._target.settings.drained
