@@ -12,7 +12,7 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.storage.open import open_target
 from mefpub_s3.client import address
 from samples import mef_name
-from servers.http_front import Front, self_signed
+from servers.http_front import Front, Response, self_signed
 from servers.object_targets import send, target_on
 from servers.s3_front import S3Front, refuse
 
@@ -104,6 +104,19 @@ def test_keys_that_are_about_to_expire_are_renewed(aws, s3_front, s3_store, tmp_
         issue("second", 60)
         target.files()
     assert [signer(request)[0] for request in s3_front.requests] == ["first", "second"]
+
+
+def test_a_role_that_cannot_be_assumed_is_not_the_stores_answer(aws, s3_front, s3_store, monkeypatch):
+    role = "role_arn = arn:aws:iam::123456789012:role/lake\nsource_profile = own\nregion = eu-west-1\n"
+    aws(f"[default]\n{role}[profile own]\n{keys('own')}")
+    denial = b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+    with Front(s3_front.endpoint) as sts:
+        sts.on("", lambda request, forward: Response(403, denial), times=None)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", sts.endpoint)
+        with target_on(s3_store) as target:
+            for answer in (*target.backend.stat([MEF]), send(target, MEF)):
+                assert answer.refused and "cannot get AWS credentials" in str(answer)
+    assert s3_front.requests == []
 
 
 def test_a_wrong_secret_is_named_and_not_shown(minio_store):

@@ -85,7 +85,9 @@ class S3Backend(ObjectStore):
         return open_filesystem(self.options, region, self.location.timeout)
 
     def disconnect(self, filesystem: "AbstractFileSystem") -> None:
-        filesystem.close_session(filesystem.loop, filesystem.s3)
+        from fsspec.asyn import sync
+
+        sync(filesystem.loop, filesystem.s3.close)
 
     def start(self) -> None:
         _ = self._writer if self.is_stock else self._bucket

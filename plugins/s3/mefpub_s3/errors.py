@@ -106,8 +106,12 @@ def from_s3fs(error: Exception, bucket: str, server: str) -> Exception:
     if isinstance(error, StorageError):
         return error
     if isinstance(cause, boto.ClientError):
-        meta, operation = cause.response["ResponseMetadata"], cause.operation_name
-        reply = ErrorReply(meta["HTTPStatusCode"], meta["HTTPHeaders"], cause.response["Error"])
+        meta, operation = cause.response.get("ResponseMetadata", {}), cause.operation_name
+        if operation.startswith(("AssumeRole", "GetRoleCredentials")):
+            return TransientError(f"cannot get AWS credentials: {cause}", refused=True)
+        reply = ErrorReply(
+            meta.get("HTTPStatusCode", 0), meta.get("HTTPHeaders", {}), cause.response["Error"]
+        )
         return reply.error(bucket, _PERMISSIONS.get(operation, operation))
     if isinstance(error, boto.ConnectionError | boto.HTTPClientError | ClientError | TimeoutError):
         return no_answer(error, server, refused=False)
