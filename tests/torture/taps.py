@@ -11,6 +11,8 @@ import struct
 import threading
 from contextlib import suppress
 
+from servers.relay import Relay
+
 _IN_MOVED_TO, _IN_CREATE = 0x80, 0x100
 _EVENT = struct.Struct("iIII")
 # A completed upload, or a plain PUT or copy. A part's query also has a partNumber.
@@ -80,32 +82,15 @@ class DiskTap:
                     self._publisher.signal(signal.SIGCONT)
 
 
-class Tap:
-    """A TCP relay that asks the trigger before it passes anything on.
+class Tap(Relay):
+    """A relay that asks the trigger before it passes anything on.
 
     It reads S3's requests. SFTP is encrypted, so it looks at the `events` of the server's folder instead.
     """
 
     def __init__(self, port, trigger, publisher=None, events=None):
-        self._upstream, self._trigger, self._publisher, self._events = port, trigger, publisher, events
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
-        self.port = self._listener.getsockname()[1]
-        self._sockets = set()
-
-    def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        for stream in [self._listener, *self._sockets]:
-            with suppress(OSError):
-                stream.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+        super().__init__(port, 0)
+        self._trigger, self._publisher, self._events = trigger, publisher, events
 
     def _serve(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._upstream)) as server:

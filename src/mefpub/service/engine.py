@@ -27,7 +27,6 @@ from mefpub.status.api import Status, TargetStatus, spool_status, with_tree
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
-from mefpub.tree.record_layout import layouts_of
 
 # One crash may be bad luck. After this many in a row, a restart is more likely to help.
 _MOST_CRASHES = 3
