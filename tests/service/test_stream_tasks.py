@@ -107,5 +107,5 @@ def test_an_operators_command_causes_no_failover(start, cli, tmp_path, local_sto
     ledger = lease()["ledger"]["id"]
     for _ in range(3):
         assert cli("report").code == 0
-        wait_until(lambda: lease()["holder"], "a holder")
+        wait_until(lambda: lease()["holder"], "an owner")
         assert lease()["ledger"]["id"] == ledger

@@ -65,7 +65,7 @@ def simulated_machine(scheduler, folder, seed):
         (os, "uname", uname),
         (os, "stat", mtimes.stat),
         (os, "fsync", as_step(Step("disk", "sync", writes=True), mtimes.stamp)),
-        # Whoever holds SQLite's lock cannot run while another waits for it.
+        # Whoever has SQLite's lock cannot run while another waits for it.
         (sqlite3, "connect", lambda *arguments, **options: connect(*arguments, **options | {"timeout": 0})),
         (Registry, "_entry_points", lambda registry: _entry_points()),
     ]

@@ -19,7 +19,7 @@ def events_of(name, known={}):  # noqa: B006
 
 
 class _AnyMef(dict):
-    """`generate` chooses the names, so what a MEF must hold is worked out from its name."""
+    """`generate` chooses the names, so what a MEF must contain is worked out from its name."""
 
     def __missing__(self, name):
         self[name] = Mef(name, named_range(name), len(events_of(name)), b"")
@@ -86,7 +86,7 @@ class Oracle(Witness):
         except (OSError, EOFError, zlib.error):
             events = None
         if events != events_of(name):
-            self.broken.append(f"partial: {name} holds the events {events}")
+            self.broken.append(f"partial: {name} has the events {events}")
             return
         if name in self.received and name in self._store.repeated and self._store.name == "repeated put":
             self._store.repeated.remove(name)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from types import SimpleNamespace
 
-# `time.sleep` is only for polling a lock, which a paused process may hold for minutes.
+# `time.sleep` is only for polling a lock, which a paused process may keep for minutes.
 _SHORTEST_POLL = 2.0
 
 

@@ -102,4 +102,4 @@ class Oracle:
         staged = [name for name in self.store.all_names() if name.startswith(".mefpub-stage-mef")]
         assert not staged, f"staged files are left: {staged}"
         left = sorted(os.listdir(self.spool))
-        assert left == [".mefpub", *([] if keep else sorted(self.made))], f"the spool holds {left}"
+        assert left == [".mefpub", *([] if keep else sorted(self.made))], f"the spool has {left}"

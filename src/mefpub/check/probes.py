@@ -3,7 +3,7 @@
 import posixpath
 from contextlib import suppress
 
-from mefpub.backend import NotFoundError, Staged, StorageError, Upload, Visibility
+from mefpub.backend import NotFoundError, Staged, StorageError, Upload
 from mefpub.errors import MefpubError
 from mefpub.storage.layout import unique
 from mefpub.storage.small_files import write_failure
@@ -18,7 +18,7 @@ class Probes:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self.stem = f"{target.own.stem}stage-{_KIND}-"
+        self.stem = f"{target.layout.stem}stage-{_KIND}-"
         self.names: list[str] = []
         """The files to remove."""
         self._uploads: list[Staged] = []
@@ -34,23 +34,27 @@ class Probes:
 
     def stage(self, name: str, data: bytes, *, once: bool = False) -> Staged:
         target, upload = self._target, Upload(name, data, len(data), self.hidden_name(), once)
-        [answer] = target.stage([upload])
-        if isinstance(answer, NotFoundError) and target.own.folder:
+        [answer] = target.uploads.stage([upload])
+        if isinstance(answer, NotFoundError) and target.layout.folder:
             self._made_folder = True
-            target.make_folder(target.own.folder)
-            [answer] = target.stage([upload])
+            target.make_folder(target.layout.folder)
+            [answer] = target.uploads.stage([upload])
         if isinstance(answer, StorageError):
-            raise target.failure("write a file", answer)
-        if answer.token and target.backend.visibility is Visibility.PUT:
+            raise target.connection.failure("write a file", answer)
+        if answer.token and not target.renames:
             self._uploads.append(answer)
         elif answer.token:
             self._note(answer.token)
         return answer
 
     def commit(self, staged: Staged) -> None:
-        [error] = self._target.commit([staged])
+        [error] = self._target.uploads.commit([staged])
         if error is not None:
             raise write_failure(self._target, "a file", error)
+
+    def replace(self, staged: Staged, version: str | None) -> None:
+        with self._target.connection.attempt() as backend:
+            backend.replace(staged, version)
 
     def create(self, name: str, data: bytes) -> None:
         self.commit(self.stage(name, data))
@@ -63,7 +67,7 @@ class Probes:
         target = self._target
         for upload in self._uploads:
             with suppress(MefpubError):
-                target.discard([upload])
+                target.uploads.discard([upload])
         is_removed = False
         with suppress(MefpubError):
             target.remove(self.names)
@@ -71,11 +75,11 @@ class Probes:
         if self._made_folder:
             # It is not empty if a publisher has started meanwhile, and then stays.
             with suppress(MefpubError):
-                target.remove_folder(target.own.folder)
+                target.remove_folder(target.layout.folder)
         return [] if is_removed else [info.name for info in target.stat(self.names) if info]
 
     def _new_name(self) -> str:
-        return f"{self._target.own.prefix}-stage-{_KIND}-{unique()}"
+        return f"{self._target.layout.prefix}-stage-{_KIND}-{unique()}"
 
     def _note(self, name: str) -> str:
         if name not in self.names:

@@ -6,14 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import (
-    AlreadyExistsError,
-    ChangedError,
-    FileInfo,
-    NotFoundError,
-    TransientError,
-    Visibility,
-)
+from mefpub.backend import AlreadyExistsError, ChangedError, FileInfo, NotFoundError, TransientError
 from mefpub.check.probes import Probes
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, TargetError
@@ -85,21 +78,21 @@ class Steps:
     def login(self) -> Verdict:
         target = self._target
         try:
-            if not self._renames:
+            if not self._target.renames:
                 # An object store hears of us only with the first request.
-                target.files(prefixes=(target.own.stem,))
+                target.files(prefixes=(target.layout.stem,))
         except TargetError as error:
             # Only a store that has let us in says so. The listing then fails with it.
-            if str(error) != str(target.missing()):
+            if str(error) != str(target.connection.missing()):
                 raise
             return Verdict("ok", target.url)
         return Verdict("ok", f"{target.url}, with the {target.backend.name} backend")
 
     def listing(self) -> Verdict:
         target = self._target
-        files = target.files(prefixes=(*REPORT_PREFIXES, target.own.stem))
-        if target.own.folder:
-            files += target.files(target.own.folder, prefixes=(target.own.stem,))
+        files = target.files(prefixes=(*REPORT_PREFIXES, target.layout.stem))
+        if target.layout.folder:
+            files += target.files(target.layout.folder, prefixes=(target.layout.stem,))
         self._reports = [name for file in files if (name := ReportName.parse(file.name))]
         # A day is longer than any check and any zone offset, so these are from a check that was killed.
         stale = target.clock.time() - 24 * _HOUR
@@ -107,19 +100,19 @@ class Steps:
         return Verdict("ok", counted(len(self._reports), "report"))
 
     def write(self) -> Verdict:
-        if self._renames:
+        if self._target.renames:
             self._probes.stage(self._probes.final_name(), _FIRST)
             return Verdict("ok", "a hidden file was written and has its full size")
         self._create()
         return Verdict("ok", "an object was written")
 
     def rename(self) -> Verdict:
-        if not self._renames:
+        if not self._target.renames:
             return Verdict("ok", "not needed: an upload shows nothing until it is whole")
         staged = self._probes.stage(name := self._probes.final_name(), _FIRST)
         self._probes.commit(staged)
         self._file = name
-        if self._target.find_staged([staged]) == [True]:
+        if self._target.uploads.find([staged]) == [True]:
             return Verdict("failed", "the old name stays after a rename", "use a server that really renames")
         return Verdict("ok", "a hidden file got its final name")
 
@@ -134,11 +127,11 @@ class Steps:
 
     def create_only(self) -> Verdict:
         name = self._create()
-        [error] = self._target.commit([self._probes.stage(name, _SECOND)])
+        [error] = self._target.uploads.commit([self._probes.stage(name, _SECOND)])
         if error is not None and not isinstance(error, AlreadyExistsError):
             raise write_failure(self._target, "onto a taken name", error)
         if error is None or self._read(name) != _FIRST:
-            hint = "the backend must look first on this server" if self._renames else _NO_CONDITIONS
+            hint = "the backend must look first on this server" if self._target.renames else _NO_CONDITIONS
             return Verdict("failed", "a second file under the same name was not refused", hint)
         if self._target.backend.abilities.exclusive_create:
             return Verdict("ok", "the store refuses a taken name")
@@ -149,10 +142,10 @@ class Steps:
         target, probes = self._target, self._probes
         name = self._create()
         old, new = target.read_one(name, _MOST_BYTES), probes.stage(name, _SECOND)
-        at_once = not self._renames or target.backend.abilities.rename_replaces
+        at_once = not self._target.renames or target.backend.abilities.rename_replaces
         try:
             if at_once:
-                target.replace(new, old.version if old else None)
+                probes.replace(new, old.version if old else None)
             else:
                 target.move(name, probes.hidden_name())
                 probes.commit(new)
@@ -165,7 +158,7 @@ class Steps:
             return Verdict("warning", "a report is moved aside for a moment while it is replaced", hint)
         if old and old.version and target.backend.abilities.conditional_replace:
             try:
-                target.replace(probes.stage(name, _FIRST), old.version)
+                probes.replace(probes.stage(name, _FIRST), old.version)
             except ChangedError:
                 return Verdict("ok", "in one step, and only if the file is the version that was read")
             return Verdict("failed", "a file was replaced though it had changed meanwhile", _NO_CONDITIONS)
@@ -177,16 +170,16 @@ class Steps:
         hint = "see the runbook for how to resolve such a file"
         if staged.token is None:
             return Verdict("warning", "an upload cannot wait unseen, so a crash leaves MEFs in doubt", hint)
-        if target.stat([staged.name]) != [None] or target.find_staged([staged]) != [True]:
+        if target.stat([staged.name]) != [None] or target.uploads.find([staged]) != [True]:
             return Verdict("failed", "a staged file is visible, or cannot be found again", _NOT_DRAINED)
-        if not self._renames:
-            target.staged_uploads([])
+        if not self._target.renames:
+            target.uploads.unfinished([])
         probes.commit(staged)
-        if target.find_staged([staged]) != [False]:
+        if target.uploads.find([staged]) != [False]:
             return Verdict("failed", "a staged copy stays after it was made visible", _NOT_DRAINED)
         aborted = probes.stage(probes.final_name(), _FIRST, once=True)
-        target.discard([aborted])
-        if target.find_staged([aborted]) != [False]:
+        target.uploads.discard([aborted])
+        if target.uploads.find([aborted]) != [False]:
             return Verdict("failed", "a staged copy stays after it was removed", _NOT_DRAINED)
         if not target.commits_atomically:
             hint = hint if target.settings.atomic_rename is False else _IF_ATOMIC
@@ -198,7 +191,7 @@ class Steps:
         self._probes.create(name := self._probes.hidden_name(), _SECOND)
         if self._listed(name) is None:
             return Verdict("failed", "listings leave out mefpub's own files", _OTHER_PREFIX)
-        return Verdict("ok", f"listings show {self._target.own.prefix}-* files")
+        return Verdict("ok", f"listings show {self._target.layout.prefix}-* files")
 
     def mtime(self) -> Verdict:
         target, semantics = self._target, self._target.backend.mtime_semantics
@@ -284,10 +277,6 @@ class Steps:
             return Verdict("ok", f"owned by a publisher on {record.holder.host}, renewed {age} s ago")
         detail = f"a publisher on {record.holder.host} stopped renewing it {age:,} s ago"
         return Verdict("warning", detail, "the next publisher takes it over")
-
-    @property
-    def _renames(self) -> bool:
-        return self._target.backend.visibility is Visibility.RENAME
 
     def _wrong_setting(self, error: ConfigError) -> Verdict:
         return failure(str(error).removeprefix(f"{self._target.name}: "))

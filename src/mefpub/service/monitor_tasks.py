@@ -30,7 +30,7 @@ class AuditTask(Task):
     def step(self) -> float:
         if self.election.leases[self.target.name] is not LeaseState.OURS:
             return self._delay
-        with self.target.twin() as connection:
+        with self.target.clone() as connection:
             # Not `audit_target`, to which a first batch in flight is a target without reports.
             audit = audit_quietly(connection)
         self.gaps, self.overlaps = len(audit.gaps), len(audit.overlaps)

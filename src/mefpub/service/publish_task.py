@@ -1,6 +1,7 @@
 """Publishes to one target: a pass for each new file, and enough others to keep the lease and the calendar."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -11,11 +12,12 @@ from mefpub.formats.wording import counted
 from mefpub.ledger.findings import finding_for
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.api import due_files
-from mefpub.publish.batch import send_files
-from mefpub.publish.books import Books
+from mefpub.publish import resync
+from mefpub.publish.backlog import send_files
+from mefpub.publish.due import due_files
+from mefpub.publish.ownership import Ownership
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
-from mefpub.publish.session import Publisher
+from mefpub.publish.session import Session, observe
 from mefpub.report.tally import Tally, TargetResult
 from mefpub.service.election import LeaseState
 from mefpub.service.file_queue import FileQueue
@@ -44,7 +46,7 @@ class PublishTask(Task):
         self.target = target
         self.recuts = 0
         """Rises with each pass that leaves a generated MEF to be cut again."""
-        self._publisher = Publisher.of(self.config, target, stay=True)
+        self._ownership = Ownership(target, self.config)
         self._state = StateFolder.of(self.config)
         self._queue = FileQueue(self.clock)
         # A pass sees only some files, so a finding is gone only when several looks at everything miss it.
@@ -53,12 +55,8 @@ class PublishTask(Task):
         self._locked_since: float | None = None
         self._ledger_mtime: int | None = None
         self._released_serial: int | None = None
-        self._next_pass = self._midnight = 0.0
-        self._file_error: str | None = None
-        """The error of this pass if nothing is wrong but the files that the target did not take."""
-        self._to_cut: set[Finding] = set()
-        """The findings of held MEFs that the service cuts again by itself."""
-        target.on_timeout(self.note_timeout)
+        self._next_pass = 0.0
+        target.connection.timeout_listeners.append(self.note_timeout)
         self.election.subscribers.append(self.woken)
 
     @property
@@ -98,9 +96,16 @@ class PublishTask(Task):
 
     def close(self) -> None:
         # A target that cannot be reached would only delay the end. Its lease runs out by itself.
-        if self.target.is_connected and not (state_is_unmounted(self.config) or self._is_lock_overdue()):
-            self._publisher.release()
+        if self.target.connection.is_open and not (
+            state_is_unmounted(self.config) or self._is_lock_overdue()
+        ):
+            self._release()
         self.target.close()
+
+    def _release(self) -> None:
+        if self._ownership.has_lease:
+            with suppress(MefpubError), self._state.turn(self.target):
+                self._ownership.release()
 
     def _is_locked_out(self) -> bool:
         """An operator's command has the ledger. It is no other instance, so the role stays as it is."""
@@ -130,11 +135,11 @@ class PublishTask(Task):
 
     def _give_way(self) -> float:
         """Only an owner of every lease generates, so the owner of an earlier one is left this one too."""
-        self._publisher.release()
+        self._release()
         pause = self._stand_by()
         try:
             # Without a pass, the ledger must still learn to tell this target from a mount point.
-            self._publisher.observe()
+            observe(self.target, self._state)
             self.note_partial_failure(None)
         except MefpubError as error:
             # Backing off would delay a takeover.
@@ -151,28 +156,33 @@ class PublishTask(Task):
         names, settings, start = self._queue.take_due(), self.target.settings, self.clock.monotonic()
         if names == set() and start < self._next_pass and self._ledger_mtime == self._read_ledger_mtime():
             return
-        self._file_error, self._to_cut = None, set()
-        result = self._publisher.run(lambda books: self._send(books, names))
-        self._ledger_mtime = self._read_ledger_mtime()
+        to_cut: set[Finding] = set()
+        midnight, file_error = 0.0, None
+        with Session(self.target, self._state, self.config, self._ownership) as session:
+            for attempt in session.attempts():
+                with attempt:
+                    resync.purge(session, resync.if_needed(session))
+                    self.election.note(self.target.name, LeaseState.OURS)
+                    midnight = self.clock.monotonic() + _until_midnight(session)
+                    self._send(session, names, to_cut)
+                    file_error = str(session.tally.result().error) if self._queue.failed else None
+                    resync.purge(session, resync.if_due(session))
+        result, self._ledger_mtime = session.result, self._read_ledger_mtime()
         _log_pass(result, self.clock.monotonic() - start)
-        self._findings.update(self._for_operator(result))
-        self.recuts += not self._to_cut.isdisjoint(result.findings)
-        if result.error and str(result.error) != self._file_error:
+        self._findings.update(each for each in self._for_operator(result) if each not in to_cut)
+        self.recuts += not to_cut.isdisjoint(result.findings)
+        if result.error and str(result.error) != file_error:
             # A target that takes some files each time, as a full one does, is no reason to back off.
             if not result.published or isinstance(result.error, BusyError):
                 raise result.error
             self._queue.new.add(None)
-        self.note_partial_failure(str(result.error) if result.error else self._file_error)
+        self.note_partial_failure(str(result.error) if result.error else file_error)
         period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
-        self._next_pass = min(self.clock.monotonic() + period, self._midnight)
+        self._next_pass = min(self.clock.monotonic() + period, midnight)
 
-    def _send(self, books: Books, names: set[str] | None) -> None:
-        config, name, context = self.config, self.target.name, self.context
-        ledger, tally, calendar = books.ledger, books.tally, books.lease.calendar
-        self.election.note(name, LeaseState.OURS)
-        # A second late, since the target's time is known only to within its resolution.
-        midnight = ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1
-        self._midnight = self.clock.monotonic() + midnight - calendar.now
+    def _send(self, session: Session, names: set[str] | None, to_cut: set[Finding]) -> None:
+        """Adds to `to_cut` the findings of the held MEFs that the service cuts again by itself."""
+        config, name, ledger, tally = self.config, self.target.name, session.ledger, session.tally
         if names is not None and generates(config):
             # Their events may have been compared since, or a doubt about their GTCs decided.
             names = names | {record.name for record in ledger.unreported(State.HELD)}
@@ -181,13 +191,12 @@ class PublishTask(Task):
             due = self._old_enough(due_files(no_delay, tally, only=names, finished=ledger.finished), tally)
             files = without_repeats(config, ledger, tally, due)
             if generates(config):
-                self._to_cut = {waiting_finding(record, name) for record in awaiting_cut(ledger)}
-            send_files(books, context.scanner, config.require_spool(), files, stop=context.stop)
+                to_cut.update(waiting_finding(record, name) for record in awaiting_cut(ledger))
+            send_files(session, self.context.scanner, config.require_spool(), files, stop=self.context.stop)
         self._queue.note_pass(names or (), tally.failures, tally.published)
         tally.add_findings(finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT))
         # No pass counts as a success while a file waits for another try.
         tally.failures.update(self._queue.failed)
-        self._file_error = str(tally.result().error) if self._queue.failed else None
 
     def _old_enough(self, files: Iterator[SpoolFile], tally: Tally) -> Iterator[SpoolFile]:
         """Unlike a single pass, the service comes back to a file when `spool.delay` is over."""
@@ -204,8 +213,7 @@ class PublishTask(Task):
         if result.skew is not None and abs(result.skew) > self.target.settings.max_clock_skew:
             yield Finding("skew", _SKEWED, None, self.target.name)
         for finding in result.findings:
-            is_unfinished = finding.kind == State.DAMAGED and self._defer_if_fresh(finding.file or "")
-            if not (is_unfinished or finding in self._to_cut):
+            if not (finding.kind == State.DAMAGED and self._defer_if_fresh(finding.file or "")):
                 yield finding
 
     def _defer_if_fresh(self, name: str) -> bool:
@@ -220,6 +228,12 @@ class PublishTask(Task):
             return self._state.ledger(self.target).stat().st_mtime_ns
         except OSError:
             return None
+
+
+def _until_midnight(session: Session) -> float:
+    """And a second, since the target's time is known only to within its resolution."""
+    calendar = session.lease.calendar
+    return ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1 - calendar.now
 
 
 def _log_pass(result: TargetResult, seconds: float) -> None:
