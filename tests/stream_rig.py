@@ -9,8 +9,7 @@ import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
-from mefpub.config.load import make_config
-from mefpub.stream.write import write_stream
+from mefpub import make_config, write_stream
 from samples import write_config
 
 DAY = 24 * 3600

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mefpub.generate.api import generate_mefs
+from mefpub import generate_mefs
 from mefpub.generate.backlog import Waiting, waiting_in_tree
 from stream_rig import age, paths, snapshot, through
 

@@ -12,12 +12,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
-from mefpub.errors import StateError
-from mefpub.events.counter import count_events
-from mefpub.formats.ranges import GtcRange
-from mefpub.generate.api import build_mefs, generate_mefs
+from mefpub import GtcRange, StateError, archive_stream, count_events, generate_mefs
+from mefpub.generate.api import build_mefs
 from mefpub.generate.consumption import unconsumed_gtcs
-from mefpub.stream.archive import archive_stream
 from mefpub.stream.read import locate_gtcs
 from mefpub.system.locks import local_lock
 from mefpub.tree.files import Tree
@@ -133,7 +130,7 @@ def test_the_archive_stands_in_for_a_lost_or_damaged_local_copy(cli, engine):
     assert (engine.mef_ranges(), engine.billed()) == ([(1, 60)], ids(through(1, 60)))
 
 
-def test_an_unreachable_archive_holds_up_no_local_file(cli, engine):
+def test_an_unreachable_archive_delays_no_local_file(cli, engine):
     engine.write([1, 2])
     engine.archive.rmdir()
     assert cli("generate", "--flush").code == 1
@@ -225,7 +222,7 @@ def test_a_range_is_located_and_rebuilt_without_touching_the_state(engine):
     assert unconsumed_gtcs(engine.config, GtcRange(1, 45)) == (GtcRange(31, 39), GtcRange(41, 45))
 
 
-def test_a_file_that_cannot_be_opened_holds_up_no_other(cli, engine, monkeypatch):
+def test_a_file_that_cannot_be_opened_delays_no_other(cli, engine, monkeypatch):
     engine.write(through(1, 30))
     usual = Path.open
 

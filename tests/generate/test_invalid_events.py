@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mefpub.events.counter import count_events
-from mefpub.formats.ranges import GtcRange
+from mefpub import GtcRange, count_events
 from mefpub.generate.api import build_mefs
 from mefpub.generate.validity import EventCheck
 from mefpub.tree.files import Tree

@@ -10,14 +10,10 @@ import time
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from mefpub import GtcRange, archive_stream, expire_stream, generate_mefs, write_stream
 from mefpub.backend import Transaction
-from mefpub.formats.ranges import GtcRange
-from mefpub.generate.api import generate_mefs
 from mefpub.generate.backlog import waiting_in_tree
 from mefpub.generate.fingerprints import compare, fingerprint, thinned
-from mefpub.stream.archive import archive_stream
-from mefpub.stream.expire import expire_stream
-from mefpub.stream.write import write_stream
 from samples import write_config
 from stream_rig import (
     Engine,
@@ -374,7 +370,7 @@ def test_a_released_state_gains_fingerprints_from_the_tree(cli, billed):
 @given(
     st.lists(st.integers(0, 2), min_size=200, max_size=400), st.integers(1, 9), st.integers(1, 150), st.data()
 )
-def test_fingerprints_hold_wherever_runs_end_and_show_any_changed_event(counts, written, read, data):
+def test_fingerprints_agree_wherever_runs_end_and_show_any_changed_event(counts, written, read, data):
     run = [Transaction(gtc, 0, (f"<e>{gtc}</e>",) * count) for gtc, count in enumerate(counts)]
 
     def cut(width):

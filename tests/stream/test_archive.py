@@ -7,12 +7,8 @@ import time
 import pytest
 
 from clocks import ClockedDisk, FakeClock
-from mefpub.errors import TargetError
-from mefpub.formats.ranges import GtcRange
-from mefpub.generate.api import generate_mefs
+from mefpub import GtcRange, TargetError, archive_stream, expire_stream, generate_mefs
 from mefpub.registry.plugins import Registry
-from mefpub.stream.archive import archive_stream
-from mefpub.stream.expire import expire_stream
 from mefpub_local.backend import LocalBackend
 from stream_rig import DAY, age, ids, named_range, paths, plant, snapshot, stored, through
 

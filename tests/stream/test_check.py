@@ -2,7 +2,7 @@
 
 import pytest
 
-from mefpub.formats.ranges import GtcRange
+from mefpub import GtcRange
 from mefpub.formats.stream_names import StreamName
 from stream_rig import DAY, age, plant, snapshot
 

@@ -12,15 +12,18 @@ from pathlib import Path
 import pytest
 
 from clocks import FakeClock
+from mefpub import (
+    MefpubError,
+    archive_stream,
+    check_stream,
+    expire_stream,
+    fill_stream,
+    generate_mefs,
+    list_stream,
+    write_stream,
+)
 from mefpub.backend import Backend, FileInfo, Visibility, hookimpl
-from mefpub.errors import MefpubError
-from mefpub.generate.api import generate_mefs
 from mefpub.registry.plugins import Registry
-from mefpub.stream.archive import archive_stream
-from mefpub.stream.check import check_stream, list_stream
-from mefpub.stream.expire import expire_stream
-from mefpub.stream.fill import fill_stream
-from mefpub.stream.write import write_stream
 from mefpub_local import syscalls
 from mefpub_local.backend import LocalBackend
 from stream_rig import Engine, gtcs_in, ids, ids_in, lines, named_range, paths, stored, through

@@ -2,9 +2,7 @@
 
 import pytest
 
-from mefpub.generate.api import generate_mefs
-from mefpub.stream.archive import archive_stream
-from mefpub.stream.expire import expire_stream
+from mefpub import archive_stream, expire_stream, generate_mefs
 from stream_rig import DAY, Engine, age, lines, named_range, paths, plant, snapshot, stored, through
 
 

@@ -12,15 +12,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from clocks import FakeClock
+from mefpub import DamagedFileError, GtcRange, fill_stream, generate_mefs, read_stream, write_stream
 from mefpub.backend import hookimpl
-from mefpub.errors import DamagedFileError
 from mefpub.formats.limits import MAX_TRANSACTION_BYTES
-from mefpub.formats.ranges import GtcRange
-from mefpub.generate.api import generate_mefs
 from mefpub.registry.plugins import Registry
-from mefpub.stream.fill import fill_stream
-from mefpub.stream.read import read_stream
-from mefpub.stream.write import write_stream
 from stream_rig import Engine, ids, lines, named_range, paths, plant, snapshot, stored, through, transaction
 
 
@@ -243,7 +238,7 @@ def test_another_programs_open_file_is_left_alone(cli, engine):
     ],
     ids=range(5),
 )
-def test_an_unreadable_file_is_refused_by_name_and_holds_up_no_other(cli, engine, data, cause):
+def test_an_unreadable_file_is_named_and_delays_no_other(cli, engine, data, cause):
     engine.write([*through(1, 10), 13, 14])
     (engine.tree / "cur_events/evt_1_11_12.gz").write_bytes(data)
     read = cli("stream", "read")

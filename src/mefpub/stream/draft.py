@@ -10,7 +10,6 @@ from mefpub.formats.stream_names import StreamName
 from mefpub.storage.layout import unique
 from mefpub.tree.compression import CompressedFile, member
 from mefpub.tree.locks import own_folder
-from mefpub.tree.record_layout import layouts_of
 from mefpub.tree.runs import Run
 from mefpub.tree.store import EventStore
 
@@ -23,7 +22,7 @@ class Draft(CompressedFile):
 
     def __init__(self, store: EventStore, stem: str, first: Run) -> None:
         super().__init__(own_folder(store.root) / f"{stem}{unique()}")
-        self._layout = layouts_of(store.config, store.plugins)[0]
+        self._layout = store.layouts[0]
         self._settings = store.config.stream
         self._time = first[0].time
         self.gtcs = GtcRange(first[0].gtc, first[0].gtc - 1)

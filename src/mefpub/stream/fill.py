@@ -30,7 +30,6 @@ from mefpub.tree.compression import content
 from mefpub.tree.files import EventFile, TreeListing, gtcs_in
 from mefpub.tree.locks import names_lock, own_folder
 from mefpub.tree.reader import UnknownLayoutError, damage_finding, pieces_of, runs_in
-from mefpub.tree.record_layout import layouts_of
 from mefpub.tree.runs import (
     Run,
     all_but,
@@ -182,7 +181,7 @@ class _Filler:
         if not (stream := file.tree.open(file)):
             return
         with stream:
-            _check_whole(stream, file, layouts_of(self._store.config, self._store.plugins))
+            _check_whole(stream, file, self._store.layouts)
             if self._store.dry_run:
                 self.filled.add(file.gtcs)
                 return

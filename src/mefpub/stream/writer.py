@@ -16,7 +16,6 @@ from mefpub.tree.advice import by_writing
 from mefpub.tree.files import gtcs_in
 from mefpub.tree.locks import names_lock, own_folder
 from mefpub.tree.reader import runs_in
-from mefpub.tree.record_layout import layouts_of
 from mefpub.tree.runs import Run, gtcs_of, highest, span, touches, within
 from mefpub.tree.store import EventStore
 
@@ -199,7 +198,7 @@ class Writer:
         at, cause = promised.min_gtc, "it ends early"
         with path.open("rb") as stream:
             try:
-                for run in runs_in(stream, layouts_of(self._store.config, self._store.plugins), at, at):
+                for run in runs_in(stream, self._store.layouts, at, at):
                     at = run[-1].gtc + 1
                     yield run
             except DamagedFileError as error:

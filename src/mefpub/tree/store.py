@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mefpub.backend import RecordLayout
 from mefpub.config.settings import Config, TargetSettings
 from mefpub.errors import ConfigError, StateError, TargetError
 from mefpub.formats.findings import Finding
@@ -39,6 +40,10 @@ class EventStore:
     @cached_property
     def root(self) -> Path:
         return stream_path(self.config)
+
+    @cached_property
+    def layouts(self) -> list[RecordLayout]:
+        return layouts_of(self.config, self.plugins)
 
     @cached_property
     def own(self) -> Tree:
@@ -89,7 +94,7 @@ class EventStore:
         )
 
     def reader(self) -> Reader:
-        return Reader(layouts_of(self.config, self.plugins))
+        return Reader(self.layouts)
 
     def lock(self, command: str) -> AbstractContextManager[None]:
         return nullcontext() if self.dry_run else command_lock(self.root, command, BUSY[command])
