@@ -187,6 +187,11 @@ def test_joined_files_and_compressed_input(cli, engine):
     assert (outcome.code, "zcat" in outcome.err, stored(engine.tree)) == (2, True, [1, 2])
 
 
+def test_zeros_at_the_start_of_a_log_cost_only_their_line(cli, engine):
+    outcome = cli("stream", "write", "--json", input=bytes(64) + b"\n" + lines([1, 2, 3]))
+    assert (outcome.code, outcome.json["rejected"], stored(engine.tree)) == (3, 1, [1, 2, 3])
+
+
 def test_a_dry_run_changes_nothing(cli, engine):
     engine.write([1, 2])
     before = snapshot(engine.folder)
