@@ -34,10 +34,10 @@ if TYPE_CHECKING:
         purge_target as purge_target,
         reconcile_target as reconcile_target,
     )
+    from mefpub.publish.summary import TargetResult as TargetResult
     from mefpub.recover.api import Recovery as Recovery, recover_target as recover_target
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends
-    from mefpub.report.tally import TargetResult as TargetResult
     from mefpub.service.run import run_service as run_service
     from mefpub.status.api import Status as Status, read_status as read_status
     from mefpub.storage.open import configured_targets as configured_targets, open_target as open_target
@@ -71,7 +71,7 @@ _HOMES = {
     "publish.decisions": "settle_files",
     "publish.api": "PublishResult publish_spool",
     "publish.report_commands": "purge_target reconcile_target",
-    "report.tally": "TargetResult",
+    "publish.summary": "TargetResult",
     "check.api": "check_target",
     "service.run": "run_service",
     "status.api": "Status read_status",

@@ -71,7 +71,7 @@ def test_the_manual_has_every_name():
     assert [name for name in mefpub.__all__ if not re.search(rf"`{name}\b", PAGE)] == []
 
 
-@pytest.mark.parametrize(("number", "printed"), [(0, "2 [(11, 20)]\n"), (1, "6\n")])
+@pytest.mark.parametrize(("number", "printed"), [(0, "2 [(11, 20)]\n"), (1, "6\n"), (2, "6\n")])
 def test_the_manuals_examples_run_and_the_library_prints_nothing(tmp_path, spool, number, printed):
     (tmp_path / "billing").mkdir()
     write_mef(spool, 1, 10)

@@ -153,7 +153,7 @@ def test_open_closed_and_moved_aside_reports_are_read_together(local_store):
     with open_target(local_store.url) as target:
         local_store.put(report(14), line(1, 10))
         local_store.put(report(14, closed=False), line(1, 10) + line(11, 20))
-        local_store.put(target.own.aside(report(15)), line(21, 30))
+        local_store.put(target.layout.aside(report(15)), line(21, 30))
         audit = audit_target(target)
     assert (audit.files, audit.events, audit.findings) == (3, 9, ())
     assert [(total.day, total.files) for total in audit.days] == [(april(14), 2), (april(15), 1)]

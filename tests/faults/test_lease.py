@@ -14,7 +14,8 @@ from faults.world import DAY, LEASE, NOON, doubts, world_of
 from mefpub import make_config, open_target, publish_spool
 from mefpub.errors import BusyError
 from mefpub.ledger.state import StateFolder
-from mefpub.publish.session import Publisher
+from mefpub.publish.ownership import Ownership
+from mefpub.publish.session import Session
 from samples import mef_name, write_mef
 from servers import wait_until
 
@@ -152,8 +153,10 @@ def test_a_lease_of_a_newer_format_stops_the_pass_and_is_left_alone(cli, spool, 
 
 def test_exit_4_while_another_holds_the_lease(cli, spool, local_store, tmp_path):
     write_mef(spool, 1, 9)
-    other = Publisher(open_target(local_store.url), StateFolder(tmp_path / "other"), stay=True)
-    assert other.run().error is None
+    other = Ownership(open_target(local_store.url), None)
+    with Session(other.target, StateFolder(tmp_path / "other"), None, other) as session:
+        next(session.attempts())
+    assert other.has_lease
 
     publish = ("publish", "--spool", spool, "--to", local_store.url)
     for command in (publish, ("report", local_store.url), ("purge", local_store.url)):
@@ -192,18 +195,19 @@ def test_the_heartbeat_keeps_the_lease_during_a_long_transfer(spool, local_store
         url = f"clocked://{local_store.folder}"
         return open_target(url, plugins=[ClockedDisk(clock)], clock=clock, lease="300ms")
 
-    slow, refusals = target(), []
-    stage = slow.stage
+    slow, errors = target(), []
+    stage = slow.uploads.stage
 
     def slow_stage(uploads, *more):
         for _ in range(3 if uploads and uploads[0].name.startswith("mef_") else 0):
             clock.advance(10)
             wait_until(lambda: local_store.mtime(".mefpub-lease") == clock.time(), "a renewal")
-            refusals.append(Publisher(target(), StateFolder(tmp_path / "standby")).run().error)
+            standby = make_config({"spool": {"path": spool}, "state": tmp_path / "standby"})
+            errors.append(publish_spool(standby, [target()]).targets[0].error)
         return stage(uploads, *more)
 
-    slow.stage = slow_stage
+    slow.uploads.stage = slow_stage
     [result] = publish_spool(make_config({"spool": {"path": spool}}), [slow]).targets
 
     assert (result.error, result.published) == (None, 1)
-    assert [type(error) for error in refusals] == [BusyError] * 3
+    assert [type(error) for error in errors] == [BusyError] * 3

@@ -12,7 +12,7 @@ from faults.real import Disk
 from faults.witness import BrokenPromise
 from faults.world import world_of
 from mefpub.ledger import rebuild
-from mefpub.ledger.rows import Standing
+from mefpub.ledger.rows import Header
 from mefpub.publish import batch, fence, ownership, resolve
 from mefpub.publish.select import Selector
 from mefpub.publish.session import Session
@@ -95,7 +95,7 @@ SAFEGUARDS = {
     "the rebuild": skipped(rebuild, "learn"),
     "doubt about what a meta file only names": skipped(rebuild, "_learn_named"),
     "distrust after another owner": skipped(rebuild, "distrust"),
-    "the lease's token": patch.object(Standing, "continues", lambda own, mark: mark and mark.id == own.id),
+    "the lease's token": patch.object(Header, "continues", lambda own, mark: mark and mark.id == own.id),
     "the look at an unconfirmed step": skipped(ownership, "check_unconfirmed"),
     "the grace": patch.object(resolve, "_is_within_grace", lambda *_: True),
     "doubt about a link and an unlink": deciding_as_if(atomic=True),

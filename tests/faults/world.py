@@ -21,12 +21,14 @@ from mefpub.errors import MefpubError
 from mefpub.events.counter import EventCounter
 from mefpub.ledger import database as ledger
 from mefpub.ledger.state import StateFolder
+from mefpub.publish import resync
 from mefpub.publish.api import due_files
-from mefpub.publish.batch import send_files
+from mefpub.publish.backlog import send_files
 from mefpub.publish.decisions import settle_files
-from mefpub.publish.session import Publisher
+from mefpub.publish.ownership import Ownership
+from mefpub.publish.session import Session
+from mefpub.publish.summary import TargetResult
 from mefpub.registry.plugins import installed
-from mefpub.report.tally import TargetResult
 from mefpub.spool.scanner import Scanner
 from mefpub.storage import layout as own_names
 from mefpub.storage.connection import Connection
@@ -218,14 +220,20 @@ class Node:
         """One pass of a publisher that keeps its connection and its lease, as the service does."""
         if self.service is None or self.service[0].dead:
             process = Process(self.world, f"{self.name} (service)")
-            self.service = process, Publisher(self.world.target(process), StateFolder(self.state), stay=True)
-        process, publisher = self.service
+            self.service = process, Ownership(self.world.target(process), self.config)
+        process, ownership = self.service
 
         def one_pass():
-            with closing(Scanner(EventCounter(self.config.events, installed()))) as scanner:
-                return publisher.run(
-                    lambda books: send_files(books, scanner, self.spool, due_files(self.config, books.tally))
-                )
+            with (
+                closing(Scanner(EventCounter(self.config.events, installed()))) as scanner,
+                Session(ownership.target, StateFolder(self.state), self.config, ownership) as session,
+            ):
+                for attempt in session.attempts():
+                    with attempt:
+                        resync.purge(session, resync.if_needed(session))
+                        send_files(session, scanner, self.spool, due_files(self.config, session.summary))
+                        resync.purge(session, resync.if_due(session))
+            return session.result
 
         return self._run(process, plan, one_pass)
 

@@ -100,7 +100,7 @@ def unmount(store):
 def knows(settings, name):
     config = make_config(settings)
     with read_ledger(StateFolder.of(config), configured_targets(config, [name])[0]) as ledger:
-        return ledger.standing.target_id
+        return ledger.header.target_id
 
 
 @pytest.mark.parametrize("generates", [False, True])

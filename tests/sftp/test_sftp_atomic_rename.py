@@ -50,7 +50,7 @@ def test_a_staged_copy_that_remains_proves_something_only_on_a_known_server(
         sftp_store.server.pass_for_openssh()
     target = connect(sftp_store, drained=True)
     sftp_store.server.fail("posix-rename", effect)
-    [error] = target.commit([stage(target, MEF)])
+    [error] = target.uploads.commit([stage(target, MEF)])
     assert isinstance(error, PermanentError | TransientError)
     assert (isinstance(error, PermanentError) or error.refused) == is_known
 
@@ -62,5 +62,5 @@ def test_a_full_disk_fails_the_staging_for_good_and_keeps_the_connection(connect
     error = stage(target, MEF)
     assert isinstance(error, PermanentError) and "disk and quota" in str(error)
     assert sftp_store.all_names() == []
-    assert target.commit([stage(target, MEF)]) == [None]
+    assert target.uploads.commit([stage(target, MEF)]) == [None]
     assert sftp_store.server.connections == 1

@@ -20,13 +20,13 @@ def sample(count, size):
 
 
 def stage(target, files):
-    return target.stage([target.upload(name, data) for name, data in files.items()])
+    return target.uploads.stage([target.uploads.new("file", name, data) for name, data in files.items()])
 
 
 def deliver(target, store, files):
     staged = stage(target, files)
     assert [answer for answer in staged if not isinstance(answer, Staged)] == []
-    assert target.commit(staged) == [None] * len(files)
+    assert target.uploads.commit(staged) == [None] * len(files)
     assert {name: store.get(name) for name in store.all_names()} == files
     assert [content.data for content in target.read(list(files), 1 << 24)] == list(files.values())
 
@@ -53,7 +53,7 @@ def test_nothing_is_sent_that_was_not_advertised(sftp_store, server, target):
 def test_files_and_their_folder_are_synced(server, target):
     staged = stage(target, sample(3, 10))
     assert server.requests["fsync"] == 3 + 1
-    target.commit(staged)
+    target.uploads.commit(staged)
     assert server.requests["fsync"] == 3 + 1 + 1
 
 
@@ -68,10 +68,10 @@ def test_an_advertised_posix_rename_that_is_refused_is_dropped(sftp_store, serve
     server.quirks.unsupported = {"posix-rename"}
     target = connect(sftp_store, drained=True)
     staged = stage(target, sample(1, 10))
-    assert target.commit(staged)[0].refused
+    assert target.uploads.commit(staged)[0].refused
     target.close()
     assert not target.backend.abilities.atomic_rename
-    assert target.commit(staged) == [None]
+    assert target.uploads.commit(staged) == [None]
 
 
 @pytest.mark.parametrize(("limits", "largest"), [((70000, 65536, 65536, 0), 65536), ((9216, 0, 0, 0), 8192)])
@@ -171,7 +171,7 @@ def test_a_plain_rename_that_overwrites_is_not_given_the_chance(sftp_store, serv
     server.quirks.rename, server.quirks.extensions = "overwrites", set()
     sftp_store.put("mef_0", b"theirs")
     target = connect(sftp_store, drained=drained)
-    assert isinstance(target.commit(stage(target, sample(1, 10)))[0], AlreadyExistsError)
+    assert isinstance(target.uploads.commit(stage(target, sample(1, 10)))[0], AlreadyExistsError)
     assert sftp_store.get("mef_0") == b"theirs"
     assert not target.backend.abilities.exclusive_create
 
@@ -194,7 +194,7 @@ def test_a_failed_commit_says_whether_its_fate_is_known(
 ):
     staged = stage(target, sample(1, 10))
     server.fail(request_name, effect)
-    [answer] = target.commit(staged)
+    [answer] = target.uploads.commit(staged)
     assert (type(answer), answer.refused, bool(sftp_store.names())) == (TransientError, refused, renamed)
     assert server.requests["rename"] == (request_name != "lstat")
 
@@ -206,8 +206,8 @@ def test_a_connection_that_died_while_idle_leaves_no_doubt(sftp_store, server, c
     threads = set(threading.enumerate()) - threads
     server.hang_up()
     wait_until(lambda: not any(thread.is_alive() for thread in threads), "the connection's threads to end")
-    assert target.commit(staged)[0].refused
-    assert target.find_staged(staged) == [True]
+    assert target.uploads.commit(staged)[0].refused
+    assert target.uploads.find(staged) == [True]
 
 
 @pytest.mark.parametrize("effect", ["failure", "denied", "garbage", "hang up"])
@@ -266,7 +266,7 @@ def impatient(target):
 def test_a_stall_in_a_transfer_ends(server, target, request_name):
     impatient(target)
     server.fail(request_name, "stall")
-    [answer] = target.backend.stage([target.upload("mef_0", bytes(5 << 20))])
+    [answer] = target.backend.stage([target.uploads.new("file", "mef_0", bytes(5 << 20))])
     assert "no answer from the server" in str(answer)
 
 

@@ -211,7 +211,9 @@ def test_proxy_jump(sftp_store, server, connect, tmp_path):
             target.files()
         server.known_hosts.write_text(server.known_hosts.read_text() + jump.known_hosts.read_text())
         data = os.urandom(3 << 20)
-        assert target.commit(target.stage([target.upload("mef_a", data)])) == [None]
+        assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", data)])) == [
+            None
+        ]
         target.close()
     assert sftp_store.get("mef_a") == data
     assert jump.log.read_text().count("Accepted publickey") == 2

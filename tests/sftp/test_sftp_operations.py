@@ -29,18 +29,22 @@ def test_files_of_every_size_arrive_and_come_back(store, target, tmp_path):
     files = {f"mef_{size}": random.Random(size).randbytes(size) for size in sizes}
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
-    staged = target.stage([target.upload(name, tmp_path / name) for name in files])
+    staged = target.uploads.stage([target.uploads.new("file", name, tmp_path / name) for name in files])
     assert store.names() == []
-    assert target.commit(staged) == [None] * len(files)
+    assert target.uploads.commit(staged) == [None] * len(files)
     assert {name: store.get(name) for name in store.all_names()} == files
     assert [file.mtime_ns for file in staged] == [int(store.mtime(name)) * 10**9 for name in files]
     assert [content.data for content in target.read(list(files), 6 << 20)] == list(files.values())
-    assert [target.stream(name, lambda file: file.read()) for name in files] == list(files.values())
+    assert [target.filesystem.cat_file(name) for name in files] == list(files.values())
 
 
 def test_a_large_batch_keeps_its_order(store, target):
     files = {f"mef_{number}": b"%d" % number for number in range(600)}
-    assert not any(target.commit(target.stage([target.upload(*file) for file in files.items()])))
+    assert not any(
+        target.uploads.commit(
+            target.uploads.stage([target.uploads.new("file", *file) for file in files.items()])
+        )
+    )
     assert sorted(info.name for info in target.files()) == sorted(files)
     assert [content.data for content in target.read(list(files), 10)] == list(files.values())
     target.remove(list(files))
@@ -59,23 +63,30 @@ def test_the_limit_of_a_read_is_exact(store, target, limit):
 def test_a_commit_never_overwrites(store, drained):
     store.put("mef_a", b"theirs")
     with open_target(**store.settings(drained=drained)) as target:
-        staged = [target.stage([target.upload(name, b"ours")])[0] for name in ("mef_a", "mef_b", "mef_b")]
-        answers = target.commit([*staged, Staged("mef_c", ".gone")])
+        staged = [
+            target.uploads.stage([target.uploads.new("file", name, b"ours")])[0]
+            for name in ("mef_a", "mef_b", "mef_b")
+        ]
+        answers = target.uploads.commit([*staged, Staged("mef_c", ".gone")])
         assert list(map(type, answers)) == [AlreadyExistsError, type(None), AlreadyExistsError, NotFoundError]
-        assert target.find_staged(staged) == [True, False, True]
+        assert target.uploads.find(staged) == [True, False, True]
         assert target.backend.abilities.atomic_rename == (drained and target.backend.client.server.is_openssh)
     assert store.get("mef_a") == b"theirs"
 
 
 def test_a_missing_folder_is_not_taken_for_a_missing_staged_copy(target):
-    [answer] = target.commit(target.stage([target.upload("nowhere/mef_a", b"a")]))
+    [answer] = target.uploads.commit(
+        target.uploads.stage([target.uploads.new("file", "nowhere/mef_a", b"a")])
+    )
     assert type(answer) is PermanentError
 
 
 def test_folders(store, target):
     target.make_folder("a/b")
     target.make_folder("a/b")
-    assert target.commit(target.stage([target.upload("a/b/file", b"x")])) == [None]
+    assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "a/b/file", b"x")])) == [
+        None
+    ]
     target.move("a/b", "a/c")
     assert [(info.name, info.is_folder) for info in target.files("a")] == [("a/c", True)]
     assert [(info.name, info.size) for info in target.files("a/c")] == [("a/c/file", 1)]
@@ -111,11 +122,11 @@ def test_a_missing_directory_is_named_and_not_made(store, target):
 
 def test_a_local_file_that_is_gone_or_changed_fails_no_other(store, target, tmp_path):
     (tmp_path / "short").write_bytes(b"abc")
-    gone, short, good = target.stage(
+    gone, short, good = target.uploads.stage(
         [
-            target.upload("a", tmp_path / "gone", 3),
-            target.upload("b", tmp_path / "short", 4),
-            target.upload("c", b""),
+            target.uploads.new("file", "a", tmp_path / "gone", 3),
+            target.uploads.new("file", "b", tmp_path / "short", 4),
+            target.uploads.new("file", "c", b""),
         ]
     )
     assert "cannot read" in str(gone)
@@ -126,7 +137,9 @@ def test_a_local_file_that_is_gone_or_changed_fails_no_other(store, target, tmp_
 def test_a_path_may_start_at_the_login_directory(sftp_server):
     (sftp_server.home / "in").mkdir()
     with open_target(sftp_server.url("/~/in"), options=sftp_server.options) as target:
-        assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]
+        assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", b"a")])) == [
+            None
+        ]
     assert os.listdir(sftp_server.home / "in") == ["mef_a"]
 
 

@@ -29,10 +29,15 @@ def test_round_trips(openssh_store, relay, connect):
 
         count("connect", lambda: target.backend)
         count("first read", lambda: target.read(names, 1 << 20))
-        count("first stage", lambda: target.stage([target.upload("mef_first", b"first")]))
-        staged = count("stage", lambda: target.stage([target.upload(name, bytes(99_000)) for name in names]))
-        count("commit", lambda: target.commit(staged[1:]))
-        count("replace", lambda: target.replace(staged[0], None))
+        count(
+            "first stage", lambda: target.uploads.stage([target.uploads.new("file", "mef_first", b"first")])
+        )
+        staged = count(
+            "stage",
+            lambda: target.uploads.stage([target.uploads.new("file", name, bytes(99_000)) for name in names]),
+        )
+        count("commit", lambda: target.uploads.commit(staged[1:]))
+        count("replace", lambda: target.backend.replace(staged[0], None))
         count("stat", lambda: target.stat(names))
         count("read", lambda: target.read(names, 1 << 20))
         count("list", target.files)
@@ -74,7 +79,7 @@ import sys
 from mefpub.storage.open import open_target
 with open_target(**{settings!r}) as target:
     assert "paramiko" not in sys.modules
-    assert target.commit(target.stage([target.upload("mef_a", b"a")])) == [None]
+    assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", b"a")])) == [None]
 """
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, input="")
     assert (done.returncode, done.stderr) == (0, "")

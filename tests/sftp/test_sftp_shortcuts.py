@@ -11,8 +11,9 @@ from mefpub.backend import Staged
 from mefpub.config.load import load_config
 from mefpub.events.counter import EventCounter
 from mefpub.ledger.state import StateFolder
+from mefpub.publish import resync
 from mefpub.publish.api import due_files, publish_spool, send_files
-from mefpub.publish.session import Publisher
+from mefpub.publish.session import Session
 from mefpub.spool.scanner import Scanner
 from samples import line, mef_name, write_config, write_mef
 from servers import wait_until
@@ -31,9 +32,9 @@ def write_and_read(target, store, tag):
     """Files on both sides of a read's size and of the largest that is written by a guess."""
     sizes = [0, 1, 50, (2 << 20) + 1, 32767, 32768, 70_000, 2, 3]
     files = {f"mef_{tag}_{size}": random.Random(f"{tag} {size}").randbytes(size) for size in sizes}
-    staged = target.stage([target.upload(name, data) for name, data in files.items()])
+    staged = target.uploads.stage([target.uploads.new("file", name, data) for name, data in files.items()])
     assert [answer for answer in staged if not isinstance(answer, Staged)] == []
-    assert target.commit(staged) == [None] * len(files)
+    assert target.uploads.commit(staged) == [None] * len(files)
     assert {name: store.get(name) for name in files} == files
     read = target.read(list(files), 1 << 24)
     assert {name: content.data for name, content in zip(files, read, strict=True)} == files
@@ -41,9 +42,11 @@ def write_and_read(target, store, tag):
 
 def open_second_channel(target, store):
     """Wait until a further channel works on a batch in the background."""
-    started = target.stage_ahead([target.upload(f"mef_{number}", b"x") for number in range(BATCH)])
+    started = target.uploads.stage_ahead(
+        [target.uploads.new("file", f"mef_{number}", b"x") for number in range(BATCH)]
+    )
     wait_until(lambda: target.stat(["absent"]) and leftovers(store), "a further channel")
-    target.call_off(started)
+    target.uploads.cancel(started)
     assert leftovers(store) == []
 
 
@@ -76,10 +79,10 @@ def test_no_guess_is_made_if_the_option_says_so(sftp_store, connect):
 def test_the_folder_is_synced_after_a_file_that_opened_on_its_second_try(sftp_store, connect):
     server, target = sftp_store.server, connect(sftp_store)
     server.pass_for_openssh("newest")
-    target.stage([target.upload("warm", b"x")])
+    target.uploads.stage([target.uploads.new("file", "warm", b"x")])
     syncs = server.requests["fsync"]
     server.fail("open", "failure", path="stage-mef", skip=1)
-    staged = target.stage([target.upload(f"mef_{number}", b"x") for number in range(3)])
+    staged = target.uploads.stage([target.uploads.new("file", f"mef_{number}", b"x") for number in range(3)])
     assert all(isinstance(file, Staged) for file in staged)
     # Two files and the folder, and then the third file and the folder again.
     assert server.requests["fsync"] - syncs == 5
@@ -101,7 +104,7 @@ def test_a_read_does_not_overtake_a_lone_staged_file_on_a_further_channel(sftp_s
     server.fail("open", "late", path="stage-lease")
     server.history.clear()
     assert target.backend.abilities.ordered
-    assert target.stage_ahead([target.upload(target.own.lease, b"ours")])
+    assert target.uploads.stage_ahead([target.uploads.new("file", target.layout.lease, b"ours")])
     assert target.read(["one", "other"], 99) == [None, None]
     assert [(request, "stage-lease" in path) for request, path in server.history[:2]] == [
         ("open", True),
@@ -217,12 +220,13 @@ def test_a_stop_between_batches_leaves_no_staged_file(openssh_store, connect, co
     target, stop = connect(openssh_store, batch_size=BATCH), threading.Event()
     open_second_channel(target, openssh_store)
 
-    def send(books):
-        files = due_files(config, books.tally)
-        send_files(books, scanner, spool, files, progress=lambda *_: stop.set(), stop=stop)
-        assert leftovers(openssh_store) == []
-
     state = StateFolder.of(config)
-    with closing(Scanner(EventCounter(config.events))) as scanner, state.as_publisher():
-        assert Publisher(target, state).run(send).error is None
+    with closing(Scanner(EventCounter(config.events))) as scanner, Session(target, state, config) as session:
+        for attempt in session.attempts():
+            with attempt:
+                resync.if_needed(session)
+                files = due_files(config, session.summary)
+                send_files(session, scanner, spool, files, progress=lambda *_: stop.set(), stop=stop)
+                assert leftovers(openssh_store) == []
+    assert session.result.error is None
     assert_contains(openssh_store, spool, range(BATCH))

@@ -20,7 +20,7 @@ from mefpub.audit.lines import ReportLines
 from mefpub.audit.period import ALL_DAYS, Day, Period, period_of
 from mefpub.audit.results import Audit, DatedGap
 from mefpub.errors import ConfigError
-from mefpub.formats.coverage import Coverage, Overlap, sweep
+from mefpub.formats.coverage import Coverage, Overlap, coverage_of_columns
 from mefpub.formats.days import parse_day_label
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
@@ -112,7 +112,7 @@ def _read_file(path: str, day: date | None) -> ListFile:
 def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
     place = target.name if target else None
     start_gtc, accepted = (target.settings.start_gtc, target.settings.accepted) if target else (None, ())
-    coverage = sweep(lines.min_gtcs, lines.max_gtcs, lines.names, start=start_gtc)
+    coverage = coverage_of_columns(lines.min_gtcs, lines.max_gtcs, lines.names, start=start_gtc)
     day_of = lines.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
     all_gaps, all_overlaps = _shown(coverage, day_of)
     acceptance = Acceptance(accepted)

@@ -1,6 +1,6 @@
 """The plugin API. A plugin imports from this module and from no other part of mefpub."""
 
-from mefpub.backend.base import API_VERSION, Backend, nanoseconds
+from mefpub.backend.base import API_VERSION, Backend
 from mefpub.backend.body import Body
 from mefpub.backend.declarations import Abilities, MtimeClock, MtimeSemantics, StampedAt, Visibility
 from mefpub.backend.errors import (
@@ -14,7 +14,7 @@ from mefpub.backend.errors import (
     TransientError,
 )
 from mefpub.backend.event_format import EventFormat
-from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
+from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds
 from mefpub.backend.hooks import hookimpl
 from mefpub.backend.object_store import NoAnswerError, NoBucketError, ObjectStore
 from mefpub.backend.record_layout import RecordLayout, Transaction

@@ -18,7 +18,7 @@ from mefpub.backend.errors import (
     TransientError,
     as_storage_error,
 )
-from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds as nanoseconds
+from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds
 from mefpub.backend.writes import NeverCopying, require_size, write_in_pieces, write_whole
 
 if TYPE_CHECKING:

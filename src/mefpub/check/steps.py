@@ -298,7 +298,7 @@ class Steps:
         if self._state is None:
             return None
         with read_ledger(self._state, self._target) as ledger:
-            return ledger.standing.target_id
+            return ledger.header.target_id
 
 
 class Step(NamedTuple):

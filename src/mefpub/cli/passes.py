@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from mefpub.cli.invocation import Invocation, exit_code, worst
 from mefpub.cli.output import by_target, print_findings, print_json, print_table, say
 from mefpub.formats.wording import counted
-from mefpub.report.tally import TargetResult
+from mefpub.publish.summary import TargetResult
 
 log = logging.getLogger(__name__)
 

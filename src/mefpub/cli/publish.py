@@ -16,7 +16,7 @@ from mefpub.errors import MefpubError
 from mefpub.formats.wording import counted
 from mefpub.ledger.owner import state_owner
 from mefpub.publish.api import publish_for
-from mefpub.report.tally import TargetResult
+from mefpub.publish.summary import TargetResult
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 

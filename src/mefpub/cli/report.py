@@ -11,7 +11,7 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.publish.api import side_by_side
 from mefpub.publish.report_commands import purge_target, reconcile_target
-from mefpub.report.tally import TargetResult
+from mefpub.publish.summary import TargetResult
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 

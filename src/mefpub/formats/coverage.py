@@ -50,13 +50,13 @@ class Coverage:
 
 
 def coverage_of(files: Iterable[tuple[str, GtcRange]], *, start: int | None = None) -> Coverage:
-    """The coverage of named ranges in any order. See `sweep` for `start`."""
+    """The coverage of named ranges in any order. See `coverage_of_columns` for `start`."""
     pairs = list(files)
     lows, highs = [gtcs.min_gtc for _, gtcs in pairs], [gtcs.max_gtc for _, gtcs in pairs]
-    return sweep(lows, highs, [name for name, _ in pairs], start=start)
+    return coverage_of_columns(lows, highs, [name for name, _ in pairs], start=start)
 
 
-def sweep(
+def coverage_of_columns(
     min_gtcs: Sequence[int], max_gtcs: Sequence[int], names: Sequence[str], *, start: int | None = None
 ) -> Coverage:
     """The coverage of parallel lists, which spare a million files an object each.

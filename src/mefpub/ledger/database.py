@@ -16,7 +16,7 @@ from mefpub.errors import StateError
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.migrations import VERSION, migrate, version_of
-from mefpub.ledger.rows import PROOF, UNPROVED, Evidence, Record, Standing, State
+from mefpub.ledger.rows import PROOF, UNPROVED, Evidence, Header, Record, State
 from mefpub.spool.folder import SpoolFile
 
 # Room that a ledger holds for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
@@ -118,15 +118,15 @@ class Ledger:
                 self._db.execute("ROLLBACK")
 
     @property
-    def standing(self) -> Standing:
+    def header(self) -> Header:
         try:
-            return Standing(**json.loads(self._db.execute("SELECT json FROM standing").fetchone()[0]))
+            return Header(**json.loads(self._db.execute("SELECT json FROM standing").fetchone()[0]))
         except (TypeError, ValueError):
-            raise sqlite3.DatabaseError("its standing with the target is unreadable") from None
+            raise sqlite3.DatabaseError("its header is unreadable") from None
 
-    def save_standing(self, standing: Standing) -> None:
+    def save_header(self, header: Header) -> None:
         with self.transaction():
-            self._db.execute("UPDATE standing SET json = ?", (json.dumps(vars(standing)),))
+            self._db.execute("UPDATE standing SET json = ?", (json.dumps(vars(header)),))
 
     def records(self, names: Sequence[str]) -> dict[str, Record]:
         rows = self._db.execute(
@@ -174,7 +174,7 @@ class Ledger:
 
     def supply_evidence(self, *, drained: bool) -> None:
         """For the deliveries of schema 1, which could be inferred only on a drained target."""
-        if not (standing := self.standing).lacks_evidence:
+        if not (header := self.header).lacks_evidence:
             return
         with self.transaction():
             self._db.execute(
@@ -182,7 +182,7 @@ class Ledger:
                 "WHERE state = 'delivered' AND evidence IS NULL",
                 (drained,),
             )
-            self.save_standing(replace(standing, lacks_evidence=False))
+            self.save_header(replace(header, lacks_evidence=False))
 
     def save(self, records: Sequence[Record]) -> None:
         if not records:
@@ -262,7 +262,7 @@ class Ledger:
             )
 
     def enqueue(self, files: Iterable[SpoolFile]) -> int:
-        """Queue the files that are not settled as they now are, on disk so that any number fits."""
+        """Queue the files that are not finished as they now are, on disk so that any number fits."""
         self._db.execute(_QUEUE)
         rows = (
             (f"{file.mef.gtcs.min_gtc:020}{file.mef.gtcs.max_gtc:020}", file.name, file.size, file.mtime_ns)

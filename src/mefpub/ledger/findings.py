@@ -3,7 +3,7 @@
 import shlex
 
 from mefpub.formats.findings import Finding
-from mefpub.ledger.rows import Record, Standing, State
+from mefpub.ledger.rows import Header, Record, State
 from mefpub.storage.target import Target
 
 # Ledgers hold these causes, and rows are told apart by them, so their wording is part of the schema.
@@ -70,9 +70,9 @@ def unproved_advice(count: int, target: str) -> str:
     )
 
 
-def standing_findings(target: Target, standing: Standing) -> list[Finding]:
+def header_findings(target: Target, header: Header) -> list[Finding]:
     """What stays wrong with a target from one pass to the next."""
-    if not standing.has_undeclared_consumer or target.is_declared_drained:
+    if not header.has_undeclared_consumer or target.is_declared_drained:
         return []
     message = (
         "its MEFs vanish soon after delivery, so it is treated as drained; if a consumer takes them, set "

@@ -26,14 +26,14 @@ def is_unlisted(record: Record, inherited: GtcSet) -> bool:
 
 
 def journal_of(ledger: Ledger) -> JournalRecord:
-    standing = ledger.standing
-    inherited = standing.inherited_gtcs
+    header = ledger.header
+    inherited = header.inherited_gtcs
     unsure = ledger.unreported(State.FOUND, State.CONFLICT)
     delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
     for record in ledger.unreported(State.DELIVERED):
         delivered[record.meta, record.day][record.name] = record.events
     return JournalRecord(
-        ledger=standing.mark,
+        ledger=header.mark,
         gtcs=outline([*ledger.coverage_outline(_MOST_RUNS), *inherited, *(r.mef.gtcs for r in unsure)]),
         in_doubt={
             record.name: record.forced

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 
-from mefpub.ledger.rows import Standing
+from mefpub.ledger.rows import Header
 
 VERSION = 2
 # GTCs are zero-padded text, which sorts as numbers do: SQLite's integers end at 2**63.
@@ -37,7 +37,7 @@ def migrate(db: sqlite3.Connection) -> None:
     if version == 0:
         for statement in _FIRST:
             db.execute(statement)
-        db.execute("INSERT INTO standing VALUES (?)", (json.dumps(vars(Standing())),))
+        db.execute("INSERT INTO standing VALUES (?)", (json.dumps(vars(Header())),))
     if version == 1:
         db.execute(
             "UPDATE standing SET json = json_set(json, '$.lacks_evidence', json('true')) "

@@ -95,9 +95,9 @@ def _take_over(record: Record, own: Record | None) -> bool:
 
 
 def _inherit(ledger: Ledger, *ranges: GtcRange) -> None:
-    standing = ledger.standing
-    runs = outline([*standing.inherited_gtcs, *ranges])
-    ledger.save_standing(replace(standing, inherited=[(run.min_gtc, run.max_gtc) for run in runs]))
+    header = ledger.header
+    runs = outline([*header.inherited_gtcs, *ranges])
+    ledger.save_header(replace(header, inherited=[(run.min_gtc, run.max_gtc) for run in runs]))
 
 
 def _may_have_gone_out(target: Target, journal: JournalRecord | None) -> Callable[[MefName], bool]:
@@ -131,7 +131,7 @@ def learn(
     target: Target, ledger: Ledger, index: Index, calendar: Calendar, journal: JournalRecord | None
 ) -> None:
     """Record what is published, what a meta file only names, and what lies there unnamed."""
-    is_rebuild = ledger.standing.needs_rebuild
+    is_rebuild = ledger.header.needs_rebuild
     with ledger.transaction():
         _learn_published(ledger, index, target.clock.time())
         _learn_named(ledger, index, calendar, _may_have_gone_out(target, journal) if is_rebuild else None)
@@ -147,7 +147,7 @@ def learn(
 
 def end_needless_doubts(target: Target, ledger: Ledger) -> None:
     """Those of duplicates, and those that only an archived report left and that `start_gtc` now excuses."""
-    inherited, start = ledger.standing.inherited_gtcs, target.settings.start_gtc or 0
+    inherited, start = ledger.header.inherited_gtcs, target.settings.start_gtc or 0
     records = [
         record
         for record in ledger.unreported(State.IN_DOUBT)
@@ -172,7 +172,7 @@ def _allow_for_archived_reports(target: Target, ledger: Ledger, index: Index, ca
     last = max(report.day for report in archived)
     if all(report.day <= last for report in index.reports.values()):
         end = ReportName.of(last + timedelta(days=1), calendar.zone).epoch
-        ledger.save_standing(replace(ledger.standing, unlisted_until=end))
+        ledger.save_header(replace(ledger.header, unlisted_until=end))
 
 
 def _learn_published(ledger: Ledger, index: Index, now: float) -> None:

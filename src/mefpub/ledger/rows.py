@@ -68,7 +68,7 @@ class Record:
     """SHA-256 of that file, once it is known to be what the target got or is getting."""
     token: str | None = None
     time: float | None = None
-    """On this machine's clock: when staging began while it is committing, and then when it was settled."""
+    """On this machine's clock: when staging began while it is committing, and then when it was resolved."""
     target_time: float | None = None
     """When staging began, on the target's clock. None once a missing staged copy would prove nothing."""
     note: str | None = None
@@ -104,8 +104,8 @@ class Record:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
-    """Where a ledger stands with its target."""
+class Header:
+    """What a ledger records about itself and its target, beside the rows."""
 
     id: str = field(default_factory=unique)
     counter: int = 0

@@ -21,7 +21,7 @@ from mefpub.publish.due import due_files
 from mefpub.publish.prefetch import Prefetch
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.session import Session
-from mefpub.report.tally import Tally, TargetResult
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.spool.folder import (
     other_names,
     require_folder,
@@ -119,9 +119,9 @@ def _run_passes(
             for attempt in session.attempts():
                 with attempt:
                     resync.purge(session, resync.if_needed(session))
-                    ledger, tally = session.ledger, session.tally
-                    due = due_files(config, tally, finished=ledger.finished, seen=early.files())
-                    files = without_repeats(config, ledger, tally, due)
+                    ledger, summary = session.ledger, session.summary
+                    due = due_files(config, summary, finished=ledger.finished, seen=early.files())
+                    files = without_repeats(config, ledger, summary, due)
                     send_files(session, scanner, spool, files, progress=progress)
                     resync.purge(session, resync.if_due(session))
         return session.result
@@ -133,7 +133,7 @@ def _run_passes(
             except BusyError as error:
                 results[target] = TargetResult(target=target.name, error=error)
         if free := list(locks):
-            look_at = partial(due_files, config, Tally(free[0]))
+            look_at = partial(due_files, config, PassSummary(free[0]))
             early = stack.enter_context(closing(Prefetch(spool, state.ledger(free[0]), look_at, scanner)))
             results.update(zip(free, side_by_side(run_pass, free), strict=True))
     return [results[target] for target in targets]

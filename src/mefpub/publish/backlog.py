@@ -31,7 +31,7 @@ def send_files(
     """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
     target, ledger = session.target, session.ledger
     total, done = ledger.enqueue(files), 0
-    selector, stager = Selector(ledger, scanner, session.tally), Stager(session)
+    selector, stager = Selector(ledger, scanner, session.summary), Stager(session)
     queue = batches(ledger.queued(folder), target)
     current = next(queue, [])
     try:

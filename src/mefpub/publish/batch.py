@@ -36,21 +36,21 @@ class Unsent:
 
 
 def deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
-    """Deliver and report what can be. The rest ends as a finding or a failure in the tally."""
-    tally, budget = session.tally, session.target.connection.budget()
+    """Deliver and report what can be. The rest ends as a finding or a failure in the summary."""
+    summary, budget = session.summary, session.target.connection.budget()
     while files:
-        before = tally.published
+        before = summary.published
         unsent = _send(session, selector, stager, files)
         causes = unsent.refused | unsent.transient
         # What was delivered may have been taken by now, and have made room.
-        again = causes if tally.published > before else unsent.transient
+        again = causes if summary.published > before else unsent.transient
         if len(again) < len(files):
             budget.reset()
         files = [file for file in files if file.name in again]
         if files and not budget.retry(again[files[0].name]):
             files = []
         retried = {file.name for file in files}
-        tally.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
+        summary.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
     # 6. Report. Only now, since a MEF enters a report only once it has really been published.
     report_delivered(session)
     if session.has_forced_commits:
@@ -101,7 +101,7 @@ def _ready(
         elif isinstance(answer, PermanentError):
             unsent.refused[candidate.file.name] = answer
         else:
-            session.tally.failures[candidate.file.name] = str(answer)
+            session.summary.failures[candidate.file.name] = str(answer)
     session.target.uploads.discard([answer for answer in answers.values() if isinstance(answer, Staged)])
     return ready
 
@@ -125,7 +125,7 @@ def _write_meta_file(session: Session, candidates: Sequence[Candidate]) -> None:
     time = unnamed[0].file.mtime_ns // 10**9
     entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
     meta = write_meta(session.lease.target.writable_filesystem, session.lease.calendar, entries, time)
-    session.tally.meta_files.append(meta.name)
+    session.summary.meta_files.append(meta.name)
     log.info("%s: %s names %d MEFs", session.target.name, meta.name, len(entries))
     for candidate in unnamed:
         candidate.record.meta, candidate.record.day = meta.name, meta.day
@@ -168,7 +168,7 @@ def _commit(session: Session, window: Sequence[Ready], unsent: Unsent) -> bool:
     for record, error in failed:
         if record.state in (State.PENDING, State.RESEND):
             if is_refused(error):
-                session.tally.failures[record.name] = str(error)
+                session.summary.failures[record.name] = str(error)
             else:
                 unsent.transient[record.name] = error
     return False
@@ -189,9 +189,3 @@ def _still_staged(
         (each.file.name, StorageError("the store has lost its staged copy")) for each, _ in gone
     )
     return [each for each, is_there in zip(ready, found, strict=True) if is_there]
-
-
-def send_files(*arguments, **options):  # type: ignore  # TRANSITION
-    from mefpub.publish.backlog import send_files
-
-    return send_files(*arguments, **options)

@@ -22,7 +22,7 @@ from mefpub.publish.backlog import send_files
 from mefpub.publish.dry_run import preview_reconcile
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
-from mefpub.report.tally import Tally, TargetResult
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.spool.folder import SpoolFile, list_spool, mef_names
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.target import Target
@@ -109,7 +109,7 @@ class _Decision:
         with preview_reconcile(self._target, self._state) as preview:
             self._note_before(preview.ledger)
             self._require_open(preview.ledger)
-            released = self._confirm_all(preview.ledger, preview.tally)
+            released = self._confirm_all(preview.ledger, preview.summary)
         planned = tuple(file.name for file in self._to_send)
         return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
@@ -159,7 +159,7 @@ class _Decision:
             self._is_recorded = True
         if self._names and session.target.settings.drained:
             session.advance([])
-        self.released += self._confirm_all(session.ledger, session.tally)
+        self.released += self._confirm_all(session.ledger, session.summary)
         if self._spool and self._to_send:
             send_files(session, self._scanner, self._spool, self._to_send)
         report_delivered(session)
@@ -222,7 +222,7 @@ class _Decision:
             with suppress(TargetError):
                 session.target.uploads.discard(copies)
         for record in records:
-            session.tally.forget(record.name)
+            session.summary.forget(record.name)
 
     def _allow(self, session: Session, record: Record) -> None:
         if record.state is State.DAMAGED:
@@ -231,11 +231,9 @@ class _Decision:
         record.state, record.reported = State.RESEND, False
         record.evidence = record.token = record.target_time = record.note = None
         session.ledger.save([record])
-        standing, denied = session.ledger.standing, GtcSet([record.mef.gtcs])
-        kept = [
-            (part.min_gtc, part.max_gtc) for run in standing.inherited_gtcs for part in denied.missing(run)
-        ]
-        session.ledger.save_standing(replace(standing, inherited=kept))
+        header, denied = session.ledger.header, GtcSet([record.mef.gtcs])
+        kept = [(part.min_gtc, part.max_gtc) for run in header.inherited_gtcs for part in denied.missing(run)]
+        session.ledger.save_header(replace(header, inherited=kept))
 
     def _take_as_delivered(self, session: Session, record: Record) -> None:
         file = self._files.get(record.name)
@@ -251,7 +249,7 @@ class _Decision:
             return
         if record.state is State.DELIVERED:
             if not record.is_proved:
-                session.ledger.save([self._confirmed(record, file, session.tally) or record])
+                session.ledger.save([self._confirmed(record, file, session.summary) or record])
             return
         evidence: Evidence | None = Evidence.DECIDED
         if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
@@ -266,7 +264,7 @@ class _Decision:
         record.day = record.day or session.lease.calendar.today
         session.record_delivered([record], evidence, sent=False)
 
-    def _confirm_all(self, ledger: Ledger, tally: Tally) -> list[str]:
+    def _confirm_all(self, ledger: Ledger, summary: PassSummary) -> list[str]:
         names: list[str] = []
         for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
             unproved = ledger.unproved([file.name for file in files]).items()
@@ -275,12 +273,14 @@ class _Decision:
             )
             files = [file for file in files if file.name in records]
             self._scanner.start(files)
-            confirmed = [each for file in files if (each := self._confirmed(records[file.name], file, tally))]
+            confirmed = [
+                each for file in files if (each := self._confirmed(records[file.name], file, summary))
+            ]
             ledger.save(confirmed)
             names += (record.name for record in confirmed)
         return names
 
-    def _confirmed(self, record: Record, file: SpoolFile | None, tally: Tally) -> Record | None:
+    def _confirmed(self, record: Record, file: SpoolFile | None, summary: PassSummary) -> Record | None:
         """The spool's file must agree with what is known of the delivered one: its digest, or its count."""
         if file is None:
             return replace(record, evidence=Evidence.DECIDED)
@@ -297,5 +297,5 @@ class _Decision:
             "its content or its event count is not that of the delivered file, so spool.keep leaves it; "
             "move it out of the spool"
         )
-        tally.find("conflict", file.name, message)
+        summary.find("conflict", file.name, message)
         return None

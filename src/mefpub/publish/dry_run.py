@@ -22,12 +22,12 @@ from mefpub.publish.ownership import require_known
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.resync import plan_with_ledger
 from mefpub.publish.select import Selector
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.report.history import oldest_needed
 from mefpub.report.index import Index
 from mefpub.report.meta import meta_name
 from mefpub.report.orphans import orphan_findings
 from mefpub.report.purge import plan_purge
-from mefpub.report.tally import Tally, TargetResult
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
@@ -43,7 +43,7 @@ class Preview(NamedTuple):
 
     ledger: Ledger
     """A temporary one, as the reconcile would leave the real one."""
-    tally: Tally
+    summary: PassSummary
     lease: FoundLease | None
     calendar: Calendar
     """By this machine's clock, since reading the target's takes a write."""
@@ -52,15 +52,15 @@ class Preview(NamedTuple):
 
     def result(self) -> TargetResult:
         orphans = (record.name for record in self.ledger.unreported(State.FOUND))
-        self.tally.add_findings(orphan_findings(self.tally.target.name, orphans))
-        return self.tally.result()
+        self.summary.add_findings(orphan_findings(self.summary.target.name, orphans))
+        return self.summary.result()
 
 
 @contextmanager
 def preview_reconcile(
     target: Target, state: StateFolder | None, spool: Path | None = None, *, rezone: bool = False
 ) -> Iterator[Preview]:
-    file, tally = state.ledger(target) if state else None, Tally(target)
+    file, summary = state.ledger(target) if state else None, PassSummary(target)
     with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
         found = read_lease(target)
         record = found.record if found else None
@@ -73,24 +73,24 @@ def preview_reconcile(
         ledger.supply_evidence(drained=target.settings.drained)
         found_journal = read_journal(target, record) if target.settings.drained else None
         journal = found_journal.record if found_journal else None
-        if ledger.standing.needs_rebuild or not ledger.standing.continues(last_mark(record, found_journal)):
-            ledger.save_standing(replace(ledger.standing, needs_rebuild=True))
+        if ledger.header.needs_rebuild or not ledger.header.continues(last_mark(record, found_journal)):
+            ledger.save_header(replace(ledger.header, needs_rebuild=True))
             rebuild.distrust(target, ledger, journal)
         with Index(target.filesystem, target.layout) as index:
             index.list_target()
             index.read_files(oldest_needed(now, target.settings.meta_retention))
             plan = plan_with_ledger(target, ledger, index, calendar, spool)
-            tally.add_findings(plan.findings)
+            summary.add_findings(plan.findings)
             for day in plan.days:
-                tally.add_report(plan.preview(day))
+                summary.add_report(plan.preview(day))
             if plan.is_complete:
-                tally.purged += (
+                summary.purged += (
                     name for names in plan_purge(index, calendar, target.settings) for name in names
                 )
             rebuild.learn(target, ledger, index, calendar, journal)
             names = (MefName.parse(each.mef) for day in index.due_days() for each in index.due(day))
             due = GtcSet(name.gtcs for name in names if name)
-        yield Preview(ledger, tally, found, calendar, due)
+        yield Preview(ledger, summary, found, calendar, due)
 
 
 def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetResult:
@@ -98,13 +98,13 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
 
     def attempt() -> TargetResult:
         with preview_reconcile(target, StateFolder.of(config), spool) as preview:
-            ledger, tally = preview.ledger, preview.tally
+            ledger, summary = preview.ledger, preview.summary
             require_known(target, ledger, preview.lease)
             require_engine(target, preview.lease.record if preview.lease else None, config.engine)
-            tally.add_findings(risk_findings(target))
-            tally.planned += (record.name for record in ledger.unreported(State.COMMITTING))
-            ledger.enqueue(without_repeats(config, ledger, tally, due_files(config, tally)))
-            selector = Selector(ledger, scanner, tally)
+            summary.add_findings(risk_findings(target))
+            summary.planned += (record.name for record in ledger.unreported(State.COMMITTING))
+            ledger.enqueue(without_repeats(config, ledger, summary, due_files(config, summary)))
+            selector = Selector(ledger, scanner, summary)
             for files in batches(ledger.queued(spool), target):
                 _preview_batch(preview, selector, files)
             return preview.result()
@@ -116,23 +116,17 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
 
 
 def _preview_batch(preview: Preview, selector: Selector, files: list[SpoolFile]) -> None:
-    ledger, tally = preview.ledger, preview.tally
+    ledger, summary = preview.ledger, preview.summary
     to_send, present = selector.select(files, preview.calendar)
     valid = selector.check(to_send)
-    tally.planned += (each.file.name for each in valid)
-    tally.events += sum(each.record.events or 0 for each in valid)
-    tally.bytes += sum(each.file.size for each in valid)
+    summary.planned += (each.file.name for each in valid)
+    summary.events += sum(each.record.events or 0 for each in valid)
+    summary.bytes += sum(each.file.size for each in valid)
     both = sorted((*present, *valid), key=lambda each: each.file.mef)
     if unnamed := [each for each in both if each.record.meta is None]:
         entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
-        tally.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
+        summary.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
     for each in both:
         each.record.state = State.DELIVERED
     ledger.save([each.record for each in both])
     ledger.cover(each.file.mef.gtcs for each in both)
-
-
-@contextmanager
-def foresee(tally, state):  # type: ignore  # TRANSITION
-    with preview_reconcile(tally.target, state) as preview:
-        yield preview.ledger, preview

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from mefpub.config.settings import Config
-from mefpub.report.tally import Tally
+from mefpub.publish.summary import PassSummary
 from mefpub.spool.folder import Finished, SpoolFile, due_at, future_finding, list_spool
 
 
 def due_files(
     config: Config,
-    tally: Tally,
+    summary: PassSummary,
     only: Iterable[str] | None = None,
     *,
     finished: Finished | None = None,
     seen: Mapping[str, SpoolFile] | None = None,
 ) -> Iterator[SpoolFile]:
-    """The spool's MEFs that are old enough, and that the tally's target is meant to have."""
-    target, delay = tally.target, config.spool.delay
+    """The spool's MEFs that are old enough, and that the summary's target is meant to have."""
+    target, delay = summary.target, config.spool.delay
     now = target.clock.time()
     start = target.settings.start_gtc or 0
     for file in list_spool(
@@ -24,11 +24,11 @@ def due_files(
         only=only,
         finished=finished,
         seen=seen,
-        unusable=lambda name, cause: tally.find("unreadable-file", name, cause),
+        unusable=lambda name, cause: summary.find("unreadable-file", name, cause),
     ):
         if file.mef.gtcs.max_gtc < start:
             continue
         if not delay or due_at(file, delay, now) <= now:
             yield file
         elif finding := future_finding(file, delay, now, target.name):
-            tally.add_findings([finding])
+            summary.add_findings([finding])

@@ -17,7 +17,7 @@ def fence_all(session: Session, index: Index) -> None:
     """Remove every staged copy but those of committing MEFs, so that whoever made them cannot commit."""
     target, layout, ledger = session.target, session.target.layout, session.ledger
     has_removed = _fence_small_files(session.lease, index)
-    if target.settings.drained and (session.journal.record or not ledger.standing.needs_rebuild):
+    if target.settings.drained and (session.journal.record or not ledger.header.needs_rebuild):
         _claim_journal(session)
     spared = {token for each in ledger.unreported(State.COMMITTING) for token in (each.token, each.witness)}
     stale = [name for name in _staged(layout, index, "mef") if name not in spared]

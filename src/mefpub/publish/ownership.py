@@ -40,7 +40,7 @@ class Ownership:
         found = read_lease(target)
         record = found.record if found else None
         zone = choose_zone(target, record, rezone=rezone)
-        is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.standing.mark
+        is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.header.mark
         if self.has_lease and was_clean and is_unchanged and not rezone:
             lease.keep()
             self.is_clean = True
@@ -67,7 +67,7 @@ class Ownership:
             journal.found = None
         lacks_journal = target.settings.drained and journal.record is None
         self.is_clean = not (
-            lease.record.unfinished or lease.needs_fence or ledger.standing.needs_rebuild or lacks_journal
+            lease.record.unfinished or lease.needs_fence or ledger.header.needs_rebuild or lacks_journal
         )
         self._update_ledger(ledger, adopt=adopt)
 
@@ -78,60 +78,60 @@ class Ownership:
 
     def _was_us(self, ledger: Ledger, found: FoundLease | None) -> bool:
         """Whoever used this ledger before us has released the local lock, and so has ended."""
-        record, standing = found.record if found else None, ledger.standing
+        record, header = found.record if found else None, ledger.header
         if not (record and record.holder and record.holder.has_ledger and record.ledger):
             return False
-        is_current = standing.continues(last_mark(record, self.journal.found))
-        return record.ledger.id == standing.id and (is_current or record.holder.host == os.uname().nodename)
+        is_current = header.continues(last_mark(record, self.journal.found))
+        return record.ledger.id == header.id and (is_current or record.holder.host == os.uname().nodename)
 
     def _take_from(self, ledger: Ledger, found: FoundLease | None, zone: ZoneInfo, *, adopt: bool) -> None:
         if not self._was_us(ledger, found):
             self.lease.require_free(found)
-        mark, standing = last_mark(found.record if found else None, self.journal.found), ledger.standing
-        if not standing.continues(mark):
+        mark, header = last_mark(found.record if found else None, self.journal.found), ledger.header
+        if not header.continues(mark):
             # Saved first: once the lease names this ledger, nothing else shows that it is behind.
-            counter = max(standing.counter, mark.counter if mark else 0)
-            ledger.save_standing(
-                replace(standing, counter=counter, token=unique(), previous_token=None, needs_rebuild=True)
+            counter = max(header.counter, mark.counter if mark else 0)
+            ledger.save_header(
+                replace(header, counter=counter, token=unique(), previous_token=None, needs_rebuild=True)
             )
-        elif mark and mark != standing.mark:
+        elif mark and mark != header.mark:
             check_unconfirmed(self.target, ledger, mark, self.journal.record)
         self.journal.remove_if_outdated()
         self.lease.take(
             found,
             zone,
-            ledger.standing.mark,
-            target_id=None if adopt else standing.target_id,
+            ledger.header.mark,
+            target_id=None if adopt else header.target_id,
             engine=self._config.engine if self._config else None,
             adopt=adopt,
         )
 
     def _update_ledger(self, ledger: Ledger, *, adopt: bool) -> None:
         ledger.supply_evidence(drained=self.target.settings.drained)
-        before = ledger.standing
-        standing = replace(before, target_id=self.lease.record.target_id)
+        before = ledger.header
+        header = replace(before, target_id=self.lease.record.target_id)
         if adopt:
             now = self.target.clock.time()
-            standing = replace(standing, has_undeclared_consumer=False, watched_since=now, last_mef=None)
-        if standing != before:
-            ledger.save_standing(standing)
+            header = replace(header, has_undeclared_consumer=False, watched_since=now, last_mef=None)
+        if header != before:
+            ledger.save_header(header)
 
 
 def remember_target(ledger: Ledger, found: FoundLease | None) -> None:
-    if found and found.record and ledger.standing.target_id is None:
-        ledger.save_standing(replace(ledger.standing, target_id=found.record.target_id))
+    if found and found.record and ledger.header.target_id is None:
+        ledger.save_header(replace(ledger.header, target_id=found.record.target_id))
 
 
 def require_known(target: Target, ledger: Ledger, found: FoundLease | None) -> None:
     """Stop at an empty mount point, or at another target in this one's place."""
-    standing = ledger.standing
-    if standing.target_id is None or (
-        found and (not found.record or found.record.target_id == standing.target_id)
+    header = ledger.header
+    if header.target_id is None or (
+        found and (not found.record or found.record.target_id == header.target_id)
     ):
         return
     # Any engine's target has reports of the same names, so those identify only one without a lease.
     report = None if found else ledger.last_report()
-    landmarks = [name for name in (standing.last_meta, report, report and f"cmr{report[3:]}") if name]
+    landmarks = [name for name in (header.last_meta, report, report and f"cmr{report[3:]}") if name]
     if any(target.stat(landmarks)):
         return
     target.files(prefixes=(target.layout.stem,))

@@ -13,7 +13,7 @@ from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import PARTLY_REPLACED, finding_for
 from mefpub.ledger.rows import Record, State
-from mefpub.report.tally import Tally
+from mefpub.publish.summary import PassSummary
 from mefpub.spool.folder import SpoolFile
 
 # What ISA-L writes for `generate`: no name, no time and no operating system. gzip and zlib name the system.
@@ -32,7 +32,7 @@ def generates(config: Config) -> bool:
 
 
 def without_repeats(
-    config: Config, ledger: Ledger, tally: Tally, files: Iterable[SpoolFile]
+    config: Config, ledger: Ledger, summary: PassSummary, files: Iterable[SpoolFile]
 ) -> Iterable[SpoolFile]:
     """Call it under the lease. Those that are left out are held or stay damaged, each with a finding."""
     if not generates(config):
@@ -52,8 +52,8 @@ def without_repeats(
             # A MEF and the parts that were cut from it for another target can be in one pass.
             taken.add(gtcs)
     ledger.save([record for record in held if record != known.get(record.name)])
-    name = tally.target.name
-    tally.add_findings(waiting_finding(r, name) if awaits_cut(r) else finding_for(r, name) for r in held)
+    name = summary.target.name
+    summary.add_findings(waiting_finding(r, name) if awaits_cut(r) else finding_for(r, name) for r in held)
     return passed
 
 

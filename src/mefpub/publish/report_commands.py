@@ -14,11 +14,11 @@ from mefpub.publish.fence import fence_all_but_mefs
 from mefpub.publish.ownership import require_known
 from mefpub.publish.reports import apply_plan, purge_meta_files
 from mefpub.publish.session import Session
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.report.index import Index
 from mefpub.report.orphans import orphan_findings
 from mefpub.report.purge import plan_purge
 from mefpub.report.reconcile import plan_reconcile
-from mefpub.report.tally import Tally, TargetResult
 from mefpub.storage.attempts import give_back, with_attempts
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import read_lease
@@ -88,7 +88,7 @@ def _run(target: Target, state: StateFolder | None, request: _Request) -> Target
 
 def _without_ledger(target: Target, request: _Request) -> TargetResult:
     """This leaves the publisher's mark and staged MEFs alone, so that its ledger stays valid."""
-    tally, lease = Tally(target), Lease(target)
+    summary, lease = PassSummary(target), Lease(target)
     has_lease = False
 
     def attempt() -> None:
@@ -105,19 +105,19 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
         ):
             fence_all_but_mefs(lease, index)
             plan = plan_reconcile(index, lease.calendar, target.name)
-            if apply_plan(lease, plan, tally) is not None and request.purge:
-                purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), tally)
-            tally.add_findings(orphan_findings(target.name, index.orphans(target.settings.start_gtc)))
-        tally.skew = lease.reading.skew
+            if apply_plan(lease, plan, summary) is not None and request.purge:
+                purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), summary)
+            summary.add_findings(orphan_findings(target.name, index.orphans(target.settings.start_gtc)))
+        summary.skew = lease.reading.skew
 
     try:
         with_attempts(target, attempt)
-        result = tally.result()
+        result = summary.result()
     except MefpubError as error:
-        result = tally.result(error)
+        result = summary.result(error)
     if has_lease and target.connection.is_open and not isinstance(result.error, BusyError):
         # With no ledger we cannot tell whether the mark that we carried over was the newest.
         give_back(lease, unfinished=True)
-    tally.warn_of_skew()
+    summary.warn_of_skew()
     target.plugins.announce(result.findings)
     return result

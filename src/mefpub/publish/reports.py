@@ -10,9 +10,9 @@ from mefpub.formats.lines import Entry
 from mefpub.formats.names import ReportName
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.session import Session
+from mefpub.publish.summary import PassSummary
 from mefpub.report.daily import ReportUpdate, ReportWriter
 from mefpub.report.reconcile import ReconcilePlan
-from mefpub.report.tally import Tally
 from mefpub.storage.lease import Lease
 
 _PURGE_GROUP = 2000
@@ -30,46 +30,46 @@ def report_delivered(session: Session) -> None:
         try:
             update = _writer(lease).update(lease.calendar, day, entries, [known] if known else [])
         except DamagedFileError as error:
-            session.tally.find("unreadable-file", None, str(error))
+            session.summary.find("unreadable-file", None, str(error))
             continue
-        _note(session.tally, update)
+        _note(session.summary, update)
         with ledger.transaction():
             ledger.save_reports([update.name])
             ledger.mark_reported(record.name for record in records)
             # Not sooner: until the lease was seen again, the meta file may lie in an empty mount point.
             if meta := records[-1].meta:
-                ledger.save_standing(replace(ledger.standing, last_meta=meta, last_mef=records[-1].name))
+                ledger.save_header(replace(ledger.header, last_meta=meta, last_mef=records[-1].name))
         announce(session, records)
 
 
-def apply_plan(lease: Lease, plan: ReconcilePlan, tally: Tally) -> list[ReportName] | None:
+def apply_plan(lease: Lease, plan: ReconcilePlan, summary: PassSummary) -> list[ReportName] | None:
     """Returns the reports' names, or None if one of them could not be brought up to date."""
-    tally.add_findings(plan.findings)
+    summary.add_findings(plan.findings)
     names, is_complete = dict(plan.reports), plan.is_complete
     for day in plan.days:
         try:
             for update in plan.apply(day, _writer(lease)):
-                _note(tally, update)
+                _note(summary, update)
                 names[day.day] = update.name
                 lease.keep()
         except DamagedFileError as error:
-            tally.find("unreadable-file", None, str(error))
+            summary.find("unreadable-file", None, str(error))
             is_complete = False
     return list(names.values()) if is_complete else None
 
 
-def purge_meta_files(lease: Lease, rounds: Iterable[list[str]], tally: Tally) -> None:
+def purge_meta_files(lease: Lease, rounds: Iterable[list[str]], summary: PassSummary) -> None:
     for names in rounds:
         for start in range(0, len(names), _PURGE_GROUP):
             group = names[start : start + _PURGE_GROUP]
             lease.check()
             lease.target.writable_filesystem.rm(group)
-            tally.purged += group
+            summary.purged += group
 
 
 def announce(session: Session, reported: Iterable[Record]) -> None:
     target = session.target
-    if not target.plugins.is_heard("mefpub_batch_published"):
+    if not target.plugins.has_listeners("mefpub_batch_published"):
         return
     by_meta: dict[str, list[Entry]] = defaultdict(list)
     for record in reported:
@@ -84,8 +84,8 @@ def _writer(lease: Lease) -> ReportWriter:
     return ReportWriter(target.writable_filesystem, target.layout, target.name, lease.check)
 
 
-def _note(tally: Tally, update: ReportUpdate) -> None:
-    tally.add_report(update)
+def _note(summary: PassSummary, update: ReportUpdate) -> None:
+    summary.add_report(update)
     if update.closed:
-        name, target = update.name, tally.target
+        name, target = update.name, summary.target
         target.plugins.notify("mefpub_day_closed", target=target.name, day=name.day, report=str(name))

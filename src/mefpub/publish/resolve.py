@@ -152,7 +152,7 @@ def resolve(
                 record.target_time = staged_at[record.name]
         note_failures(session, failed, is_repeat=True)
         session.record_delivered([record for record, error in zip(ready, answers, strict=True) if not error])
-        session.tally.failures.update((record.name, str(error)) for record, error in failed)
+        session.summary.failures.update((record.name, str(error)) for record, error in failed)
         if len(failed) < len(ready):
             budget.reset()
         is_last = bool(failed) and not budget.retry(failed[0][1])
@@ -273,7 +273,7 @@ def _apply(
                 ready.append(record)
                 continue
             leftovers.append(session.staged(record))
-            session.tally.failures.pop(record.name, None)
+            session.summary.failures.pop(record.name, None)
             if resolution.evidence:
                 record.reported = bool(is_listed and is_listed(record.name) and not record.forced)
                 session.record_delivered([record], resolution.evidence, sent=not record.reported)
@@ -284,7 +284,7 @@ def _apply(
             others.append(record)
     if others:
         session.advance(others)
-        session.tally.add_findings(
+        session.summary.add_findings(
             finding_for(record, session.target.name) for record in others if record.note
         )
     session.target.uploads.discard(leftovers)

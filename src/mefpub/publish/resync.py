@@ -43,7 +43,7 @@ def if_needed(session: Session) -> Expired:
     else:
         resolve(session, list(session.ledger.unreported(State.COMMITTING)))
         report_delivered(session)
-    session.last_mef = session.ledger.standing.last_mef
+    session.last_mef = session.ledger.header.last_mef
     return expired
 
 
@@ -55,20 +55,20 @@ def afresh(session: Session) -> Expired:
 
 def if_due(session: Session) -> Expired:
     """After the batches: every `reconcile_every`, on a new day, and when something calls for it."""
-    target, tally, standing = session.target, session.tally, session.ledger.standing
-    calendar, age = session.lease.calendar, target.clock.time() - standing.reconciled_at
+    target, summary, header = session.target, session.summary, session.ledger.header
+    calendar, age = session.lease.calendar, target.clock.time() - header.reconciled_at
     is_due = not session.has_reconciled and (
         not 0 <= age < target.settings.reconcile_every or last_mef_has_gone(session)
     )
-    wrote_expired = any(is_expired(meta, calendar.now, target.settings) for meta in tally.meta_files)
-    is_due = is_due or wrote_expired or standing.reconciled_for != _occasion(calendar)
+    wrote_expired = any(is_expired(meta, calendar.now, target.settings) for meta in summary.meta_files)
+    is_due = is_due or wrote_expired or header.reconciled_for != _occasion(calendar)
     expired = _reconcile(session) if is_due else []
-    tally.add_findings(risk_findings(target))
+    summary.add_findings(risk_findings(target))
     return expired
 
 
 def purge(session: Session, expired: Expired) -> None:
-    purge_meta_files(session.lease, expired, session.tally)
+    purge_meta_files(session.lease, expired, session.summary)
 
 
 def plan_with_ledger(
@@ -83,7 +83,7 @@ def plan_with_ledger(
 def _reconcile(session: Session) -> Expired:
     target, ledger, lease = session.target, session.ledger, session.lease
     notice_consumer(session)
-    is_rebuild, journal = ledger.standing.needs_rebuild, session.journal.record
+    is_rebuild, journal = ledger.header.needs_rebuild, session.journal.record
     log.info("%s: %s", target.name, "rebuilding the ledger" if is_rebuild else "reconciling")
     if is_rebuild:
         rebuild.distrust(target, ledger, journal)
@@ -97,7 +97,7 @@ def _reconcile(session: Session) -> Expired:
         resolve(session, committing, is_listed=index.is_listed)
         unreported = list(ledger.unreported(State.DELIVERED))
         plan = plan_with_ledger(target, ledger, index, lease.calendar, session.spool)
-        reports = apply_plan(lease, plan, session.tally)
+        reports = apply_plan(lease, plan, session.summary)
         if reports is not None and target.settings.drained and not session.is_adopting:
             _tell_of_restored_lines(session, index, reports)
         with ledger.transaction():
@@ -106,8 +106,8 @@ def _reconcile(session: Session) -> Expired:
                 ledger.save_reports(reports, all_there_are=True)
                 ledger.mark_reported(record.name for record in unreported)
             now, occasion = target.clock.time(), _occasion(plan.calendar)
-            ledger.save_standing(
-                replace(ledger.standing, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
+            ledger.save_header(
+                replace(ledger.header, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
             )
         if reports is not None:
             announce(session, unreported)
@@ -152,4 +152,4 @@ def _tell_of_restored_lines(session: Session, index: Index, reports: list[Report
             f"{count:,} of its lines had gone, and were restored from the ledger; let the consumer take "
             f"only mef_* files, and check the day with {audit}"
         )
-        session.tally.find("report-restored", str(report), message)
+        session.summary.find("report-restored", str(report), message)

@@ -20,8 +20,8 @@ from mefpub.ledger.findings import (
 )
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.publish.comparison import Copy, compare, digest_of
+from mefpub.publish.summary import PassSummary
 from mefpub.report.meta import MetaFile
-from mefpub.report.tally import Tally
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 
@@ -51,16 +51,16 @@ class Selection(NamedTuple):
 
 
 class Selector:
-    def __init__(self, ledger: Ledger, scanner: Scanner, tally: Tally) -> None:
+    def __init__(self, ledger: Ledger, scanner: Scanner, summary: PassSummary) -> None:
         self._ledger = ledger
         self._scanner = scanner
-        self._tally = tally
-        self._target = tally.target
+        self._summary = summary
+        self._target = summary.target
         self._rule = f"{_COUNTING} {scanner.counter.rule.format} {scanner.counter.rule.element}\n"
         self._held: list[Record] = []
-        standing = ledger.standing
-        self._inherited, self._unlisted_until = standing.inherited_gtcs, standing.unlisted_until
-        self._last_mef = None if self._target.settings.drained else standing.last_mef
+        header = ledger.header
+        self._inherited, self._unlisted_until = header.inherited_gtcs, header.unlisted_until
+        self._last_mef = None if self._target.settings.drained else header.last_mef
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
         """Begin reading the files against which the ledger has nothing, and return those."""
@@ -80,7 +80,7 @@ class Selector:
             if record.state is State.DELIVERED:
                 delivered.append(candidate)
             elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):
-                self._tally.add_findings([finding_for(record, self._target.name)])
+                self._summary.add_findings([finding_for(record, self._target.name)])
             elif record.state is not State.COMMITTING:
                 candidates.append(candidate)
         self._compare_delivered(delivered)
@@ -133,7 +133,7 @@ class Selector:
                 record.digest, record.evidence, record.forced = scan.digest, None, False
                 self._hold(candidate, State.DAMAGED, self._rule + scan.cause)
             else:
-                self._tally.find("unreadable-file", file.name, scan.cause)
+                self._summary.find("unreadable-file", file.name, scan.cause)
         if suspect:
             more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
             log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
@@ -146,7 +146,7 @@ class Selector:
         paths = [*map(self._target.layout.mef_path, mefs), *metas]
         infos = dict(zip((*mefs, *metas), self._target.stat(paths), strict=True))
         if last:
-            self._tally.has_last_mef = infos[last] is not None
+            self._summary.has_last_mef = infos[last] is not None
         batch = Selection([], [])
         taken = []
         for candidate in candidates:
@@ -269,7 +269,7 @@ class Selector:
                 proven.append(replace(record, mtime_ns=file.mtime_ns))
             elif digest is not None:
                 changed = replace(record, state=State.CONFLICT, note=DELIVERED_DIFFERENT)
-                self._tally.add_findings([finding_for(changed, self._target.name)])
+                self._summary.add_findings([finding_for(changed, self._target.name)])
         self._ledger.save(proven)
 
     def _digest(self, file: SpoolFile) -> bytes | None:
@@ -279,7 +279,7 @@ class Selector:
         except FileNotFoundError:
             return None
         except OSError as error:
-            self._tally.find("unreadable-file", file.name, f"cannot be read: {error.strerror}")
+            self._summary.find("unreadable-file", file.name, f"cannot be read: {error.strerror}")
             return None
         return digest if file.is_unchanged() else None
 
@@ -288,7 +288,7 @@ class Selector:
         record = replace(
             candidate.record, state=state, note=note, reported=False, size=file.size, mtime_ns=file.mtime_ns
         )
-        self._tally.add_findings([finding_for(record, self._target.name)])
+        self._summary.add_findings([finding_for(record, self._target.name)])
         self._held.append(record)
 
     def _save_held(self) -> None:

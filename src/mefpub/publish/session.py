@@ -1,7 +1,7 @@
 """One pass on one target: its lease, its ledger and its journal, kept in step."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from types import TracebackType
 from typing import Self
@@ -10,13 +10,13 @@ from mefpub.backend import Staged, TransientError
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.ledger.database import Ledger, ledger_errors
-from mefpub.ledger.findings import standing_findings
+from mefpub.ledger.findings import header_findings
 from mefpub.ledger.journal import journal_of
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.ownership import Ownership, remember_target
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.report.orphans import orphan_findings
-from mefpub.report.tally import Tally, TargetResult
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.target import Target
 from mefpub.system.retry import RetryBudget
@@ -40,7 +40,7 @@ class Session:
         self.keeps_lease = ownership is not None
         self._ownership = ownership or Ownership(target, config)
         self.lease, self.journal = self._ownership.lease, self._ownership.journal
-        self.tally = Tally(target)
+        self.summary = PassSummary(target)
         self.is_adopting = self.needs_resync = self.has_reconciled = self._has_finished = False
         self.last_mef: str | None = None
         """The MEF that the pass before this one reported last."""
@@ -55,14 +55,14 @@ class Session:
             with ledger_errors(self._file), self._resources:
                 if not isinstance(error, MefpubError | None):
                     raise error
-                self.result = self.tally.result(error)
+                self.result = self.summary.result(error)
                 if hasattr(self, "ledger"):
                     self._finish()
         except MefpubError as failure:
-            self.result = self.tally.result(failure)
+            self.result = self.summary.result(failure)
         if not self.keeps_lease:
             # The service would say it on every pass. It has the skew in the result.
-            self.tally.warn_of_skew()
+            self.summary.warn_of_skew()
         self.target.plugins.announce(self.result.findings)
         return True
 
@@ -98,14 +98,14 @@ class Session:
         A drained target shows the step in its journal, and any other in its lease.
         """
         journal = self.journal.record
-        standing = self.ledger.standing.advanced(journal.ledger if journal else self.lease.record.ledger)
+        header = self.ledger.header.advanced(journal.ledger if journal else self.lease.record.ledger)
         with self.ledger.transaction():
             self.ledger.save(records)
-            self.ledger.save_standing(standing)
+            self.ledger.save_header(header)
         if self.target.settings.drained:
             self.journal.write(journal_of(self.ledger))
         else:
-            self.lease.advance(standing.mark)
+            self.lease.advance(header.mark)
 
     def record_delivered(
         self, records: Sequence[Record], evidence: Evidence | None = Evidence.ANSWERED, *, sent: bool = True
@@ -121,34 +121,34 @@ class Session:
             self.ledger.save(records)
             self.ledger.cover(record.mef.gtcs for record in records)
         for record in records:
-            self.tally.failures.pop(record.name, None)
+            self.summary.failures.pop(record.name, None)
         if sent:
-            self.tally.published += len(records)
-            self.tally.events += sum(record.events or 0 for record in records)
-            self.tally.bytes += sum(record.size or 0 for record in records)
+            self.summary.published += len(records)
+            self.summary.events += sum(record.events or 0 for record in records)
+            self.summary.bytes += sum(record.size or 0 for record in records)
 
     @contextmanager
     def _attempt(self, budget: RetryBudget) -> Iterator[None]:
-        target, tally, ownership = self.target, self.tally, self._ownership
+        target, summary, ownership = self.target, self.summary, self._ownership
         with self._retried(budget), self.lease.kept_alive():
             self.needs_resync, ownership.is_clean = not ownership.is_clean, False
-            self.has_reconciled, tally.skew = False, self.lease.reading.skew
+            self.has_reconciled, summary.skew = False, self.lease.reading.skew
             yield
             if self.has_reconciled:
                 found = self.ledger.unreported(State.FOUND)
-                tally.add_findings(orphan_findings(target.name, (record.name for record in found)))
-            tally.add_findings(standing_findings(target, self.ledger.standing))
-            tally.skew = self.lease.reading.skew
+                summary.add_findings(orphan_findings(target.name, (record.name for record in found)))
+            summary.add_findings(header_findings(target, self.ledger.header))
+            summary.skew = self.lease.reading.skew
             ownership.is_clean = self._has_finished = True
 
     @contextmanager
     def _retried(self, budget: RetryBudget) -> Iterator[None]:
-        before = self.tally.published
+        before = self.summary.published
         try:
             with ledger_errors(self._file):
                 yield
         except TransientError as error:
-            if self.tally.published > before:
+            if self.summary.published > before:
                 budget.reset()
             if not budget.retry(error):
                 raise TargetError(f"{self.target.name}: {error}") from error
@@ -160,13 +160,13 @@ class Session:
         # A target that cannot be reached would only make us wait through the same timeouts again.
         if not self.keeps_lease and self.target.connection.is_open:
             self._ownership.release()
-        standing, now = self.ledger.standing, self.target.clock.time()
+        header, now = self.ledger.header, self.target.clock.time()
         error = str(result.error) if result.error else None
-        is_stale = not error and not 0 <= now - (standing.last_success or 0) < _NOTE_EVERY
-        if is_stale or error != standing.last_error:
-            success = standing.last_success if error else now
-            skew = standing.skew if result.skew is None else result.skew
-            self.ledger.save_standing(replace(standing, last_success=success, last_error=error, skew=skew))
+        is_stale = not error and not 0 <= now - (header.last_success or 0) < _NOTE_EVERY
+        if is_stale or error != header.last_error:
+            success = header.last_success if error else now
+            skew = header.skew if result.skew is None else result.skew
+            self.ledger.save_header(replace(header, last_success=success, last_error=error, skew=skew))
         self.ledger.reserve_room()
 
 
@@ -174,41 +174,5 @@ def observe(target: Target, state: StateFolder) -> None:
     """Learn which target this is without taking it, so that an empty mount point never passes for it."""
     file = state.ledger(target)
     with state.turn(target), ledger_errors(file), closing(Ledger(file)) as ledger:
-        if ledger.standing.target_id is None:
+        if ledger.header.target_id is None:
             remember_target(ledger, read_lease(target))
-
-
-# TRANSITION BEGIN
-class Publisher:
-    def __init__(self, target, state, *, stay=False, config=None):  # type: ignore
-        self.target, self.state, self.config = target, state, config
-        self.ownership = Ownership(target, config) if stay else None
-
-    @classmethod
-    def of(cls, config, target, *, stay=False):  # type: ignore
-        return cls(target, StateFolder.of(config), stay=stay, config=config)
-
-    def observe(self):  # type: ignore
-        observe(self.target, self.state)
-
-    def release(self):  # type: ignore
-        if self.ownership and self.ownership.has_lease:
-            with suppress(MefpubError), self.state.turn(self.target):
-                self.ownership.release()
-
-    def run(self, work=None, *, full=False, purge=True, rezone=False, adopt=False):  # type: ignore
-        from mefpub.publish import resync
-
-        with Session(self.target, self.state, self.config, self.ownership) as session:
-            for attempt in session.attempts(rezone=rezone, adopt=adopt):
-                with attempt:
-                    expired = resync.afresh(session) if full else resync.if_needed(session)
-                    resync.purge(session, expired if purge else [])
-                    if work:
-                        work(session)
-                        expired = resync.if_due(session)
-                        resync.purge(session, expired if purge else [])
-        return session.result
-
-
-# TRANSITION END

@@ -35,4 +35,4 @@ def check_unconfirmed(
     with ledger.transaction():
         ledger.save(records)
         # The target never gets that step's token, since a backup that has it knows nothing of this look.
-        ledger.save_standing(ledger.standing.advanced(mark))
+        ledger.save_header(ledger.header.advanced(mark))

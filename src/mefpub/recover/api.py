@@ -129,7 +129,7 @@ class _Repair:
             self._remember(steps)
             for group in in_groups(steps, _STEPS_AT_ONCE):
                 self._carry_out(session, scanner, group, folder)
-            if session.tally.failures:
+            if session.summary.failures:
                 # The target refused a valid file. Another source would only make that one a duplicate.
                 break
         shutil.rmtree(folder, ignore_errors=True)

@@ -29,7 +29,7 @@ def archived_gtcs(target: Target, audit: Audit, ledger: Ledger) -> GtcSet:
     all_read = not any(finding.kind == "unreadable-file" for finding in audit.findings)
     if target.settings.complete_history and all_read:
         return archived
-    inherited = GtcSet(ledger.standing.inherited_gtcs)
+    inherited = GtcSet(ledger.header.inherited_gtcs)
     for gap in audit.gaps:
         if not reported.may_hide(gap.gtcs):
             continue

@@ -89,11 +89,11 @@ class Registry:
             except _FAILURES as error:
                 log.warning("plugin %s: %s failed: %s", listener.plugin_name, hook, cause_of(error))
 
-    def is_heard(self, hook: str) -> bool:
+    def has_listeners(self, hook: str) -> bool:
         return bool(getattr(self._plugins.hook, hook).get_hookimpls())
 
     def announce(self, findings: Iterable[Finding]) -> None:
-        if self.is_heard("mefpub_finding"):
+        if self.has_listeners("mefpub_finding"):
             for finding in findings:
                 self.notify("mefpub_finding", finding=finding)
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import TYPE_CHECKING
 
+from mefpub.backend import TransientError
 from mefpub.errors import DamagedFileError
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import command
@@ -12,7 +14,9 @@ from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
 from mefpub.report.files import FIX_LIST, parse_report
 from mefpub.storage.layout import Layout
-from mefpub.storage.writable import TransientError, WritableFileSystem
+
+if TYPE_CHECKING:
+    from mefpub.storage.writable import WritableFileSystem
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def not_updated(target: str, name: str, cause: object) -> str:
 
 @dataclass(frozen=True)
 class ReportWriter:
-    fs: WritableFileSystem
+    fs: "WritableFileSystem"
     layout: Layout
     target: str
     guard: Callable[[], None]

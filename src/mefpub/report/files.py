@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from mefpub.backend import FileInfo
 from mefpub.formats.groups import in_batches
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, REPORT_PREFIXES, ReportName
-from mefpub.storage.filesystem import FileInfo, TargetFileSystem
 from mefpub.storage.layout import Layout
+
+if TYPE_CHECKING:
+    from mefpub.storage.filesystem import TargetFileSystem
 
 MAKE_READABLE = "make it readable: restore it if the store has archived it, or correct its permissions"
 FIX_LIST = f"{MAKE_READABLE}; move it away if it is no list of MEFs"
@@ -20,14 +24,14 @@ def parse_report(layout: Layout, name: str) -> ReportName | None:
     return ReportName.parse(layout.moved_from(name) or name)
 
 
-def scan_mefs(fs: TargetFileSystem, layout: Layout, *, brief: bool) -> Iterator[FileInfo]:
+def scan_mefs(fs: "TargetFileSystem", layout: Layout, *, brief: bool) -> Iterator[FileInfo]:
     """Each file that is named like a MEF, perhaps twice, under its name. `layout.mef_path` is its path."""
     for file in fs.scan(prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,) if brief else ()):
         if name := layout.mef_name(file.name):
             yield file if name == file.name else replace(file, name=name)
 
 
-def find_reports(fs: TargetFileSystem, layout: Layout) -> list[tuple[ReportName, FileInfo]]:
+def find_reports(fs: "TargetFileSystem", layout: Layout) -> list[tuple[ReportName, FileInfo]]:
     """Every file that has report lines, by day. A day may have several."""
     files = [*fs.scan(prefixes=REPORT_PREFIXES if layout.folder else (*REPORT_PREFIXES, layout.stem))]
     if layout.folder:
@@ -37,26 +41,9 @@ def find_reports(fs: TargetFileSystem, layout: Layout) -> list[tuple[ReportName,
 
 
 def read_files(
-    fs: TargetFileSystem, files: Iterable[FileInfo]
+    fs: "TargetFileSystem", files: Iterable[FileInfo]
 ) -> Iterator[tuple[FileInfo, bytes | Exception]]:
     """Each report or meta file with its content, or with its error from `cat`."""
     for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
         answers = fs.cat([file.name for file in group], on_error="return", limit=MAX_LIST_BYTES, expand=False)
         yield from ((file, answers[file.name]) for file in group)
-
-
-# TRANSITION BEGIN: the old spellings, until every caller has moved.
-def report_name(target, name):  # type: ignore
-    return parse_report(target.layout, name)
-
-
-def list_reports(target):  # type: ignore
-    return find_reports(target.filesystem, target.layout)
-
-
-def read_lists(target, files):  # type: ignore
-    for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
-        yield from zip(group, target.read([file.name for file in group], MAX_LIST_BYTES), strict=True)
-
-
-# TRANSITION END

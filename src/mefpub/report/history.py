@@ -20,18 +20,3 @@ def is_archived_report(name: str, error: Exception, needed_from: float) -> bool:
 def is_before_start(name: str, start_gtc: int | None) -> bool:
     """Whether a MEF lies wholly below `start_gtc`, so that no report need list it any more."""
     return bool(start_gtc and (mef := MefName.parse(name)) and mef.gtcs.max_gtc < start_gtc)
-
-
-# TRANSITION BEGIN: the old spellings, until every caller has moved.
-def is_old(target, report):  # type: ignore
-    return report.epoch < oldest_needed(target.clock.time(), target.settings.meta_retention)
-
-
-def is_archived(target, name, error):  # type: ignore
-    report = ReportName.parse(name)
-    return bool(
-        report and report.closed and is_old(target, report) and "TooLarge" not in type(error).__name__
-    )
-
-
-# TRANSITION END

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from mefpub.backend import FileInfo, TransientError
 from mefpub.formats.days import LONGEST_DAY
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
@@ -19,9 +20,10 @@ from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
 from mefpub.report.files import FIX_LIST, parse_report, read_files
 from mefpub.report.history import is_archived_report, is_before_start
-from mefpub.storage.filesystem import FileInfo, TargetFileSystem
 from mefpub.storage.layout import Layout
-from mefpub.storage.writable import TransientError
+
+if TYPE_CHECKING:
+    from mefpub.storage.filesystem import TargetFileSystem
 
 _VERSION = 1
 _BAD_LINES_SHOWN = 20
@@ -94,7 +96,7 @@ def _text(number: int | None) -> str | None:
 
 
 class Index:
-    def __init__(self, fs: TargetFileSystem, layout: Layout, file: Path | None = None) -> None:
+    def __init__(self, fs: "TargetFileSystem", layout: Layout, file: Path | None = None) -> None:
         self._fs, self._layout = fs, layout
         self.own_files: set[str] = set()
         self.reports: dict[str, ReportName] = {}

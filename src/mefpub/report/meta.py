@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from typing import TYPE_CHECKING
 
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.lines import Entry, write_lines
 from mefpub.formats.names import MetaName
 from mefpub.formats.ranges import GtcRange
-from mefpub.storage.writable import WritableFileSystem
+
+if TYPE_CHECKING:
+    from mefpub.storage.writable import WritableFileSystem
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +28,7 @@ def meta_name(entries: Sequence[Entry], time: int) -> MetaName:
     return MetaName.of(max(time, 0), GtcRange(low, max(entry.mef.gtcs.max_gtc for entry in entries)))
 
 
-def write_meta(fs: WritableFileSystem, calendar: Calendar, entries: Sequence[Entry], time: int) -> MetaFile:
+def write_meta(fs: "WritableFileSystem", calendar: Calendar, entries: Sequence[Entry], time: int) -> MetaFile:
     """Write the meta file, under the first name from `time` on that is free or is already today's copy."""
 
     def dated(name: str) -> MetaFile:

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable
 
+from mefpub.backend import FileInfo
 from mefpub.config.settings import TargetSettings
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.names import MefName, MetaName
 from mefpub.report.index import Index
-from mefpub.storage.filesystem import FileInfo
 
 Expired = list[list[str]]
 """Rounds of removals, each to be finished before the next."""

@@ -17,7 +17,6 @@ from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, ReportName
 from mefpub.report.daily import ReportUpdate, ReportWriter, final_name, not_updated
 from mefpub.report.index import Index, MetaEntry, ReportLine
-from mefpub.report.orphans import orphan_advice as orphan_advice  # TRANSITION
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError
-from mefpub.report.tally import TargetResult
+from mefpub.publish.summary import TargetResult
 from mefpub.status.api import Status, TargetStatus, read_status
 from mefpub.storage.target import Target
 

@@ -18,7 +18,7 @@ from mefpub.publish.due import due_files
 from mefpub.publish.ownership import Ownership
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.session import Session, observe
-from mefpub.report.tally import Tally, TargetResult
+from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.service.election import LeaseState
 from mefpub.service.file_queue import FileQueue
 from mefpub.service.log import FindingLog, log_event
@@ -165,7 +165,7 @@ class PublishTask(Task):
                     self.election.note(self.target.name, LeaseState.OURS)
                     midnight = self.clock.monotonic() + _until_midnight(session)
                     self._send(session, names, to_cut)
-                    file_error = str(session.tally.result().error) if self._queue.failed else None
+                    file_error = str(session.summary.result().error) if self._queue.failed else None
                     resync.purge(session, resync.if_due(session))
         result, self._ledger_mtime = session.result, self._read_ledger_mtime()
         _log_pass(result, self.clock.monotonic() - start)
@@ -182,30 +182,32 @@ class PublishTask(Task):
 
     def _send(self, session: Session, names: set[str] | None, to_cut: set[Finding]) -> None:
         """Adds to `to_cut` the findings of the held MEFs that the service cuts again by itself."""
-        config, name, ledger, tally = self.config, self.target.name, session.ledger, session.tally
+        config, name, ledger, summary = self.config, self.target.name, session.ledger, session.summary
         if names is not None and generates(config):
             # Their events may have been compared since, or a doubt about their GTCs decided.
             names = names | {record.name for record in ledger.unreported(State.HELD)}
         if names is None or names:
             no_delay = replace(config, spool=replace(config.spool, delay=0.0))
-            due = self._old_enough(due_files(no_delay, tally, only=names, finished=ledger.finished), tally)
-            files = without_repeats(config, ledger, tally, due)
+            due = self._old_enough(
+                due_files(no_delay, summary, only=names, finished=ledger.finished), summary
+            )
+            files = without_repeats(config, ledger, summary, due)
             if generates(config):
                 to_cut.update(waiting_finding(record, name) for record in awaiting_cut(ledger))
             send_files(session, self.context.scanner, config.require_spool(), files, stop=self.context.stop)
-        self._queue.note_pass(names or (), tally.failures, tally.published)
-        tally.add_findings(finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT))
+        self._queue.note_pass(names or (), summary.failures, summary.published)
+        summary.add_findings(finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT))
         # No pass counts as a success while a file waits for another try.
-        tally.failures.update(self._queue.failed)
+        summary.failures.update(self._queue.failed)
 
-    def _old_enough(self, files: Iterator[SpoolFile], tally: Tally) -> Iterator[SpoolFile]:
+    def _old_enough(self, files: Iterator[SpoolFile], summary: PassSummary) -> Iterator[SpoolFile]:
         """Unlike a single pass, the service comes back to a file when `spool.delay` is over."""
         now, delay = self.clock.time(), self.config.spool.delay
         for file in files:
             if not delay or (due := due_at(file, delay, now)) <= now:
                 yield file
             elif finding := future_finding(file, delay, now, self.target.name):
-                tally.add_findings([finding])
+                summary.add_findings([finding])
             else:
                 self._queue.defer(file.name, due)
 

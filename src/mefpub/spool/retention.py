@@ -46,7 +46,7 @@ def remove_delivered(
             for target, ledger in ledgers:
                 # By the lease, since a link, a mount or an SFTP login can give one folder any name.
                 lease = lease_in_folder(config.require_spool(), target)
-                if lease and lease.target_id == ledger.standing.target_id:
+                if lease and lease.target_id == ledger.header.target_id:
                     raise StateError(f"the spool is the target {target.name} itself; remove spool.keep")
                 if not dry_run:
                     # A full disk may have left no room to migrate the ledger.

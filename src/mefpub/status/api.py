@@ -13,7 +13,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import ledger_errors
-from mefpub.ledger.findings import finding_for, standing_findings
+from mefpub.ledger.findings import finding_for, header_findings
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.repeats import awaits_cut, waiting_finding
@@ -158,7 +158,7 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
         backlog.target,
         backlog.ledger,
         backlog.target.name,
-        backlog.ledger.standing,
+        backlog.ledger.header,
     )
     committing = list(ledger.unreported(State.COMMITTING))
     ages = [max(backlog.now - (record.time or backlog.now), 0.0) for record in committing]
@@ -191,7 +191,7 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
             *((waiting_finding if awaits_cut(each) else finding_for)(each, name) for each in stuck),
             *(Finding("unreadable-file", cause, file, name) for file, cause in unusable),
             *backlog.future,
-            *standing_findings(target, summary),
+            *header_findings(target, summary),
         ),
         committing=len(committing),
         oldest_commit_age=round(max(ages), 3) if ages else None,

@@ -2,9 +2,10 @@
 
 import errno
 import io
-import zlib
 from contextlib import suppress
 from typing import Any, BinaryIO
+
+from isal.isal_zlib import crc32
 
 from mefpub.backend import NotFoundError, PermanentError, StorageError
 from mefpub.errors import TargetError
@@ -85,7 +86,7 @@ class Download(io.RawIOBase):
         """Read again what an earlier stream gave, so that no reader gets halves of two versions."""
         length = checksum = 0
         while length < self._received and (data := stream.read(min(self._received - length, _SKIP_PIECE))):
-            length, checksum = length + len(data), zlib.crc32(data, checksum)
+            length, checksum = length + len(data), crc32(data, checksum)
         if (length, checksum) != (self._received, self._checksum):
             raise PermanentError("it was changed while it was being read")
 
@@ -95,7 +96,7 @@ class Download(io.RawIOBase):
 
     def _take(self, stream: BinaryIO, size: int) -> bytes:
         data = stream.read(size)
-        self._received, self._checksum = self._received + len(data), zlib.crc32(data, self._checksum)
+        self._received, self._checksum = self._received + len(data), crc32(data, self._checksum)
         return data
 
     def _drop(self) -> None:

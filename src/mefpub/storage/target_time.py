@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-from mefpub.formats.calendar import Calendar as Calendar  # TRANSITION
 from mefpub.storage.small_files import create_file, stage_file, written_at
 from mefpub.storage.target import Target
 

@@ -89,7 +89,7 @@ class InputParser:
         try:
             batch = list(map(decode_transaction, lines))
             numbers = [each.gtc for each in batch] + [each.time for each in batch]
-            # Only the first line can have begun in an earlier chunk, and so be too long.
+            # Only the first line can have started in an earlier chunk, and so be too long.
             if min(numbers) >= 0 and max(numbers) <= MAX_GTC and len(lines[0]) <= MAX_TRANSACTION_BYTES:
                 self._number += len(lines)
                 return batch

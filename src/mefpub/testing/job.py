@@ -8,7 +8,7 @@ from mefpub.audit.api import audit_target
 from mefpub.config.load import make_config
 from mefpub.publish.api import publish_spool
 from mefpub.publish.report_commands import reconcile_target
-from mefpub.report.tally import TargetResult
+from mefpub.publish.summary import TargetResult
 from mefpub.testing.trial import Trial, require
 
 _ADVICE = "Fix any other failing test first, since those name the method."

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from mefpub.audit.findings import damaged_finding
 from mefpub.config.settings import EventSettings
 from mefpub.events.counter import EventCounter
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import Finding
 from mefpub.storage.lease_record import target_zone
 from mefpub.storage.target import Target
-from mefpub.storage.target_time import Calendar
 from mefpub.verify.arguments import whole_number
 from mefpub.verify.cluster import require_dask
 from mefpub.verify.comparison import Comparison

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from mefpub.audit.findings import accept_text, resend_text, some_of
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.days import LONGEST_DAY, first_instant
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcSet
 from mefpub.report.history import is_before_start
-from mefpub.report.reconcile import orphan_advice
-from mefpub.storage.target_time import Calendar
+from mefpub.report.orphans import orphan_advice
 from mefpub.verify.inventory import Line, Record
 
 

@@ -42,7 +42,7 @@ class TargetResult:
 
 
 @dataclass
-class Tally:
+class PassSummary:
     target: "Target"
     published: int = 0
     events: int = 0

@@ -1,1 +1,0 @@
-from mefpub.publish.session import Session as Books  # noqa  TRANSITION
