@@ -57,6 +57,8 @@ class Backend:
     """A dataclass. The target's `options` table is checked against its fields."""
     requires: ClassVar[Mapping[str, str]] = {}
     """Optional modules that the backend needs, each with what to `pip install` for it."""
+    file_modes: ClassVar[bool] = False
+    """It applies `Location.file_mode` and `folder_mode`. If false, the setting is refused."""
 
     # An instance may refine these three, from its options or from what the server offers.
     visibility: Visibility
@@ -230,6 +232,24 @@ class Backend:
             self._place(file, overwrite=False)
 
         return self.each(staged, commit_one)
+
+    def write_directly(self, uploads: Sequence[Upload]) -> list[StorageError | None]:
+        """For `upload = "direct"`: write each file under its final name, with one attempt and no look.
+
+        The account may have no other right. A `PermanentError`, like `refused`, asserts that nothing
+        was written, so a failure after the first byte is a `TransientError`.
+        """
+
+        def write_one(upload: Upload) -> None:
+            require_size(upload)
+            try:
+                self.write(upload, self.path(upload.name))
+            except Exception as error:
+                if self.visibility is Visibility.PUT:
+                    raise
+                raise TransientError(str(self.classify(error))) from error
+
+        return self.each(uploads, write_one)
 
     def replace(self, staged: Staged, version: str | None) -> None:
         """Put a report or the lease in place of the old one in one step; `ChangedError` on another version.

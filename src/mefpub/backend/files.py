@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @dataclass(frozen=True, kw_only=True)
 class Location:
-    """A target's URL in parts, with the two settings that every backend needs."""
+    """A target's URL in parts, with the settings that every backend needs."""
 
     url: str
     """The URL without its password or query, fit for messages."""
@@ -25,6 +25,13 @@ class Location:
     """Seconds without progress after which a request must fail."""
     drained: bool = False
     """A consumer takes each MEF away as it appears."""
+    file_mode: int | None = None
+    """For a backend with `file_modes`: the mode that every file must have before it shows."""
+
+    @property
+    def folder_mode(self) -> int | None:
+        """For the folders that `make_folder` makes: whoever may read the files may also enter."""
+        return None if self.file_mode is None else self.file_mode | 0o700 | (self.file_mode & 0o044) >> 2
 
 
 @dataclass(frozen=True, slots=True)

@@ -182,6 +182,9 @@ class ObjectStore(Backend):
         taken = AlreadyExistsError("the name is taken")
         return [taken if isinstance(answer, ChangedError) else answer for answer in answers]
 
+    def write_directly(self, uploads: Sequence[Upload]) -> list[StorageError | None]:
+        return self.commit([Staged(upload.name, None, upload) for upload in uploads])
+
     def replace(self, staged: Staged, version: str | None) -> None:
         try:
             self.put(staged, version)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
+from mefpub.config import delivery
 from mefpub.config.schema import Duration, Size, parse_duration, positive, whole
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
@@ -108,6 +109,25 @@ class TargetSettings:
     atomic_rename: bool | None = None
     put_once: bool | None = None
     complete_history: bool = False
+    file_mode: Annotated[int, delivery.file_mode] | None = None
+    folders: Annotated[str, delivery.folders] | None = None
+    done_file: Annotated[str, delivery.done_file] | None = None
+    encrypt_to: tuple[Path, ...] = ()
+    sign_with: Path | None = None
+    control: str | None = field(default=None, repr=False, metadata=_PLACE)
+    control_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
+    upload: Literal["staged", "direct"] = "staged"
+
+    def __post_init__(self) -> None:
+        if self.control_options and self.control is None:
+            raise ValueError("control_options is set without control")
+        own = self.staging_prefix.partition("/")[0]
+        if any(pattern and pattern.startswith(own) for pattern in (self.folders, self.done_file)):
+            raise ValueError("folders and done_file must not begin like staging_prefix")
+
+    @property
+    def encrypts(self) -> bool:
+        return bool(self.encrypt_to or self.sign_with)
 
     @property
     def excused(self) -> GtcSet:

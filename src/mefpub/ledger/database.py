@@ -143,6 +143,14 @@ class Ledger:
         marks = ", ".join("?" * len(states))
         return self._select(f"NOT reported AND state IN ({marks})", states)
 
+    def awaiting_done(self) -> list[Record]:
+        """The delivered MEFs whose done files may not have shown."""
+        return list(self._select("NOT reported AND state = 'delivered' AND done IS NOT NULL"))
+
+    def open_commits(self) -> list[Record]:
+        """The records whose staged copies and witnesses must stay."""
+        return [*self.unreported(State.COMMITTING), *self.awaiting_done()]
+
     def delivered(self) -> Iterator[Record]:
         return self._select("state = 'delivered'")
 
@@ -188,7 +196,7 @@ class Ledger:
         if not records:
             return
         with self.transaction():
-            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 17)})", map(_row, records))
+            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 22)})", map(_row, records))
 
     def mark_reported(self, names: Iterable[str]) -> None:
         with self.transaction():
@@ -320,6 +328,7 @@ def _record(row: Sequence[Any]) -> Record:
         record = Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:13])
         record.evidence, record.witness = row[13] and Evidence(row[13]), row[14]
         record.atomic, record.forced = None if row[15] is None else bool(row[15]), bool(row[16])
+        record.path, record.sent_size, record.sent_digest, record.done, record.done_token = row[17:]
         return record
     except (TypeError, ValueError):
         raise sqlite3.DatabaseError(f"its row for {row[0]} is unreadable") from None
@@ -344,4 +353,9 @@ def _row(record: Record) -> tuple[object, ...]:
         record.witness,
         record.atomic,
         record.forced,
+        record.path,
+        record.sent_size,
+        record.sent_digest,
+        record.done,
+        record.done_token,
     )

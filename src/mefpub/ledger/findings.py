@@ -12,6 +12,7 @@ DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"
 PARTLY_REPLACED = "it is damaged, and the target has some or all of its GTCs under other names"
 UNKNOWN_FATE = "another publisher or a lost ledger was delivering it, and a consumer may have taken it"
+CUT_OFF = "its direct upload was cut off, and a consumer may have taken a part of it"
 UNREADABLE = "the target has a file under this name that we may not read"
 UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 
@@ -33,6 +34,8 @@ _ADVICE_BY_CAUSE = {
     "`{delivered}`, which leaves it unsent and in the spool",
     DELIVERED_DIFFERENT: "if that one is right, move the spool's away; if not, have the consumer discard it, "
     "move it off the target, and run `{resend}`",
+    CUT_OFF: "ask the consumer whether it has the whole file, and run `{delivered}`; otherwise have it "
+    "discard the part, and run `{resend}`",
     WAS_DIFFERENT: "have the consumer discard it, and run `{resend}`; only if it has that one and that one "
     "is right, run `{delivered}`, which leaves the spool's where it is",
 }

@@ -31,7 +31,8 @@ def journal_of(ledger: Ledger) -> JournalRecord:
     unsure = ledger.unreported(State.FOUND, State.CONFLICT)
     delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
     for record in ledger.unreported(State.DELIVERED):
-        delivered[record.meta, record.day][record.name] = record.events
+        if not record.done:
+            delivered[record.meta, record.day][record.name] = record.events
     return JournalRecord(
         ledger=header.mark,
         gtcs=outline([*ledger.coverage_outline(_MOST_RUNS), *inherited, *(r.mef.gtcs for r in unsure)]),
@@ -42,6 +43,7 @@ def journal_of(ledger: Ledger) -> JournalRecord:
         },
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
         delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
+        awaiting_done=tuple(map(_entry, ledger.awaiting_done())),
     )
 
 
@@ -51,8 +53,9 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
         for group in journal.delivered
         for name, events in group.events.items()
     ]
+    records += map(_record, journal.awaiting_done)
     for record in records:
-        record.evidence = Evidence.REPORTED
+        record.state, record.evidence = State.DELIVERED, Evidence.REPORTED
     records += (
         Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
         for name, forced in journal.in_doubt.items()
@@ -74,6 +77,11 @@ def _entry(record: Record) -> Committing:
         forced=record.forced,
         time=record.time,
         target_time=record.target_time,
+        path=record.path,
+        sent_size=record.sent_size,
+        sent_sha256=record.sent_digest.hex() if record.sent_digest else None,
+        done=record.done,
+        done_token=record.done_token,
     )
 
 
@@ -92,4 +100,9 @@ def _record(entry: Committing) -> Record:
         witness=entry.witness,
         atomic=entry.atomic,
         forced=entry.forced,
+        path=entry.path,
+        sent_size=entry.sent_size,
+        sent_digest=bytes.fromhex(entry.sent_sha256) if entry.sent_sha256 else None,
+        done=entry.done,
+        done_token=entry.done_token,
     )

@@ -23,6 +23,11 @@ _SECOND = (
     "ALTER TABLE mefs ADD witness TEXT",
     "ALTER TABLE mefs ADD atomic INTEGER",
     "ALTER TABLE mefs ADD forced INTEGER",
+    "ALTER TABLE mefs ADD path TEXT",
+    "ALTER TABLE mefs ADD sent_size INTEGER",
+    "ALTER TABLE mefs ADD sent_digest BLOB",
+    "ALTER TABLE mefs ADD done TEXT",
+    "ALTER TABLE mefs ADD done_token TEXT",
     "CREATE TABLE reserve (room BLOB)",
 )
 

@@ -11,12 +11,13 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
+from mefpub.ledger.findings import CUT_OFF, DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.report.index import Delivery, Index
 from mefpub.spool.folder import list_spool
 from mefpub.storage.journal import JournalRecord
+from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 
 # A report line does not end these: the spool's copy is still not the one that went out.
@@ -30,7 +31,7 @@ def known_deliveries(target: Target, ledger: Ledger, calendar: Calendar) -> Iter
     """
     oldest = _first_recent_day(target, calendar)
     for record in ledger.delivered():
-        if record.day and (record.day >= oldest or not record.reported):
+        if record.day and not record.done and (record.day >= oldest or not record.reported):
             certain = target.settings.drained or not record.reported
             yield Delivery(record.name, record.events, record.day, certain)
 
@@ -71,12 +72,28 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
             record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
         else:
             record.state, record.forced = State.PENDING, False
+    records += _follow_done_files(ledger, adopted)
     adopted = [record for record in adopted if _take_over(record, known.get(record.name))]
     with ledger.transaction():
         ledger.save([*records, *adopted])
         ledger.cover(record.mef.gtcs for record in adopted if record.state is State.DELIVERED)
         if journal:
             _inherit(ledger, *journal.gtcs)
+
+
+def _follow_done_files(ledger: Ledger, adopted: list[Record]) -> list[Record]:
+    """The other ledger may have shown the done files that we owe, or have staged them anew."""
+    theirs, records = {record.name: record for record in adopted}, ledger.awaiting_done()
+    for record in records:
+        other = theirs.get(record.name) or Record(record.name, State.PENDING)
+        record.done_token, record.witness, record.target_time = (
+            other.done_token,
+            other.witness,
+            other.target_time,
+        )
+        if other.state is State.DELIVERED and not other.done:
+            record.done = None
+    return records
 
 
 def _take_over(record: Record, own: Record | None) -> bool:
@@ -86,7 +103,8 @@ def _take_over(record: Record, own: Record | None) -> bool:
     if own and own.state is record.state is State.IN_DOUBT:
         record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
         record.events, record.meta, record.day = own.events, own.meta, own.day
-        record.note = own.note if own.note == WAS_DIFFERENT else record.note
+        record.path, record.sent_size, record.sent_digest = own.path, own.sent_size, own.sent_digest
+        record.note = own.note if own.note in (WAS_DIFFERENT, CUT_OFF) else record.note
     elif own and own.token and own.token == record.token:
         record.target_time = own.target_time and record.target_time
         record.atomic = own.atomic and record.atomic
@@ -121,10 +139,51 @@ def exclude_conflicts(target: Target, ledger: Ledger, index: Index, spool: Path 
             [
                 Record(file.name, State.CONFLICT, meta=metas[file.name], note=DIFFERENT)
                 for file, info in zip(files, infos, strict=True)
-                if info and info.size != file.size
+                if info and info.size != file.size and not is_encrypted(info.name)
             ]
         )
     index.exclude(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
+    index.exclude(record.name for record in ledger.awaiting_done())
+    if any(placement.direct for placement in target.layout.placements):
+        index.exclude(record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING))
+
+
+def lacking_done_files(target: Target, index: Index, calendar: Calendar) -> list[Record]:
+    """For the MEFs that an interrupted publisher left on the target without their done files."""
+    if not target.layout.current.done_file:
+        return []
+    entries = list(index.unreported(target.layout.done_since))
+    records = [
+        Record(
+            entry.mef,
+            State.DELIVERED,
+            entry.events,
+            entry.meta,
+            calendar.day_of(entry.mtime),
+            time=target.clock.time(),
+            evidence=Evidence.REPORTED,
+            path=info.name,
+            done=target.layout.done_path(info.name),
+        )
+        for entry, info in zip(entries, target.stat_mefs([entry.mef for entry in entries]), strict=True)
+        if info
+    ]
+    found = target.stat([record.done or "" for record in records])
+    return [record for record, info in zip(records, found, strict=True) if not info]
+
+
+def learn_lacking_done_files(
+    target: Target, ledger: Ledger, index: Index, calendar: Calendar, spool: Path | None
+) -> None:
+    if not target.layout.current.done_file:
+        return
+    exclude_conflicts(target, ledger, index, spool)
+    records = lacking_done_files(target, index, calendar)
+    known = ledger.states([record.name for record in records])
+    records = [each for each in records if known.get(each.name) in (None, State.PENDING, State.FOUND)]
+    with ledger.transaction():
+        ledger.save(records)
+        ledger.cover(record.mef.gtcs for record in records)
 
 
 def learn(

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Self
 
+from mefpub.backend import Staged
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.storage.layout import unique
+from mefpub.storage.layout import is_encrypted, unique
 from mefpub.storage.lease_record import LedgerMark
 
 
@@ -79,6 +80,14 @@ class Record:
     """While it is committing, whether a staged copy that is still there proves that it was never visible."""
     forced: bool = False
     """It is sent against a rule or a report line, so that such a line does not show that it arrived."""
+    path: str | None = None
+    """Where it was last committed, if that is not its name."""
+    sent_size: int | None = None
+    sent_digest: bytes | None = None
+    """With `sent_size`, the ciphertext that was last committed, or a delivered file that was read back."""
+    done: str | None = None
+    """The path of its done file, until that has shown. No report lists it before."""
+    done_token: str | None = None
     parsed: MefName | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -91,10 +100,25 @@ class Record:
     def entry(self) -> Entry:
         return Entry(self.mef, self.events)
 
+    @property
+    def staged(self) -> Staged:
+        return Staged(self.path or self.name, self.token)
+
+    @property
+    def copies(self) -> list[Staged]:
+        """Its own staged copy, and its done file's."""
+        return [self.staged, Staged(self.done, self.done_token)] if self.done else [self.staged]
+
+    def sent_as(self, path: str) -> tuple[int | None, bytes | None]:
+        """The size and SHA-256 that the file at that path should have."""
+        if is_encrypted(path) or (self.digest is None and self.sent_digest):
+            return self.sent_size, self.sent_digest
+        return self.size, self.digest
+
     def put_back(self) -> Self:
         """It is known not to have arrived. The token stays, to tell which commit that was about."""
         self.state = State.RESEND if self.forced else State.PENDING
-        self.target_time = self.note = None
+        self.target_time = self.note = self.done = self.done_token = None
         return self
 
     @property

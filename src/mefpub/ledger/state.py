@@ -45,6 +45,10 @@ class StateFolder:
     def index(self, target: Target) -> Path:
         return self._file(target, ".cache")
 
+    def ciphertexts(self, target: Target) -> Path:
+        """A folder for encrypted MEFs that are not delivered yet."""
+        return self._file(target, ".encrypted")
+
     def scratch(self, target: Target) -> Path:
         """A folder for MEFs that `recover` fetches or rebuilds."""
         return self._file(target, ".recovering")

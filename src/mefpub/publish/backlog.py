@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mefpub.formats.groups import in_batches
 from mefpub.publish import batch
+from mefpub.publish.encryption import open_encryptor
 from mefpub.publish.select import Selector
 from mefpub.publish.session import Session
 from mefpub.publish.stage import Stager
@@ -31,25 +32,27 @@ def send_files(
     """Deliver those of a folder's `files` that the target lacks. `stop` ends it between two batches."""
     target, ledger = session.target, session.ledger
     total, done = ledger.enqueue(files), 0
-    selector, stager = Selector(ledger, scanner, session.summary), Stager(session)
-    queue = batches(ledger.queued(folder), target)
-    current = next(queue, [])
-    try:
-        stager.start(selector.read_ahead(current))
-        while current and not (stop and stop.is_set()):
-            if progress:
-                progress(target.name, done, total)
-            following = next(queue, [])
-            stager.next_batch(selector.read_ahead(following))
-            batch.deliver(session, selector, stager, current)
-            session.lease.keep()
-            done += len(current)
-            current = following
-    except Exception:
-        # Not on an interrupt, which must end the process at once.
-        stager.cancel()
-        raise
-    stager.finish()
+    with open_encryptor(target, session.state) as encryptor:
+        selector, stager = Selector(ledger, scanner, session.summary), Stager(session, encryptor)
+        queue = batches(ledger.queued(folder), target)
+        current = next(queue, [])
+        try:
+            stager.start(selector.read_ahead(current))
+            while current and not (stop and stop.is_set()):
+                if progress:
+                    progress(target.name, done, total)
+                following = next(queue, [])
+                stager.next_batch(selector.read_ahead(following))
+                batch.deliver(session, selector, stager, current)
+                stager.end_batch(current)
+                session.lease.keep()
+                done += len(current)
+                current = following
+        except Exception:
+            # Not on an interrupt, which must end the process at once.
+            stager.cancel()
+            raise
+        stager.finish()
     if progress and total:
         progress(target.name, done, total)
 

@@ -1,13 +1,18 @@
-"""The order of writes for one batch: select, stage, meta file, record, commit, report."""
+"""The order of writes for one batch: select, stage, meta file, record, commit, done file, report."""
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mefpub.backend import PermanentError, Staged, StorageError
 from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
-from mefpub.ledger.rows import Evidence, State
+from mefpub.ledger.findings import CUT_OFF
+from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.publish.done_files import commit_done_files, stage_done_files
+from mefpub.publish.outgoing import commit_files, make_folders
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
 from mefpub.publish.select import Candidate, Selector
@@ -22,7 +27,17 @@ log = logging.getLogger(__name__)
 # On a drained target no more MEFs than this are ever committing, and so no crash leaves more in doubt.
 WINDOW = 32
 
-Ready = tuple[Candidate, Staged]
+
+class Ready(NamedTuple):
+    """A valid MEF that is staged, with its done file if the target has those."""
+
+    record: Record
+    staged: Staged
+    done: Staged | None = None
+
+    @property
+    def copies(self) -> list[Staged]:
+        return [self.staged, self.done] if self.done else [self.staged]
 
 
 @dataclass
@@ -51,7 +66,7 @@ def deliver(session: Session, selector: Selector, stager: Stager, files: Sequenc
             files = []
         retried = {file.name for file in files}
         summary.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
-    # 6. Report. Only now, since a MEF enters a report only once it has really been published.
+    # 7. Report. Only now, since a MEF enters a report only once it has really been published.
     report_delivered(session)
     if session.has_forced_commits:
         session.advance([])
@@ -63,47 +78,95 @@ def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[
     to_send, present = selector.select(files, session.lease.calendar)
     # 2. Stage. Staged files are hidden, so they can travel while they are still being checked and counted.
     answers, start = stager.stage([candidate.file for candidate in to_send])
-    ready = _ready(session, selector.check(to_send), answers, unsent)
+    valid = selector.check(to_send)
+    ready = _with_done_files(session, _ready(session, stager, valid, answers, unsent), unsent)
+    files_of = {candidate.file.name: candidate for candidate in valid}
     is_first = True
     while ready or present:
         window = ready[: _window_size(session)] if ready and target.settings.drained else ready
+        make_folders(target, (each.staged.name for each in window), session.folders)
         try:
             # 3. The meta file reaches the target before its MEFs do.
-            _write_meta_file(session, [*present, *(candidate for candidate, _ in ready)])
-            session.record_delivered([each.record for each in present], Evidence.SEEN, sent=False)
+            _write_meta_file(session, [*present, *(files_of[each.record.name] for each in ready)])
+            _record_present(session, present)
             present = []
             # 4. Record "committing", in the ledger and then on the target.
             _record_committing(session, window, start, ready[len(window) :] if is_first else ())
         except WriteRefusedError as error:
             # Our own staged copies may have filled the disk, so half of them are removed.
             ready, dropped = ready[: len(ready) // 2], ready[len(ready) // 2 :]
-            target.uploads.discard([staged for _, staged in dropped])
-            unsent.refused.update((candidate.file.name, error) for candidate, _ in dropped)
+            target.uploads.discard([copy for each in dropped for copy in each.copies])
+            unsent.refused.update((each.record.name, error) for each in dropped)
             if not ready:
                 raise
             continue
         ready, is_first = ready[len(window) :], False
         # 5. Commit, with one attempt each, and record the answers.
-        if not _commit(session, window, unsent) and ready:
+        has_failed = not _commit(session, window, unsent)
+        # 6. Commit the done file of each MEF that is now delivered.
+        if delivered := [
+            each for each in window if each.record.done and each.record.state is State.DELIVERED
+        ]:
+            commit_done_files(
+                session, [each.record for each in delivered], [each.copies[-1] for each in delivered]
+            )
+        if has_failed and ready:
             ready = _still_staged(session, stager, start, ready, unsent)
     return unsent
 
 
 def _ready(
-    session: Session, valid: Sequence[Candidate], answers: dict[str, Staged | StorageError], unsent: Unsent
+    session: Session,
+    stager: Stager,
+    valid: Sequence[Candidate],
+    answers: dict[str, Staged | StorageError],
+    unsent: Unsent,
 ) -> list[Ready]:
     """The valid files that are staged. The staged copies of all others are removed."""
-    ready: list[Ready] = []
+    ready = []
     for candidate in valid:
         answer = answers.pop(candidate.file.name)
         if isinstance(answer, Staged):
-            ready.append((candidate, answer))
-        elif isinstance(answer, PermanentError):
-            unsent.refused[candidate.file.name] = answer
+            stager.describe(candidate.record, answer)
+            ready.append(Ready(candidate.record, answer))
         else:
-            session.summary.failures[candidate.file.name] = str(answer)
+            _note_unstaged(session, candidate.record, answer, unsent)
     session.target.uploads.discard([answer for answer in answers.values() if isinstance(answer, Staged)])
     return ready
+
+
+def _with_done_files(session: Session, mefs: list[Ready], unsent: Unsent) -> list[Ready]:
+    """A MEF whose done file cannot be staged is not sent either."""
+    target, ready, dropped = session.target, [], []
+    if not (mefs and target.layout.current.done_file):
+        return mefs
+    for each in mefs:
+        each.record.done = target.layout.done_path(each.staged.name)
+    # That of an earlier delivery would be there before its file.
+    with suppress(TargetError):
+        target.remove([each.record.done or "" for each in mefs if each.record.forced])
+    for each, answer in zip(mefs, stage_done_files(session, [each.record for each in mefs]), strict=True):
+        each.record.done = None
+        if isinstance(answer, Staged):
+            ready.append(each._replace(done=answer))
+        else:
+            dropped.append(each.staged)
+            _note_unstaged(session, each.record, answer, unsent)
+    target.uploads.discard(dropped)
+    return ready
+
+
+def _note_unstaged(session: Session, record: Record, error: StorageError, unsent: Unsent) -> None:
+    if isinstance(error, PermanentError):
+        unsent.refused[record.name] = error
+    else:
+        session.summary.failures[record.name] = str(error)
+
+
+def _record_present(session: Session, present: Sequence[Candidate]) -> None:
+    for candidate in present:
+        candidate.record.done = session.target.layout.done_path(candidate.record.staged.name)
+    session.record_delivered([candidate.record for candidate in present], Evidence.SEEN, sent=False)
 
 
 def _window_size(session: Session) -> int:
@@ -137,17 +200,17 @@ def _record_committing(
     """The `later` ones are saved as pending, so that they keep their meta file after a failure."""
     if not window:
         return
-    records, atomic = [candidate.record for candidate, _ in window], session.target.commits_atomically
-    for candidate, _ in (*window, *later):
-        record = candidate.record
+    records, atomic = [each.record for each in window], session.target.commits_atomically
+    for record, _, _ in (*window, *later):
         record.forced |= record.state is State.RESEND and session.ledger.covers(record.mef.gtcs)
         record.reported, record.note, record.evidence = False, None, None
         record.put_back()
-    for record, (_, staged) in zip(records, window, strict=True):
+    for record, staged, done in window:
+        record.done, record.done_token = (done.name, done.token) if done else (None, None)
         record.state, record.token, record.atomic = State.COMMITTING, staged.token, atomic
         record.time, record.target_time, record.witness = start.time, start.target_time, start.witness
     try:
-        session.advance([*records, *(candidate.record for candidate, _ in later)])
+        session.advance([*records, *(each.record for each in later)])
     except MefpubError as error:
         # With no staged copy to show it, only this process knows that nothing was sent.
         is_undone = isinstance(error, WriteRefusedError)
@@ -157,14 +220,19 @@ def _record_committing(
 
 def _commit(session: Session, window: Sequence[Ready], unsent: Unsent) -> bool:
     """One attempt for each, and then a look at those that failed. Whether none did."""
-    target, records = session.target, [candidate.record for candidate, _ in window]
-    answers = target.uploads.commit([staged for _, staged in window])
+    target, records = session.target, [each.record for each in window]
+    answers = commit_files(target, [each.staged for each in window])
     failed = [(record, error) for record, error in zip(records, answers, strict=True) if error]
     note_failures(session, failed, is_repeat=False)
     session.record_delivered([record for record, error in zip(records, answers, strict=True) if not error])
     if not failed:
         return True
+    # A consumer may have removed a folder that it had emptied.
+    session.folders.clear()
     resolve_failures(session, failed)
+    if len(failed) == len(window) and all(record.note == CUT_OFF for record in records):
+        # Each further window would end in doubt too.
+        raise TargetError(f"{target.name}: cannot deliver {records[0].name}: {failed[0][1]}")
     for record, error in failed:
         if record.state in (State.PENDING, State.RESEND):
             if is_refused(error):
@@ -180,12 +248,12 @@ def _still_staged(
     """After a failure the store may have forgotten its staged copies, whose commits would end in doubt."""
     if start.witness is None:
         return ready
-    target, copies = session.target, [staged for _, staged in ready]
+    target, copies = session.target, [each.staged for each in ready]
     has_witness = stager.check_witness(start.witness)
     found = target.uploads.find(copies) if has_witness else [False] * len(copies)
     gone = [each for each, is_there in zip(ready, found, strict=True) if not is_there]
-    target.uploads.discard([staged for _, staged in gone])
+    target.uploads.discard([copy for each in gone for copy in each.copies])
     unsent.transient.update(
-        (each.file.name, StorageError("the store has lost its staged copy")) for each, _ in gone
+        (each.record.name, StorageError("the store has lost its staged copy")) for each in gone
     )
     return [each for each, is_there in zip(ready, found, strict=True) if is_there]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from mefpub.backend import Staged
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, TargetError
 from mefpub.events.counter import EventCounter
@@ -13,7 +12,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger, ledger_errors
-from mefpub.ledger.findings import WAS_DIFFERENT
+from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT
 from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
 from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.ledger.state import StateFolder
@@ -138,12 +137,7 @@ class _Decision:
     def _may_be_staged(self, record: Record) -> bool:
         """One whose copy has gone is left to the pass, which may well find it delivered."""
         try:
-            return bool(
-                record.token
-                and self._target.uploads.find(
-                    [Staged(self._target.layout.mef_path(record.name), record.token)]
-                )[0]
-            )
+            return bool(record.token and self._target.uploads.find([record.staged])[0])
         except TargetError:
             return True
 
@@ -212,7 +206,7 @@ class _Decision:
         return self._scanner.results([self._files[name]])[0].digest if name in self._files else None
 
     def _fence(self, session: Session, records: Sequence[Record]) -> None:
-        copies = [session.staged(each) for each in records if each.token]
+        copies = [copy for each in records if each.token for copy in each.copies]
         if copies:
             stopped = [
                 replace(each, state=State.IN_DOUBT) for each in records if each.state is State.COMMITTING
@@ -221,15 +215,26 @@ class _Decision:
             # A store that will not let go of the copy is one reason to come here.
             with suppress(TargetError):
                 session.target.uploads.discard(copies)
+        self._remove_parts(records)
         for record in records:
             session.summary.forget(record.name)
+
+    def _remove_parts(self, records: Sequence[Record]) -> None:
+        """What a direct upload left of a MEF that is now to be sent again from the spool."""
+        sent = {file.name for file in self._to_send}
+        cut = [each for each in records if each.name in sent and each.note == CUT_OFF]
+        # If the account may not, the file is found in the way, and that finding says what to do.
+        with suppress(TargetError):
+            self._target.remove([record.staged.name for record in cut])
 
     def _allow(self, session: Session, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
         record.forced = record.state is State.DAMAGED or session.ledger.covers(record.mef.gtcs)
         record.state, record.reported = State.RESEND, False
-        record.evidence = record.token = record.target_time = record.note = None
+        record.evidence = record.token = record.target_time = record.note = record.done = (
+            record.done_token
+        ) = None
         session.ledger.save([record])
         header, denied = session.ledger.header, GtcSet([record.mef.gtcs])
         kept = [(part.min_gtc, part.max_gtc) for run in header.inherited_gtcs for part in denied.missing(run)]
@@ -261,6 +266,11 @@ class _Decision:
             if isinstance(scan, Scan) and record.events in (None, scan.events):
                 record.events, record.digest = scan.events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
+        if evidence:
+            [info] = self._target.stat_mefs([record.name])
+            record.path = info.name if info else record.path or self._target.layout.mef_path(record.name)
+        record.done = self._target.layout.done_path(record.staged.name) if evidence else None
+        record.done_token = None
         record.day = record.day or session.lease.calendar.today
         session.record_delivered([record], evidence, sent=False)
 

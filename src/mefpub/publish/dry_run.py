@@ -18,13 +18,14 @@ from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.backlog import batches
 from mefpub.publish.due import due_files
-from mefpub.publish.ownership import require_known
+from mefpub.publish.encryption import keys_of
+from mefpub.publish.fence import open_index
+from mefpub.publish.ownership import follow_target
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.resync import plan_with_ledger
 from mefpub.publish.select import Selector
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.report.history import oldest_needed
-from mefpub.report.index import Index
 from mefpub.report.meta import meta_name
 from mefpub.report.orphans import orphan_findings
 from mefpub.report.purge import plan_purge
@@ -33,7 +34,7 @@ from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
 from mefpub.storage.journal import last_mark, read_journal
 from mefpub.storage.lease import choose_zone
-from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
+from mefpub.storage.lease_record import read_lease
 from mefpub.storage.risks import risk_findings
 from mefpub.storage.target import Target
 
@@ -44,7 +45,6 @@ class Preview(NamedTuple):
     ledger: Ledger
     """A temporary one, as the reconcile would leave the real one."""
     summary: PassSummary
-    lease: FoundLease | None
     calendar: Calendar
     """By this machine's clock, since reading the target's takes a write."""
     due: GtcSet
@@ -58,8 +58,14 @@ class Preview(NamedTuple):
 
 @contextmanager
 def preview_reconcile(
-    target: Target, state: StateFolder | None, spool: Path | None = None, *, rezone: bool = False
+    target: Target,
+    state: StateFolder | None,
+    config: Config | None = None,
+    *,
+    rezone: bool = False,
+    adopt: bool = False,
 ) -> Iterator[Preview]:
+    """With a `config`, as a publisher would reconcile."""
     file, summary = state.ledger(target) if state else None, PassSummary(target)
     with ledger_errors(file or Path()), closing(Ledger.copy_of(file)) as ledger:
         found = read_lease(target)
@@ -69,16 +75,18 @@ def preview_reconcile(
         if record and record.zone != zone.key:
             former = (*former, FormerZone(record.zone, int(now) + 1))
         calendar = Calendar(zone, now, True, former)
-        target.treat_as_drained(bool(record and record.drained))
+        follow_target(target, ledger, found, zone, config, adopt=adopt)
         ledger.supply_evidence(drained=target.settings.drained)
         found_journal = read_journal(target, record) if target.settings.drained else None
         journal = found_journal.record if found_journal else None
         if ledger.header.needs_rebuild or not ledger.header.continues(last_mark(record, found_journal)):
             ledger.save_header(replace(ledger.header, needs_rebuild=True))
             rebuild.distrust(target, ledger, journal)
-        with Index(target.filesystem, target.layout) as index:
+        with open_index(target) as index:
             index.list_target()
             index.read_files(oldest_needed(now, target.settings.meta_retention))
+            spool = config.spool.path if config else None
+            rebuild.learn_lacking_done_files(target, ledger, index, calendar, spool)
             plan = plan_with_ledger(target, ledger, index, calendar, spool)
             summary.add_findings(plan.findings)
             for day in plan.days:
@@ -90,17 +98,16 @@ def preview_reconcile(
             rebuild.learn(target, ledger, index, calendar, journal)
             names = (MefName.parse(each.mef) for day in index.due_days() for each in index.due(day))
             due = GtcSet(name.gtcs for name in names if name)
-        yield Preview(ledger, summary, found, calendar, due)
+        yield Preview(ledger, summary, calendar, due)
 
 
 def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetResult:
     spool = config.require_spool()
 
     def attempt() -> TargetResult:
-        with preview_reconcile(target, StateFolder.of(config), spool) as preview:
+        keys_of(target)
+        with preview_reconcile(target, StateFolder.of(config), config) as preview:
             ledger, summary = preview.ledger, preview.summary
-            require_known(target, ledger, preview.lease)
-            require_engine(target, preview.lease.record if preview.lease else None, config.engine)
             summary.add_findings(risk_findings(target))
             summary.planned += (record.name for record in ledger.unreported(State.COMMITTING))
             ledger.enqueue(without_repeats(config, ledger, summary, due_files(config, summary)))

@@ -1,8 +1,9 @@
 """Stops earlier owners of the lease by removing what they have staged, and indexes the target meanwhile."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from mefpub.ledger.rows import State
+from mefpub.backend import Staged
 from mefpub.publish.full_target import remove_staged
 from mefpub.publish.session import Session
 from mefpub.report.history import oldest_needed
@@ -11,6 +12,12 @@ from mefpub.storage.journal import read_journal
 from mefpub.storage.layout import Layout
 from mefpub.storage.lease import Lease
 from mefpub.storage.small_files import WriteRefusedError
+from mefpub.storage.target import Target
+
+
+def open_index(target: Target, cache: Path | None = None) -> Index:
+    mefs = None if target.control is target else target.filesystem
+    return Index(target.control.filesystem, target.layout, cache, mefs)
 
 
 def fence_all(session: Session, index: Index) -> None:
@@ -19,8 +26,13 @@ def fence_all(session: Session, index: Index) -> None:
     has_removed = _fence_small_files(session.lease, index)
     if target.settings.drained and (session.journal.record or not ledger.header.needs_rebuild):
         _claim_journal(session)
-    spared = {token for each in ledger.unreported(State.COMMITTING) for token in (each.token, each.witness)}
+    spared = {
+        token for each in ledger.open_commits() for token in (each.token, each.done_token, each.witness)
+    }
     stale = [name for name in _staged(layout, index, "mef") if name not in spared]
+    if target.control is not target:
+        target.uploads.discard([Staged(name, name) for name in stale])
+        has_removed, stale = has_removed or bool(stale), []
     stale += sorted(name for name in index.own_files if layout.moved_from(name) == layout.journal)
     if layout.journal in index.own_files and not target.settings.drained:
         stale.append(layout.journal)
@@ -28,6 +40,7 @@ def fence_all(session: Session, index: Index) -> None:
     if target.settings.drained and not target.renames and target.backend.abilities.staged_uploads:
         # No listing shows unfinished uploads.
         names = [layout.mef_path(entry.mef) for entry in index.meta_entries(unpublished_only=True)]
+        names += [done for name in names if (done := layout.done_path(name))]
         unfinished = target.uploads.unfinished([layout.witness, *names])
         if uploads := [upload for upload in unfinished if upload.token not in spared]:
             session.lease.check()

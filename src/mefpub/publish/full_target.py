@@ -14,7 +14,7 @@ from mefpub.storage.target import Target
 def require_expired(target: Target, lease: FoundLease | None) -> None:
     """By this machine's clock, since reading the target's takes a write."""
     holder = lease.record.holder if lease and lease.record else None
-    if lease and holder and (info := target.stat([lease.name])[0]):
+    if lease and holder and (info := target.control.stat([lease.name])[0]):
         left = info.mtime + holder.seconds - target.clock.time()
         if 0 < left <= 2 * holder.seconds:
             raise BusyError(
@@ -32,12 +32,13 @@ def remove_staged(
     is inferred from a missing copy.
     """
     committing: list[Record | Committing] = [
-        *ledger.unreported(State.COMMITTING),
-        *(journal.committing if journal else ()),
+        *ledger.open_commits(),
+        *((*journal.committing, *journal.awaiting_done) if journal else ()),
     ]
     witnesses = {each.witness for each in committing}
-    spared = {each.token for each in committing} | (witnesses if keep_witness else set())
-    layout = target.layout
+    spared = {token for each in committing for token in (each.token, each.done_token)}
+    spared |= witnesses if keep_witness else set()
+    target, layout = target.control, target.layout
     if target.renames:
         names = (
             file.name for file in target.files(layout.folder, prefixes=(layout.stem,), brief=(layout.stem,))

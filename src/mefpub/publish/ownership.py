@@ -9,6 +9,7 @@ from mefpub.backend import TransientError
 from mefpub.config.settings import Config
 from mefpub.errors import TargetError
 from mefpub.ledger.database import Ledger
+from mefpub.publish.encryption import keys_of
 from mefpub.publish.full_target import remove_staged, require_expired
 from mefpub.publish.unconfirmed import check_unconfirmed
 from mefpub.storage.attempts import give_back
@@ -16,6 +17,7 @@ from mefpub.storage.journal import Journal, last_mark, read_journal
 from mefpub.storage.layout import unique
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
+from mefpub.storage.placements import choose_layout, follow_layout, require_history_moved
 from mefpub.storage.small_files import WriteRefusedError
 from mefpub.storage.target import Target
 
@@ -37,6 +39,8 @@ class Ownership:
         """`rezone` accepts another zone, and `adopt` a target that is not the one that the ledger knows."""
         target, lease, journal = self.target, self.lease, self.journal
         was_clean, self.is_clean = self.is_clean and not lease.needs_fence, False
+        if self._config:
+            keys_of(target)
         found = read_lease(target)
         record = found.record if found else None
         zone = choose_zone(target, record, rezone=rezone)
@@ -46,12 +50,9 @@ class Ownership:
             self.is_clean = True
             return
         self.has_lease = False
-        if not adopt:
-            require_known(target, ledger, found)
-        if self._config:
-            require_engine(target, record, self._config.engine)
+        follow_target(target, ledger, found, zone, self._config, adopt=adopt)
         remember_target(ledger, found)
-        target.treat_as_drained(bool(record and record.drained and not adopt))
+        has_new_layout = record is not None and record.placements != target.layout.placements
         has_journal = target.settings.drained or (record and record.drained)
         journal.found = read_journal(target, record) if has_journal else None
         try:
@@ -69,6 +70,7 @@ class Ownership:
         self.is_clean = not (
             lease.record.unfinished or lease.needs_fence or ledger.header.needs_rebuild or lacks_journal
         )
+        self.is_clean &= not has_new_layout
         self._update_ledger(ledger, adopt=adopt)
 
     def release(self) -> None:
@@ -117,12 +119,36 @@ class Ownership:
             ledger.save_header(header)
 
 
+def follow_target(
+    target: Target,
+    ledger: Ledger,
+    found: FoundLease | None,
+    zone: ZoneInfo,
+    config: Config | None,
+    *,
+    adopt: bool,
+) -> None:
+    """Stop at a target that is not ours, and take on its layout and whether it is drained."""
+    record = found.record if found else None
+    require_history_moved(target, found)
+    if not adopt:
+        _require_known(target.control, ledger, found)
+    if config:
+        require_engine(target, record, config.engine)
+        choose_layout(target, record, zone)
+    else:
+        follow_layout(target, record)
+    target.treat_as_drained(bool(record and record.drained and not adopt) or target.layout.current.direct)
+    if target.control is not target and not target.settings.drained and not target.shows_its_files():
+        target.treat_as_drained(True)
+
+
 def remember_target(ledger: Ledger, found: FoundLease | None) -> None:
     if found and found.record and ledger.header.target_id is None:
         ledger.save_header(replace(ledger.header, target_id=found.record.target_id))
 
 
-def require_known(target: Target, ledger: Ledger, found: FoundLease | None) -> None:
+def _require_known(target: Target, ledger: Ledger, found: FoundLease | None) -> None:
     """Stop at an empty mount point, or at another target in this one's place."""
     header = ledger.header
     if header.target_id is None or (

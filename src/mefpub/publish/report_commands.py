@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from mefpub.errors import BusyError, MefpubError
 from mefpub.ledger.database import ledger_errors
+from mefpub.ledger.rebuild import lacking_done_files
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.dry_run import preview_reconcile
-from mefpub.publish.fence import fence_all_but_mefs
-from mefpub.publish.ownership import require_known
+from mefpub.publish.fence import fence_all_but_mefs, open_index
 from mefpub.publish.reports import apply_plan, purge_meta_files
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
@@ -20,8 +20,10 @@ from mefpub.report.orphans import orphan_findings
 from mefpub.report.purge import plan_purge
 from mefpub.report.reconcile import plan_reconcile
 from mefpub.storage.attempts import give_back, with_attempts
+from mefpub.storage.journal import read_journal
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import read_lease
+from mefpub.storage.placements import follow_layout, require_history_moved
 from mefpub.storage.target import Target
 
 
@@ -63,9 +65,7 @@ def _folder(state: str | os.PathLike[str] | None) -> StateFolder | None:
 
 def _preview(target: Target, state: StateFolder | None, request: _Request) -> TargetResult:
     def attempt() -> TargetResult:
-        with preview_reconcile(target, state, rezone=request.rezone) as preview:
-            if not request.adopt:
-                require_known(target, preview.ledger, preview.lease)
+        with preview_reconcile(target, state, rezone=request.rezone, adopt=request.adopt) as preview:
             return preview.result() if request.purge else replace(preview.result(), purged=())
 
     return with_attempts(target, attempt)
@@ -95,15 +95,19 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
         nonlocal has_lease
         found = read_lease(target)
         zone = choose_zone(target, found.record if found else None, rezone=request.rezone)
+        require_history_moved(target, found)
+        follow_layout(target, found.record if found else None)
+        target.treat_as_drained(bool(found and found.record and found.record.drained and not request.adopt))
         lease.require_free(found)
         lease.take(found, zone, None, adopt=request.adopt)
         has_lease = True
         with (
             lease.kept_alive(),
             ledger_errors(Path("the temporary directory")),
-            Index(target.filesystem, target.layout) as index,
+            open_index(target) as index,
         ):
             fence_all_but_mefs(lease, index)
+            index.exclude(_unfinished(target, lease, index))
             plan = plan_reconcile(index, lease.calendar, target.name)
             if apply_plan(lease, plan, summary) is not None and request.purge:
                 purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), summary)
@@ -115,9 +119,18 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
         result = summary.result()
     except MefpubError as error:
         result = summary.result(error)
-    if has_lease and target.connection.is_open and not isinstance(result.error, BusyError):
+    if has_lease and lease.target.connection.is_open and not isinstance(result.error, BusyError):
         # With no ledger we cannot tell whether the mark that we carried over was the newest.
         give_back(lease, unfinished=True)
     summary.warn_of_skew()
     target.plugins.announce(result.findings)
     return result
+
+
+def _unfinished(target: Target, lease: Lease, index: Index) -> list[str]:
+    """The MEFs that lack their done files, and those of which a direct upload may have left only a part."""
+    names = [record.name for record in lacking_done_files(target, index, lease.calendar)]
+    found = read_journal(target, lease.record) if target.layout.current.direct else None
+    if found and found.record:
+        names += (*found.record.in_doubt, *(entry.name for entry in found.record.committing))
+    return names

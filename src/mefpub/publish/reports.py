@@ -9,6 +9,7 @@ from mefpub.errors import DamagedFileError
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import ReportName
 from mefpub.ledger.rows import Record, State
+from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary
 from mefpub.report.daily import ReportUpdate, ReportWriter
@@ -19,11 +20,13 @@ _PURGE_GROUP = 2000
 
 
 def report_delivered(session: Session) -> None:
-    """Add each delivered MEF that no report lists yet to the report of its meta file's day."""
+    """Add each delivered MEF, once it has its done file, to the report of its meta file's day."""
     ledger, lease = session.ledger, session.lease
+    finish_done_files(session)
     by_day: dict[date, list[Record]] = defaultdict(list)
     for record in ledger.unreported(State.DELIVERED):
-        by_day[record.day or lease.calendar.today].append(record)
+        if not record.done:
+            by_day[record.day or lease.calendar.today].append(record)
     for day, records in sorted(by_day.items()):
         known = ledger.report_of(day)
         entries = [record.entry for record in records]

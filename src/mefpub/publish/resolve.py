@@ -12,9 +12,10 @@ from mefpub.backend import (
     StorageError,
     TransientError,
 )
-from mefpub.ledger.findings import DIFFERENT, UNREADABLE, finding_for
+from mefpub.ledger.findings import CUT_OFF, DIFFERENT, UNREADABLE, finding_for
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.publish.comparison import Copy, compare
+from mefpub.publish.outgoing import make_folders
 from mefpub.publish.session import Session
 from mefpub.storage.target import Target
 
@@ -41,6 +42,8 @@ class Facts:
     witnessed: bool
     """There was a staged copy, and nothing but a commit can have removed it."""
     retry: Retry
+    direct: bool = False
+    """It was written under its final name, where a part of it shows."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Resolution:
 
 
 def decide(facts: Facts) -> Resolution:
+    if facts.direct and facts.final is not Copy.SAME and not facts.listed:
+        return Resolution(State.IN_DOUBT, CUT_OFF)
     if facts.final is Copy.DIFFERENT:
         return Resolution(State.CONFLICT, DIFFERENT)
     if facts.final is Copy.SAME:
@@ -144,7 +149,8 @@ def resolve(
         ready = _apply(session, records, _resolutions(session, records, is_listed, retries), is_listed)
         staged_at = {record.name: record.target_time for record in ready}
         _record_repeat(session, ready)
-        answers = target.uploads.commit([session.staged(record) for record in ready])
+        make_folders(target, (record.staged.name for record in ready), set())
+        answers = target.uploads.commit([record.staged for record in ready])
         failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error]
         for record, error in failed:
             if isinstance(error, NotFoundError):
@@ -166,10 +172,11 @@ def resolve(
 def resolve_failures(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> None:
     """For a window's first commits, after `note_failures`."""
     target = session.target
-    turned_away = [record for record, error in failed if not target.renames and was_not_done(error)]
+    turned_away = [r for r, error in failed if not (target.renames and r.token) and was_not_done(error)]
     if turned_away:
+        copies = [copy for record in turned_away for copy in record.copies]
         session.advance([record.put_back() for record in turned_away])
-        target.uploads.discard([session.staged(record) for record in turned_away])
+        target.uploads.discard(copies)
     if unknown := [(record, error) for record, error in failed if record.state is State.COMMITTING]:
         # A new connection, so that a request stuck in the old one cannot arrive later.
         target.close()
@@ -205,16 +212,15 @@ def _resolutions(
     target = session.target
     copies = [record for record in records if record.token]
     staged = set()
-    answers = target.uploads.find([session.staged(record) for record in copies])
+    answers = target.uploads.find([record.staged for record in copies])
     for record, is_staged in zip(copies, answers, strict=True):
         if is_staged:
             staged.add(record.token)
         elif is_staged is None:
             record.target_time = None
-    finals = compare(target, records, target.stat_mefs([record.name for record in records]))
+    finals = compare(target, records, target.stat([record.staged.name for record in records]))
     # After the copies: whatever removed them by age, or forgot them, has taken the witness by now.
-    tokens = sorted({record.witness for record in records if record.witness})
-    witnesses = _found(target, [Staged(target.layout.witness, token) for token in tokens])
+    witnesses = found_witnesses(target, records)
     # Only now: a successor's fence or a vanished mount would also explain a missing staged copy. The
     # renewal reads the target's clock afresh as well.
     session.lease.renew()
@@ -231,19 +237,22 @@ def _resolutions(
                 staged=each.token in staged,
                 witnessed=bool(each.token)
                 and (each.witness in witnesses if each.witness else keeps_copies)
-                and _is_within_grace(session, each),
+                and is_within_grace(session, each),
                 retry=retries.get(each.name, Retry.SAME_COPY),
+                direct=each.token is None and target.renames,
             )
         )
         for each, final in zip(records, finals, strict=True)
     ]
 
 
-def _found(target: Target, copies: Sequence[Staged]) -> set[str | None]:
-    return {each.token for each, found in zip(copies, target.uploads.find(copies), strict=True) if found}
+def found_witnesses(target: Target, records: Sequence[Record]) -> set[str]:
+    tokens = sorted({record.witness for record in records if record.witness})
+    found = target.uploads.find([Staged(target.layout.witness, token) for token in tokens])
+    return {token for token, is_there in zip(tokens, found, strict=True) if is_there}
 
 
-def _is_within_grace(session: Session, record: Record) -> bool:
+def is_within_grace(session: Session, record: Record) -> bool:
     """By both clocks, since a janitor may go by either."""
     if record.target_time is None:
         return False
@@ -272,10 +281,14 @@ def _apply(
             if resolution.state is State.COMMITTING:
                 ready.append(record)
                 continue
-            leftovers.append(session.staged(record))
+            leftovers.append(record.staged)
+            is_reported = bool(is_listed and is_listed(record.name) and not record.forced)
+            if is_reported or not resolution.evidence:
+                leftovers += record.copies[1:]
+                record.done = record.done_token = None
             session.summary.failures.pop(record.name, None)
             if resolution.evidence:
-                record.reported = bool(is_listed and is_listed(record.name) and not record.forced)
+                record.reported = is_reported
                 session.record_delivered([record], resolution.evidence, sent=not record.reported)
                 continue
             record.put_back()

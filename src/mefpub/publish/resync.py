@@ -19,7 +19,8 @@ from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
 from mefpub.publish.consumer import last_mef_has_gone, notice_consumer
-from mefpub.publish.fence import fence_all
+from mefpub.publish.done_files import finish_done_files
+from mefpub.publish.fence import fence_all, open_index
 from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
@@ -88,14 +89,15 @@ def _reconcile(session: Session) -> Expired:
     if is_rebuild:
         rebuild.distrust(target, ledger, journal)
         _remove_cache(session)
-    with _open_index(session) as index:
+    with _open_cache(session) as index:
         fence_all(session, index)
         if is_rebuild and not journal:
             rebuild.require_readable(target, index, lease.calendar)
-        committing = list(ledger.unreported(State.COMMITTING))
-        witnesses = {record.witness for record in committing}
-        resolve(session, committing, is_listed=index.is_listed)
-        unreported = list(ledger.unreported(State.DELIVERED))
+        witnesses = {record.witness for record in ledger.open_commits()}
+        resolve(session, list(ledger.unreported(State.COMMITTING)), is_listed=index.is_listed)
+        rebuild.learn_lacking_done_files(target, ledger, index, lease.calendar, session.spool)
+        finish_done_files(session, index.is_listed)
+        unreported = [record for record in ledger.unreported(State.DELIVERED) if not record.done]
         plan = plan_with_ledger(target, ledger, index, lease.calendar, session.spool)
         reports = apply_plan(lease, plan, session.summary)
         if reports is not None and target.settings.drained and not session.is_adopting:
@@ -113,7 +115,7 @@ def _reconcile(session: Session) -> Expired:
             announce(session, unreported)
         if target.settings.drained and (session.journal.record is None or session.has_forced_commits):
             session.advance([])
-        witnesses -= {record.witness for record in ledger.unreported(State.COMMITTING)}
+        witnesses -= {record.witness for record in ledger.open_commits()}
         target.uploads.discard([Staged(target.layout.witness, token) for token in witnesses])
         session.has_reconciled = True
         return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
@@ -131,12 +133,12 @@ def _remove_cache(session: Session) -> None:
         raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
 
 
-def _open_index(session: Session) -> Index:
+def _open_cache(session: Session) -> Index:
     target, cache = session.target, session.state.index(session.target)
     try:
         size = cache.stat().st_size if cache.exists() else 0
         has_room = shutil.disk_usage(cache.parent).free >= size + _CACHE_ROOM
-        return Index(target.filesystem, target.layout, cache if has_room else None)
+        return open_index(target, cache if has_room else None)
     except OSError as error:
         raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
 

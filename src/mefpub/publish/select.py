@@ -42,6 +42,8 @@ _COUNTING = 2
 class Candidate:
     file: SpoolFile
     record: Record
+    is_known: bool = True
+    """The ledger has a row for it."""
 
 
 class Selection(NamedTuple):
@@ -76,7 +78,7 @@ class Selector:
         for file in files:
             record = known.get(file.name) or Record(file.name, State.PENDING)
             record.parsed = file.mef
-            candidate = Candidate(file, record)
+            candidate = Candidate(file, record, file.name in known)
             if record.state is State.DELIVERED:
                 delivered.append(candidate)
             elif record.state is State.IN_DOUBT or self._is_known_damage(candidate):
@@ -140,13 +142,7 @@ class Selector:
         return valid
 
     def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Selection:
-        metas = sorted({each.record.meta for each in candidates if each.record.meta})
-        last, self._last_mef = self._last_mef, None
-        mefs = [*(each.file.name for each in candidates), *([last] if last else [])]
-        paths = [*map(self._target.layout.mef_path, mefs), *metas]
-        infos = dict(zip((*mefs, *metas), self._target.stat(paths), strict=True))
-        if last:
-            self._summary.has_last_mef = infos[last] is not None
+        infos = self._stat(candidates)
         batch = Selection([], [])
         taken = []
         for candidate in candidates:
@@ -171,13 +167,38 @@ class Selector:
             self._target, [each.record for each in taken], [infos[each.file.name] for each in taken]
         )
         for candidate, copy in zip(taken, copies, strict=True):
-            if copy is Copy.SAME:
+            if copy is Copy.SAME and (info := infos[candidate.file.name]):
+                candidate.record.path = None if info.name == candidate.file.name else info.name
                 batch.present.append(candidate)
             elif copy is Copy.ABSENT:
                 self._absent(candidate, batch, was_there=True)
             else:
                 self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
         return batch
+
+    def _stat(self, candidates: Sequence[Candidate]) -> dict[str, FileInfo | None]:
+        """The MEFs by name, their meta files, and the last pass's last MEF, in one batch if possible."""
+        target, layout = self._target, self._target.layout
+        # A full reconcile follows each change of layout, so the ledger knows every MEF that lies elsewhere.
+        places = {
+            each.file.name: layout.mef_paths(each.file.name)
+            if each.is_known
+            else [layout.mef_path(each.file.name)]
+            for each in candidates
+        }
+        last, self._last_mef = self._last_mef, None
+        places |= {last: layout.mef_paths(last)} if last else {}
+        metas = sorted({each.record.meta for each in candidates if each.record.meta})
+        paths = [path for each in places.values() for path in each]
+        if target.control is target:
+            answers = target.stat([*paths, *metas])
+        else:
+            answers = [*target.stat(paths), *target.control.stat(metas)]
+        found = {path: info for path, info in zip((*paths, *metas), answers, strict=True) if info}
+        infos = {name: next(filter(None, map(found.get, each)), None) for name, each in places.items()}
+        if last:
+            self._summary.has_last_mef = infos[last] is not None
+        return infos | {meta: found.get(meta) for meta in metas}
 
     def _absent(self, candidate: Candidate, batch: Selection, *, was_there: bool) -> None:
         record, drained = candidate.record, self._target.settings.drained

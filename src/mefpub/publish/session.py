@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
-from mefpub.backend import Staged, TransientError
+from mefpub.backend import TransientError
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.ledger.database import Ledger, ledger_errors
@@ -44,6 +44,8 @@ class Session:
         self.is_adopting = self.needs_resync = self.has_reconciled = self._has_finished = False
         self.last_mef: str | None = None
         """The MEF that the pass before this one reported last."""
+        self.folders: set[str] = set()
+        """Those on the target that this session has made, or has seen to exist."""
         self._resources = ExitStack()
         self._file = state.ledger(target)
 
@@ -85,10 +87,9 @@ class Session:
     def has_forced_commits(self) -> bool:
         """The journal names a commit that no report line can show to have ended."""
         journal = self.journal.record
-        return journal is not None and any(entry.forced for entry in journal.committing)
-
-    def staged(self, record: Record) -> Staged:
-        return Staged(self.target.layout.mef_path(record.name), record.token)
+        return journal is not None and any(
+            entry.forced for entry in (*journal.committing, *journal.awaiting_done)
+        )
 
     def advance(self, records: Sequence[Record]) -> None:
         """Save records as a step that the target also shows, which proves that the lease is still ours.
@@ -115,8 +116,9 @@ class Session:
         now = self.target.clock.time()
         for record in records:
             record.state, record.time, record.evidence = State.DELIVERED, now, evidence
-            record.token = record.target_time = record.note = record.witness = record.atomic = None
-            record.forced = False
+            record.token = record.note = record.atomic = None
+            if not record.done:
+                record.target_time, record.witness, record.forced = None, None, False
         with self.ledger.transaction():
             self.ledger.save(records)
             self.ledger.cover(record.mef.gtcs for record in records)
@@ -150,6 +152,7 @@ class Session:
         except TransientError as error:
             if self.summary.published > before:
                 budget.reset()
+            self.target.close()
             if not budget.retry(error):
                 raise TargetError(f"{self.target.name}: {error}") from error
 
@@ -158,7 +161,7 @@ class Session:
         if isinstance(result.error, BusyError):
             self._ownership.has_lease = False
         # A target that cannot be reached would only make us wait through the same timeouts again.
-        if not self.keeps_lease and self.target.connection.is_open:
+        if not self.keeps_lease and self.lease.target.connection.is_open:
             self._ownership.release()
         header, now = self.ledger.header, self.target.clock.time()
         error = str(result.error) if result.error else None

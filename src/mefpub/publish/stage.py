@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mefpub.backend import PermanentError, Staged, StorageError, Upload
-from mefpub.ledger.rows import State
+from mefpub.ledger.rows import Record, State
+from mefpub.publish.outgoing import make_folders, stage_files
 from mefpub.publish.session import Session
 from mefpub.spool.folder import SpoolFile
 from mefpub.storage.small_files import stage_file
 from mefpub.storage.uploads import EarlyStaging
+
+if TYPE_CHECKING:
+    from mefpub.pgp.encryptor import Ciphertext, Encryptor
 
 # A larger batch gains little by starting early.
 _AHEAD_BYTES = 128 * 1024 * 1024
@@ -31,12 +36,14 @@ class Start:
 class Stager:
     """For the batches of one pass, in turn."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, encryptor: "Encryptor | None") -> None:
         self._session = session
         self._target = session.target
-        self._ahead: tuple[EarlyStaging, Start, Sequence[SpoolFile]] | None = None
+        self._encryptor = encryptor
+        self._ciphertexts: dict[str, Ciphertext] = {}
+        self._ahead: tuple[EarlyStaging, Start, list[str]] | None = None
         self._following: Sequence[SpoolFile] = ()
-        self._was_declined = False
+        self._was_declined = self._target.layout.current.direct
         self._witness: Staged | None = None
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
@@ -45,34 +52,49 @@ class Stager:
         """Send files that are likely to be wanted. They stay hidden, so a wrong guess only costs time."""
         if files and not self._was_declined and sum(file.size for file in files) <= _AHEAD_BYTES:
             start = self._now(files)
-            early = self._target.uploads.stage_next_batch(self._uploads(files))
-            self._ahead = (early, start, files) if early else None
+            uploads = self._uploads(files, {})
+            early = self._target.uploads.stage_next_batch(list(uploads.values()))
+            self._ahead = (early, start, list(uploads)) if early else None
             self._was_declined = not early
 
     def next_batch(self, following: Sequence[SpoolFile]) -> None:
         """Go on to the batch that was early, if one was. `following` may start once it is staged."""
         self._following, self._is_due = following, True
+        if self._encryptor:
+            self._encryptor.start(following)
 
     def stage(self, wanted: Sequence[SpoolFile]) -> tuple[dict[str, Staged | StorageError], Start]:
         """The answers for `wanted`, and for any other file of this batch that was started."""
         target, start = self._target, self._now(wanted)
         answers: dict[str, Staged | StorageError] = {}
         if self._is_due and self._ahead:
-            (early, start, files), self._ahead = self._ahead, None
-            for file, answer in zip(files, target.uploads.stage(early.uploads, early), strict=True):
+            (early, start, names), self._ahead = self._ahead, None
+            for name, answer in zip(names, target.uploads.stage(early.uploads, early), strict=True):
                 # The disk may have had no room for it beside the batch before.
                 if not isinstance(answer, PermanentError):
-                    answers[file.name] = answer
-        rest = [file for file in wanted if file.name not in answers]
-        answers.update(
-            zip((file.name for file in rest), target.uploads.stage(self._uploads(rest)), strict=True)
-        )
+                    answers[name] = answer
+        rest = self._uploads([file for file in wanted if file.name not in answers], answers)
+        answers.update(zip(rest, stage_files(target, list(rest.values())), strict=True))
         if self._is_due:
             self._is_due = False
             sent = sum(file.size for file in wanted if isinstance(answers[file.name], Staged))
             if self._would_arrive_soon(sent, target.clock.monotonic() - start.monotonic):
                 self.start(self._following)
         return answers, start
+
+    def describe(self, record: Record, staged: Staged) -> None:
+        """Note in a record where its staged copy is to show, and as which bytes."""
+        record.path = None if staged.name == record.name else staged.name
+        sent = self._ciphertexts.get(record.name)
+        record.sent_size, record.sent_digest = (sent.size, sent.digest) if sent else (None, None)
+
+    def end_batch(self, files: Sequence[SpoolFile]) -> None:
+        """Ciphertext is kept until its MEF is delivered, so that a retry sends the same bytes."""
+        if self._encryptor:
+            states = self._session.ledger.states([file.name for file in files])
+            self._encryptor.remove(name for name, state in states.items() if state == State.DELIVERED)
+            for file in files:
+                self._ciphertexts.pop(file.name, None)
 
     def cancel(self) -> None:
         ahead, self._ahead = self._ahead, None
@@ -89,8 +111,12 @@ class Stager:
     def finish(self) -> None:
         """After the last report. The witness stays for as long as a commit has not ended."""
         self.cancel()
-        if self._witness and not any(self._session.ledger.unreported(State.COMMITTING)):
+        ledger = self._session.ledger
+        if self._witness and not ledger.open_commits():
             self._target.uploads.abandon([self._witness])
+        if self._encryptor:
+            unsent = ledger.unreported(State.PENDING, State.RESEND, State.COMMITTING, State.IN_DOUBT)
+            self._encryptor.remove_all_but({record.name for record in unsent})
 
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
         allowed = min(_AHEAD_SECONDS, self._target.settings.lease * _AHEAD_SHARE_OF_LEASE)
@@ -99,16 +125,29 @@ class Stager:
     def _now(self, files: Sequence[SpoolFile]) -> Start:
         """For copies of these files. On a drained target, a witness is staged before the first of them."""
         target = self._target
-        if files and target.settings.drained and self._witness is None:
+        is_staged = bool(files) and not target.layout.current.direct
+        if is_staged and target.control is not target:
+            make_folders(target, [target.layout.prefix], self._session.folders)
+        if is_staged and target.settings.drained and self._witness is None:
             self._witness = stage_file(
                 target, target.uploads.new("mef", target.layout.witness, b"\n", once=True)
             )
         witness = self._witness.token if self._witness else None
         return Start(target.clock.time(), self._session.lease.calendar.now, target.clock.monotonic(), witness)
 
-    def _uploads(self, files: Sequence[SpoolFile]) -> list[Upload]:
-        target, once = self._target, self._target.settings.drained
-        return [
-            target.uploads.new("mef", target.layout.mef_path(file.name), file.path, file.size, once=once)
-            for file in files
-        ]
+    def _uploads(
+        self, files: Sequence[SpoolFile], answers: dict[str, Staged | StorageError]
+    ) -> dict[str, Upload]:
+        """By the MEF's name. A file that cannot be encrypted has no upload, and its error in `answers`."""
+        target, uploads = self._target, {}
+        for file, source in zip(
+            files, self._encryptor.results(files) if self._encryptor else files, strict=True
+        ):
+            if isinstance(source, str):
+                answers[file.name] = PermanentError(f"cannot be encrypted: {source}")
+                continue
+            if not isinstance(source, SpoolFile):
+                self._ciphertexts[file.name] = source
+            path, once = target.layout.mef_path(file.name), target.settings.drained
+            uploads[file.name] = target.uploads.new("mef", path, source.path, source.size, once=once)
+        return uploads

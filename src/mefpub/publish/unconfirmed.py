@@ -1,6 +1,5 @@
 """Checks the last step of a ledger that ended before the target could show that step."""
 
-from mefpub.backend import Staged
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
 from mefpub.storage.journal import JournalRecord
@@ -22,11 +21,9 @@ def check_unconfirmed(
         records = [record.put_back() for record in records if (record.name, record.token) not in started]
     else:
         records = [record for record in records if record.token]
-        found = target.uploads.find(
-            [Staged(target.layout.mef_path(record.name), record.token) for record in records]
-        )
+        found = target.uploads.find([record.staged for record in records])
         names = sorted({record.meta for record in records if record.meta})
-        metas = dict(zip(names, target.stat(names), strict=True))
+        metas = dict(zip(names, target.control.stat(names), strict=True))
         for record, is_staged in zip(records, found, strict=True):
             if not is_staged:
                 record.target_time = None

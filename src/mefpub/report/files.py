@@ -1,5 +1,6 @@
 """Finds and reads the MEFs, reports and meta files of a target, in bounded memory."""
 
+import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -25,10 +26,27 @@ def parse_report(layout: Layout, name: str) -> ReportName | None:
 
 
 def scan_mefs(fs: "TargetFileSystem", layout: Layout, *, brief: bool) -> Iterator[FileInfo]:
-    """Each file that is named like a MEF, perhaps twice, under its name. `layout.mef_path` is its path."""
-    for file in fs.scan(prefixes=(MEF_PREFIX,), brief=(MEF_PREFIX,) if brief else ()):
+    """Each file that is named like a MEF, perhaps twice, under its name. `stat_mefs` gives its path."""
+    for file in scan_with_folders(fs, layout, (MEF_PREFIX,), (MEF_PREFIX,) if brief else ()):
         if name := layout.mef_name(file.name):
             yield file if name == file.name else replace(file, name=name)
+
+
+def scan_with_folders(
+    fs: "TargetFileSystem", layout: Layout, prefixes: tuple[str, ...], brief: tuple[str, ...]
+) -> Iterator[FileInfo]:
+    """`scan` of the top, and then the MEFs of every dated folder."""
+    if not layout.has_folders:
+        yield from fs.scan(prefixes=prefixes, brief=brief)
+        return
+    waiting = {"": prefixes}
+    while waiting:
+        folder, wanted = waiting.popitem()
+        for file in fs.scan(folder, brief=brief):
+            if file.is_folder and layout.has_mefs(file.name):
+                waiting[file.name] = (MEF_PREFIX,)
+            elif posixpath.basename(file.name).startswith(wanted):
+                yield file
 
 
 def find_reports(fs: "TargetFileSystem", layout: Layout) -> list[tuple[ReportName, FileInfo]]:

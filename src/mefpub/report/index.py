@@ -7,6 +7,7 @@ reconcile from reading unchanged files again. Nothing is lost with that file.
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -18,7 +19,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
-from mefpub.report.files import FIX_LIST, parse_report, read_files
+from mefpub.report.files import FIX_LIST, parse_report, read_files, scan_with_folders
 from mefpub.report.history import is_archived_report, is_before_start
 from mefpub.storage.layout import Layout
 
@@ -96,8 +97,15 @@ def _text(number: int | None) -> str | None:
 
 
 class Index:
-    def __init__(self, fs: "TargetFileSystem", layout: Layout, file: Path | None = None) -> None:
-        self._fs, self._layout = fs, layout
+    def __init__(
+        self,
+        fs: "TargetFileSystem",
+        layout: Layout,
+        file: Path | None = None,
+        mefs: "TargetFileSystem | None" = None,
+    ) -> None:
+        """`fs` has the meta files and reports, and also the MEFs unless `mefs` is given."""
+        self._fs, self._mefs, self._layout = fs, mefs, layout
         self.own_files: set[str] = set()
         self.reports: dict[str, ReportName] = {}
         self.archived: set[str] = set()
@@ -116,16 +124,25 @@ class Index:
             self._file.unlink(missing_ok=True)
 
     def list_target(self) -> None:
-        layout = self._layout
-        prefixes = (MEF_PREFIX, META_PREFIX, *REPORT_PREFIXES, *(() if layout.folder else (layout.stem,)))
         self.own_files, self.reports = set(), {}
+        lists = (META_PREFIX, *REPORT_PREFIXES)
         with self._db as db:
             db.execute("DELETE FROM present")
             db.execute("DELETE FROM seen")
-            for files in in_groups(self._fs.scan(prefixes=prefixes, brief=(MEF_PREFIX,)), _ROWS_AT_ONCE):
-                self._add_listed([file for file in files if not file.is_folder and file.name.isascii()])
-            if layout.folder:
-                self._add_listed(list(self._fs.scan(layout.folder, prefixes=(layout.stem,))))
+            for files in self._scan(self._fs, lists if self._mefs else (MEF_PREFIX, *lists)):
+                self._add_listed(files)
+            # A drop box need not allow this listing.
+            with suppress(PermissionError):
+                for files in self._scan(self._mefs, (MEF_PREFIX,)) if self._mefs else ():
+                    self._add_listed(files)
+
+    def _scan(self, fs: "TargetFileSystem", prefixes: tuple[str, ...]) -> Iterator[list[FileInfo]]:
+        layout = self._layout
+        top = prefixes if layout.folder else (*prefixes, layout.stem)
+        for files in in_groups(scan_with_folders(fs, layout, top, (MEF_PREFIX,)), _ROWS_AT_ONCE):
+            yield [file for file in files if not file.is_folder and file.name.isascii()]
+        if layout.folder:
+            yield list(fs.scan(layout.folder, prefixes=(layout.stem,)))
 
     def read_files(self, needed_from: float) -> None:
         """Read the meta files and reports that are new or changed. `needed_from` is from `oldest_needed`."""
@@ -225,6 +242,12 @@ class Index:
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
             yield ReportLine(mef, _number(events), date.fromisoformat(day))
 
+    def unreported(self, since: int) -> Iterator[MetaEntry]:
+        """The MEFs that are present and in no report, and whose meta file is not older than `since`."""
+        return (
+            each for each in self.meta_entries() if each.present and not each.reports and each.mtime >= since
+        )
+
     def is_listed(self, mef: str) -> bool:
         return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
 
@@ -292,7 +315,8 @@ class Index:
             elif report := parse_report(self._layout, file.name):
                 self.reports[file.name] = report
             else:
-                self.own_files.add(file.name)
+                if file.name.startswith(self._layout.prefix):
+                    self.own_files.add(file.name)
                 continue
             rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
         # A directory lists in no order, and sorted keys touch far fewer of the index's pages.

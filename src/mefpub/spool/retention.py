@@ -1,6 +1,7 @@
 """Removes spool files that every target is proved to have had for `spool.keep`."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -46,7 +47,8 @@ def remove_delivered(
             for target, ledger in ledgers:
                 # By the lease, since a link, a mount or an SFTP login can give one folder any name.
                 lease = lease_in_folder(config.require_spool(), target)
-                if lease and lease.target_id == ledger.header.target_id:
+                is_same_path = os.path.realpath(target.url) == os.path.realpath(config.require_spool())
+                if is_same_path or (lease and lease.target_id == ledger.header.target_id):
                     raise StateError(f"the spool is the target {target.name} itself; remove spool.keep")
                 if not dry_run:
                     # A full disk may have left no room to migrate the ledger.

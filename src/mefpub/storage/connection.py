@@ -20,6 +20,10 @@ BatchCall = Callable[[Backend, Sequence[Item]], Sequence[Answer | StorageError]]
 _NEARLY = 0.9
 
 
+class RefusedError(TargetError, PermissionError):
+    """The store answers, and will not give this file or listing."""
+
+
 class Connection:
     """One backend at a time. After a transient error it is closed, and the next request makes a new one."""
 

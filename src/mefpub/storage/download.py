@@ -8,14 +8,10 @@ from typing import Any, BinaryIO
 from isal.isal_zlib import crc32
 
 from mefpub.backend import NotFoundError, PermanentError, StorageError
-from mefpub.errors import TargetError
+from mefpub.storage.connection import RefusedError
 from mefpub.storage.target import Target
 
 _SKIP_PIECE = 1 << 20
-
-
-class RefusedError(TargetError, PermissionError):
-    """The store answers, and will not give this file."""
 
 
 def not_found(name: str) -> FileNotFoundError:

@@ -37,9 +37,16 @@ class Committing:
     forced: bool
     time: float | None
     target_time: float | None
+    path: str | None = None
+    sent_size: int | None = None
+    sent_sha256: str | None = None
+    done: str | None = None
+    done_token: str | None = None
 
     def __post_init__(self) -> None:
-        bytes.fromhex(self.sha256 or "")
+        bytes.fromhex((self.sha256 or "") + (self.sent_sha256 or ""))
+        if any(".." in (path or "").split("/") for path in (self.path, self.done)):
+            raise ValueError("leads out of the target")
         _require_mefs([self.name])
 
 
@@ -65,6 +72,8 @@ class JournalRecord:
     delivered: tuple[Delivered, ...]
     in_doubt: Mapping[str, bool]
     """Each with whether its commit was forced."""
+    awaiting_done: tuple[Committing, ...] = ()
+    """Delivered MEFs whose done files may not have shown."""
 
     def __post_init__(self) -> None:
         _require_mefs(self.in_doubt)
@@ -124,7 +133,7 @@ class Journal:
 
 def read_journal(target: Target, lease: LeaseRecord | None) -> FoundJournal | None:
     """A journal counts only under a lease that says `drained`, or where the lease is lost."""
-    found = _read(target)
+    found = _read(target.control)
     if found and lease and not lease.drained:
         return FoundJournal(found.name, found.content, None)
     return found

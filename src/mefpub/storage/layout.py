@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mefpub.formats.names import MEF_PREFIX
+from mefpub.formats.placement import ENCRYPTED_SUFFIX, NAME_FIELD, Placement
 
 StagedKind = Literal["mef", "lease", "file", "check"]
 """What a staged copy is for, which decides when a new owner of the lease removes it."""
 
 _TOKEN_BYTES = 12
+_PLAIN = Placement()
+
+
+def is_encrypted(mef_path: str) -> bool:
+    return mef_path.endswith(ENCRYPTED_SUFFIX)
 
 
 def unique() -> str:
@@ -21,13 +27,43 @@ def unique() -> str:
 class Layout:
     prefix: str
     """The setting `staging_prefix`."""
+    placements: tuple[Placement, ...] = ()
+    """Those that the target has had, the current one last. Any MEF may also lie at the top, plain."""
+    done_since: int = 0
+    """MEFs whose meta files are older than this were delivered without a done file."""
+
+    @property
+    def current(self) -> Placement:
+        return self.placements[-1] if self.placements else _PLAIN
+
+    @property
+    def has_folders(self) -> bool:
+        return any(placement.folders for placement in self.placements)
 
     def mef_path(self, name: str) -> str:
-        return name
+        """Where a MEF is delivered now."""
+        return self.placements[-1].path(name) if self.placements else name
+
+    def mef_paths(self, name: str) -> list[str]:
+        """Where a MEF may lie, the current place first."""
+        return list(dict.fromkeys([*(each.path(name) for each in reversed(self.placements)), name]))
 
     def mef_name(self, path: str) -> str | None:
         """The name that a file has in meta files and reports, if it lies where a MEF would."""
-        return path if path.startswith(MEF_PREFIX) else None
+        if not self.placements:
+            return path if path.startswith(MEF_PREFIX) else None
+        name = path.rpartition("/")[2].removesuffix(ENCRYPTED_SUFFIX)
+        is_mef = name.startswith(MEF_PREFIX) and name.endswith(".gz")
+        return name if is_mef and (path == self.mef_path(name) or path in self.mef_paths(name)) else None
+
+    def has_mefs(self, folder: str) -> bool:
+        return any(placement.has_folder(folder) for placement in self.placements)
+
+    def done_path(self, mef_path: str) -> str | None:
+        if not (pattern := self.current.done_file):
+            return None
+        folder, slash, name = mef_path.rpartition("/")
+        return folder + slash + pattern.replace(NAME_FIELD, name)
 
     @property
     def folder(self) -> str:

@@ -58,7 +58,8 @@ class Lease:
     reading: ClockReading
 
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target = target.control
+        self._for = target
         self._session = unique()
         self._writing = threading.RLock()
         self.needs_fence = False
@@ -115,6 +116,9 @@ class Lease:
             unfinished=old is None or old.unfinished or old.holder is not None,
             engine=(kept.engine if kept else None) or engine,
             drained=bool((kept and kept.drained) or (mark and self.target.settings.drained)),
+            placements=self._for.layout.placements,
+            done_since=self._for.layout.done_since,
+            mefs_at=self._for.url if self._for is not self.target else kept.mefs_at if kept else None,
         )
 
         def unchanged() -> Content | None:

@@ -14,11 +14,13 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.formats.calendar import FormerZone
 from mefpub.formats.days import zone_named
 from mefpub.formats.limits import MAX_LEASE_BYTES
+from mefpub.formats.placement import Placement
 from mefpub.storage.small_files import moved_aside, replaces_in_one_step
 from mefpub.storage.target import Target
 from mefpub.system.clock import machine_zone
 
 FORMAT = 2
+_SINCE_FORMAT_2 = ("engine", "drained", "placements", "done_since", "mefs_at")
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,16 @@ class LeaseRecord:
     engine: str | None = None
     drained: bool = False
     """Its publishers keep the journal and the rules for a drained target, whatever their settings."""
+    placements: tuple[Placement, ...] = ()
+    done_since: int = 0
+    mefs_at: str | None = None
+    """The target's URL, if this lease lies in its `control` place."""
 
     def encode(self) -> bytes:
         """As format 1 where that says it all, so that an older release can still take over."""
-        fields = vars(self) | {"format": FORMAT}
-        if not (self.engine or self.drained):
-            fields = {key: fields[key] for key in fields if key not in ("engine", "drained")} | {"format": 1}
+        later = {key: value for key in _SINCE_FORMAT_2 if (value := getattr(self, key))}
+        fields = {key: value for key, value in vars(self).items() if key not in _SINCE_FORMAT_2}
+        fields |= later | {"format": FORMAT if later else 1}
         return json.dumps(fields, default=vars).encode() + b"\n"
 
 
@@ -74,7 +80,7 @@ class FoundLease:
 
 def read_lease(target: Target) -> FoundLease | None:
     """The lease, even one whose replacement is under way or was interrupted."""
-    name = target.layout.lease
+    target, name = target.control, target.layout.lease
     if found := _read(target, name):
         return found
     if replaces_in_one_step(target):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from mefpub.backend import Location
 from mefpub.config.schema import build, suggestion
 from mefpub.config.settings import Config, TargetSettings
 from mefpub.errors import ConfigError
@@ -56,6 +57,11 @@ def configured_targets(config: Config, wanted: Sequence[str] = ()) -> list[Targe
         other = targets.setdefault(target.url, target)
         if other.name != target.name:
             raise ConfigError(f"the targets {other.name} and {target.name} are the same place; remove one")
+    controls = [target.control.url for target in targets.values() if target.control is not target]
+    for target in targets.values():
+        url = target.control.url
+        if target.control is not target and (controls.count(url) > 1 or url in targets):
+            raise ConfigError(f"{target.name}: control: {url} is in use already; give it a place of its own")
     return list(targets.values())
 
 
@@ -70,7 +76,9 @@ def _resolve(config: Config, word: str) -> Target:
         return make_target(config.targets[name], name=name, timezone=config.timezone, folder=config.folder)
     if config.targets and not is_url(word) and os.sep not in word and not os.path.exists(word):
         raise ConfigError(f"{word!r} is no configured target and no path; {suggestion(word, config.targets)}")
-    return make_target(TargetSettings(url=word), timezone=config.timezone)
+    target = make_target(TargetSettings(url=word), timezone=config.timezone)
+    target.has_settings = False
+    return target
 
 
 def _linked(url: str, places: dict[str, str]) -> str | None:
@@ -93,20 +101,52 @@ def make_target(
     plugins: Registry | None = None,
     clock: Clock | None = None,
 ) -> Target:
-    plugins = plugins or installed()
-    folder = folder or Path.cwd()
+    plugins, folder, clock = plugins or installed(), folder or Path.cwd(), clock or Clock()
     try:
         url = settings.url if filesystem is None else _url_on(filesystem, settings.url)
         location = locate(url, folder=folder, timeout=settings.timeout, drained=settings.drained)
-        name = name or location.url
+        name, control = name or location.url, None
         kind = plugins.backend_for(location.scheme, filesystem)
+        if settings.file_mode is not None and not kind.file_modes:
+            raise ConfigError(f"file_mode: the {kind.name} backend's files have no modes; remove the setting")
         options = build(kind.Options, settings.options, where="options", folder=folder)
+        location = replace(location, file_mode=settings.file_mode)
         connection = Connection(
-            name, location, lambda place: kind(place, options, filesystem), settings.retries, clock or Clock()
+            name, location, lambda place: kind(place, options, filesystem), settings.retries, clock
         )
-        return Target(connection, replace(settings, url=location.url), timezone, plugins)
+        if settings.control:
+            own = _control_settings(settings, location, folder, plugins)
+            control = make_target(
+                own, name=name, timezone=timezone, folder=folder, plugins=plugins, clock=clock
+            )
+        return Target(connection, replace(settings, url=location.url), timezone, plugins, control)
     except ConfigError as error:
-        raise ConfigError(f"{name}: {error}" if name else str(error)) from None
+        raise ConfigError(f"{name}: {str(error).removeprefix(f'{name}: ')}" if name else str(error)) from None
+
+
+def _control_settings(
+    settings: TargetSettings, mefs: Location, folder: Path, plugins: Registry
+) -> TargetSettings:
+    """The control place is a target of its own, without what applies only to MEFs."""
+    try:
+        place = locate(settings.control or "", folder=folder)
+        kind = plugins.backend_for(place.scheme)
+        build(kind.Options, settings.control_options, where="control_options", folder=folder)
+    except ConfigError as error:
+        raise ConfigError(f"control: {error}") from None
+    if place.url == mefs.url:
+        raise ConfigError("control: this is the target itself; name another place, or remove the setting")
+    return replace(
+        settings,
+        url=settings.control or "",
+        options=settings.control_options,
+        control=None,
+        control_options={},
+        drained=False,
+        upload="staged",
+        file_mode=settings.file_mode if kind.file_modes else None,
+        mtime_offset=settings.mtime_offset if (place.scheme, place.host) == (mefs.scheme, mefs.host) else 0.0,
+    )
 
 
 def _url_on(filesystem: "AbstractFileSystem", path: str) -> str:

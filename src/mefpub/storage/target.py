@@ -22,7 +22,7 @@ from mefpub.backend import (
 from mefpub.config.settings import TargetSettings
 from mefpub.errors import DamagedFileError
 from mefpub.registry.plugins import Registry
-from mefpub.storage.connection import Connection
+from mefpub.storage.connection import Connection, RefusedError
 from mefpub.storage.layout import Layout
 from mefpub.storage.uploads import Uploads
 
@@ -35,7 +35,12 @@ class Target:
     """One target, connected when first used. Make it with `open_target`, and close it after use."""
 
     def __init__(
-        self, connection: Connection, settings: TargetSettings, timezone: ZoneInfo | None, plugins: Registry
+        self,
+        connection: Connection,
+        settings: TargetSettings,
+        timezone: ZoneInfo | None,
+        plugins: Registry,
+        control: "Target | None" = None,
     ) -> None:
         self.name = connection.name
         self.url = connection.location.url
@@ -44,9 +49,14 @@ class Target:
         self.settings = settings
         self.timezone = timezone
         self.plugins = plugins
+        self.control = control or self
+        """Where the lease, the journal, the meta files and the reports are."""
         self.layout = Layout(settings.staging_prefix)
         self.uploads = Uploads(connection, self.layout)
         self.is_declared_drained = settings.drained
+        self.has_settings = True
+        """False for a URL that no configuration names, which is delivered to as its lease records."""
+        self.treat_as_drained(False)
 
     def __enter__(self) -> Self:
         return self
@@ -60,10 +70,15 @@ class Target:
     def close(self) -> None:
         """Drop the connection. Using the target again makes a new one."""
         self.connection.close()
+        if self.control is not self:
+            self.control.close()
 
     def clone(self) -> "Target":
         """The same target on a connection of its own, for another thread."""
-        return Target(self.connection.clone(), self.settings, self.timezone, self.plugins)
+        control = None if self.control is self else self.control.clone()
+        other = Target(self.connection.clone(), self.settings, self.timezone, self.plugins, control)
+        other.layout = self.layout
+        return other
 
     @cached_property
     def filesystem(self) -> "TargetFileSystem":
@@ -95,13 +110,29 @@ class Target:
         abilities = self.backend.abilities
         return abilities.atomic_rename or (abilities.staged_uploads and not abilities.lingering_uploads)
 
+    @property
+    def is_drop_box(self) -> bool:
+        """Nothing depends on seeing its files, so the account may be denied all but uploads."""
+        return self.control is not self and self.settings.drained
+
     def treat_as_drained(self, drained: bool) -> None:
         """Follow what the target itself records. The setting `drained = true` always applies."""
-        drained |= self.is_declared_drained
+        drained |= self.is_declared_drained or self.settings.upload == "direct"
         if drained != self.settings.drained:
             self.settings = replace(self.settings, drained=drained)
             self.connection.location = replace(self.connection.location, drained=drained)
-            self.close()
+            self.connection.close()
+        self.control.settings = replace(self.control.settings, drained=drained)
+        self.uploads.may_be_denied = self.is_drop_box
+
+    def shows_its_files(self) -> bool:
+        """Whether the account may both look for a file and list the target."""
+        try:
+            [answer] = self.connection.batch([self.layout.lease], lambda backend, names: backend.stat(names))
+            next(self.listing(brief=("",)), None)
+        except RefusedError:
+            return False
+        return isinstance(answer, FileInfo | NotFoundError | TransientError)
 
     def answers_at_once(self) -> bool:
         """Whether a single request on a new connection gets an answer, so that the store is not down."""
@@ -127,6 +158,10 @@ class Target:
                 if folder:
                     return
                 raise self.connection.missing() from None
+            except PermanentError as error:
+                raise RefusedError(
+                    str(self.connection.failure(f"list {folder or self.url}", error))
+                ) from error
             except StorageError as error:
                 self.connection.retry_or_fail(budget, f"list {folder or self.url}", error)
 
@@ -137,14 +172,19 @@ class Target:
         return list({f.name: f for f in self.listing(folder, prefixes=prefixes, brief=brief)}.values())
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | None]:
-        """None means that the store said "absent". If it could not say, this raises."""
+        """None if the store said "absent", or a drop box denies the look. Any other failure is raised."""
         answers = self.connection.batch(names, lambda backend, some: backend.stat(some))
-        self._raise_unless(NotFoundError, "look for", names, answers)
+        self._raise_unless(PermanentError if self.is_drop_box else NotFoundError, "look for", names, answers)
         return [self._corrected(answer) if isinstance(answer, FileInfo) else None for answer in answers]
 
     def stat_mefs(self, names: Sequence[str]) -> list[FileInfo | None]:
-        """`stat`, by the names that meta files give."""
-        return self.stat([self.layout.mef_path(name) for name in names])
+        """`stat` by the names that meta files give, wherever the MEFs lie. An answer's `name` is the path."""
+        if not self.layout.placements:
+            return self.stat(names)
+        places = [self.layout.mef_paths(name) for name in names]
+        paths = [path for each in places for path in each]
+        found = {path: info for path, info in zip(paths, self.stat(paths), strict=True) if info}
+        return [next((found[path] for path in each if path in found), None) for each in places]
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | PermanentError | None]:
         """Each small file, None if absent, or why the store will not give this one."""

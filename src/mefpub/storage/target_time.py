@@ -30,7 +30,7 @@ class ClockReading:
 
 def probe_clock(target: Target) -> ClockReading:
     """Read the target's clock from a file written for the purpose, and removed."""
-    started = target.clock.time()
+    target, started = target.control, target.clock.time()
     name = target.layout.staging("file")
     staged = stage_file(target, target.uploads.new("file", name, b"\n"))
     if staged.token is not None and staged.mtime_ns is not None:

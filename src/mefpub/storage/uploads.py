@@ -9,13 +9,14 @@ from mefpub.backend import (
     Backend,
     CutOffError,
     NotFoundError,
+    PermanentError,
     Staged,
     StorageError,
     TransientError,
     Upload,
     Visibility,
 )
-from mefpub.errors import MefpubError
+from mefpub.errors import MefpubError, TargetError
 from mefpub.storage.connection import Connection
 from mefpub.storage.layout import Layout, StagedKind
 
@@ -36,6 +37,8 @@ class Uploads:
         self._layout = layout
         self._next_batch: EarlyStaging | None = None
         self._was_full = False
+        self.may_be_denied = False
+        """A denied look finds nothing, and a copy that may not be removed stays. Neither proves anything."""
 
     def new(
         self,
@@ -114,11 +117,22 @@ class Uploads:
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         """One attempt to make each file visible. Only the caller knows how to find out what happened."""
+        return self._once(staged, lambda backend: backend.commit(staged))
+
+    def write_directly(self, staged: Sequence[Staged]) -> list[StorageError | None]:
+        """Like `commit`, for files that were not staged and are written under their final names."""
+        return self._once(
+            staged, lambda backend: backend.write_directly([file.upload for file in staged if file.upload])
+        )
+
+    def _once(
+        self, staged: Sequence[Staged], request: Callable[[Backend], list[StorageError | None]]
+    ) -> list[StorageError | None]:
         if not staged:
             return []
         backend, began = self._connection.backend, self._connection.clock.monotonic()
         try:
-            answers = backend.commit(staged)
+            answers = request(backend)
         except Exception as error:
             # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
             answers = [TransientError(str(backend.classify(error)))] * len(staged)
@@ -126,10 +140,10 @@ class Uploads:
         return answers
 
     def find(self, staged: Sequence[Staged]) -> list[bool | None]:
-        """Whether each copy is still staged. None if an interrupted commit used it up."""
+        """Whether each copy is still staged. None if a cut-off commit used it up, or we may not look."""
         answers = self._connection.batch(staged, lambda backend, some: backend.find_staged(some))
         self._require_answers("look for", staged, answers)
-        return [None if isinstance(answer, CutOffError) else answer is True for answer in answers]
+        return [_is_staged(answer) for answer in answers]
 
     def discard(self, staged: Sequence[Staged]) -> None:
         copies = [file for file in staged if file.token is not None]
@@ -142,7 +156,12 @@ class Uploads:
             self.discard(staged)
 
     def unfinished(self, names: Sequence[str]) -> list[Staged]:
-        return self._connection.call(lambda backend: backend.staged_uploads(names), "list unfinished uploads")
+        try:
+            return self._connection.call(lambda b: b.staged_uploads(names), "list unfinished uploads")
+        except TargetError as error:
+            if self.may_be_denied and isinstance(error.__cause__, PermanentError):
+                return []
+            raise
 
     def _claim(self, early: EarlyStaging) -> Backend | None:
         """The backend that has its answers, which can be asked for only once."""
@@ -156,6 +175,13 @@ class Uploads:
         self._connection.batch_once(names, lambda backend, some: backend.remove(some))
 
     def _require_answers(self, verb: str, staged: Sequence[Staged], answers: Sequence[object]) -> None:
+        expected = PermanentError if self.may_be_denied else NotFoundError
         for file, answer in zip(staged, answers, strict=True):
-            if isinstance(answer, StorageError) and not isinstance(answer, NotFoundError):
+            if isinstance(answer, StorageError) and not isinstance(answer, expected):
                 raise self._connection.failure(f"{verb} the staged copy of {file.name}", answer)
+
+
+def _is_staged(answer: bool | StorageError) -> bool | None:
+    if isinstance(answer, bool):
+        return answer
+    return False if isinstance(answer, NotFoundError) and not isinstance(answer, CutOffError) else None
