@@ -136,7 +136,7 @@ def test_one_files_failure_leaves_the_others(spool, folder, encryptor):
 
     gone, changed, good = encryptor().results(files)
 
-    assert gone == "cannot be read: No such file or directory"
+    assert gone == "cannot read it: No such file or directory"
     assert "changed" in changed
     assert list(folder.iterdir()) == [good.path]
 
@@ -152,7 +152,7 @@ def test_a_file_that_changes_during_its_encryption(spool, folder, encryptor, mon
     real = messages.encrypt_file
     monkeypatch.setattr(messages, "encrypt_file", encrypt_and_append)
 
-    assert encryptor().results(some_mefs(spool, 1)) == ["it changed while it was being encrypted"]
+    assert encryptor().results(some_mefs(spool, 1)) == ["it changed meanwhile"]
     assert os.listdir(folder) == []
 
 
@@ -172,10 +172,10 @@ def test_a_full_disk(pairs, spool, small_disk):
     (spool / mef_name(0, 0)).write_bytes(bytes(MIB))
     encryptor = Encryptor(load_keys([pairs["curve"].public], None, time.time()), disk.view / "messages")
 
-    large, small = encryptor.results(some_mefs(spool, 1))
+    [large], [small] = (encryptor.results([file]) for file in some_mefs(spool, 1))
     encryptor.close()
 
-    assert large == f"cannot be encrypted into {disk.view}/messages: No space left on device"
+    assert large == f"cannot write to {disk.view}/messages: No space left on device"
     assert list((disk.view / "messages").iterdir()) == [small.path]
 
 

@@ -115,10 +115,10 @@ class Encryptor:
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
-            return [f"cannot be encrypted into {self._folder}: {error.strerror}"] * len(jobs)
+            return [f"cannot write to {self._folder}: {error.strerror}"] * len(jobs)
         if self._work < _PROCESS_BYTES:
             return write_messages(self._keys, jobs)
         try:
             return self._pool.call(write_messages, self._keys, jobs)
         except WorkerError:
-            return ["cannot be encrypted: the encrypting process ended or did not start"] * len(jobs)
+            return ["the encrypting process ended or did not start"] * len(jobs)

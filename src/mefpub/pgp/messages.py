@@ -13,7 +13,7 @@ from mefpub.pgp.library_errors import cause_of
 from mefpub.pgp.signer import unlock
 from mefpub.pgp.store import Job, Stored, draft_path, keep_draft, reuse
 
-_CHANGED = "it changed while it was being encrypted"
+_CHANGED = "it changed meanwhile"
 
 
 class _Writer:
@@ -69,5 +69,5 @@ def _is_unchanged(job: Job) -> bool:
 def _failure(job: Job, cause: str | None) -> str:
     """pysequoia's errors do not say which of the two files was at fault."""
     if not os.access(job.source, os.R_OK):
-        return f"cannot be read: {cause}"
-    return f"cannot be encrypted into {os.path.dirname(job.stem)}: {cause}"
+        return f"cannot read it: {cause}"
+    return f"cannot write to {os.path.dirname(job.stem)}: {cause}"
