@@ -79,12 +79,7 @@ BROKEN = {
     "schemes": ("Tape.schemes = 'tape'", "Tape must declare schemes, a tuple"),
     "options": ("Tape.Options = dict", "Tape must declare Options, a dataclass"),
     "connect": ("del Tape.connect", "Tape must declare connect()"),
-    "taken scheme": ("Tape.schemes = ('tape', 'file')", "the scheme 'file' is taken by the local backend"),
     "taken name": ("Tape.name = 'local'", "the backend name 'local' is taken"),
-    "jumps the queue": (
-        "Tape.schemes = ('file',)\n@hookimpl(trylast=True)\ndef mefpub_backends(): return [Tape]",
-        "the scheme 'file' is taken",
-    ),
     "other version": ("mefpub_api_version = 2", "written for API version 2, and this mefpub has version 1"),
     "no version": ("del mefpub_api_version", "add `mefpub_api_version = 1`"),
 }
@@ -119,13 +114,25 @@ def test_a_valid_plugin_is_listed(install, cli):
     assert "pip install 'mefpub-tape[robot]'" in cli("audit", "tape://robot/mef").err
 
 
+@pytest.mark.parametrize("scheme", ["tape", "sftp"])
 @pytest.mark.parametrize("order", [("acme", "zenith"), ("zenith", "acme")])
-def test_of_two_plugins_the_first_by_name_keeps_a_scheme(install, order):
+def test_of_two_plugins_the_first_by_name_keeps_a_scheme(install, order, scheme):
+    jump = "@hookimpl({}=True)\ndef mefpub_backends(): return [Tape]"
     for name in order:
-        install(f"Tape.name = '{name}'", name)
+        hook = jump.format("trylast" if name == "zenith" else "tryfirst")
+        install(f"Tape.name, Tape.schemes = '{name}', ('{scheme}',)\n{hook}", name)
     assert [str(problem) for problem in list_backends().problems] == [
-        "plugin zenith: the scheme 'tape' is taken by the acme backend; choose another"
+        f"plugin zenith: the scheme '{scheme}' is taken by the acme backend; choose another"
     ]
+
+
+@pytest.mark.parametrize("name", ["tape", "sftp"])
+def test_a_plugin_wins_a_scheme_over_a_shipped_backend(install, cli, name):
+    install(f"Tape.name, Tape.schemes = '{name}', ('tape', 'sftp')")
+    listed = cli("backends", "--json").json
+    assert listed["problems"] == []
+    assert sorted(names(listed)) == sorted({*BUILT_IN} - {"sftp"} | {name})
+    assert installed().backend_for("sftp").__name__ == "Tape"
 
 
 def test_an_entry_point_with_a_built_in_name_does_not_replace_it(install):

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _LARGEST_SECONDS = 1e11
 # A shorter value protects nothing, and hiding it would garble ordinary words.
 _SHORTEST_SECRET = 4
+# These have had backends of their own from the start, so no target reaches them through this one.
+_NEVER_CLAIMED = ("file", "gs", "s3", "sftp")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class GenericBackend(Backend):
     def claims(cls, scheme: str) -> bool:
         import fsspec
 
-        return scheme in fsspec.available_protocols() or scheme in fsspec.registry
+        return scheme not in _NEVER_CLAIMED and scheme in (*fsspec.available_protocols(), *fsspec.registry)
 
     @cached_property
     def root(self) -> str:

@@ -32,13 +32,14 @@ def list_backends(plugins: Sequence[object] = ()) -> BackendList:
     """The installed backends and those of `plugins`, and why any plugin is not in use. Connects nowhere."""
     registry = Registry(plugins) if plugins else installed()
     in_order = sorted(registry.backends, key=lambda backend: (not backend.schemes, backend.name))
-    return BackendList(tuple(map(_describe, in_order)), tuple(registry.problems))
+    described = (_describe(backend, registry.schemes_of(backend)) for backend in in_order)
+    return BackendList(tuple(described), tuple(registry.problems))
 
 
-def _describe(backend: type[Backend]) -> BackendInfo:
+def _describe(backend: type[Backend], schemes: tuple[str, ...]) -> BackendInfo:
     return BackendInfo(
         backend.name,
-        tuple(backend.schemes),
+        schemes,
         backend.visibility if isinstance(backend.visibility, Visibility) else None,
         backend.mtime_semantics,
         backend.abilities,

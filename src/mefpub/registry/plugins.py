@@ -3,8 +3,8 @@
 import functools
 import importlib.util
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, fields
 from importlib.metadata import EntryPoint, PackageNotFoundError, distribution, entry_points
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +42,8 @@ class PluginProblem:
 class Registry:
     """The plugins of the entry-point group, and any `extra` ones that a caller supplies as objects.
 
-    Where two want one name or scheme, the earlier wins: mefpub's own, the other installed ones by
-    name, and then `extra`.
+    Any other backend wins a scheme over a shipped one, so that a new shipped backend displaces no plugin.
+    Otherwise the earlier wins a name or scheme: mefpub's own, the installed ones by name, and then `extra`.
     """
 
     def __init__(self, extra: Iterable[object] = ()) -> None:
@@ -58,27 +58,45 @@ class Registry:
         # can be of another version without saying so.
         for point in own:
             self._load(point.name, point.load, API_VERSION)
+        own_names = {name for name, _ in self._plugins.list_name_plugin()}
         for point in others:
             self._load(point.name, point.load, None)
         for plugin in extra:
             name = getattr(plugin, "__name__", type(plugin).__name__)
             self._load(name, functools.partial(lambda same: same, plugin), API_VERSION)
+        self._shipped: list[type[Backend]] = []
+        self._schemes: dict[str, type[Backend]] = {}
         for plugin_name, backend in self._collect("mefpub_backends"):
             self._add_backend(plugin_name, backend)
+            if plugin_name in own_names:
+                self._shipped = list(self.backends)
         self.event_formats: list[EventFormat] = self._named("mefpub_event_formats", EventFormat)
         self.record_layouts: list[RecordLayout] = self._named("mefpub_record_layouts", RecordLayout)
 
-    def backend_for(self, scheme: str, filesystem: "AbstractFileSystem | None" = None) -> type[Backend]:
-        """The backend that serves a URL scheme, or a filesystem of that protocol."""
-        found = next(self._candidates(scheme, filesystem), None)
+    def backend_for(
+        self, scheme: str, filesystem: "AbstractFileSystem | None" = None, *, options: Collection[str] = ()
+    ) -> type[Backend]:
+        """The backend that serves a URL scheme, or a filesystem of that protocol.
+
+        `options` are the names in the target's `options`. A target that was set up for a backend that
+        claims the scheme stays with that one, though a shipped backend now lists the scheme.
+        """
+        candidates = self._candidates(scheme, filesystem)
+        found = next(candidates, None)
         if found is None:
             known = (known for backend in self.backends for known in backend.schemes)
             hints = [] if scheme in self._reserved else [suggestion(scheme, known)]
             hints += [f"not in use: {problem}" for problem in self.problems]
             raise ConfigError("; ".join([f"no backend serves the scheme {scheme!r}", *hints]))
+        if found in self._shipped and _unknown(options, found):
+            found = min([found, *candidates], key=functools.partial(_unknown, options))
         for module, requirement in missing_modules(found).items():
             raise ConfigError(f"the {found.name} backend needs {module}; run: pip install '{requirement}'")
         return found
+
+    def schemes_of(self, backend: type[Backend]) -> tuple[str, ...]:
+        """Those that no plugin has taken from it."""
+        return tuple(scheme for scheme in backend.schemes if self._schemes[scheme] is backend)
 
     def notify(self, hook: str, **arguments: Any) -> None:
         """Tell each listener in turn. One that fails is logged, and stops nothing."""
@@ -155,6 +173,8 @@ class Registry:
     def _add_backend(self, plugin: str, backend: Any) -> None:
         fault = backend_fault(backend) or next(self._clashes(backend), None)
         if fault is None:
+            self._schemes |= dict.fromkeys(backend.schemes, backend)
+            self.backends = [each for each in self.backends if self.schemes_of(each) or not each.schemes]
             self.backends.append(backend)
             return
         self._disable(plugin, fault)
@@ -163,10 +183,11 @@ class Registry:
 
     def _clashes(self, backend: type[Backend]) -> Iterator[str]:
         for other in self.backends:
-            for scheme in backend.schemes:
-                if scheme in other.schemes:
-                    yield f"the scheme {scheme!r} is taken by the {other.name} backend; choose another"
-            if other.name == backend.name:
+            shared = [scheme for scheme in backend.schemes if scheme in self.schemes_of(other)]
+            if shared and other not in self._shipped:
+                yield f"the scheme {shared[0]!r} is taken by the {other.name} backend; choose another"
+            # One that takes a shipped backend's place may have its name too.
+            if other.name == backend.name and not shared:
                 yield f"the backend name {backend.name!r} is taken; choose another"
 
     def _named(self, hook: str, kind: type) -> list[Any]:
@@ -179,9 +200,9 @@ class Registry:
         return list(items.values())
 
     def _candidates(self, scheme: str, filesystem: "AbstractFileSystem | None") -> Iterator[type[Backend]]:
-        for backend in self.backends:
-            if scheme in backend.schemes and (filesystem is None or _ask(backend, "accepts", filesystem)):
-                yield backend
+        listing = self._schemes.get(scheme)
+        if listing and (filesystem is None or _ask(listing, "accepts", filesystem)):
+            yield listing
         # The last first, so that an installed plugin's claim goes before mefpub's own catch-all.
         for backend in reversed(self.backends):
             if filesystem is not None and not backend.schemes:
@@ -189,6 +210,10 @@ class Registry:
                     yield backend
             elif scheme not in self._reserved and _ask(backend, "claims", scheme):
                 yield backend
+
+
+def _unknown(options: Collection[str], backend: type[Backend]) -> int:
+    return len(set(options) - {field.name for field in fields(backend.Options)})
 
 
 def _ask(backend: type[Backend], question: str, subject: object) -> bool:
