@@ -2,10 +2,11 @@
 
 import io
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +69,36 @@ class Upload:
     """A hidden name, never used again, for a store that makes files visible by a rename."""
     once: bool = False
     """A repeated put could deliver the file twice, so stage it for real if the store can."""
+    on_read: Callable[[int], None] | None = field(default=None, compare=False, repr=False)
+    """Told by `open`'s stream of each piece. It waits, to keep to the target's `bandwidth`."""
 
     def open(self) -> BinaryIO:
-        return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+        """Read it in pieces, each just before it is sent."""
+        stream = io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+        return cast(BinaryIO, _Watched(stream, self.on_read)) if self.on_read else stream
+
+
+class _Watched(io.BufferedIOBase):
+    def __init__(self, stream: BinaryIO, on_read: Callable[[int], None]) -> None:
+        self._stream, self._on_read = stream, on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._stream.read(-1 if size is None else size)
+        self._on_read(len(data))
+        return data
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
 
 
 @dataclass(frozen=True, slots=True)

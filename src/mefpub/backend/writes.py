@@ -11,7 +11,7 @@ from mefpub.backend.files import Upload
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-_PIECE = 1 << 20
+_PIECE = 1 << 18
 _LARGEST_IN_MEMORY = 32 << 20
 
 

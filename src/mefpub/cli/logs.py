@@ -50,4 +50,5 @@ def log_as_a_service() -> None:
     for handler in logging.getLogger("mefpub").handlers:
         if isinstance(handler.formatter, _Text):
             handler.formatter.stamped = True
-    logging.getLogger("mefpub.service").setLevel(logging.INFO)
+    for name in ("mefpub.service", "mefpub.publish.progress"):
+        logging.getLogger(name).setLevel(logging.INFO)

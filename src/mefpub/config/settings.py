@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from mefpub.config import delivery
+from mefpub.config.bandwidth import TimedLimit, timetable
 from mefpub.config.schema import Duration, Size, parse_duration, positive, whole
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
@@ -117,6 +118,7 @@ class TargetSettings:
     control: str | None = field(default=None, repr=False, metadata=_PLACE)
     control_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     upload: Literal["staged", "direct"] = "staged"
+    bandwidth: Annotated[tuple[TimedLimit, ...], timetable] = ()
 
     def __post_init__(self) -> None:
         if self.control_options and self.control is None:

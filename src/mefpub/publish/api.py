@@ -16,9 +16,10 @@ from mefpub.formats.findings import Finding
 from mefpub.ledger.owner import require_own_state
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
-from mefpub.publish.backlog import Progress, send_files
+from mefpub.publish.backlog import send_files
 from mefpub.publish.due import due_files
 from mefpub.publish.prefetch import Prefetch
+from mefpub.publish.progress import Progress
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult

@@ -45,11 +45,20 @@ class Stager:
         self._following: Sequence[SpoolFile] = ()
         self._was_declined = self._target.layout.current.direct
         self._witness: Staged | None = None
+        self._first: tuple[dict[str, Staged | StorageError], Start] | None = None
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
 
+    def measure(self, files: Sequence[SpoolFile]) -> float:
+        """Stage the first files of a batch before the others. Returns the seconds that this took."""
+        if self._encryptor:
+            self._encryptor.results(files)
+        self._first = _, start = self.stage(files)
+        return self._target.clock.monotonic() - start.monotonic
+
     def start(self, files: Sequence[SpoolFile]) -> None:
         """Send files that are likely to be wanted. They stay hidden, so a wrong guess only costs time."""
+        files = [file for file in files if file.name not in self._first[0]] if self._first else files
         if files and not self._was_declined and sum(file.size for file in files) <= _AHEAD_BYTES:
             start = self._now(files)
             uploads = self._uploads(files, {})
@@ -73,6 +82,9 @@ class Stager:
                 # The disk may have had no room for it beside the batch before.
                 if not isinstance(answer, PermanentError):
                     answers[name] = answer
+        if self._first:
+            (first, start), self._first = self._first, None
+            answers |= first
         rest = self._uploads([file for file in wanted if file.name not in answers], answers)
         answers.update(zip(rest, stage_files(target, list(rest.values())), strict=True))
         if self._is_due:
@@ -97,7 +109,10 @@ class Stager:
                 self._ciphertexts.pop(file.name, None)
 
     def cancel(self) -> None:
-        ahead, self._ahead = self._ahead, None
+        ahead, first, self._ahead, self._first = self._ahead, self._first, None, None
+        self._target.uploads.abandon(
+            [each for each in first[0].values() if isinstance(each, Staged)] if first else []
+        )
         self._target.uploads.cancel(ahead[0] if ahead else None)
 
     def check_witness(self, token: str) -> bool:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from mefpub.backend import Backend, Location, NotFoundError, PermanentError, StorageError, TransientError
 from mefpub.errors import ConfigError, MefpubError, TargetError
+from mefpub.storage.bandwidth import Limiter
 from mefpub.system.clock import Clock
 from mefpub.system.retry import RetryBudget
 
@@ -43,12 +44,13 @@ class Connection:
         """The backend, connected or not."""
         self.timeout_listeners: list[Callable[[str], None]] = []
         """Told of each attempt that fails after a whole `timeout`, before any retry."""
+        self.limiter = Limiter(clock)
         self._make_backend = make_backend
         self._retries = retries
 
     def clone(self) -> "Connection":
         other = Connection(self.name, self.location, self._make_backend, self._retries, self.clock)
-        other.timeout_listeners = self.timeout_listeners
+        other.timeout_listeners, other.limiter = self.timeout_listeners, self.limiter
         return other
 
     @property

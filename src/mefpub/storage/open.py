@@ -13,6 +13,7 @@ from mefpub.config.settings import Config, TargetSettings
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
 from mefpub.registry.plugins import Registry, installed
+from mefpub.storage.bandwidth import Limiter
 from mefpub.storage.connection import Connection
 from mefpub.storage.location import is_url, locate
 from mefpub.storage.target import Target
@@ -114,11 +115,14 @@ def make_target(
         connection = Connection(
             name, location, lambda place: kind(place, options, filesystem), settings.retries, clock
         )
+        connection.limiter = Limiter(clock, settings.bandwidth, timezone)
         if settings.control:
             own = _control_settings(settings, location, folder, plugins)
             control = make_target(
                 own, name=name, timezone=timezone, folder=folder, plugins=plugins, clock=clock
             )
+            if is_url(control.url):
+                control.connection.limiter = connection.limiter
         return Target(connection, replace(settings, url=location.url), timezone, plugins, control)
     except ConfigError as error:
         raise ConfigError(f"{name}: {str(error).removeprefix(f'{name}: ')}" if name else str(error)) from None
@@ -144,6 +148,7 @@ def _control_settings(
         control_options={},
         drained=False,
         upload="staged",
+        bandwidth=(),
         file_mode=settings.file_mode if kind.file_modes else None,
         mtime_offset=settings.mtime_offset if (place.scheme, place.host) == (mefs.scheme, mefs.host) else 0.0,
     )

@@ -1,6 +1,6 @@
 """Stages files on a target and commits them. Staging is retried; a commit gets one attempt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,8 +17,12 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub.errors import MefpubError, TargetError
+from mefpub.storage.bandwidth import Pacer
 from mefpub.storage.connection import Connection
 from mefpub.storage.layout import Layout, StagedKind
+
+# The lease must not queue behind MEFs, so files of ours up to this size are only counted.
+_NEVER_WAITS = 16 * 1024
 
 
 @dataclass
@@ -51,7 +55,12 @@ class Uploads:
     ) -> Upload:
         if size is None:
             size = len(source) if isinstance(source, bytes) else source.stat().st_size
-        return Upload(name, source, size, self._layout.staging(kind), once)
+        limiter, pacer = self._connection.limiter, None
+        if kind != "mef" and size <= _NEVER_WAITS:
+            limiter.count(size)
+        elif limiter.timetable or limiter.on_sent:
+            pacer = Pacer(limiter)
+        return Upload(name, source, size, self._layout.staging(kind), once, pacer)
 
     def renamed(self, upload: Upload) -> Upload:
         """The same upload under a new hidden name, since none is used twice."""
@@ -71,7 +80,10 @@ class Uploads:
 
     def stage_next_batch(self, uploads: Sequence[Upload]) -> EarlyStaging | None:
         """Like `stage_ahead`, but `make_room` may undo it, and `stage` then starts afresh."""
-        self._next_batch = None if self._was_full else self.stage_ahead(uploads)
+        # Under a limit the link is full anyway, and the next batch would only delay this one's commit.
+        self._next_batch = (
+            None if self._was_full or self._connection.limiter.limit else self.stage_ahead(uploads)
+        )
         return self._next_batch
 
     def make_room(self) -> bool:
@@ -113,6 +125,7 @@ class Uploads:
         remains += [used[u.name] for u, a in zip(uploads, answers, strict=True) if not isinstance(a, Staged)]
         if remains and self._connection.current.visibility is Visibility.RENAME:
             self._remove(remains)
+        _make_up(answer.upload for answer in answers if isinstance(answer, Staged) and answer.token)
         return answers
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
@@ -137,6 +150,9 @@ class Uploads:
             # Whatever its kind, an error that ends a batch midway says nothing of each file's fate.
             answers = [TransientError(str(backend.classify(error)))] * len(staged)
         self._connection.note_timeout(began, answers)
+        _make_up(
+            file.upload for file, error in zip(staged, answers, strict=True) if not (error or file.token)
+        )
         return answers
 
     def find(self, staged: Sequence[Staged]) -> list[bool | None]:
@@ -185,3 +201,9 @@ def _is_staged(answer: bool | StorageError) -> bool | None:
     if isinstance(answer, bool):
         return answer
     return False if isinstance(answer, NotFoundError) and not isinstance(answer, CutOffError) else None
+
+
+def _make_up(sent: Iterable[Upload | None]) -> None:
+    for upload in sent:
+        if upload and isinstance(upload.on_read, Pacer):
+            upload.on_read.make_up(upload.size)

@@ -1,0 +1,68 @@
+"""Keeps a target's uploads to its `bandwidth`, over all of its connections, and counts what they send."""
+
+import threading
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from mefpub.config.bandwidth import TimedLimit
+from mefpub.system.clock import Clock
+
+# After a pause this many seconds' worth may go at once. It makes up for the waits between requests.
+_BURST_SECONDS = 0.1
+
+
+class Limiter:
+    def __init__(
+        self, clock: Clock, timetable: Sequence[TimedLimit] = (), zone: ZoneInfo | None = None
+    ) -> None:
+        """Without a `zone`, the timetable is in this machine's."""
+        self.timetable = timetable
+        self.on_sent: Callable[[int], None] | None = None
+        """Told of each piece of a MEF, from any thread."""
+        self._clock, self._zone = clock, zone
+        self._lock = threading.Lock()
+        self._paid_until = float("-inf")
+
+    @property
+    def limit(self) -> int | None:
+        """Bytes a second, just now."""
+        if not self.timetable:
+            return None
+        now = datetime.fromtimestamp(self._clock.time(), self._zone)
+        return next(
+            (each.limit for each in self.timetable if each.applies_at(now.hour * 60 + now.minute)), None
+        )
+
+    def count(self, size: int) -> float:
+        """Note bytes that are sent without waiting. Returns how long the others must now wait."""
+        if not (limit := self.limit):
+            return 0.0
+        with self._lock:
+            now = self._clock.monotonic()
+            self._paid_until = max(self._paid_until, now - _BURST_SECONDS) + size / limit
+            return self._paid_until - now
+
+    def wait(self, size: int) -> None:
+        """Return when that many bytes may be sent."""
+        if (seconds := self.count(size)) > 0:
+            self._clock.sleep(seconds)
+        if listener := self.on_sent:
+            listener(size)
+
+
+class Pacer:
+    """The `on_read` of one upload."""
+
+    def __init__(self, limiter: Limiter) -> None:
+        self._limiter = limiter
+        self._read = 0
+
+    def __call__(self, size: int) -> None:
+        self._read += size
+        self._limiter.wait(size)
+
+    def make_up(self, size: int) -> None:
+        """After an upload, wait for what its backend has sent without reading it through `Upload.open`."""
+        if size > self._read:
+            self(size - self._read)
