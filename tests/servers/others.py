@@ -1,8 +1,6 @@
-"""Fixtures for ProFTPD, SeaweedFS and rclone's gateways. `store.server.restart()` keeps the port."""
+"""Fixtures for the further servers. `store.server.restart()` keeps the port."""
 
 import pytest
-
-from servers.store import FolderStore
 
 
 @pytest.fixture(scope="session")
@@ -15,10 +13,33 @@ def proftpd_server(tmp_path_factory):
 
 @pytest.fixture
 def proftpd_store(proftpd_server, tmp_path):
-    folder = tmp_path / "proftpd-target"
-    store = FolderStore(folder, proftpd_server.url(folder), dict(proftpd_server.options))
-    store.server = proftpd_server
-    return store
+    return proftpd_server.folder_store(tmp_path / "proftpd-target")
+
+
+@pytest.fixture(scope="session")
+def dropbear_server(tmp_path_factory):
+    from servers.sftp_dropbear import Dropbear
+
+    with Dropbear(tmp_path_factory.mktemp("dropbear")) as server:
+        yield server
+
+
+@pytest.fixture
+def dropbear_store(dropbear_server, tmp_path):
+    return dropbear_server.folder_store(tmp_path / "dropbear-target")
+
+
+@pytest.fixture(scope="session")
+def asyncssh_server(tmp_path_factory):
+    from servers.sftp_asyncssh import AsyncSsh
+
+    with AsyncSsh(tmp_path_factory.mktemp("asyncssh")) as server:
+        yield server
+
+
+@pytest.fixture
+def asyncssh_store(asyncssh_server, tmp_path):
+    return asyncssh_server.folder_store(tmp_path / "asyncssh-target")
 
 
 @pytest.fixture(scope="session")

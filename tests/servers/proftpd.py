@@ -8,11 +8,15 @@ from servers import free_port, require_program
 from servers.daemon import Daemon
 from servers.sftp_keys import Account
 
+# From `openssl passwd -5 -salt mefpub`.
+_PASSWORD_HASH = "$5$mefpub$4c9S6B1EoM8N6MU4eoubRBL3OSGE8DVYV7nC0jLWov0"
+
 
 class ProFtpd(Daemon, Account):
     """`with ProFtpd(folder) as server`. Each of `settings` is a further line of proftpd.conf."""
 
     user = "mef"
+    password = "open sesame"
 
     def __init__(self, home, *settings):
         self.program = require_program("proftpd", "Debian's proftpd-core and proftpd-mod-crypto")
@@ -30,7 +34,7 @@ class ProFtpd(Daemon, Account):
             )
         )
         (home / "passwd").touch(0o600)
-        (home / "passwd").write_text(f"{self.user}:*:{uid}:{gid}::{home}:/bin/sh\n")
+        (home / "passwd").write_text(f"{self.user}:{_PASSWORD_HASH}:{uid}:{gid}::{home}:/bin/sh\n")
         lines = [
             "LoadModule mod_sftp.c",
             "DefaultAddress 127.0.0.1",

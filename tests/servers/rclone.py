@@ -1,4 +1,4 @@
-"""rclone's two gateways on loopback ports: S3 over a folder, and SFTP over a bucket."""
+"""rclone's gateways on loopback ports: S3 over a folder, and SFTP over a bucket or a folder."""
 
 import functools
 import os
@@ -95,3 +95,18 @@ class GatewayStore(Store):
 
     def mtime(self, name):
         return self.bucket.mtime(name)
+
+
+class RcloneSftpFolder(Daemon, Account):
+    """SFTP over the folder `home / "data"`. `login` is rclone's own flags for it."""
+
+    user = "mef"
+
+    def __init__(self, home, *login):
+        super().__init__(home)
+        self.port = free_port()
+        self._login = login or ("--authorized-keys", self.authorized_keys)
+
+    def command(self):
+        (self.home / "data").mkdir(exist_ok=True)
+        return [*_serve("sftp", self.port), "--key", self.home / "host_key", *self._login, "data"]

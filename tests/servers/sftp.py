@@ -2,14 +2,6 @@
 
 import pytest
 
-from servers.store import FolderStore
-
-
-def _store(server, tmp_path, name):
-    store = FolderStore(tmp_path / name, server.url(tmp_path / name), dict(server.options))
-    store.server = server
-    return store
-
 
 @pytest.fixture
 def sftp_server(tmp_path_factory):
@@ -22,7 +14,7 @@ def sftp_server(tmp_path_factory):
 
 @pytest.fixture
 def sftp_store(sftp_server, tmp_path):
-    return _store(sftp_server, tmp_path, "sftp-target")
+    return sftp_server.folder_store(tmp_path / "sftp-target")
 
 
 @pytest.fixture(scope="session")
@@ -35,4 +27,4 @@ def openssh_server(tmp_path_factory):
 
 @pytest.fixture
 def openssh_store(openssh_server, tmp_path):
-    return _store(openssh_server, tmp_path, "openssh-target")
+    return openssh_server.folder_store(tmp_path / "openssh-target")

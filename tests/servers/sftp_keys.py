@@ -5,6 +5,8 @@ from urllib.parse import quote
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
+from servers.store import FolderStore
+
 
 def write_key(path, key=None, passphrase=None, layout=serialization.PrivateFormat.OpenSSH):
     """Writes a private key and its `.pub`, and returns the public line."""
@@ -23,7 +25,7 @@ def write_key(path, key=None, passphrase=None, layout=serialization.PrivateForma
 
 
 class Account:
-    """What both servers share: a host key, a user's key, and the client's files, all in `home`."""
+    """What the SSH servers share: a host key, a user's key, and the client's files, all in `home`."""
 
     user: str
     port: int
@@ -51,6 +53,12 @@ class Account:
     def url(self, folder, port=None):
         """The URL of a local folder. `port` is that of a relay in front of the server."""
         return f"sftp://{self.user}@127.0.0.1:{port or self.port}{quote(str(folder))}"
+
+    def folder_store(self, folder):
+        """An empty target in a local folder, with this server as `store.server`."""
+        store = FolderStore(folder, self.url(folder), self.options)
+        store.server = self
+        return store
 
     def authorize(self, public_line):
         with self.authorized_keys.open("a") as file:

@@ -22,7 +22,9 @@ def listening_addresses(daemon):
     return {row[1].partition(":")[0] for row in own if row[3] == "0A"}
 
 
-@pytest.mark.parametrize("server", ["proftpd", "seaweedfs", "rclone_s3", "rclone_sftp"])
+@pytest.mark.parametrize(
+    "server", ["proftpd", "dropbear", "asyncssh", "seaweedfs", "rclone_s3", "rclone_sftp"]
+)
 def test_a_server_is_on_loopback_and_comes_back_after_a_restart(request, server, cli, spool, tmp_path):
     store = request.getfixturevalue(f"{server}_store")
     for daemon in (store.server, getattr(store.server, "volumes", store.server)):

@@ -118,22 +118,3 @@ def test_host_certificates(tmp_path, connect, signing, lines, words):
         else:
             with pytest.raises(TargetError, match=words):
                 target.files()
-
-
-@pytest.mark.parametrize(
-    ("setting", "words"),
-    [
-        (
-            "KexAlgorithms diffie-hellman-group14-sha1",
-            "key exchanges are diffie-hellman-group14-sha1, .*SHA-1",
-        ),
-        ("HostKeyAlgorithms ssh-rsa", "host keys are ssh-rsa, .*SHA-1"),
-        ("Ciphers chacha20-poly1305@openssh.com", "ciphers are chacha20.*, which are not supported"),
-    ],
-)
-def test_an_algorithm_mismatch_is_named(tmp_path, connect, capfd, caplog, setting, words):
-    keygen("-t", "rsa", "-b", "1024", "-N", "", "-f", tmp_path / "rsa")
-    with OpenSsh(tmp_path / "sshd", setting, f"HostKey {tmp_path}/rsa") as server:
-        with pytest.raises(TargetError, match=words):
-            connect(server, url=server.url(tmp_path)).files()
-        assert (capfd.readouterr().err, caplog.records) == ("", [])

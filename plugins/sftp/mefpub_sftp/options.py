@@ -1,9 +1,10 @@
 """The `options` table of an SFTP target."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mefpub.backend import Size
+from mefpub.backend import ConfigError, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class SftpOptions:
     reuse_handles: bool = True
     fsync: bool = True
     posix_rename: bool = True
+    system_ssh: bool = False
 
     def __post_init__(self) -> None:
         for secret in ("password", "passphrase"):
@@ -35,3 +37,13 @@ class SftpOptions:
             raise ValueError("open_files must be 1 or more")
         if self.write_size is not None and not 512 <= self.write_size <= 255 * 1024:
             raise ValueError('write_size must be between 512 and "255KiB"')
+
+    def secret(self, name: str) -> str | None:
+        """The "password" or the "passphrase", from its option or from the environment."""
+        variable = getattr(self, f"{name}_env")
+        if variable is not None and not os.environ.get(variable):
+            # The variable's name stays out of the message, in case it is the secret itself.
+            raise ConfigError(
+                f"options.{name}_env: the environment variable that it names is empty or not set"
+            )
+        return os.environ[variable] if variable else getattr(self, name)

@@ -81,6 +81,10 @@ class Channel:
         """The reply to the latest request that has none yet."""
         return next(reversed(self._pending.values()), None)
 
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._unsent or self._outbox)
+
     def sync_file(self, handle: bytes) -> Reply:
         return self.ask(packets.EXTENDED, _FSYNC + handle)
 
@@ -93,7 +97,7 @@ class Channel:
         """Send what the server's window takes, many requests to an SSH packet. Whether anything went."""
         moved = False
         with suppress(*_WOULD_BLOCK):
-            while self._unsent or self._outbox:
+            while self.is_sending:
                 if not self._unsent:
                     parts, size = [], 0
                     while self._outbox and size < _JOINED_BYTES:

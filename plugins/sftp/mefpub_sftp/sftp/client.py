@@ -31,6 +31,7 @@ from mefpub_sftp.sftp.upload import FileWriter, Uploads
 
 if TYPE_CHECKING:
     from mefpub_sftp.ssh.connection import Connection
+    from mefpub_sftp.ssh.system import SystemSsh
 
 _REQUESTS_AT_ONCE = 2048
 _READS_PER_CHANNEL = 512
@@ -39,7 +40,9 @@ _PAGES_AHEAD = 256
 
 
 class Client:
-    def __init__(self, connection: "Connection", location: Location, options: SftpOptions, root: str) -> None:
+    def __init__(
+        self, connection: "Connection | SystemSsh", location: Location, options: SftpOptions, root: str
+    ) -> None:
         """Start SFTP, and see that the folder `root` exists."""
         banner, name = connection.banner, packets.path(root)
         with connection.phase("the start of SFTP"):

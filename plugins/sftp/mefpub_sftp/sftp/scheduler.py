@@ -18,6 +18,7 @@ from mefpub_sftp.sftp.server import Server
 
 if TYPE_CHECKING:
     from mefpub_sftp.ssh.connection import Connection
+    from mefpub_sftp.ssh.system import SystemSsh
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class _Task:
 
 
 class Scheduler:
-    def __init__(self, connection: "Connection", main: Channel, server: Server) -> None:
+    def __init__(self, connection: "Connection | SystemSsh", main: Channel, server: Server) -> None:
         self.main = main
         self._connection = connection
         self._server = server
@@ -219,7 +220,7 @@ class Scheduler:
                     break
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError
-                self._connection.wait(left)
+                self._connection.wait(left, any(channel.is_sending for channel in self._channels))
         except self._connection.FAILURES as error:
             self._fail(error)
         self._resume()

@@ -80,6 +80,8 @@ class Server:
 
     @property
     def channels(self) -> int:
+        if self.options.system_ssh:
+            return 1
         return min(self.options.channels, self.open_files or self.options.channels)
 
     @property

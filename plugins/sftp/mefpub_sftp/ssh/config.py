@@ -26,7 +26,7 @@ _UNSUPPORTED = {
     "proxyusefdpass",
 }
 _DEEPEST_INCLUDE = 16
-_ADVICE = "set the option ssh_config to a file without it"
+_ADVICE = "set the option ssh_config to a file without it, or system_ssh = true"
 
 
 class Route(NamedTuple):

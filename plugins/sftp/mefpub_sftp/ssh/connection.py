@@ -15,6 +15,7 @@ from mefpub_sftp.options import SftpOptions
 from mefpub_sftp.ssh.auth import Login
 from mefpub_sftp.ssh.config import Route, find_route
 from mefpub_sftp.ssh.known_hosts import KnownHosts
+from mefpub_sftp.ssh.system import SystemSsh
 from mefpub_sftp.ssh.text import printable
 from mefpub_sftp.ssh.transport import Transport
 from mefpub_sftp.ssh.wire import Wire
@@ -22,7 +23,9 @@ from mefpub_sftp.ssh.wire import Wire
 _MOST_JUMPS = 8
 
 
-def connect(location: Location, options: SftpOptions) -> "Connection":
+def connect(location: Location, options: SftpOptions) -> "Connection | SystemSsh":
+    if options.system_ssh:
+        return SystemSsh(location, options)
     route = find_route(location.host, location.port, location.user, options.ssh_config)
     return Connection(route, options, location.password, location.timeout)
 
@@ -77,8 +80,8 @@ class Connection:
         self._wire.quick_ack = False
         return stream
 
-    def wait(self, seconds: float) -> None:
-        """Until a channel may have data or room, or `wake` is called."""
+    def wait(self, seconds: float, sending: bool) -> None:
+        """Until a channel may have data, or room if one is `sending`, or `wake` is called."""
         self._wire.activity.wait(seconds)
         self._wire.activity.clear()
 
