@@ -20,7 +20,7 @@ def sample(count, size):
 
 
 def stage(target, files):
-    return target.uploads.stage([target.uploads.new("file", name, data) for name, data in files.items()])
+    return target.uploads.stage([target.uploads.new("mef", name, data) for name, data in files.items()])
 
 
 def deliver(target, store, files):
@@ -266,7 +266,7 @@ def impatient(target):
 def test_a_stall_in_a_transfer_ends(server, target, request_name):
     impatient(target)
     server.fail(request_name, "stall")
-    [answer] = target.backend.stage([target.uploads.new("file", "mef_0", bytes(5 << 20))])
+    [answer] = target.backend.stage([target.uploads.new("mef", "mef_0", bytes(5 << 20))])
     assert "no answer from the server" in str(answer)
 
 

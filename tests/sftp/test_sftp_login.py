@@ -211,7 +211,7 @@ def test_proxy_jump(sftp_store, server, connect, tmp_path):
             target.files()
         server.known_hosts.write_text(server.known_hosts.read_text() + jump.known_hosts.read_text())
         data = os.urandom(3 << 20)
-        assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", data)])) == [
+        assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", "mef_a", data)])) == [
             None
         ]
         target.close()

@@ -29,7 +29,7 @@ def test_files_of_every_size_arrive_and_come_back(store, target, tmp_path):
     files = {f"mef_{size}": random.Random(size).randbytes(size) for size in sizes}
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
-    staged = target.uploads.stage([target.uploads.new("file", name, tmp_path / name) for name in files])
+    staged = target.uploads.stage([target.uploads.new("mef", name, tmp_path / name) for name in files])
     assert store.names() == []
     assert target.uploads.commit(staged) == [None] * len(files)
     assert {name: store.get(name) for name in store.all_names()} == files
@@ -42,7 +42,7 @@ def test_a_large_batch_keeps_its_order(store, target):
     files = {f"mef_{number}": b"%d" % number for number in range(600)}
     assert not any(
         target.uploads.commit(
-            target.uploads.stage([target.uploads.new("file", *file) for file in files.items()])
+            target.uploads.stage([target.uploads.new("mef", *file) for file in files.items()])
         )
     )
     assert sorted(info.name for info in target.files()) == sorted(files)
@@ -64,7 +64,7 @@ def test_a_commit_never_overwrites(store, drained):
     store.put("mef_a", b"theirs")
     with open_target(**store.settings(drained=drained)) as target:
         staged = [
-            target.uploads.stage([target.uploads.new("file", name, b"ours")])[0]
+            target.uploads.stage([target.uploads.new("mef", name, b"ours")])[0]
             for name in ("mef_a", "mef_b", "mef_b")
         ]
         answers = target.uploads.commit([*staged, Staged("mef_c", ".gone")])
@@ -137,7 +137,7 @@ def test_a_local_file_that_is_gone_or_changed_fails_no_other(store, target, tmp_
 def test_a_path_may_start_at_the_login_directory(sftp_server):
     (sftp_server.home / "in").mkdir()
     with open_target(sftp_server.url("/~/in"), options=sftp_server.options) as target:
-        assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", b"a")])) == [
+        assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", "mef_a", b"a")])) == [
             None
         ]
     assert os.listdir(sftp_server.home / "in") == ["mef_a"]
@@ -184,10 +184,12 @@ def test_a_callers_subclass_carries_every_request(store, target):
 
     fs, data = Guarded(target.backend.fs.client), random.Random(0).randbytes(3 << 20)
     with open_target(str(store.folder), filesystem=fs, retries=0) as guarded:
-        assert "not today" in str(guarded.stage([guarded.upload("mef_a", data)])[0])
+        assert "not today" in str(guarded.uploads.stage([guarded.uploads.new("mef", "mef_a", data)])[0])
         assert store.all_names() == []
         fs.writable = True
-        assert guarded.commit(guarded.stage([guarded.upload("mef_a", data)])) == [None]
+        assert guarded.uploads.commit(guarded.uploads.stage([guarded.uploads.new("mef", "mef_a", data)])) == [
+            None
+        ]
         assert guarded.read_one("mef_a", 4 << 20).data == store.get("mef_a") == data
     assert calls == {"wb", "mv", "rb"}
 

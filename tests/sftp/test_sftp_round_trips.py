@@ -29,12 +29,10 @@ def test_round_trips(openssh_store, relay, connect):
 
         count("connect", lambda: target.backend)
         count("first read", lambda: target.read(names, 1 << 20))
-        count(
-            "first stage", lambda: target.uploads.stage([target.uploads.new("file", "mef_first", b"first")])
-        )
+        count("first stage", lambda: target.uploads.stage([target.uploads.new("mef", "mef_first", b"first")]))
         staged = count(
             "stage",
-            lambda: target.uploads.stage([target.uploads.new("file", name, bytes(99_000)) for name in names]),
+            lambda: target.uploads.stage([target.uploads.new("mef", name, bytes(99_000)) for name in names]),
         )
         count("commit", lambda: target.uploads.commit(staged[1:]))
         count("replace", lambda: target.backend.replace(staged[0], None))
@@ -79,7 +77,7 @@ import sys
 from mefpub.storage.open import open_target
 with open_target(**{settings!r}) as target:
     assert "paramiko" not in sys.modules
-    assert target.uploads.commit(target.uploads.stage([target.uploads.new("file", "mef_a", b"a")])) == [None]
+    assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", "mef_a", b"a")])) == [None]
 """
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, input="")
     assert (done.returncode, done.stderr) == (0, "")

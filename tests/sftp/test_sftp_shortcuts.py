@@ -32,7 +32,7 @@ def write_and_read(target, store, tag):
     """Files on both sides of a read's size and of the largest that is written by a guess."""
     sizes = [0, 1, 50, (2 << 20) + 1, 32767, 32768, 70_000, 2, 3]
     files = {f"mef_{tag}_{size}": random.Random(f"{tag} {size}").randbytes(size) for size in sizes}
-    staged = target.uploads.stage([target.uploads.new("file", name, data) for name, data in files.items()])
+    staged = target.uploads.stage([target.uploads.new("mef", name, data) for name, data in files.items()])
     assert [answer for answer in staged if not isinstance(answer, Staged)] == []
     assert target.uploads.commit(staged) == [None] * len(files)
     assert {name: store.get(name) for name in files} == files
@@ -43,7 +43,7 @@ def write_and_read(target, store, tag):
 def open_second_channel(target, store):
     """Wait until a further channel works on a batch in the background."""
     started = target.uploads.stage_ahead(
-        [target.uploads.new("file", f"mef_{number}", b"x") for number in range(BATCH)]
+        [target.uploads.new("mef", f"mef_{number}", b"x") for number in range(BATCH)]
     )
     wait_until(lambda: target.stat(["absent"]) and leftovers(store), "a further channel")
     target.uploads.cancel(started)
@@ -82,7 +82,7 @@ def test_the_folder_is_synced_after_a_file_that_opened_on_its_second_try(sftp_st
     target.uploads.stage([target.uploads.new("file", "warm", b"x")])
     syncs = server.requests["fsync"]
     server.fail("open", "failure", path="stage-mef", skip=1)
-    staged = target.uploads.stage([target.uploads.new("file", f"mef_{number}", b"x") for number in range(3)])
+    staged = target.uploads.stage([target.uploads.new("mef", f"mef_{number}", b"x") for number in range(3)])
     assert all(isinstance(file, Staged) for file in staged)
     # Two files and the folder, and then the third file and the folder again.
     assert server.requests["fsync"] - syncs == 5
@@ -104,7 +104,7 @@ def test_a_read_does_not_overtake_a_lone_staged_file_on_a_further_channel(sftp_s
     server.fail("open", "late", path="stage-lease")
     server.history.clear()
     assert target.backend.abilities.ordered
-    assert target.uploads.stage_ahead([target.uploads.new("file", target.layout.lease, b"ours")])
+    assert target.uploads.stage_ahead([target.uploads.new("lease", target.layout.lease, b"ours")])
     assert target.read(["one", "other"], 99) == [None, None]
     assert [(request, "stage-lease" in path) for request, path in server.history[:2]] == [
         ("open", True),

@@ -53,7 +53,9 @@ def test_an_algorithm_that_paramiko_lacks(tmp_path, connect, capfd, caplog, sett
                 target.files()
             (server.home / "ssh_config").write_text(setting.replace(" ", " +"))
         data = random.Random(0).randbytes(3 << 20)
-        assert target.commit(target.stage([target.upload("mef_a", data)])) == [None]
+        assert target.uploads.commit(target.uploads.stage([target.uploads.new("mef", "mef_a", data)])) == [
+            None
+        ]
         assert target.read_one("mef_a", 4 << 20).data == store.get("mef_a") == data
     assert (capfd.readouterr().err, caplog.records) == ("", [])
 
@@ -166,7 +168,7 @@ def test_a_stall_ends(sftp_store, connect):
 
 def test_a_lost_reply_to_a_commit_is_not_taken_for_a_no(sftp_store, connect):
     target = connect(sftp_store, options=ON)
-    staged = target.stage([target.upload("mef_a", b"a")])
+    staged = target.uploads.stage([target.uploads.new("mef", "mef_a", b"a")])
     sftp_store.server.fail("rename", "lose reply")
-    [answer] = target.commit(staged)
+    [answer] = target.uploads.commit(staged)
     assert (answer.refused, sftp_store.names()) == (False, ["mef_a"])
