@@ -1,6 +1,7 @@
 """The benchmark's rows. Each is a generator that sets up, and yields two functions: ours and the peer."""
 
 import filecmp
+import hashlib
 import itertools
 import json
 import os
@@ -24,6 +25,7 @@ from servers.relay import relay_process
 
 MEFPUB = Path(sysconfig.get_path("scripts"), "mefpub")
 ROUND_TRIP = 0.020
+DATED = "dt=%Y-%m-%d-%H"
 ROWS = {}
 
 
@@ -154,6 +156,53 @@ def sftp_small(bench):
 @row("sftp-large", "24 large MEFs over SFTP", "rsync -a --fsync over ssh", 1.25, 0.7)
 def sftp_large(bench):
     yield from over_sftp(bench, bench.sized(24), LARGE if bench.scale >= 0.1 else LARGE // 20)
+
+
+@row("folders", "5,000 small MEFs over SFTP, in dated folders with done files", "rsync of that tree", 1.0)
+def folders(bench):
+    count = bench.sized(5000)
+    spool, tree = material.fill_spool(bench.folder / "spool", count, SMALL), bench.folder / "tree"
+    for mef in spool.iterdir():
+        folder = tree / time.strftime(DATED, time.gmtime(int(mef.name.split("_")[1])))
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(mef, folder)
+        (folder / f"{mef.name}.done").write_text(
+            f"{hashlib.sha256(mef.read_bytes()).hexdigest()}  {mef.name}\n"
+        )
+
+    def checked(copy, run):
+        for folder in tree.iterdir():
+            require_copies(folder, copy / folder.name)
+        return run
+
+    with bench.sftp() as remote:
+
+        def ours():
+            folder = bench.fresh()
+            target = remote.target(folder) | {"folders": DATED, "done_file": "{name}.done"}
+            return checked(
+                folder, publish(bench.config(spool={"path": spool}, targets={"t": target}), count, SMALL)
+            )
+
+        def peer():
+            folder = bench.fresh()
+            return checked(folder, remote.rsync("--fsync", f"{tree}/", f"127.0.0.1:{folder}/"))
+
+        yield ours, peer
+
+
+@row("bandwidth", "2,000 small MEFs over SFTP at 2.5 MB/s", "rsync --bwlimit", 1.1)
+def bandwidth(bench):
+    with bench.sftp() as remote:
+        yield copying(
+            bench,
+            bench.sized(2000),
+            SMALL,
+            lambda folder: remote.target(folder) | {"bandwidth": "2.5MB"},
+            lambda spool, folder: remote.rsync(
+                "--fsync", "--bwlimit=2.5MB", f"{spool}/", f"127.0.0.1:{folder}/"
+            ),
+        )
 
 
 @row("s3", "3,000 small MEFs to S3", "rclone copy", 1.25, 0.5)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bench.rows import ROWS
 from servers import require_program
 
 
@@ -22,4 +23,4 @@ def test_every_row_runs_and_does_its_job_at_a_tiny_size(tmp_path):
     finished = subprocess.run(command, capture_output=True, text=True)
 
     assert finished.returncode == 0, finished.stderr
-    assert len([line for line in finished.stdout.splitlines() if line.startswith("| ")]) == 13
+    assert len([line for line in finished.stdout.splitlines() if line.startswith("| ")]) == len(ROWS) + 1
