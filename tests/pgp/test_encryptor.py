@@ -13,7 +13,7 @@ from mefpub.pgp.encryptor import Encryptor
 from mefpub.pgp.keys import load_keys
 from mefpub.spool.folder import list_spool
 from samples import mef_name, write_mef
-from servers import wait_until
+from servers import require_program, wait_until
 from servers.daemon import family_of
 
 MIB = 1024 * 1024
@@ -47,7 +47,7 @@ def some_mefs(spool, count):
     return listed(spool)
 
 
-def large_mef(spool, size):
+def mef_of_size(spool, size):
     with (spool / mef_name(1, 1)).open("wb") as file:
         file.truncate(size)
     return listed(spool)
@@ -57,8 +57,9 @@ def large_mef(spool, size):
     ("to", "signer"),
     [(["curve"], None), (["rsa"], "sender"), (["curve", "rsa"], "rsa"), ([], "sender"), ([], "rsa")],
 )
-def test_gnupg_reads_and_verifies_the_message(gpg, pairs, spool, folder, encryptor, to, signer):
-    [file] = some_mefs(spool, 1)
+@pytest.mark.parametrize("size", [100, 2 * MIB])
+def test_gnupg_reads_and_verifies_the_message(gpg, pairs, spool, folder, encryptor, to, signer, size):
+    [file] = mef_of_size(spool, size)
 
     [result] = encryptor(to, signer).results([file])
 
@@ -136,9 +137,21 @@ def test_one_files_failure_leaves_the_others(spool, folder, encryptor):
 
     gone, changed, good = encryptor().results(files)
 
-    assert gone == "cannot read it: No such file or directory"
-    assert "changed" in changed
+    assert gone == changed == "it was changed or removed meanwhile"
     assert list(folder.iterdir()) == [good.path]
+
+
+@pytest.mark.parametrize("size", [100, 2 * MIB])
+def test_a_file_that_may_not_be_read(pairs, spool, folder, size):
+    [file] = mef_of_size(spool, size)
+    file.path.chmod(0)
+    # Without its capabilities, root too is bound by the mode.
+    plain = [require_program("setpriv", "util-linux"), "--bounding-set=-all"] if os.geteuid() == 0 else []
+
+    result, _ = encrypt_in_a_process(pairs, spool, folder, plain)
+
+    assert result == "cannot read it: Permission denied"
+    assert os.listdir(folder) == []
 
 
 def test_a_file_that_changes_during_its_encryption(spool, folder, encryptor, monkeypatch):
@@ -152,7 +165,7 @@ def test_a_file_that_changes_during_its_encryption(spool, folder, encryptor, mon
     real = messages.encrypt_file
     monkeypatch.setattr(messages, "encrypt_file", encrypt_and_append)
 
-    assert encryptor().results(some_mefs(spool, 1)) == ["it changed meanwhile"]
+    assert encryptor().results(mef_of_size(spool, 2 * MIB)) == ["it was changed or removed meanwhile"]
     assert os.listdir(folder) == []
 
 
@@ -167,9 +180,10 @@ def test_a_key_that_expired_after_it_was_loaded(gpg, spool, folder, encryptor, t
     assert os.listdir(folder) == []
 
 
-def test_a_full_disk(pairs, spool, small_disk):
+@pytest.mark.parametrize("size", [MIB // 2, 2 * MIB])
+def test_a_full_disk(pairs, spool, small_disk, size):
     disk = small_disk("256k")
-    (spool / mef_name(0, 0)).write_bytes(bytes(MIB))
+    (spool / mef_name(0, 0)).write_bytes(bytes(size))
     encryptor = Encryptor(load_keys([pairs["curve"].public], None, time.time()), disk.view / "messages")
 
     [large], [small] = (encryptor.results([file]) for file in some_mefs(spool, 1))
@@ -195,7 +209,7 @@ def test_removing(spool, folder, encryptor):
 
 def test_closing_stops_at_once_and_leaves_no_draft(spool, folder, encryptor):
     busy = encryptor()
-    busy.start(large_mef(spool, 4096 * MIB))
+    busy.start(mef_of_size(spool, 4096 * MIB))
     wait_until(lambda: folder.exists() and os.listdir(folder), "the draft")
 
     busy.close()
@@ -203,7 +217,7 @@ def test_closing_stops_at_once_and_leaves_no_draft(spool, folder, encryptor):
     assert os.listdir(folder) == []
 
 
-_PEAK = """
+_SCRIPT = """
 import resource, sys, time
 from pathlib import Path
 from mefpub.pgp.encryptor import Encryptor
@@ -215,14 +229,21 @@ encryptor = Encryptor(load_keys([public], private, time.time()), folder)
 [result] = encryptor.results(list(list_spool(spool)))
 encryptor.close()
 own = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-print(result.size, max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024)
+print(getattr(result, "size", result))
+print(max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024)
 """
 
 
-def test_a_large_file_is_not_read_into_memory(pairs, spool, folder):
-    large_mef(spool, 128 * MIB)
-    command = [sys.executable, "-c", _PEAK, pairs["curve"].public, pairs["sender"].private, spool, folder]
+def encrypt_in_a_process(pairs, spool, folder, wrapper=()):
+    """The size of the spool's one file's message, or why it has none, and the largest process's memory."""
+    arguments = pairs["curve"].public, pairs["sender"].private, spool, folder
+    output = subprocess.check_output([*wrapper, sys.executable, "-c", _SCRIPT, *arguments], text=True)
+    return output.splitlines()
 
-    size, peak = map(int, subprocess.check_output(command).split())
+
+def test_a_large_file_is_not_read_into_memory(pairs, spool, folder):
+    mef_of_size(spool, 128 * MIB)
+
+    size, peak = map(int, encrypt_in_a_process(pairs, spool, folder))
 
     assert size > 128 * MIB and peak < 100 * MIB

@@ -51,6 +51,18 @@ def draft_path(job: Job) -> str:
     return f"{job.stem}.{_DRAFT}{os.getpid()}"
 
 
+def keep_message(job: Job, message: bytes) -> Stored:
+    digest = hashlib.sha256(message).digest()
+    path = f"{job.stem}.{digest.hex()}"
+    try:
+        with open(path, "wb") as file:
+            file.write(message)
+    except OSError:
+        remove_message(path)
+        raise
+    return Stored(path, len(message), digest)
+
+
 def keep_draft(job: Job, draft: str) -> Stored:
     with open(draft, "rb") as file:
         reader = _HashingReader(file)
