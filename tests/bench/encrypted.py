@@ -10,12 +10,11 @@ from servers.gnupg import GnuPG
 _CHECKED = 20
 
 
-def encrypted_delivery(bench, count, events, publish):
+def encrypted_delivery(bench, count, events, algorithm, publish):
     spool = material.fill_spool(bench.folder / "spool", count, events)
     names = sorted(os.listdir(spool))
     with GnuPG() as gpg, bench.sftp() as remote:
-        # GnuPG 2.2's default, and the kind of key that it encrypts to fastest.
-        key = gpg.new_pair("consumer", "rsa3072")
+        key = gpg.new_pair("consumer", algorithm)
         public = bench.folder / "consumer.asc"
         public.write_bytes(gpg.public(key))
 

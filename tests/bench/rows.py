@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import material
+from bench.encrypted import encrypted_delivery
 from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
 from samples import write_config
@@ -203,6 +204,16 @@ def bandwidth(bench):
                 "--fsync", "--bwlimit=2.5MB", f"{spool}/", f"127.0.0.1:{folder}/"
             ),
         )
+
+
+@row("encrypted", "5,000 small MEFs over SFTP, encrypted to Curve25519", "gpg --encrypt, then rsync", 0.7)
+def encrypted(bench):
+    yield from encrypted_delivery(bench, bench.sized(5000), SMALL, "ed25519", publish)
+
+
+@row("encrypted-rsa", "The same, encrypted to RSA-3072", "gpg --encrypt, then rsync", 0.7)
+def encrypted_rsa(bench):
+    yield from encrypted_delivery(bench, bench.sized(5000), SMALL, "rsa3072", publish)
 
 
 @row("s3", "3,000 small MEFs to S3", "rclone copy", 1.25, 0.5)
