@@ -131,7 +131,10 @@ class Stager:
             self._target.uploads.abandon([self._witness])
         if self._encryptor:
             unsent = ledger.unreported(State.PENDING, State.RESEND, State.COMMITTING, State.IN_DOUBT)
-            self._encryptor.remove_all_but({record.name for record in unsent})
+            # A MEF that could not be staged has no record yet.
+            self._encryptor.remove_all_but(
+                {*(record.name for record in unsent), *self._session.summary.failures}
+            )
 
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
         allowed = min(_AHEAD_SECONDS, self._target.settings.lease * _AHEAD_SHARE_OF_LEASE)
