@@ -22,6 +22,7 @@ from mefpub.backend import (
     MtimeClock,
     MtimeSemantics,
     NotFoundError,
+    PermanentError,
     Staged,
     StampedAt,
     TransientError,
@@ -408,3 +409,26 @@ class AnswersAheadAsTheyCome(Honest):
 class FolderAsFile(Honest):
     def stat(self, names):
         return [replace(i, is_folder=False) if isinstance(i, FileInfo) else i for i in super().stat(names)]
+
+
+@caught_by("direct_uploads", "must leave only its files")
+class StagesADirectUpload(Honest):
+    def write_directly(self, uploads):
+        self.stage(uploads)
+        return super().write_directly(uploads)
+
+
+@caught_by("a_failed_direct_upload_admits_what_it_wrote", "nothing was written", fault="short source")
+class DeniesWhatItWrote(Honest):
+    def write_directly(self, uploads):
+        self.write(uploads[0], self.path(uploads[0].name))
+        return [PermanentError("the source is short")]
+
+
+@caught_by("file_modes", "has the mode 0600 before commit", mode="0640")
+class LeavesTheModeToTheUmask(Honest):
+    file_modes = True
+
+    def write(self, upload, path):
+        os.close(os.open(path, os.O_CREAT, self.location.file_mode))
+        super().write(upload, path)

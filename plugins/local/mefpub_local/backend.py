@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
@@ -24,7 +24,7 @@ from mefpub.backend import (
     Upload,
     Visibility,
 )
-from mefpub_local import syscalls
+from mefpub_local import modes, syscalls
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # One sync of the file system also waits for other programs' writes, so it pays only for many files.
 _GROUP = 32
 _PIECE = 1 << 20
+_SEE_CHECK = "`mefpub check` shows what this account may do"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class LocalBackend(Backend):
     name = "local"
     schemes = ("file",)
     Options = LocalOptions
+    file_modes = True
     visibility = Visibility.RENAME
     mtime_semantics = MtimeSemantics(
         field="st_mtime",
@@ -65,6 +67,8 @@ class LocalBackend(Backend):
             from mefpub_local.supplied import SuppliedBackend
 
             if type(filesystem) is not LocalFileSystem:
+                if location.file_mode is not None:
+                    raise ConfigError("file_mode: a subclass of LocalFileSystem sets no modes; remove it")
                 return SuppliedBackend(location, options, filesystem)
         return super().__new__(cls)
 
@@ -80,7 +84,11 @@ class LocalBackend(Backend):
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""
-        with os.scandir(self.path(folder)) as entries:
+        try:
+            entries = os.scandir(self.path(folder))
+        except PermissionError as error:
+            raise PermanentError(f"{error.strerror}; {_SEE_CHECK}") from None
+        with entries:
             for entry in entries:
                 if not entry.name.startswith(prefixes):
                     continue
@@ -107,22 +115,24 @@ class LocalBackend(Backend):
             return open(self.path(name), "rb", opener=_open_at_once)
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with _opened_folder(self.root) as root:
             answers = self.each(uploads, self._copy)
             written = [answer.token or "" for answer in answers if isinstance(answer, Staged)]
             grouped = len(written) >= _GROUP and self.options.sync == "auto"
-            if written and not (grouped and syscalls.sync_file_system(root)):
+            if written and not (grouped and root is not None and syscalls.sync_file_system(root)):
                 syscalls.sync_paths([self.path(name) for name in written])
                 # After a power cut, a staged name that had not reached the disk would pass for committed.
                 self._sync_folders(written)
-        finally:
-            os.close(root)
         return answers
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         answers = self.each(staged, self._commit)
         self._sync_folders(name for file in staged for name in (file.name, file.token or ""))
+        return answers
+
+    def write_directly(self, uploads: Sequence[Upload]) -> list[StorageError | None]:
+        answers = self.each(uploads, self._write_directly)
+        self._sync_folders(each.name for each, error in zip(uploads, answers, strict=True) if not error)
         return answers
 
     def replace(self, staged: Staged, version: str | None) -> None:
@@ -137,8 +147,7 @@ class LocalBackend(Backend):
         return self.each(names, lambda name: os.unlink(self.path(name)))
 
     def make_folder(self, name: str) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(self.path(name))
+        modes.make_folder(self.path(name), self.location.folder_mode)
         self._sync_folders([name])
 
     def remove_folder(self, name: str) -> None:
@@ -156,12 +165,9 @@ class LocalBackend(Backend):
 
     def _copy(self, upload: Upload) -> Staged:
         path = self.path(upload.staging_name)
-        sink = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        sink = modes.create_file(path, self.location.file_mode)
         try:
-            if isinstance(upload.source, bytes):
-                _write(sink, upload.source)
-            else:
-                _copy_file(os.fspath(upload.source), sink, upload.size)
+            _fill(sink, upload)
         finally:
             os.close(sink)
         # After the close, since that is when NFS reports a full disk and takes the server's mtime.
@@ -169,6 +175,29 @@ class LocalBackend(Backend):
         if status.st_size != upload.size:
             raise TransientError(f"the copy has {status.st_size} of {upload.size} bytes")
         return Staged(upload.name, upload.staging_name, upload, status.st_mtime_ns)
+
+    def _write_directly(self, upload: Upload) -> None:
+        path = self.path(upload.name)
+        _require_source(upload)
+        try:
+            sink = modes.create_file(path, self.location.file_mode)
+        except FileNotFoundError:
+            raise TransientError("its folder does not exist", refused=True) from None
+        try:
+            try:
+                _fill(sink, upload)
+                # By descriptor, since a consumer may take the file at the close.
+                os.fsync(sink)
+                if (size := os.fstat(sink).st_size) != upload.size:
+                    raise TransientError(f"the copy has {size} of {upload.size} bytes")
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(path)
+                raise
+            finally:
+                os.close(sink)
+        except OSError as error:
+            raise TransientError(str(self.classify(error))) from error
 
     def _commit(self, file: Staged) -> None:
         try:
@@ -211,13 +240,33 @@ class LocalBackend(Backend):
         for folder in {name.rpartition("/")[0] for name in names}:
             try:
                 syscalls.sync_if_supported(self.path(folder))
+            except PermissionError:
+                # A folder that may only be written to cannot be opened for a sync of its own.
+                os.sync()
             except OSError as error:
                 raise TransientError(f"cannot sync the directory: {error.strerror}") from error
 
 
 def _revalidate(folder: str) -> None:
     """Opening a directory makes an NFS client ask again about names that it cached as absent."""
-    os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    with _opened_folder(folder):
+        pass
+
+
+@contextmanager
+def _opened_folder(folder: str) -> Iterator[int | None]:
+    """None for a drop box, which may be entered but not read."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise
+        descriptor = None
+    try:
+        yield descriptor
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def _open_at_once(path: str, flags: int) -> int:
@@ -241,6 +290,24 @@ def _describe(name: str, status: os.stat_result) -> FileInfo:
     if stat.S_ISDIR(status.st_mode):
         return FileInfo(name, is_folder=True)
     return FileInfo(name, status.st_size, status.st_mtime_ns)
+
+
+def _require_source(upload: Upload) -> None:
+    """Before the name shows, so that a bad source leaves nothing in doubt."""
+    try:
+        with Upload.open(upload) as source:
+            size = source.seek(0, os.SEEK_END)
+    except OSError as error:
+        raise PermanentError(f"cannot read the source: {error.strerror}") from error
+    if size != upload.size:
+        raise PermanentError(f"the source now has {size} bytes, not {upload.size}")
+
+
+def _fill(sink: int, upload: Upload) -> None:
+    if isinstance(upload.source, bytes):
+        _write(sink, upload.source)
+    else:
+        _copy_file(os.fspath(upload.source), sink, upload.size)
 
 
 def _write(sink: int, data: bytes) -> None:

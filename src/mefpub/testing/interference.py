@@ -150,6 +150,15 @@ def inode_pinned(path: str, size: int) -> Iterator[Callable[[str], bool]]:
 
 
 @contextmanager
+def umask(mask: int) -> Iterator[None]:
+    usual = os.umask(mask)
+    try:
+        yield
+    finally:
+        os.umask(usual)
+
+
+@contextmanager
 def host_zone(name: str) -> Iterator[None]:
     try:
         with pytest.MonkeyPatch.context() as patch:

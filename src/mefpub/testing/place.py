@@ -29,3 +29,5 @@ class Place:
     """Gives the named file another mtime, as an operator would."""
     outage: Callable[[], AbstractContextManager[object]] | None = None
     """Makes the store unreachable for a `with` block. By default Python's sockets fail."""
+    get_mode: Callable[[str], int] | None = None
+    """Gives the mode of the named file or folder, where the store's paths are not this machine's."""

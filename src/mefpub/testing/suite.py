@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from mefpub.testing.commits import CommitChecks
+from mefpub.testing.delivery import DeliveryChecks
 from mefpub.testing.files import FileChecks
 from mefpub.testing.job import JobChecks
 from mefpub.testing.mtimes import MtimeChecks
@@ -12,7 +13,7 @@ from mefpub.testing.place import Place
 from mefpub.testing.trial import Trial, fail
 
 
-class BackendConformance(FileChecks, CommitChecks, MtimeChecks, JobChecks):
+class BackendConformance(FileChecks, CommitChecks, DeliveryChecks, MtimeChecks, JobChecks):
     """Every promise that the core needs from a backend, as pytest tests.
 
     Extend it under a name that begins with `Test`, and override the fixture `place`. The backend's
