@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import paramiko
 
@@ -39,6 +40,8 @@ class Quirks:
     largest_read: int | None = None
     one_write_at_a_time: bool = False
     visible_at_close: bool = False
+    collects_into: Path | None = None
+    """Each file is moved there as it is closed, and its name gains a number and a space in front."""
     full_at_close: bool = False
     unknown_request_voids_upload: bool = False
     dot_files: str = "shown"

@@ -47,6 +47,10 @@ def status(code, text=""):
     return 101, struct.pack(">I", code) + string(text.encode()) + string(b"")
 
 
+def wished_mode(message, default=None):
+    return message.get_int() if message.get_int() == 0x04 else default
+
+
 def refuse(code=errno.EIO):
     raise OSError(code, os.strerror(code))
 
@@ -172,7 +176,8 @@ class Subsystem:
         for wish, flag in ((0x08, os.O_CREAT), (0x10, os.O_TRUNC), (0x20, os.O_EXCL)):
             flags |= flag if wishes & wish else 0
         hidden = str(self.server.home / os.urandom(8).hex()) if self.quirks.visible_at_close else None
-        return self.admit(lambda: OpenFile(path, os.open(hidden or path, flags, 0o666), None, hidden, 0))
+        mode = wished_mode(message, 0o666)
+        return self.admit(lambda: OpenFile(path, os.open(hidden or path, flags, mode), None, hidden, 0))
 
     def do_opendir(self, path, message):
         hidden = self.quirks.dot_files != "shown"
@@ -194,6 +199,9 @@ class Subsystem:
             os.rename(file.hidden_path, file.path)
         if file.voided and file.written is not None:
             os.unlink(file.path)
+        if self.quirks.collects_into and file.written is not None and os.path.exists(file.path):
+            name = f"{len(os.listdir(self.quirks.collects_into)):04} {os.path.basename(file.path)}"
+            os.rename(file.path, self.quirks.collects_into / name)
         if full:
             refuse(errno.ENOSPC)
 
@@ -232,11 +240,17 @@ class Subsystem:
     def do_fstat(self, file, message):
         return 105, self.attributes(os.fstat(file.descriptor))
 
+    def do_setstat(self, path, message):
+        os.chmod(path, wished_mode(message))
+
+    def do_fsetstat(self, file, message):
+        os.chmod(file.descriptor, wished_mode(message))
+
     def do_remove(self, path, message):
         os.unlink(path)
 
     def do_mkdir(self, path, message):
-        os.mkdir(path)
+        os.mkdir(path, wished_mode(message, 0o777))
 
     def do_rmdir(self, path, message):
         os.rmdir(path)

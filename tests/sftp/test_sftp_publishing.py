@@ -142,12 +142,12 @@ def test_no_dot_files(publish, sftp_store, server, spool, dot_files, prefix):
     assert (sftp_store.folder / f"{prefix}-lease").exists()
 
 
-def test_forbidden_dot_files_point_to_the_setting(publish, server, spool):
+def test_forbidden_dot_files_point_to_check(publish, server, spool):
     server.quirks.dot_files = "forbidden"
     write_mef(spool, 1, 10)
     outcome = publish()
     assert outcome.code == 1
-    assert "staging_prefix" in outcome.out + outcome.err
+    assert "`mefpub check`" in outcome.out + outcome.err
 
 
 def test_local_time_passed_off_as_utc(publish, sftp_store, server, spool):

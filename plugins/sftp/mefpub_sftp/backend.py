@@ -14,7 +14,6 @@ from mefpub.backend import (
     Location,
     MtimeClock,
     MtimeSemantics,
-    PermanentError,
     Staged,
     StampedAt,
     StorageError,
@@ -22,7 +21,7 @@ from mefpub.backend import (
     Visibility,
 )
 from mefpub_sftp.options import SftpOptions
-from mefpub_sftp.sftp.packets import Attributes, RefusedError
+from mefpub_sftp.sftp.packets import Attributes
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -63,11 +62,15 @@ class FsspecSftpBackend(Backend):
 class SftpBackend(FsspecSftpBackend):
     """Sends whole batches on its own connection, or on that of a caller's plain `SftpFileSystem`."""
 
+    file_modes = True
+
     def __new__(cls, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None) -> Any:
         if filesystem is not None:
             from mefpub_sftp.filesystem import SftpFileSystem
 
             if type(filesystem) is not SftpFileSystem:
+                if location.file_mode is not None:
+                    raise ConfigError("file_mode: a subclass of SftpFileSystem sets no modes; remove it")
                 return FsspecSftpBackend(location, options, filesystem)
         return super().__new__(cls)
 
@@ -104,7 +107,7 @@ class SftpBackend(FsspecSftpBackend):
         server = self.client.server
         # OpenSSH's plain rename is a link and an unlink. A crash between them, and a quick consumer,
         # would leave a staged copy of a file that was delivered.
-        by_posix_rename = self.location.drained and server.posix_rename
+        by_posix_rename = self.location.drained and server.commits_by_posix_rename
         self.abilities = Abilities(
             exclusive_create=server.is_openssh and not by_posix_rename,
             atomic_rename=by_posix_rename and server.renames_atomically,
@@ -132,10 +135,7 @@ class SftpBackend(FsspecSftpBackend):
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
         answers = self.client.read([self.path(name) for name in names], limit)
-        return [
-            _advised(name, answer) if isinstance(answer, StorageError) else Content(answer)
-            for name, answer in zip(names, answers, strict=True)
-        ]
+        return [answer if isinstance(answer, StorageError) else Content(answer) for answer in answers]
 
     def open(self, name: str) -> BinaryIO:
         return self.client.open(self.path(name))
@@ -154,6 +154,10 @@ class SftpBackend(FsspecSftpBackend):
         moves = [(self.path(file.token or ""), self.path(file.name)) for file in staged]
         return self.client.rename(moves, drained=self.location.drained)
 
+    def write_directly(self, uploads: Sequence[Upload]) -> list[StorageError | None]:
+        files = {self.path(upload.name): upload for upload in uploads}
+        return self.client.write_directly(files, self.location.file_mode)
+
     def replace(self, staged: Staged, version: str | None) -> None:
         self.client.replace(self.path(staged.token or ""), self.path(staged.name))
 
@@ -165,29 +169,27 @@ class SftpBackend(FsspecSftpBackend):
 
     def make_folder(self, name: str) -> None:
         parts = name.split("/")
-        self.client.make_folders([self.path("/".join(parts[: depth + 1])) for depth in range(len(parts))])
+        paths = [self.path("/".join(parts[: depth + 1])) for depth in range(len(parts))]
+        self.client.make_folders(paths, self.location.folder_mode)
 
     def remove_folder(self, name: str) -> None:
         self.client.remove_folder(self.path(name))
 
     def _upload(self, uploads: Sequence[Upload]) -> "Uploads":
-        return self.client.upload({self._base + upload.staging_name: upload for upload in uploads})
+        return self.client.upload(
+            {self._base + upload.staging_name: upload for upload in uploads}, self.location
+        )
 
 
 def _staged(uploads: Sequence[Upload], batch: "Uploads") -> list[Staged | StorageError]:
     return [
-        _advised(upload.staging_name, answer)
+        answer
         if isinstance(answer, StorageError)
-        else Staged(upload.name, upload.staging_name, upload, answer.mtime * 10**9)
+        else Staged(
+            upload.name, upload.staging_name, upload, answer.mtime * 10**9 if answer.mtime >= 0 else None
+        )
         for upload, answer in zip(uploads, batch.finish(), strict=True)
     ]
-
-
-def _advised(name: str, error: StorageError) -> StorageError:
-    if name.startswith(".") and isinstance(error, RefusedError):
-        advice = 'if it forbids names that begin with a dot, set staging_prefix = "_mefpub"'
-        return PermanentError(f"{error}; check the account's rights, and {advice}")
-    return error
 
 
 def _describe(name: str, attributes: Attributes) -> FileInfo:

@@ -9,7 +9,6 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mefpub.backend import (
-    AlreadyExistsError,
     Location,
     NotFoundError,
     PermanentError,
@@ -20,8 +19,10 @@ from mefpub.backend import (
 from mefpub_sftp.options import SftpOptions
 from mefpub_sftp.sftp import packets
 from mefpub_sftp.sftp.channel import Channel
+from mefpub_sftp.sftp.direct import DirectUploads
 from mefpub_sftp.sftp.download import Downloads, FileReader
 from mefpub_sftp.sftp.folder_sync import FolderSync
+from mefpub_sftp.sftp.folders import make_folder
 from mefpub_sftp.sftp.packets import Answer, Attributes, Job, Reply
 from mefpub_sftp.sftp.rename import Renames
 from mefpub_sftp.sftp.scheduler import BUDGET, Batch, Scheduler
@@ -66,6 +67,7 @@ class Client:
         if server.is_openssh and server.fsync and not server.options.open_files:
             self._kept_open[root] = main.ask(packets.OPEN, name + packets.FOR_READING)
         _require_folder(self._scheduler.wait(seen), root)
+        server.denies_looks = seen.code == packets.PERMISSION_DENIED
         if mount is not None:
             if self._scheduler.wait(mount).lost:
                 raise mount.error()
@@ -113,10 +115,15 @@ class Client:
         self._take_limits()
         return io.BufferedWriter(FileWriter(self._scheduler, self.server, path, self._sync([path])), 1 << 20)
 
-    def upload(self, files: Mapping[str, Upload]) -> Uploads:
+    def upload(self, files: Mapping[str, Upload], location: Location) -> Uploads:
         """Start to put each file at its path, durable and verified."""
         self._take_limits()
-        return Uploads(self._scheduler, self.server, files, self._sync(files))
+        return Uploads(self._scheduler, self.server, files, self._sync(files), location)
+
+    def write_directly(self, files: Mapping[str, Upload], mode: int | None) -> list[StorageError | None]:
+        """Create each file at its path, where a consumer may take it at the close."""
+        self._take_limits()
+        return self._sync(files).confirm(DirectUploads(self._scheduler, self.server, files, mode).run())
 
     def rename(self, moves: Sequence[tuple[str, str]], drained: bool = False) -> list[StorageError | None]:
         """Give each file its new name, which must be free."""
@@ -135,18 +142,12 @@ class Client:
     def remove(self, paths: Sequence[str]) -> list[StorageError | None]:
         return self._run_each(_remove, paths)
 
-    def make_folders(self, paths: Sequence[str]) -> None:
+    def make_folders(self, paths: Sequence[str], mode: int | None = None) -> None:
         """Make each folder in turn. One that exists is success."""
-        made = []
-        for path in paths:
-            reply = self._call(packets.MKDIR, packets.path(path) + packets.NO_ATTRIBUTES)
-            if reply.ok:
-                made.append(path)
-            elif not isinstance(found := self.stat([path])[0], Attributes):
-                raise reply.error()
-            elif not found.is_folder:
-                raise AlreadyExistsError("a file has that name")
-        self._sync(made).finish()
+        scheduler = self._scheduler
+        self._sync(
+            [path for path in paths if scheduler.run(make_folder(scheduler.main, path, mode))]
+        ).finish()
 
     def remove_folder(self, path: str) -> None:
         reply = self._call(packets.RMDIR, packets.path(path))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, StorageError, TransientError
 from mefpub_sftp.ssh.text import printable
 
-INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT = range(1, 9)
+INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT, SETSTAT, FSETSTAT = range(1, 11)
 OPENDIR, READDIR, REMOVE, MKDIR, RMDIR = range(11, 16)
 STAT, RENAME = 17, 18
 STATUS, HANDLE, DATA, NAME, ATTRS = range(101, 106)
@@ -30,7 +30,9 @@ STATVFS = b"statvfs@openssh.com"
 
 NO_ATTRIBUTES = bytes(4)
 FOR_READING = struct.pack(">I", 0x01) + NO_ATTRIBUTES
-FOR_WRITING = struct.pack(">I", 0x02 | 0x08 | 0x10) + NO_ATTRIBUTES  # write, create, truncate
+TO_WRITE = struct.pack(">I", 0x02 | 0x08 | 0x10)  # write, create, truncate
+TO_CREATE = struct.pack(">I", 0x02 | 0x08 | 0x10 | 0x20)  # the same, and only if the name is free
+FOR_WRITING = TO_WRITE + NO_ATTRIBUTES
 
 UINT = struct.Struct(">I")
 HEADER = struct.Struct(">IBI")
@@ -40,6 +42,7 @@ _USUAL_ATTRIBUTES = struct.Struct(">4xQ8xI4xI")
 _SUCCESS = bytes(4)
 
 MALFORMED = "the server sent a malformed reply"
+SEE_CHECK = "`mefpub check` shows what this account may do"
 
 
 class RefusedError(PermanentError):
@@ -88,6 +91,8 @@ class Reply:
             return NotFoundError("no such file or directory")
         if self.code == ALREADY_EXISTS:
             return AlreadyExistsError("the name is taken")
+        if self.code == PERMISSION_DENIED:
+            return RefusedError(f"the server refused: {self.text}; {SEE_CHECK}")
         if self.code in _PERMANENT:
             return RefusedError(f"the server refused: {self.text}")
         return TransientError(f"the server failed: {self.text}")
@@ -131,6 +136,11 @@ def string(data: bytes) -> bytes:
 
 def path(text: str) -> bytes:
     return string(text.encode("utf-8", "surrogateescape"))
+
+
+def with_mode(mode: int | None) -> bytes:
+    """Attributes that set only the mode."""
+    return NO_ATTRIBUTES if mode is None else struct.pack(">II", 0x04, mode)
 
 
 def read_string(body: bytes, at: int = 0) -> tuple[bytes, int]:

@@ -24,10 +24,15 @@ class Renames:
             raise AlreadyExistsError("the name is taken")
         self._claimed.add(move[1])
         server, (old, new) = self._server, map(packets.path, move)
-        by_posix_rename = self._drained and server.posix_rename
+        by_posix_rename = self._drained and server.commits_by_posix_rename
         # posix-rename overwrites, and so does the plain rename of some servers, against the protocol.
         if looks_first := by_posix_rename or not server.is_openssh:
-            yield from _require_free(channel, new)
+            yield (seen := channel.ask(packets.LSTAT, new))
+            if seen.code == packets.PERMISSION_DENIED and self._drained and not server.is_openssh:
+                # A drop box. By the protocol a plain rename refuses a taken name, and ProFTPD's is one step.
+                by_posix_rename = False
+            else:
+                _require_free(seen)
         if by_posix_rename:
             reply = yield from self._ask(channel, packets.EXTENDED, _POSIX_RENAME + old + new, move)
         else:
@@ -61,8 +66,7 @@ class Renames:
         return reply
 
 
-def _require_free(channel: Channel, name: bytes) -> Job[None]:
-    yield (seen := channel.ask(packets.LSTAT, name))
+def _require_free(seen: Reply) -> None:
     if seen.kind == packets.ATTRS:
         raise AlreadyExistsError("the name is taken")
     if not seen.absent:

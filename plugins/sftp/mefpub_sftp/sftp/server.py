@@ -5,7 +5,7 @@ import re
 import struct
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from mefpub_sftp.options import SftpOptions
 from mefpub_sftp.sftp import packets
@@ -46,6 +46,10 @@ class Server:
         self._calls_rename = self.is_openssh or is_proftpd_banner(banner)
         """Its posix-rename is the system call. A gateway's may be a copy and a removal."""
         self._is_on_disk = False
+        self.denies_looks = False
+        """It would not describe the target's folder, as a drop box may not."""
+        self.sets_modes: Literal["by change", "at creation"] | None = None
+        """How a direct upload was seen to get its mode."""
         self._url = url
         self._extensions = extensions
         self._read_size = self._write_size = _SAFE_SIZE
@@ -121,6 +125,11 @@ class Server:
         return self.options.posix_rename and packets.POSIX_RENAME in self._extensions
 
     @property
+    def commits_by_posix_rename(self) -> bool:
+        """On a drained target. It overwrites, so it needs a look first, or a plain rename that is as good."""
+        return self.posix_rename and not (self.is_openssh and self.denies_looks)
+
+    @property
     def renames_atomically(self) -> bool:
         """Whether posix-rename is known to be one step in the target's folder."""
-        return self.posix_rename and self._calls_rename and self._is_on_disk
+        return self.commits_by_posix_rename and self._calls_rename and self._is_on_disk

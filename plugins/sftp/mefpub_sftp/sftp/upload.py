@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mefpub.backend import NotFoundError, PermanentError, StorageError, TransientError, Upload
-from mefpub_sftp.sftp import packets
+from mefpub.backend import Location, NotFoundError, PermanentError, StorageError, TransientError, Upload
+from mefpub_sftp.sftp import modes, packets
 from mefpub_sftp.sftp.channel import Channel
 from mefpub_sftp.sftp.folder_sync import FolderSync
 from mefpub_sftp.sftp.packets import SPAN, Attributes, Job, Reply
@@ -37,12 +37,19 @@ class SizeError(TransientError):
 class Uploads(Transfers[Attributes]):
     """One batch of files, by path. It goes on beside other operations until `finish` is called."""
 
-    def __init__(self, scheduler: Scheduler, server: Server, files: Mapping[str, Upload], sync: FolderSync):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        server: Server,
+        files: Mapping[str, Upload],
+        sync: FolderSync,
+        location: Location,
+    ) -> None:
         super().__init__(scheduler, server)
         self._files = files
         self._sync = sync
-        total = sum(file.size for file in files.values())
-        channels = min(1 + max(len(files) // _FILES_PER_CHANNEL, total // _BYTES_PER_CHANNEL), len(files))
+        self._mode, self._drained = location.file_mode, location.drained
+        total, channels = sum(file.size for file in files.values()), channels_for(files)
         scheduler.add_channels(channels)
         self._batch = self.batch(list(files))
         is_lone = len(files) == 1 and all(isinstance(file.source, bytes) for file in files.values())
@@ -71,9 +78,10 @@ class Uploads(Transfers[Attributes]):
         self._sync.expect(path)
         guess = channel.free_handle if server.reuses_handles and file.size <= WINDOW else None
         # A guess is safe only if nothing comes between the opening and the close, so read the file first.
-        pieces = list(_pieces(file, server.write_size)) if guess else []
-        opened = channel.ask(packets.OPEN, name + packets.FOR_WRITING)
+        pieces = list(read_pieces(file, server.write_size)) if guess else []
+        opened = channel.ask(packets.OPEN, name + packets.TO_WRITE + packets.with_mode(self._mode))
         if guess:
+            changed, described = self._ask_for_mode(channel, guess)
             writes = deque(_ask_to_write(channel, guess, pieces))
             synced, closed, seen = _ask_to_close(channel, server, guess, name)
             self._sync.queued(path, channel)
@@ -83,11 +91,15 @@ class Uploads(Transfers[Attributes]):
             handle = self.handle(path, opened, guess)
         except StorageError:
             if opened.code == packets.FAILURE:
-                yield from _check(opened, "create")
+                yield from check_step(opened, "create")
+            modes.check_creation(opened, self._mode)
             raise
         if handle != guess:
+            changed, described = self._ask_for_mode(channel, handle)
             try:
-                writes = yield from _write(channel, server, handle, _pieces(file, server.write_size))
+                writes = yield from write_pieces(
+                    channel, server, handle, read_pieces(file, server.write_size)
+                )
             except StorageError:
                 yield channel.close_file(handle)
                 raise
@@ -97,7 +109,26 @@ class Uploads(Transfers[Attributes]):
             yield closed
         yield from _check_all(server, writes, synced, closed)
         self._sync.queued(path, self.scheduler.main)
-        return (yield from _verify(channel, path, seen, file.size))
+        if self._drained and seen.code == packets.PERMISSION_DENIED:
+            # A drop box. Every write and the close were confirmed, which is all that it tells.
+            attributes, found = Attributes(file.size, -1, -1), None
+            if described is not None:
+                yield described
+                found = modes.mode_in(described)
+        else:
+            attributes = yield from _verify(channel, path, seen, file.size)
+            found = attributes.mode
+        if self._mode is not None and changed is not None:
+            yield changed
+            modes.require_mode(self._mode, changed, found)
+        return attributes
+
+    def _ask_for_mode(self, channel: Channel, handle: bytes) -> tuple[Reply | None, Reply | None]:
+        """The change, and for a drop box a look at the open file."""
+        if self._mode is None:
+            return None, None
+        changed = modes.ask_to_set(channel, handle, self._mode)
+        return changed, channel.ask(packets.FSTAT, handle) if self._drained else None
 
     def _retry_in_small_writes(self, paths: list[str]) -> dict[str, Attributes | StorageError]:
         """Try one failed file in small writes, one at a time. If that works, go on that way."""
@@ -128,8 +159,10 @@ class FileWriter(io.RawIOBase):
     def write(self, data: Any) -> int:
         scheduler, size = self._scheduler, self._server.write_size
         pieces = (bytes(data[at : at + size]) for at in range(0, len(data), size))
-        for reply in scheduler.run(_write(scheduler.main, self._server, self._handle, pieces, self._offset)):
-            scheduler.run(_check(reply, "write"))
+        for reply in scheduler.run(
+            write_pieces(scheduler.main, self._server, self._handle, pieces, self._offset)
+        ):
+            scheduler.run(check_step(reply, "write"))
         self._offset += len(data)
         return len(data)
 
@@ -144,7 +177,12 @@ class FileWriter(io.RawIOBase):
             self._sync.finish()
 
 
-def _pieces(file: Upload, size: int) -> Iterator[bytes]:
+def channels_for(files: Mapping[str, Upload]) -> int:
+    total = sum(file.size for file in files.values())
+    return min(1 + max(len(files) // _FILES_PER_CHANNEL, total // _BYTES_PER_CHANNEL), len(files))
+
+
+def read_pieces(file: Upload, size: int) -> Iterator[bytes]:
     left = file.size
     try:
         with file.open() as source:
@@ -165,7 +203,7 @@ def _ask_to_write(
         offset += len(piece)
 
 
-def _write(
+def write_pieces(
     channel: Channel, server: Server, handle: bytes, pieces: Iterable[bytes], offset: int = 0
 ) -> Job[deque[Reply]]:
     """Queue the content as the window has room. Returns the replies that are still to be checked."""
@@ -174,10 +212,10 @@ def _write(
     for reply in _ask_to_write(channel, handle, pieces, offset):
         writes.append(reply)
         if len(writes) > ahead:
-            yield from _check(writes.popleft(), "write")
+            yield from check_step(writes.popleft(), "write")
     # Only OpenSSH is known not to let a sync overtake the writes before it.
     while writes and server.fsync and not server.is_openssh:
-        yield from _check(writes.popleft(), "write")
+        yield from check_step(writes.popleft(), "write")
     return writes
 
 
@@ -191,17 +229,21 @@ def _ask_to_close(
 
 def _check_all(server: Server, writes: Iterable[Reply], synced: Reply | None, closed: Reply) -> Job[None]:
     for write in writes:
-        yield from _check(write, "write")
+        yield from check_step(write, "write")
+    yield from check_sync(server, synced)
+    yield from check_step(closed, "close")
+
+
+def check_sync(server: Server, synced: Reply | None) -> Job[None]:
     if synced is not None:
         yield synced
         if synced.code not in _CANNOT_SYNC:
-            yield from _check(synced, "sync")
+            yield from check_step(synced, "sync")
         elif server.fsync:
             server.fall_back("it refuses to sync", fsync=False)
-    yield from _check(closed, "close")
 
 
-def _check(reply: Reply, step: str) -> Job[None]:
+def check_step(reply: Reply, step: str) -> Job[None]:
     yield reply
     if reply.ok:
         return
