@@ -2,27 +2,23 @@
 
 import re
 import ssl
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 
-import urllib3
-from botocore.httpsession import get_cert_path
+from botocore.httpsession import create_urllib3_context, get_cert_path
 from botocore.utils import get_environ_proxies
 from fsspec.asyn import sync
+from urllib3.util import Url, parse_url
 
 from mefpub.backend import ConfigError, PermanentError, TransientError
-from mefpub_s3.errors import ErrorReply, no_answer
+from mefpub_s3.connections import Connections
+from mefpub_s3.errors import ErrorReply
 from mefpub_s3.filesystem import ca_bundle, credentials
 from mefpub_s3.options import S3Options
 from mefpub_s3.signing import query_string, sign
-
-_LARGEST_REPLY = 2**20
-# S3 drops a connection that idles for about 20 s. A write that meets the drop has an unknown fate.
-_OLDEST_POOL = 15.0
 
 bucket_regions: dict[tuple[str | None, str], str] = {}
 """Where each bucket turned out to be, by `endpoint_url` and name. It saves later connections a redirect."""
@@ -50,10 +46,10 @@ class Client:
         self._headers = {"x-amz-request-payer": "requester"} if is_payer else {}
         if options.expected_bucket_owner:
             self._headers["x-amz-expected-bucket-owner"] = options.expected_bucket_owner
-        self._pool, self._renewed = _pool(filesystem, options, timeout), time.monotonic()
+        self._connections = _connections(filesystem, options, timeout)
 
     def close(self) -> None:
-        self._pool.clear()
+        self._connections.close()
 
     def request(
         self,
@@ -70,7 +66,9 @@ class Client:
             sent = {"host": origin.partition("//")[2], **self._headers, **headers}
             if self._credentials:
                 sent = sign(method, path, encoded, sent, self._current_keys(), region)
-            status, reply = self._send(method, f"{origin}{path}{encoded and '?'}{encoded}", sent, body)
+            path += encoded and f"?{encoded}"
+            status, answered, text = self._connections.send(method, origin, path, sent, body)
+            reply = _reply(answered, text)
             # S3 may answer 200 first, and find out later that the request failed.
             if status == 200 and reply.root != "Error":
                 return reply
@@ -88,32 +86,6 @@ class Client:
             bucket_regions[self._options.endpoint_url, self._bucket] = home
             self._route = self._route_to(home)
         raise ErrorReply(status, reply.headers, reply.fields).error(self._bucket, "PutObject")
-
-    def _send(
-        self, method: str, url: str, headers: dict[str, str], body: Iterable[bytes]
-    ) -> tuple[int, Reply]:
-        is_sent = False
-
-        def pieces() -> Iterator[bytes]:
-            # urllib3 asks for the body once it has connected and sent the head.
-            nonlocal is_sent
-            is_sent = True
-            yield from body
-
-        if time.monotonic() - self._renewed > _OLDEST_POOL:
-            self._pool.clear()
-            self._renewed = time.monotonic()
-        try:
-            with self._pool.urlopen(
-                method, url, headers=headers, body=pieces(), redirect=False, preload_content=False
-            ) as response:
-                if response.status != 200:
-                    # MinIO hangs up unannounced just after it refuses a write, which would lose the next.
-                    self._pool.clear()
-                text = response.read(_LARGEST_REPLY)
-        except urllib3.exceptions.HTTPError as error:
-            raise no_answer(error, headers["host"], refused=not is_sent) from None
-        return response.status, _reply(response.headers, text)
 
     def _current_keys(self) -> Any:
         source = self._credentials
@@ -147,25 +119,33 @@ def address(endpoint: str, bucket: str, style: str) -> tuple[str, str]:
     return f"{parts.scheme}://{host}", f"{base}/{bucket}"
 
 
-def _pool(filesystem: Any, options: S3Options, timeout: float) -> urllib3.PoolManager:
-    meta, verify = filesystem.s3.meta, filesystem.client_kwargs.get("verify")
+def _connections(filesystem: Any, options: S3Options, timeout: float) -> Connections:
+    meta = filesystem.s3.meta
     scheme = urlsplit(meta.endpoint_url).scheme
-    settings: dict[str, Any] = {"maxsize": options.concurrency, "timeout": timeout, "retries": False}
-    if scheme == "https":
-        bundle = ca_bundle(options, filesystem.session) if verify in (None, True) else verify
-        # One context for all connections, each of which would otherwise read the bundle again.
-        settings["ssl_context"] = context = ssl.create_default_context(cafile=get_cert_path(bundle or True))
-        if verify is False:
-            context.check_hostname, settings["cert_reqs"] = False, ssl.CERT_NONE
     proxies = get_environ_proxies(meta.endpoint_url) if meta.config.proxies is None else meta.config.proxies
-    if not (proxy := proxies.get(scheme)):
-        return urllib3.PoolManager(**settings)
-    try:
-        parts = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        login = urllib3.make_headers(proxy_basic_auth=parts.auth and unquote(parts.auth))
-        return urllib3.ProxyManager(parts.url, proxy_headers=login, **settings)
-    except ValueError:
-        raise ConfigError(f"{scheme}_proxy must look like http://proxy.example.net:3128") from None
+    proxy = _proxy(proxies[scheme], scheme) if proxies.get(scheme) else None
+    needs_tls = "https" in (scheme, proxy and proxy.scheme)
+    return Connections(proxy, _tls(filesystem, options) if needs_tls else None, timeout)
+
+
+def _proxy(text: str, scheme: str) -> Url:
+    with suppress(ValueError):
+        proxy = parse_url(text if "://" in text else f"http://{text}")
+        if proxy.host and proxy.scheme in ("http", "https"):
+            return proxy
+    raise ConfigError(f"{scheme}_proxy must look like http://proxy.example.net:3128")
+
+
+def _tls(filesystem: Any, options: S3Options) -> ssl.SSLContext:
+    """botocore's, as for s3fs. Python's default, from 3.13 on, refuses an authority without a key usage."""
+    verify = filesystem.client_kwargs.get("verify")
+    if verify is False:
+        return cast(ssl.SSLContext, create_urllib3_context(cert_reqs=ssl.CERT_NONE))
+    context: ssl.SSLContext = create_urllib3_context()
+    context.check_hostname = True
+    bundle = ca_bundle(options, filesystem.session) if verify in (None, True) else verify
+    context.load_verify_locations(get_cert_path(bundle))
+    return context
 
 
 def _reply(headers: Mapping[str, str], text: bytes) -> Reply:
