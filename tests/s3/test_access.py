@@ -2,16 +2,20 @@
 
 import base64
 import json
+import ssl
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from http.client import HTTPSConnection
 
 import pytest
 
+from mefpub.backend import PermanentError
 from mefpub.errors import ConfigError, TargetError
 from mefpub.storage.open import open_target
 from mefpub_s3.client import address
 from samples import mef_name
+from servers import require_program
 from servers.http_front import Front, Response, self_signed
 from servers.object_targets import send, target_on
 from servers.s3_front import S3Front, refuse
@@ -201,6 +205,48 @@ def test_tls_is_verified(s3_store, tmp_path, monkeypatch):
             assert target.read_one(MEF, 2**20).data == bytes(2**20)
 
 
+def plain_authority(folder, address):
+    """A server's TLS context, and its authority as `openssl req -x509` makes one: with no key usage."""
+    openssl = require_program("openssl", "Debian's openssl")
+    (folder / "server.ext").write_text(f"subjectAltName = IP:{address}")
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for command in (
+        f"req -x509 {key} -subj /CN=authority -keyout ca.key -out ca.pem",
+        f"req {key} -subj /CN=server -keyout server.key -out server.csr",
+        "x509 -req -in server.csr -CA ca.pem -CAkey ca.key -set_serial 1 -extfile server.ext -out server.pem",
+    ):
+        subprocess.run([openssl, *command.split()], cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "server.pem", folder / "server.key")
+    return context, folder / "ca.pem"
+
+
+def test_a_plain_authority_is_trusted_although_python_is_strict(s3_store, tmp_path, monkeypatch):
+    def as_from_python_3_13(*arguments, default=ssl.create_default_context, **keywords):
+        context = default(*arguments, **keywords)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
+    context, bundle = plain_authority(tmp_path, "127.0.0.1")
+    with S3Front(s3_store, context) as front, target_on(s3_store, options={"ca_bundle": bundle}) as target:
+        with pytest.raises(OSError, match="key usage"):
+            strict = ssl.create_default_context(cafile=bundle)
+            HTTPSConnection(front.endpoint.removeprefix("https://"), context=strict).connect()
+        assert (send(target, MEF), len(target.files())) == (None, 1)
+
+
+@pytest.mark.parametrize("problem", ["IP address mismatch", "unable to get local issuer"])
+def test_nothing_is_sent_to_a_server_with_another_name_or_authority(s3_store, tmp_path, problem):
+    context, bundle = plain_authority(tmp_path, "127.0.0.2" if "mismatch" in problem else "127.0.0.1")
+    if "issuer" in problem:
+        _, bundle = self_signed(tmp_path)
+    with S3Front(s3_store, context) as front, target_on(s3_store, options={"ca_bundle": bundle}) as target:
+        for answer in (send(target, MEF), *target.backend.stat([MEF])):
+            assert isinstance(answer, PermanentError) and f"is not trusted ({problem}" in str(answer)
+    assert front.requests == []
+
+
 def test_the_authorities_may_be_a_folder(s3_store, tmp_path):
     context, bundle = self_signed(tmp_path)
     (tmp_path / "certs").mkdir()
@@ -217,11 +263,13 @@ def test_keys_in_the_environment_may_end_in_a_newline(minio_store, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_the_environments_proxy_is_used(s3_store, tmp_path, monkeypatch, scheme):
+@pytest.mark.parametrize("proxy_scheme", ["http", "https"])
+def test_the_environments_proxy_is_used(s3_store, tmp_path, monkeypatch, scheme, proxy_scheme):
     context, bundle = self_signed(tmp_path)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    with S3Front(s3_store, context if scheme == "https" else None) as front, Front(front.endpoint) as proxy:
+    tls = {"http": None, "https": context}
+    with S3Front(s3_store, tls[scheme]) as front, Front(front.endpoint, tls[proxy_scheme]) as proxy:
         monkeypatch.setenv(f"{scheme}_proxy", proxy.endpoint.replace("//", "//me:p%40ss@"))
         with target_on(s3_store, options={"ca_bundle": bundle}) as target:
             assert (send(target, MEF), len(target.files())) == (None, 1)

@@ -55,6 +55,23 @@ def test_the_conflict_that_voids_a_repeat_is_never_heard(drained, minio_front, m
     assert target.finish() == [FIRST]
 
 
+@pytest.mark.parametrize(
+    ("kind", "done"), [("minio", "{name}.done"), ("s3", "{name}.done"), ("s3", "ok.{name}")]
+)
+def test_the_fence_aborts_unfinished_uploads_in_dated_folders(request, drained, kind, done):
+    store, front = request.getfixturevalue(f"{kind}_store"), request.getfixturevalue(f"{kind}_front")
+    target = drained(store, folders="dt=%Y-%m-%d", done_file=done)
+    paths = [f"dt=2023-04-15/{each}" for name in target.lines for each in (name, done.format(name=name))]
+    front.on("put", lose_reply(target.kill), name="lst_")
+    assert target.publish_in_a_process() == -signal.SIGKILL
+    left = {upload for path in paths for upload in store.uploads(path)}
+    assert len(left) == 4
+    assert target.cli("publish").code == 0
+    assert left <= {each.query["uploadId"] for each in front.seen("abort")}
+    assert [upload for path in paths for upload in store.uploads(path)] == []
+    assert all(store.get(path) for path in paths)
+
+
 def test_a_first_completion_that_is_voided_in_silence_leaves_the_original(drained, minio_front, minio_store):
     """It looks just like a delivery to a quick consumer, so it is the one case that is inferred wrongly."""
     target = drained(minio_store)

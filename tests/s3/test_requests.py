@@ -2,7 +2,10 @@
 
 import random
 import re
+import threading
+import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
@@ -118,6 +121,25 @@ def test_a_refused_write_does_not_fail_the_next_one(minio_store):
     minio_store.put(MEF, b"first")
     with target_on(minio_store) as target:
         assert [fate(send(target, MEF)) for _ in range(30)] == ["taken"] * 30
+
+
+def test_a_refusal_is_heard_while_a_large_body_is_still_being_sent(minio_store):
+    with target_on(minio_store, options={"access_key_id": "testing", "secret_access_key": "wrong"}) as target:
+        assert "secret key does not belong" in str(send(target, MEF, bytes(32 * MIB)))
+
+
+def test_writes_share_a_connection_until_it_has_idled_for_long(target, s3_front, monkeypatch):
+    def note_thread(request, forward):
+        # The server has one thread for each connection.
+        threads.append(threading.current_thread())
+        return forward(request)
+
+    threads, now = [], time.monotonic
+    s3_front.on("put", note_thread, times=None)
+    assert [send(target, "a"), send(target, "b")] == [None, None]
+    monkeypatch.setattr("mefpub_s3.connections.time", SimpleNamespace(monotonic=lambda: now() + 16))
+    assert send(target, "c") is None
+    assert threads[0] is threads[1] is not threads[2]
 
 
 def test_a_stalled_server_fails_a_batch_without_trying_each_file(s3_front, s3_store):

@@ -3,6 +3,7 @@
 import base64
 import functools
 import http.client
+import json
 import os
 import subprocess
 
@@ -44,6 +45,25 @@ class MinioServer:
     def store(self, prefix="mef/"):
         """An empty target in a new bucket."""
         return S3Store(self.client, prefix)
+
+    def account(self, *statements):
+        """A target's options for keys that have only the rights which these policy statements give."""
+        sts = s3_client(self.endpoint, self.access_key, self.secret_key, service="sts")
+        keys = sts.assume_role(
+            RoleArn="arn:minio:iam:::role/unused",
+            RoleSessionName="test",
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
+        )["Credentials"]
+        return {
+            "access_key_id": keys["AccessKeyId"],
+            "secret_access_key": keys["SecretAccessKey"],
+            "session_token": keys["SessionToken"],
+        }
+
+    def uploader(self, store, **more):
+        """An `account` that may only put objects into this store."""
+        resource = f"arn:aws:s3:::{store.bucket}/{store.prefix}*"
+        return self.account({"Effect": "Allow", "Action": ["s3:PutObject"], "Resource": [resource], **more})
 
     def start(self):
         (self.folder / "data").mkdir(parents=True, exist_ok=True)

@@ -15,12 +15,12 @@ from servers.store import Store
 _MOTO_LOCK = threading.Lock()
 
 
-def s3_client(endpoint, key="testing", secret="testing-secret"):
+def s3_client(endpoint, key="testing", secret="testing-secret", service="s3"):
     import botocore.config
     import botocore.session
 
     return botocore.session.Session().create_client(
-        "s3",
+        service,
         region_name="us-east-1",
         endpoint_url=endpoint,
         aws_access_key_id=key,

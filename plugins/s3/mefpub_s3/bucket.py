@@ -51,8 +51,9 @@ class Bucket:
             reply = self.call("get_object", Key=key)
         except DeniedError:
             # S3 hides an absent key behind a 403 from those who may not list the whole bucket.
-            if self.find(key) is None:
-                raise NotFoundError("no such object") from None
+            with suppress(DeniedError):
+                if self.find(key) is None:
+                    raise NotFoundError("no such object") from None
             raise
         left = reply.get("ContentLength", -1)
         try:

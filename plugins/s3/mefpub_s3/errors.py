@@ -23,7 +23,15 @@ _PERMISSIONS = {
     "ListObjectsV2": "ListBucket",
     "ListParts": "ListMultipartUploadParts",
     "ListMultipartUploads": "ListBucketMultipartUploads",
+    "CreateMultipartUpload": "PutObject",
+    "UploadPart": "PutObject",
+    "CompleteMultipartUpload": "PutObject",
 }
+# A denial does not say which of these it is about.
+_WRITE_NEEDS = (
+    "a write needs s3:PutObject, but is also denied if a policy demands an encryption or ACL header "
+    "(set the option server_side_encryption, kms_key_id or acl), or if the KMS key may not be used"
+)
 
 
 class DeniedError(PermanentError):
@@ -65,7 +73,8 @@ class ErrorReply(NamedTuple):
         if code == "SignatureDoesNotMatch":
             return PermanentError(f"the secret key does not belong to the access key ({code})")
         if code == "AccessDenied":
-            return DeniedError(f"{text}; this request needs s3:{permission}")
+            needs = _WRITE_NEEDS if permission == "PutObject" else f"this request needs s3:{permission}"
+            return DeniedError(f"{text}; {needs}; `mefpub check` shows what this account may do")
         if status == 409 or code == "ConditionalRequestConflict":
             return TransientError(text, refused=True)
         if status == 507 or code == "XMinioStorageFull":
@@ -126,7 +135,7 @@ def no_answer(error: BaseException, server: str, *, refused: bool) -> StorageErr
         if problem := getattr(cause, "verify_message", None):
             return PermanentError(
                 f"the certificate of {server} is not trusted ({problem}); "
-                "if a private authority signed it, set the ca_bundle option"
+                "it must be for that name, and from an authority in the CA bundle (the option ca_bundle)"
             )
         if isinstance(cause, OSError):
             reason = "timed out" if isinstance(cause, TimeoutError) else cause.strerror or reason
