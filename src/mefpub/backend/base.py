@@ -99,6 +99,10 @@ class Backend:
         """Connect, and learn `abilities` if they depend on the server. Called before any operation."""
         _ = self.fs
 
+    def warnings(self) -> list[str]:
+        """Risks of this target's settings, for `mefpub check`, each as "cause; what to do". After `start`."""
+        return []
+
     def close(self) -> None:
         filesystem, self._filesystem = self._filesystem, None
         if filesystem is not None and not self.borrowed:

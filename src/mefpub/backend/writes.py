@@ -98,7 +98,7 @@ class NeverCopying:
     def copy(self, *paths: str, **options: Any) -> NoReturn:
         raise PermanentError(
             f"{type(self._real).__name__}.mv copies and deletes, which shows partial files; "
-            "the backend must override rename(), or make files visible by a put"
+            "use a backend for this store that overrides rename() with the server's own"
         )
 
     cp = cp_file = copy

@@ -107,7 +107,7 @@ def make_target(
         url = settings.url if filesystem is None else _url_on(filesystem, settings.url)
         location = locate(url, folder=folder, timeout=settings.timeout, drained=settings.drained)
         name, control = name or location.url, None
-        kind = plugins.backend_for(location.scheme, filesystem)
+        kind = plugins.backend_for(location.scheme, filesystem, options=settings.options)
         if settings.file_mode is not None and not kind.file_modes:
             raise ConfigError(f"file_mode: the {kind.name} backend's files have no modes; remove the setting")
         options = build(kind.Options, settings.options, where="options", folder=folder)
@@ -134,7 +134,7 @@ def _control_settings(
     """The control place is a target of its own, without what applies only to MEFs."""
     try:
         place = locate(settings.control or "", folder=folder)
-        kind = plugins.backend_for(place.scheme)
+        kind = plugins.backend_for(place.scheme, options=settings.control_options)
         build(kind.Options, settings.control_options, where="control_options", folder=folder)
     except ConfigError as error:
         raise ConfigError(f"control: {error}") from None

@@ -56,7 +56,7 @@ class Job:
 
     def open(self) -> Target:
         plugins = installed()
-        kind = plugins.backend_for(self.location.scheme)
+        kind = plugins.backend_for(self.location.scheme, options=self.settings.options)
         connection = Connection(
             self.name, self.location, lambda place: kind(place, self.options), self.settings.retries, Clock()
         )
