@@ -9,7 +9,15 @@ from hypothesis import HealthCheck, settings
 from mefpub.cli.main import main
 from servers.store import FolderStore
 
-pytest_plugins = ["pytester", "servers.sftp", "servers.s3", "servers.gcs", "servers.others", "small_disk"]
+pytest_plugins = [
+    "pytester",
+    "servers.sftp",
+    "servers.s3",
+    "servers.gcs",
+    "servers.others",
+    "servers.ftp",
+    "small_disk",
+]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -30,7 +30,8 @@ def test_the_demo_runs_and_every_backend_is_listed(mefpub, tmp_path):
     assert run(mefpub, "demo", cwd=tmp_path).rstrip().endswith("no gap, no overlap")
 
     listed = json.loads(run(mefpub, "backends", "--json", cwd=tmp_path))
-    assert {"local", "sftp", "s3", "gcs", "generic"} <= {each["name"] for each in listed["backends"]}
+    names = {each["name"] for each in listed["backends"]}
+    assert {"local", "sftp", "ftp", "ftps", "s3", "gcs", "generic"} <= names
 
     without_extra = subprocess.run(
         [mefpub, "audit", "gs://bucket"], cwd=tmp_path, capture_output=True, text=True

@@ -20,6 +20,7 @@ from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
 from samples import write_config
 from servers import require_program, wait_until
+from servers.ftp_daemons import PASSWORD, ProFtpdFtp
 from servers.minio import MinioServer
 from servers.openssh import OpenSsh
 from servers.relay import relay_process
@@ -250,6 +251,23 @@ def s3(bench):
             )
 
         yield ours, peer
+
+
+@row("ftp", "1,000 small MEFs over FTP", "rclone copy", 1.25)
+def ftp(bench):
+    """Both have eight connections. Only the control connections pass the relay."""
+    rclone = require_program("rclone", "conda-forge's rclone")
+    password = subprocess.check_output([rclone, "obscure", PASSWORD], text=True).strip()
+    with ProFtpdFtp(bench.folder / "proftpd") as server, relay_process(server.port, ROUND_TRIP) as port:
+        tuning = ("--transfers", 8, "--no-check-dest", "--config", os.devnull)
+        remote = f":ftp,host=127.0.0.1,port={port},user={server.user},pass={password}:"
+        yield copying(
+            bench,
+            bench.sized(1000),
+            SMALL,
+            lambda folder: {"url": server.url(folder, port), "options": server.options},
+            lambda spool, folder: measure([rclone, "copy", *tuning, spool, f"{remote}{folder}"]),
+        )
 
 
 class Routine:

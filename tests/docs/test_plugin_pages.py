@@ -22,6 +22,7 @@ from manual import ROOT, blocks
 from mefpub.backend import hooks
 from mefpub.cli.backends import HEADINGS, row
 from mefpub.registry.catalogue import list_backends
+from mefpub_ftps.options import FtpOptions
 from mefpub_generic.backend import GenericOptions
 from mefpub_local.backend import LocalOptions
 from samples import mef_name
@@ -60,12 +61,13 @@ def test_every_option_and_json_field_is_documented(cli):
     [first, *_] = cli("backends", "--json").json["backends"]
     names = [*LocalOptions.__annotations__, *GenericOptions.__annotations__, *first, *first["mtime"]]
     assert undocumented(names, (DOCS / "reference/backends.md").read_text()) == []
+    assert undocumented(FtpOptions.__annotations__, (DOCS / "reference/ftp.md").read_text()) == []
 
 
 def test_the_example_of_a_generic_target_is_valid():
     [example] = blocks((DOCS / "reference/backends.md").read_text(), "toml")
     target = mefpub.open_target(**tomllib.loads(example)["targets"]["archive"])
-    assert target.url == "ftp://mef@archive.example.net/incoming"
+    assert target.url == "webhdfs://archive.example.net:9870/incoming"
 
 
 def test_the_reference_has_every_public_name():
@@ -143,7 +145,8 @@ def test_the_tutorial_publishes(shell, tmp_path):
 
 def test_the_tutorial_quotes_the_example_plugin():
     example = ROOT / "plugins" / "example"
-    connect, classify, tests = blocks(TUTORIAL.partition("## A server that renames")[2], "python")
-    for method in (connect, classify):
-        assert textwrap.indent(method, "    ") in (example / "mefpub_ftp.py").read_text()
-    assert tests in (example / "tests" / "test_ftp.py").read_text()
+    *pieces, tests = blocks(TUTORIAL.partition("## A server that renames")[2], "python")
+    assert len(pieces) == 5
+    for piece in pieces:
+        assert textwrap.indent(piece, "    ") in (example / "mefpub_webdav.py").read_text()
+    assert tests in (example / "tests" / "test_webdav.py").read_text()
