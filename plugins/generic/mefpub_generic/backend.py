@@ -19,9 +19,12 @@ from mefpub.backend import (
     Location,
     MtimeClock,
     MtimeSemantics,
+    NotFoundError,
     PermanentError,
+    Staged,
     StampedAt,
     StorageError,
+    Upload,
     Visibility,
 )
 
@@ -34,6 +37,11 @@ _LARGEST_SECONDS = 1e11
 _SHORTEST_SECRET = 4
 # These have had backends of their own from the start, so no target reaches them through this one.
 _NEVER_CLAIMED = ("file", "gs", "s3", "sftp")
+# Protocols whose servers write a file in place.
+_FILE_SERVERS = {"ftp", "smb", "webdav"}
+# What libraries call the setting that is false when a certificate goes unchecked.
+_CERTIFICATE_CHECKS = ("verify", "connection_verify", "ssl_verify", "verify_ssl")
+_HIDDEN = 'the server hides the file that was just written; set staging_prefix = "_mefpub"'
 
 
 @dataclass(frozen=True)
@@ -63,13 +71,17 @@ class GenericBackend(Backend):
         super().__init__(location, options, filesystem)
         if options.visibility is None:
             raise ConfigError(
-                f"options.visibility: this setting is required, since {location.scheme}:// has no backend of "
-                'its own. Set "rename" if the store renames a file in one step, or "put" if it shows nothing '
-                "of an upload until that is complete. A wrong choice lets a consumer see partial files"
+                "options.visibility: this setting is required, since the generic backend serves this "
+                f'{location.scheme}:// target. Set "rename" if the store renames a file in one step. Set '
+                '"put" only for an object store, which shows nothing of an upload until that is complete. '
+                "A wrong choice lets a consumer see partial files"
             )
         if filesystem is not None and options.storage:
             raise ConfigError("options.storage has no effect on a filesystem that is already made; remove it")
         self._kind = _filesystem_class(location.scheme) if filesystem is None else type(filesystem)
+        protocol = self._kind.protocol
+        self._protocols = {protocol} if isinstance(protocol, str) else set(protocol)
+        self._is_fsspec_ftp = self._kind.__module__ == "fsspec.implementations.ftp"
         self.abilities = Abilities(
             rename_replaces=options.rename_replaces,
             # Only a store in this process has no reply to lose.
@@ -90,6 +102,26 @@ class GenericBackend(Backend):
         import fsspec
 
         return scheme not in _NEVER_CLAIMED and scheme in (*fsspec.available_protocols(), *fsspec.registry)
+
+    def warnings(self) -> list[str]:
+        found = []
+        if "ftp" in self._protocols:
+            from mefpub_generic.ftp import SHIPPED
+
+            unchecked = "fsspec's FTP accepts any TLS certificate, so an impostor can get the password"
+            plain = "ftp:// sends the password and the files unencrypted"
+            found.append(f"{unchecked if getattr(self.fs, 'tls', False) else plain}; {SHIPPED}")
+        found += (
+            f"options.storage turns the check of the server's certificate off; remove {key} = false"
+            for key, value in _settings(self.options.storage)
+            if key in _CERTIFICATE_CHECKS and value is False
+        )
+        if self.visibility is Visibility.PUT and self._protocols & _FILE_SERVERS:
+            found.append(
+                'a file server shows an upload as it arrives, so with visibility = "put" a crash leaves a '
+                "part of a MEF under its name; use a backend that renames (see `mefpub backends`)"
+            )
+        return found
 
     @cached_property
     def root(self) -> str:
@@ -117,7 +149,14 @@ class GenericBackend(Backend):
         super().start()
         if self.visibility is Visibility.RENAME:
             # Some filesystems would make a missing directory with the first write.
-            self.info(self.root)
+            try:
+                self.info(self.root)
+            except FileNotFoundError:
+                if self._is_fsspec_ftp:
+                    from mefpub_generic.ftp import check_not_found
+
+                    check_not_found(self.fs, self.root)
+                raise
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         found = False
@@ -128,6 +167,31 @@ class GenericBackend(Backend):
         if not found and self.visibility is Visibility.PUT and (bucket := self.root.partition("/")[0]):
             with suppress(PermissionError):
                 self.info(bucket)
+
+    def write(self, upload: Upload, path: str) -> None:
+        if self._is_fsspec_ftp:
+            from mefpub_generic.ftp import store
+
+            store(self.fs, upload, path)
+        else:
+            super().write(upload, path)
+
+    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+        return [
+            PermanentError(_HIDDEN)
+            if isinstance(answer, NotFoundError) and self._remove_unseen(upload)
+            else answer
+            for upload, answer in zip(uploads, super().stage(uploads), strict=True)
+        ]
+
+    def _remove_unseen(self, upload: Upload) -> bool:
+        """A staged copy that `info` did not find, and that can be removed, was there but hidden."""
+        try:
+            self.info(self.path(upload.staging_name.rpartition("/")[0]))
+            self.fs.rm_file(self.path(upload.staging_name))
+        except Exception:
+            return False
+        return True
 
     # Only `info` can be relied on to raise FileNotFoundError, so these two look first.
     def rename(self, source: str, destination: str, *, overwrite: bool) -> None:
@@ -177,6 +241,11 @@ def _filesystem_class(scheme: str) -> "type[AbstractFileSystem]":
     if kind.__module__ == "fsspec.implementations.sftp":
         raise ConfigError(f"fsspec's {scheme}:// trusts any host key; use the sftp backend, with sftp://")
     return kind
+
+
+def _settings(table: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        yield from _settings(value) if isinstance(value, Mapping) else [(key, value)]
 
 
 def _texts(value: object) -> Iterator[str]:
