@@ -12,12 +12,13 @@ from mefpub.testing import BackendConformance, Place
 MEF = "mef_1681538286_1_10.xml.gz"
 
 
-class TestFtp(BackendConformance):
+class TestWebDav(BackendConformance):
     @pytest.fixture
     def place(self, server):
         return Place(
             server.url("mef:s3cret"),
             wrong_login=Place(server.url("mef:wr0ng")),
+            reserved_characters="%#?",
             set_mtime=lambda name, time: os.utime(server.folder / name, (time, time)),
         )
 
@@ -39,7 +40,7 @@ def mefpub(tmp_path):
 
 def test_the_command_lists_the_backend(mefpub):
     listed = json.loads(mefpub("backends", "--json").stdout)
-    assert {each["name"]: each["mtime"]["field"] for each in listed["backends"]}["ftp"] == "MDTM"
+    assert {each["name"]: each["mtime"]["field"] for each in listed["backends"]}["webdav"] == "modified"
     assert listed["problems"] == []
 
 
@@ -51,23 +52,7 @@ def test_the_command_publishes_and_audits(mefpub, server, tmp_path):
     assert (audit["files"], audit["events"], audit["gaps"]) == (1, 2, [])
 
 
-def test_the_last_second_of_a_day_is_read_exactly(mefpub, server):
-    # Kathmandu's 14 April ends at 18:15 UTC. A listing gives only the date for a file this old.
-    (server.folder / MEF).write_bytes(b"")
-    meta = server.folder / "lst_1_10_1681496100.txt"
-    meta.write_text(f"1,10,2,{MEF}\n")
-    for mtime, day in ((1681496099, "14Apr2023"), (1681496100, "15Apr2023")):
-        os.utime(meta, (mtime, mtime))
-        assert mefpub("report", server.url(), "--tz", "Asia/Kathmandu").returncode == 0
-        [report] = server.folder.glob("cmr_*")
-        assert report.name.endswith(day)
-        report.unlink()
-
-
-@pytest.mark.parametrize(("login", "cause"), [("mef:wr0ng", "530"), ("reader:s3cret", "550")])
-def test_a_refusal_is_shown_without_the_password(mefpub, server, login, cause):
-    refused = mefpub("publish", "--spool", "spool", "--to", server.url(login))
-    shown = refused.stdout + refused.stderr
+def test_a_wrong_login_is_shown_without_the_password(mefpub, server):
+    refused = mefpub("publish", "--spool", "spool", "--to", server.url("mef:wr0ng"))
     assert refused.returncode == 1
-    assert f": {cause} " in shown
-    assert login.partition(":")[2] not in shown
+    assert "401" in refused.stderr and "wr0ng" not in refused.stdout + refused.stderr
