@@ -46,6 +46,46 @@ def a_consumer_took_it(site):
     site.configure(drained=True)
 
 
+def _publish_with_done_file(site):
+    site.configure(done_file="ok.{name}.sum")
+    return f"ok.{_publish_unseen(site)}.sum"
+
+
+@scene("done-missing", KEPT)
+def the_done_file_was_lost(site):
+    site.billing.remove(_publish_with_done_file(site))
+
+    site.advice("verify").run("--done")
+
+
+@scene("done-mismatch", KEPT)
+def the_done_file_was_changed(site):
+    site.billing.put(_publish_with_done_file(site), b"0" * 64)
+
+    site.advice(*DEEP).run("--done")
+
+
+@scene("done-mismatch", KEPT)
+def no_ledger_says_which_is_right(site):
+    site.billing.put(_publish_with_done_file(site), b"0" * 64)
+    site.lose_ledgers()
+
+    site.advice(*DEEP).run("--done")
+
+
+@scene("done-mismatch", KEPT)
+def the_mef_was_changed_and_no_ledger_knows(site):
+    _publish_with_done_file(site)
+    site.billing.put(site.name(1, 10), content(1, 10, "b"))
+    site.lose_ledgers()
+
+    advice = site.advice(*DEEP)
+
+    advice.says("move it out of the target")
+    site.billing.remove(site.name(1, 10))
+    advice.run("--resend")
+
+
 def _list_an_orphan(site, command):
     _left_by_the_vendor(site, mef=True)
 

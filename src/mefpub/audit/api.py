@@ -24,8 +24,11 @@ from mefpub.formats.coverage import Coverage, Overlap, coverage_of_columns
 from mefpub.formats.days import parse_day_label
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
+from mefpub.formats.placement import ENCRYPTED_SUFFIX
+from mefpub.generate.mef_place import MefPlace
 from mefpub.registry.plugins import installed
-from mefpub.storage.lease_record import read_lease, target_zone
+from mefpub.report.files import scan_mefs
+from mefpub.storage.lease_record import target_zone
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
 
@@ -51,16 +54,20 @@ def _sign_of_deliveries(target: Target) -> str | None:
     from mefpub.storage.journal import read_journal
 
     kinds = (META_PREFIX, MEF_PREFIX)
-    for file in target.filesystem.scan(prefixes=kinds, brief=kinds):
+    for file in target.control.filesystem.scan(prefixes=kinds, brief=kinds):
         if not file.is_folder and MetaName.parse(file.name):
             return "it has meta files"
-        if not file.is_folder and MefName.parse(target.layout.mef_name(file.name) or ""):
+        if not file.is_folder and MefName.parse(file.name.removesuffix(ENCRYPTED_SUFFIX)):
             return "it has MEFs"
-    found_lease = read_lease(target)
-    lease = found_lease.record if found_lease else None
+    place = MefPlace(target)
+    lease = place.lease
+    if target.layout.placements or target.control is not target:
+        mefs = place.shown(scan_mefs(target.filesystem, target.layout, brief=True))
+        if any(MefName.parse(file.name) for file in mefs):
+            return "it has MEFs"
     found_journal = read_journal(target, lease)
     journal = found_journal.record if found_journal else None
-    if journal and (journal.gtcs or journal.committing or journal.delivered):
+    if journal and (journal.gtcs or journal.committing or journal.delivered or journal.awaiting_done):
         return "it has a journal of deliveries"
     # A drained target counts steps that deliver nothing too.
     has_sent = lease and not lease.drained and lease.ledger and lease.ledger.counter

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Columns, read_columns
-from mefpub.formats.names import META_PREFIX, MetaName
+from mefpub.formats.names import META_PREFIX, MetaName, ReportName
 from mefpub.report.files import FIX_LIST, find_reports, read_files
 from mefpub.report.history import is_archived_report, oldest_needed
 from mefpub.storage.filesystem import FileInfo, TargetFileSystem
@@ -16,6 +16,7 @@ from mefpub.storage.target import Target
 from mefpub.system.retry import RetryBudget
 
 Answer = TypeVar("Answer")
+Reports = Iterable[tuple[ReportName, FileInfo]]
 
 # A publisher replaces a report in a moment.
 _RETRIES, _FIRST_PAUSE = 5, 0.025
@@ -73,16 +74,23 @@ class _VanishedError(TargetError):
     pass
 
 
-def read_reports(target: Target, consume: Callable[[Iterator[ListFile]], Answer]) -> Answer:
-    """Give the reports to `consume` by day, and from the start again if one vanishes under it."""
-    budget = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE)
-    return budget.run(lambda: consume(_reports(target)), on=_VanishedError)
+def read_reports(
+    target: Target, consume: Callable[[Iterator[ListFile]], Answer], listed: Reports | None = None
+) -> Answer:
+    """Give the reports to `consume` by day, and from the start again if one vanishes under it.
+
+    A caller that has just `listed` them saves the first listing.
+    """
+    budget, listings = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE), iter([listed])
+    return budget.run(lambda: consume(_reports(target, next(listings, None))), on=_VanishedError)
 
 
-def _reports(target: Target) -> Iterator[ListFile]:
-    days = {file: name.day for name, file in find_reports(target.filesystem, target.layout)}
+def _reports(target: Target, listed: Reports | None) -> Iterator[ListFile]:
+    fs = target.control.filesystem
+    reports = find_reports(fs, target.layout) if listed is None else sorted(listed, key=lambda pair: pair[0])
+    days = {file: name.day for name, file in reports}
     needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
-    for file, content in read_files(target.filesystem, days):
+    for file, content in read_files(fs, days):
         if isinstance(content, FileNotFoundError):
             raise _VanishedError(
                 f"{target.name}: {file.name}: is listed, but gone each time that it is read; run again"

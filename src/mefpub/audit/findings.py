@@ -81,7 +81,10 @@ def no_report_finding(first: date, last: date, target: str | None) -> Finding:
 
 
 def nothing_audited_finding(sign: str, target: str) -> Finding:
-    message = f"{sign} but no report, so nothing was audited; {_write_again(target)}"
+    message = (
+        f"{sign} but no report, so nothing was audited; if it has a `control` place, audit that; "
+        f"otherwise {_write_again(target)}"
+    )
     return Finding("no-report", message, None, target)
 
 

@@ -6,7 +6,7 @@ import click
 
 from mefpub.audit.findings import accept_text
 from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options, spool_option
-from mefpub.cli.output import counted, print_findings, print_table, say
+from mefpub.cli.output import counted, print_findings, print_json, print_table, say
 from mefpub.cli.passes import show_passes
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.config.settings import Config
@@ -15,6 +15,7 @@ from mefpub.formats.findings import command
 from mefpub.ledger.owner import require_own_state, state_owner
 from mefpub.publish.decisions import settle_files, targets_awaiting
 from mefpub.recover.api import Recovery, recover_target
+from mefpub.recover.done_files import restore_done_files
 from mefpub.recover.plan import RepairStep
 from mefpub.spool.folder import mef_names
 from mefpub.spool.retention import remove_delivered
@@ -48,6 +49,7 @@ _NO_TREE = (
     "--resend", metavar="NAME", multiple=True, help="Send this MEF, whatever its state. Repeatable."
 )
 @click.option("--delivered", metavar="NAME", multiple=True, help="Take this one as delivered. Repeatable.")
+@click.option("--done", metavar="NAME", multiple=True, help="Write this MEF's done file again. Repeatable.")
 @click.option("--release", is_flag=True, help="Let spool.keep remove what the consumer has confirmed.")
 @dry_run_option
 @shared_options
@@ -58,6 +60,7 @@ def recover(
     apply: bool,
     resend: tuple[str, ...],
     delivered: tuple[str, ...],
+    done: tuple[str, ...],
     release: bool,
     dry_run: bool,
 ) -> int:
@@ -65,11 +68,16 @@ def recover(
 
     For each gap it sends a MEF that the spool or another target still has, else rebuilds the missing
     GTCs from the event files, else names the range that must come from the transaction logs. Without
-    --apply it only shows the plan. --resend, --delivered and --release act at once, and repair nothing else.
+    --apply it only shows the plan. --resend, --delivered, --done and --release act at once, and repair
+    nothing else.
     """
     config = invocation.with_spool(spool)
     require_own_state(state_owner(invocation.config, config))
     targets = configured_targets(config, [] if target is None else [target])
+    if done:
+        if apply or resend or delivered or release or dry_run:
+            raise ConfigError("give --done without --apply, --resend, --delivered, --release and --dry-run")
+        return _restore(invocation, config, _only_target(config, targets, done), done)
     if resend or delivered or release:
         with _only_target(config, targets, [*resend, *delivered]) as chosen:
             result = settle_files(
@@ -95,6 +103,16 @@ def recover(
         return FINDINGS if result.findings else 0
     outcomes = on_each(targets, lambda each: recover_target(config, each, apply=apply and not dry_run))
     return conclude(invocation, outcomes, print_recovery)
+
+
+def _restore(invocation: Invocation, config: Config, target: Target, names: Sequence[str]) -> int:
+    with target:
+        written = restore_done_files(config, target, names)
+    if invocation.as_json:
+        print_json({"target": target.name, "done_files": written})
+    else:
+        say(f"{target.name}: wrote {counted(len(written), 'done file')}")
+    return 0
 
 
 def _only_target(config: Config, targets: Sequence[Target], names: Sequence[str]) -> Target:

@@ -8,7 +8,7 @@ import click
 from mefpub.cli.invocation import FINDINGS, Invocation, shared_options
 from mefpub.cli.output import by_target, print_json, print_table, say
 from mefpub.config.settings import SpoolSettings
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.formats.wording import counted
 from mefpub.ledger.findings import unproved_advice
 from mefpub.ledger.owner import require_own_state
@@ -82,6 +82,12 @@ def _target_lines(each: TargetStatus, spool: SpoolSettings) -> Iterator[str]:
     if each.committing:
         age = _span(each.oldest_commit_age or 0)
         yield f"waiting: {name}: {counted(each.committing, 'MEF')} in a commit that began {age} ago"
+    if each.awaiting_done:
+        age, publish = _span(each.oldest_done_age or 0), command("publish", "--to", name)
+        yield (
+            f"waiting: {name}: {counted(each.awaiting_done, 'MEF')} without a done file, the oldest for "
+            f"{age}; the service's next pass writes what is missing, as does {publish}"
+        )
     unproved = f"unproved: {name}: {each.inferred:,} inferred, {each.unconfirmed:,} unconfirmed"
     if spool.keep is not None and (count := each.inferred + each.unconfirmed):
         yield f"{unproved}: {unproved_advice(count, name)}"
@@ -114,7 +120,7 @@ def _headline(result: Status) -> str:
 
 def _lacks_files(each: TargetStatus) -> bool:
     """A finding that names no file is about the target itself."""
-    return bool(each.overdue) or any(finding.file for finding in each.findings)
+    return bool(each.overdue or each.awaiting_done) or any(finding.file for finding in each.findings)
 
 
 def _row(each: TargetStatus) -> tuple[object, ...]:

@@ -59,12 +59,14 @@ def _rows(found: Trace) -> Iterator[Row]:
 
 
 def _target_rows(target: TargetTrace) -> Iterator[Row]:
+    absent = f"not looked for, since {target.unchecked}" if target.unchecked else None
     if not target.mefs:
-        yield target.target, "MEF", _NONE, "could not look" if target.error else "none found"
+        yield target.target, "MEF", _NONE, "could not look" if target.error else absent or "none found"
     for mef in target.mefs:
-        state = "present" if mef.present else "published, and gone since" if mef.reports else "not there"
+        gone = "published, and gone since" if mef.reports else "not there"
+        state = "present" if mef.present else absent or gone
         events = "" if mef.events is None else f", {counted(mef.events, 'event')}"
-        yield target.target, "MEF", mef.name, state + events
+        yield target.target, "MEF", mef.path or mef.name, state + events
         yield from ((target.target, "meta file", name, "") for name in mef.meta_files)
         if not mef.meta_files:
             yield target.target, "meta file", _NONE, "none; may be purged" if mef.reports else "none names it"

@@ -18,10 +18,16 @@ from mefpub.verify.api import MOST_FINDINGS, Verification, verify_target
 from mefpub.verify.checkpoint import default_checkpoint
 from mefpub.verify.cluster import require_dask
 
+_CHECKS = {
+    "ledger": "by the ledger's SHA-256",
+    "done_file": "by the done file's SHA-256",
+    "framing": "only for being whole",
+}
+
 
 @click.command()
 @click.argument("places", nargs=-1, metavar="[TARGET]...")
-@click.option("--deep", is_flag=True, help="Also read every MEF, check its gzip and count its events.")
+@click.option("--deep", is_flag=True, help="Also read every MEF, and check its gzip, count and checksum.")
 @click.option(
     "--checkpoint",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -62,6 +68,7 @@ def verify(
                 workers=workers,
                 scheduler=scheduler,
                 progress=functools.partial(show, target.name) if show else None,
+                state=state,
             )
 
         outcomes = on_each(configured_targets(config, places), of_target)
@@ -86,9 +93,18 @@ def _print(result: Verification) -> None:
     if result.in_flight:
         contents.append(f"{result.in_flight:,} in flight")
     say(f"{result.target}: {', '.join(contents)}; {counted(sum(result.finding_counts.values()), 'finding')}")
-    if result.events is not None:
-        resumed = f", {result.resumed:,} of them in an earlier run" if result.resumed else ""
+    if result.unchecked:
+        say(f"not checked: {result.unchecked}")
+    encrypted = sum(result.encrypted.values())
+    if result.events is not None and (result.recounted or not (encrypted or result.unchecked)):
+        resumed = (
+            f", {result.resumed:,} of them in an earlier run" if result.resumed and not encrypted else ""
+        )
         say(f"counted {counted(result.events, 'event')} in {counted(result.recounted, 'MEF')}{resumed}")
+    if encrypted:
+        ways = (f"{result.encrypted[key]:,} {way}" for key, way in _CHECKS.items() if key in result.encrypted)
+        files = counted(encrypted, "encrypted MEF")
+        say(f"checked {files}, whose events cannot be counted: {', '.join(ways)}")
     print_findings(result.findings)
     for kind, number in result.finding_counts.items():
         if number > MOST_FINDINGS:

@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 
 from mefpub.config.settings import Config
 from mefpub.errors import DamagedFileError, TargetError
@@ -16,9 +17,10 @@ from mefpub.formats.ranges import GtcSet
 from mefpub.generate.consumption import copies_in_tree
 from mefpub.generate.cutter import xml_head
 from mefpub.generate.fingerprints import BLOCK, ENGINE_SKEW, Comparison
+from mefpub.generate.mef_place import MefPlace
 from mefpub.generate.validity import EventCheck
 from mefpub.report.files import find_reports, read_files, scan_mefs
-from mefpub.storage.target import Target
+from mefpub.storage.journal import read_journal
 from mefpub.tree.compression import member
 from mefpub.tree.files import EventFile, gtcs_in
 from mefpub.tree.reader import Reader
@@ -42,7 +44,7 @@ def billed_before(store: EventStore, files: Sequence[EventFile]) -> GtcSet:
     for name in config.targets:
         try:
             with store.billing_target(name) as target:
-                for entry in _on_target(target):
+                for entry in _on_target(MefPlace(target)):
                     billed.add(entry.mef.gtcs)
         except TargetError as error:
             if has_past:
@@ -63,16 +65,26 @@ def _in_spool(config: Config) -> list[MefName]:
     return list(filter(None, map(MefName.parse, os.listdir(spool) if spool and spool.is_dir() else ())))
 
 
-def _on_target(target: Target) -> Iterator[Entry]:
-    """Each listed MEF, without a count, and then each line of the reports."""
-    fs, layout = target.filesystem, target.layout
-    names = (MefName.parse(file.name) for file in scan_mefs(fs, layout, brief=True))
+def _on_target(place: MefPlace) -> Iterator[Entry]:
+    """Each MEF that is there or may be, without a count, and then each line of the reports."""
+    target = place.target
+    fs, layout = target.control.filesystem, target.layout
+    listed = (file.name for file in place.shown(scan_mefs(target.filesystem, layout, brief=True)))
+    names = map(MefName.parse, chain(listed, _in_journal(place)))
     yield from (Entry(name, None) for name in names if name)
     for file, answer in read_files(fs, [file for _, file in find_reports(fs, layout)]):
         if isinstance(answer, bytes):
             yield from (line for line in read_lines(answer) if isinstance(line, Entry))
         elif not isinstance(answer, FileNotFoundError):
             raise TargetError(f"{target.name}: cannot read {file.name}: {answer}")
+
+
+def _in_journal(place: MefPlace) -> Iterator[str]:
+    """The MEFs that no report lists yet, and that a drop box may have without showing them."""
+    found = read_journal(place.target, place.lease) if place.target.is_drop_box else None
+    if found and (journal := found.record):
+        yield from (each.name for each in (*journal.committing, *journal.awaiting_done))
+        yield from (name for each in journal.delivered for name in each.events)
 
 
 class BilledMefs:
@@ -82,7 +94,7 @@ class BilledMefs:
         self.failures: list[TargetError] = []
         self._store, self._files, self._reader = store, files, reader
         self._check = EventCheck(store.config.events, store.plugins)
-        self._targets: list[Target] = []
+        self._places: list[MefPlace] = []
 
     def compare(self) -> Comparison:
         found, gtcs, config = Comparison(), gtcs_in(self._files), self._store.config
@@ -92,12 +104,12 @@ class BilledMefs:
         with ExitStack() as stack:
             for name in config.targets:
                 try:
-                    target = stack.enter_context(self._store.billing_target(name))
-                    entries = [entry for entry in _on_target(target) if touches(gtcs, entry.mef.gtcs)]
+                    place = MefPlace(stack.enter_context(self._store.billing_target(name)))
+                    entries = [entry for entry in _on_target(place) if touches(gtcs, entry.mef.gtcs)]
                 except TargetError as error:
                     self.failures.append(error)
                     continue
-                self._targets.append(target)
+                self._places.append(place)
                 for entry in entries:
                     counts[entry.mef] = entry.events or counts.get(entry.mef)
             ordered = sorted(counts)
@@ -128,9 +140,9 @@ class BilledMefs:
         if spool := self._store.config.spool.path:
             with unreadable, gzip.open(spool / mef.text) as text:
                 return text.read(size)
-        for target in self._targets:
+        for place in self._places:
             try:
-                with unreadable, target.filesystem.open(target.layout.mef_path(mef.text)) as stream:
+                with unreadable, place.open_plain(mef.text) as stream:
                     return gzip.GzipFile(fileobj=stream).read(size)
             except TargetError as error:
                 self.failures.append(error)

@@ -20,6 +20,7 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.api import BuildResult, build_mefs
 from mefpub.generate.consumption import state_files, state_lock
 from mefpub.generate.mef_events import are_parts_of, digest_of_events, digest_of_files
+from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
@@ -56,7 +57,9 @@ def recut_mefs(
     """Make what each target lacks of its held MEFs, and waive those whose events it has."""
     result = RecutResult()
     for name, settings in config.targets.items():
-        with make_target(settings, name=name, folder=config.folder, plugins=plugins, clock=clock) as target:
+        with make_target(
+            settings, name=name, timezone=config.timezone, folder=config.folder, plugins=plugins, clock=clock
+        ) as target:
             try:
                 _Recut(config, target, archive, result).run()
             except TargetError as error:
@@ -133,7 +136,8 @@ class _Recut:
                 raise _UnprovedError("its events are not those of the event files")
             if not GtcSet(each.mef.gtcs for each in delivered).covers(gtcs):
                 raise _UnprovedError("the files that brought them are not known")
-            were_seen = [self._compare(each) for each in delivered]
+            place = MefPlace(self._target)
+            were_seen = [self._compare(place, each) for each in delivered]
         except _UnprovedError as cause:
             return as_unproved(record, str(cause))
         with file.path.open("rb") as stream:
@@ -142,11 +146,11 @@ class _Recut:
         now = self._target.clock.time()
         return replace(record, state=State.WAIVED, note=None, time=now, digest=digest, evidence=evidence)
 
-    def _compare(self, delivered: Record) -> bool:
-        """Whether its events were seen. Once a consumer has taken it, only their number is left."""
+    def _compare(self, place: MefPlace, delivered: Record) -> bool:
+        """Whether its events were seen. Of one that is taken or encrypted, only their number is left."""
         count, expected = self._expected(delivered.mef.gtcs)
         try:
-            with self._target.filesystem.open(self._target.layout.mef_path(delivered.name)) as stream:
+            with place.open_plain(delivered.name) as stream:
                 if digest_of_events(stream) == expected:
                     return True
         except FileNotFoundError:

@@ -64,6 +64,7 @@ def recover_target(config: Config, target: Target, *, apply: bool = False) -> Re
     findings = (
         *(each for each in (*repair.audit.findings, *repair.findings) if each not in repair.announced),
         *sources.findings,
+        *sources.passed_over(gaps),
     )
     target.plugins.announce(findings)
     return Recovery(

@@ -5,17 +5,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mefpub.config.settings import Config
-from mefpub.errors import MefpubError, TargetError
+from mefpub.errors import ConfigError, MefpubError, TargetError
 from mefpub.formats.findings import Finding, command
-from mefpub.formats.names import MefName
-from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.formats.names import MEF_PREFIX, MefName
+from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.generate import consumption
 from mefpub.generate.api import build_mefs, generate_mefs
+from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
 from mefpub.recover.plan import Available, Copy, RepairStep
-from mefpub.report.files import scan_mefs
+from mefpub.report.files import scan_with_folders
 from mefpub.spool.folder import list_spool
+from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 from mefpub.stream.fill import fill_stream
 from mefpub.stream.read import locate_gtcs
@@ -26,16 +28,20 @@ SPOOL = "spool"
 _UNDECIDED = (State.IN_DOUBT, State.COMMITTING, State.CONFLICT)
 
 
-def _mefs_on(target: Target, wanted: Callable[[MefName], bool]) -> list[MefName]:
-    files = scan_mefs(target.filesystem, target.layout, brief=True)
-    names = (MefName.parse(file.name) for file in files if not file.is_folder)
-    return list(dict.fromkeys(name for name in names if name and wanted(name)))
+def _mefs_on(place: MefPlace, wanted: Callable[[MefName], bool]) -> dict[MefName, str]:
+    """Each with its path."""
+    fs, layout = place.target.filesystem, place.target.layout
+    files = place.shown(scan_with_folders(fs, layout, (MEF_PREFIX,), (MEF_PREFIX,)))
+    mefs = ((MefName.parse(layout.mef_name(file.name) or ""), file.name) for file in files)
+    return {mef: path for mef, path in mefs if mef and wanted(mef)}
 
 
 class Sources:
     def __init__(self, config: Config, target: Target, others: Sequence[Target]) -> None:
         self._config, self._target, self._others = config, target, others
         self.findings: dict[Finding, None] = {}
+        self._paths: dict[tuple[str | None, str | None], str] = {}
+        self._no_sources: list[tuple[GtcRange, str, str | None]] = []
         self.start_over()
 
     def start_over(self) -> None:
@@ -58,7 +64,9 @@ class Sources:
             [file.mef for file in list_spool(spool) if helps(file.mef)] if spool and spool.is_dir() else []
         )
         states = ledger.states([mef.text for mef in in_spool])
-        there = set(_mefs_on(self._target, helps))
+        self._no_sources = []
+        there = self._on_own_target(helps)
+        encrypted = [mef for mef, path in there.items() if is_encrypted(path)]
         copies = [Copy(mef, SPOOL) for mef in in_spool if states.get(mef.text) != State.DAMAGED]
         copies += (Copy(mef, other.name) for other in self._others for mef in self._listed(other, missing))
         stored = GtcSet(part for gtcs in self._stored(gaps) for part in self._exhausted.missing(gtcs))
@@ -67,8 +75,9 @@ class Sources:
             undecided=[
                 *(record.mef for record in ledger.unreported(*_UNDECIDED)),
                 *(record.mef for record in ledger.unreported(State.FOUND) if record.mef not in there),
+                *encrypted,
             ],
-            unnamed=[Copy(mef, self._target.name) for mef in sorted(there)],
+            unnamed=[Copy(mef, self._target.name) for mef in sorted(there.keys() - encrypted)],
             waiting=[
                 mef
                 for mef in in_spool
@@ -79,6 +88,14 @@ class Sources:
             stored=stored,
             archived=archived,
         )
+
+    def passed_over(self, gaps: GtcSet) -> list[Finding]:
+        """The copies and targets that are no source, as far as they may have GTCs that are still missing."""
+        return [
+            Finding("unavailable", message, file, self._target.name)
+            for gtcs, message, file in self._no_sources
+            if gaps.missing(gtcs) != [gtcs]
+        ]
 
     def is_untried(self, step: RepairStep) -> bool:
         if step.action == "send":
@@ -101,7 +118,11 @@ class Sources:
             source = next(each for each in (self._target, *self._others) if each.name == step.source)
             path = folder / (step.file or "")
             with disk_errors(path), path.open("wb") as sink:
-                return [path] if download(source, path.name, sink) else []
+                if download(source, self._paths[step.source, step.file], sink):
+                    return [path]
+            if source.is_drop_box:
+                self._note((), [f"{source.name} is a drop box, and did not give {step.file}"])
+            return []
         except MefpubError as error:
             self._note((), [str(error)])
             return []
@@ -125,13 +146,40 @@ class Sources:
         self._note(built.findings, built.unreachable)
         return [folder / entry.mef.text for entry in built.mefs]
 
+    def _on_own_target(self, wanted: Callable[[MefName], bool]) -> dict[MefName, str]:
+        name, place = self._target.name, MefPlace(self._target)
+        if place.elsewhere:
+            recover = command("recover", place.elsewhere)
+            raise ConfigError(f"{name}: {place.unseen}; run {recover} with the configuration of that target")
+        found = _mefs_on(place, wanted)
+        for mef, path in found.items():
+            self._paths[name, mef.text] = path
+            if is_encrypted(path):
+                message = (
+                    "it is on the target but in no report, and is encrypted, so its events cannot be "
+                    f"counted; {command('recover', name, '--delivered', mef.text)} lists it as it is"
+                )
+                self._no_sources.append((mef.gtcs, message, mef.text))
+        return found
+
     def _listed(self, other: Target, missing: GtcSet) -> list[MefName]:
         try:
-            return _mefs_on(other, lambda mef: missing.covers(mef.gtcs))
-        except TargetError as error:
+            place = MefPlace(other)
+            found = _mefs_on(place, lambda mef: missing.covers(mef.gtcs))
+        except (TargetError, ConfigError) as error:
             self._others = [each for each in self._others if each is not other]
             self._note((), [str(error)])
             return []
+        then = f"in the spool, and run {command('recover', self._target.name, '--apply')}"
+        if place.unseen:
+            message = f"{other.name} is no source, since {place.unseen}; put any copy from there {then}"
+            self._no_sources.append((GtcRange(0, MAX_GTC), message, None))
+        for mef, path in found.items():
+            self._paths[other.name, mef.text] = path
+            if is_encrypted(path):
+                message = f"{other.name}'s {path} is encrypted, and so no source; put it decrypted {then}"
+                self._no_sources.append((mef.gtcs, message, mef.text))
+        return [mef for mef, path in found.items() if not is_encrypted(path)]
 
     def _stored(self, gaps: Sequence[GtcRange]) -> GtcSet:
         if self._config.stream.path is None:

@@ -9,6 +9,8 @@ from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.ranges import MAX_GTC
+from mefpub.generate.mef_place import MefPlace
+from mefpub.report.files import parse_report, scan_with_folders
 from mefpub.spool.folder import list_spool
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
@@ -34,6 +36,8 @@ class TracedMef:
     events: int | None
     meta_files: tuple[str, ...]
     reports: tuple[str, ...]
+    path: str | None = None
+    """Where it lies on the target, if it is present."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,8 @@ class TargetTrace:
     target: str
     mefs: tuple[TracedMef, ...] = ()
     error: MefpubError | None = None
+    unchecked: str | None = None
+    """Why its MEFs could not be looked for, so that `present` says nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,16 +143,25 @@ class _Matches:
 
 
 def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace:
-    fs, kinds = target.filesystem, (MEF_PREFIX, META_PREFIX)
-    present, meta_files = set(), {}
+    fs, kinds = target.control.filesystem, (MEF_PREFIX, META_PREFIX)
+    present, meta_files, report_files, unchecked = {}, {}, {}, None
     try:
-        for file in (each for each in fs.scan(prefixes=kinds, brief=kinds) if not each.is_folder):
-            if (mef := MefName.parse(target.layout.mef_name(file.name) or "")) and gtc in mef.gtcs:
-                present.add(mef.text)
+        for file in (each for each in fs.scan(brief=kinds) if not each.is_folder):
+            if (mef := MefName.parse(file.name)) and gtc in mef.gtcs and target.control is target:
+                present[mef.text] = file.name
             elif (meta := MetaName.parse(file.name)) and gtc in meta.gtcs:
                 meta_files[file.name] = file
+            elif report := parse_report(target.layout, file.name):
+                report_files[file.name] = (report, file)
+        # A report that is being replaced may lie in the staging folder.
+        listed = None if target.layout.folder else report_files.values()
         metas = _Matches((each for _, each in read_metas(fs, meta_files.values())), gtc, target.name)
-        reports = read_reports(target, lambda files: _Matches(files, gtc, target.name))
+        reports = read_reports(target, lambda files: _Matches(files, gtc, target.name), listed)
+        # Where every MEF lies plain at the top, the lease has nothing to add.
+        if not (present and present.keys() >= {*metas.files, *reports.files}):
+            place = MefPlace(target)
+            present |= _placed(place, gtc)
+            unchecked = place.unseen
     except MefpubError as error:
         return TargetTrace(target.name, error=error)
     target.plugins.announce(found := metas.findings + reports.findings)
@@ -158,7 +173,18 @@ def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace
             reports.events.get(name, metas.events.get(name)),
             tuple(sorted(metas.files.get(name, ()))),
             tuple(reports.files.get(name, ())),
+            present.get(name),
         )
         for name in sorted({*present, *metas.files, *reports.files})
     )
-    return TargetTrace(target.name, tuple(mefs))
+    return TargetTrace(target.name, tuple(mefs), unchecked=unchecked)
+
+
+def _placed(place: MefPlace, gtc: int) -> dict[str, str]:
+    """The paths of the MEFs with the GTC, unless the listing of the meta files has had all there are."""
+    target, layout = place.target, place.target.layout
+    if target.control is target and not any(each.folders or each.encrypted for each in layout.placements):
+        return {}
+    files = place.shown(scan_with_folders(target.filesystem, layout, (MEF_PREFIX,), (MEF_PREFIX,)))
+    mefs = ((MefName.parse(layout.mef_name(file.name) or ""), file.name) for file in files)
+    return {mef.text: path for mef, path in mefs if mef and gtc in mef.gtcs}

@@ -140,6 +140,11 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
         )
         if (other := targets.setdefault(target.url, target)) is not target:
             raise ConfigError(f"the targets {other.name} and {name} are the same place; remove one")
+    places = set(targets)
+    for target in (each for each in targets.values() if each.control is not each):
+        if (url := target.control.url) in places:
+            raise ConfigError(f"{target.name}: control: {url} is in use already; give it a place of its own")
+        places.add(url)
     return list(targets.values())
 
 

@@ -30,6 +30,8 @@ _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...
     ("findings", "All that `mefpub status` names for an operator.", lambda s: len(s.findings)),
     ("committing_files", "MEFs whose commit has started and has no outcome yet.", lambda s: s.committing),
     ("oldest_commit_age_seconds", "The age of the oldest commit, or 0.", lambda s: s.oldest_commit_age or 0),
+    ("awaiting_done_files", "Delivered MEFs whose done files have not shown.", lambda s: s.awaiting_done),
+    ("oldest_done_age_seconds", "The longest wait for a done file, or 0.", lambda s: s.oldest_done_age or 0),
     ("inferred_files", "Spool files that are kept since their delivery is inferred.", lambda s: s.inferred),
     ("unconfirmed_files", "Spool files that are kept since only a report has them.", lambda s: s.unconfirmed),
     ("clock_skew_seconds", "How far the target's clock is ahead of this machine's.", lambda s: s.skew),

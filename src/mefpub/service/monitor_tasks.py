@@ -74,6 +74,8 @@ class WaitLogTask(Task):
         for each in status.targets:
             if (age := each.oldest_commit_age or 0) > LATE_AFTER:
                 yield "commit", each.target, age, f"{each.target}: a MEF has been committing"
+            if (age := each.oldest_done_age or 0) > LATE_AFTER:
+                yield "done", each.target, age, f"{each.target}: a MEF has waited for its done file"
 
 
 class StandbyTask(Task):

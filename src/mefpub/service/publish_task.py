@@ -56,7 +56,8 @@ class PublishTask(Task):
         self._ledger_mtime: int | None = None
         self._released_serial: int | None = None
         self._next_pass = 0.0
-        target.connection.timeout_listeners.append(self.note_timeout)
+        for connection in {target.connection, target.control.connection}:
+            connection.timeout_listeners.append(self.note_timeout)
         self.election.subscribers.append(self.woken)
 
     @property
@@ -96,7 +97,7 @@ class PublishTask(Task):
 
     def close(self) -> None:
         # A target that cannot be reached would only delay the end. Its lease runs out by itself.
-        if self.target.connection.is_open and not (
+        if self.target.control.connection.is_open and not (
             state_is_unmounted(self.config) or self._is_lock_overdue()
         ):
             self._release()

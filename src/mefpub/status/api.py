@@ -61,6 +61,9 @@ class TargetStatus:
     """Spool files whose delivery is inferred from a vanished staged copy. `spool.keep` leaves them."""
     unconfirmed: int = 0
     """Spool files that it leaves because only a report or an earlier publisher says that they arrived."""
+    awaiting_done: int = 0
+    """MEFs on the target whose done files have not shown. They are not finished."""
+    oldest_done_age: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,13 @@ class Status:
 
 
 def is_behind(status: Status) -> bool:
-    return any((status.tree_overdue, status.tree_error, *(t.overdue or t.error for t in status.targets)))
+    return any(
+        (
+            status.tree_overdue,
+            status.tree_error,
+            *(t.overdue or t.awaiting_done or t.error for t in status.targets),
+        )
+    )
 
 
 def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
@@ -170,6 +179,7 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
     states = Counter(record.state for record in stuck)
     coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
     files, events = ledger.totals()
+    done_ages = [max(backlog.now - (record.time or backlog.now), 0.0) for record in ledger.awaiting_done()]
     return TargetStatus(
         target=name,
         backlog=backlog.files,
@@ -197,6 +207,8 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
         oldest_commit_age=round(max(ages), 3) if ages else None,
         inferred=backlog.unproved["inferred"],
         unconfirmed=backlog.unproved["unconfirmed"],
+        awaiting_done=len(done_ages),
+        oldest_done_age=round(max(done_ages), 3) if done_ages else None,
     )
 
 

@@ -4,13 +4,17 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from mefpub.audit.findings import damaged_finding
 from mefpub.config.settings import EventSettings
 from mefpub.events.counter import EventCounter
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import Finding
+from mefpub.formats.wording import counted
+from mefpub.generate.mef_place import MefPlace
+from mefpub.ledger.state import StateFolder
 from mefpub.storage.lease_record import target_zone
 from mefpub.storage.target import Target
 from mefpub.verify.arguments import whole_number
@@ -18,9 +22,11 @@ from mefpub.verify.cluster import require_dask
 from mefpub.verify.comparison import Comparison
 from mefpub.verify.contents import Contents
 from mefpub.verify.deep import DeepRun
+from mefpub.verify.digests import Digests
+from mefpub.verify.done_files import missing_done_files
 from mefpub.verify.in_flight import LeaseWatch
 from mefpub.verify.inventory import Record, temporary_inventory
-from mefpub.verify.mefs import mef_sizes
+from mefpub.verify.mefs import find_mefs
 
 # One wrong setting can give a finding for each of a million MEFs.
 MOST_FINDINGS = 1000
@@ -43,12 +49,16 @@ class Verification:
     recounted: int
     """MEFs whose events were counted, with the `resumed` ones."""
     resumed: int
-    """MEFs whose counts came from the checkpoint."""
+    """MEFs whose counts or checks came from the checkpoint."""
     events: int | None
     """The events in the recounted MEFs. None unless `deep`."""
     finding_counts: Mapping[str, int]
     """By kind. `findings` has only the first 1,000 of each."""
     findings: tuple[Finding, ...]
+    encrypted: Mapping[str, int] = field(default_factory=dict)
+    """With `deep`, the ciphertexts that were checked by the `ledger`, the `done_file` or the `framing`."""
+    unchecked: str | None = None
+    """Which MEFs could not be looked at, and why. It is no finding."""
 
 
 def verify_target(
@@ -60,12 +70,14 @@ def verify_target(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
+    state: str | os.PathLike[str] | None = None,
 ) -> Verification:
     """Verify a target, writing nothing to it.
 
     With `deep`, each MEF is also read and counted by the rule `events`: on `workers` processes (by
     default one for each core), or on the Dask cluster at `scheduler`. An interrupted run goes on
     from the file `checkpoint`, and a finished one removes it. `progress` hears of (done, total) MEFs.
+    `state` is the state directory, whose ledger has the SHA-256 of each ciphertext that it sent.
     """
     rule = events or EventSettings()
     if deep:
@@ -74,17 +86,25 @@ def verify_target(
         EventCounter(rule, target.plugins)
         if scheduler is not None:
             require_dask()
-    zone, lease, findings = target_zone(target), LeaseWatch(target), _Findings()
+    place = MefPlace(target)
+    zone, lease, findings = target_zone(target), LeaseWatch(place), _Findings()
+    digests = Digests(place, None if state is None else StateFolder(Path(state)).ledger(target))
     with temporary_inventory() as inventory:
-        contents = Contents(target, inventory)
+        contents = Contents(place, inventory)
         findings.add(contents.read())
         busy_since = lease.busy_since()
-        run = DeepRun(target, inventory, rule, findings.add, progress)
-        if deep:
+        if busy_since is not None and target.layout.current.direct:
+            # A direct upload shows before it is whole.
+            inventory.forget_in_flight(busy_since)
+        if not (place.is_drained or place.unseen):
+            findings.add(missing_done_files(target, inventory))
+        run = DeepRun(target, inventory, rule, digests, findings.add, progress)
+        if deep and not place.unseen:
             run.run(checkpoint, workers, scheduler)
         comparison = Comparison(
             target=target.name,
-            drained=lease.is_drained,
+            drained=place.is_drained,
+            sees_mefs=not place.unseen,
             calendar=Calendar(zone, target.clock.time(), False, lease.former_zones),
             reports=contents.reports,
             excused=target.settings.excused,
@@ -94,12 +114,13 @@ def verify_target(
             complete=not findings.counts["unreadable-file"],
         )
         in_flight = 0
-        for record in _with_late_arrivals(target, inventory.records()):
+        records = inventory.records()
+        for record in records if place.unseen else _with_late_arrivals(target, records):
             in_flight += comparison.in_flight(record)
             findings.add(comparison.findings(record))
             if not deep and record.size is not None and record.size < _SMALLEST_GZIP:
                 cause = f"has {record.size} bytes, too few for a gzip file"
-                findings.add([damaged_finding(record.name, cause, target.name, drained=lease.is_drained)])
+                findings.add([damaged_finding(record.name, cause, target.name, drained=place.is_drained)])
         mefs, _ = inventory.mef_totals()
     kept = tuple(sorted(findings.kept, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
@@ -115,7 +136,15 @@ def verify_target(
         events=run.events if deep else None,
         finding_counts=dict(sorted(findings.counts.items())),
         findings=kept,
+        encrypted=dict(run.encrypted),
+        unchecked=_unchecked(place, run.denied),
     )
+
+
+def _unchecked(place: MefPlace, denied: int) -> str | None:
+    if place.unseen:
+        return f"no MEF was looked at, since {place.unseen}"
+    return f"the account may not read {counted(denied, 'MEF')}" if denied else None
 
 
 def _with_late_arrivals(target: Target, records: Iterable[Record]) -> Iterator[Record]:
@@ -133,7 +162,7 @@ def _with_late_arrivals(target: Target, records: Iterable[Record]) -> Iterator[R
 
 
 def _looked_up(target: Target, records: Mapping[str, Record]) -> Iterator[Record]:
-    sizes = mef_sizes(target, list(records))
+    sizes = {name: file.size for name, file in find_mefs(target, list(records)).items()}
     return (record._replace(size=sizes.get(name)) for name, record in records.items())
 
 

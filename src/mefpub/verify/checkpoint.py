@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 from mefpub.config.settings import EventSettings
 from mefpub.errors import BusyError, ConfigError, StateError
@@ -71,7 +72,10 @@ def _foreign(path: Path) -> ConfigError:
 
 
 class Checkpoint:
-    """A count is reused only for the same target, rule, size and mtime."""
+    """A count is reused only for the same target, rule, size and mtime.
+
+    In place of a count, a ciphertext has the word for what it was checked by.
+    """
 
     def __init__(self, database: sqlite3.Connection, path: Path, place: str, rule: str) -> None:
         self._database, self._path, self._place, self._rule = database, path, place, rule
@@ -87,15 +91,15 @@ class Checkpoint:
             database.execute(_SCHEMA)
             database.commit()
 
-    def count_of(self, file: FileInfo) -> int | None:
+    def count_of(self, file: FileInfo) -> int | str | None:
         with _explained(self._path):
             row = self._database.execute(
                 "SELECT events FROM counts WHERE (place, name, rule, size, mtime_ns) = (?, ?, ?, ?, ?)",
                 self._key(file),
             ).fetchone()
-        return None if row is None else int(row[0])
+        return None if row is None else cast(int | str, row[0])
 
-    def keep(self, counts: Iterable[tuple[FileInfo, int]]) -> None:
+    def keep(self, counts: Iterable[tuple[FileInfo, int | str]]) -> None:
         with _explained(self._path):
             self._database.executemany(
                 "INSERT OR REPLACE INTO counts VALUES (?, ?, ?, ?, ?, ?)",

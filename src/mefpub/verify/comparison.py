@@ -18,6 +18,8 @@ from mefpub.verify.inventory import Line, Record
 class Comparison:
     target: str
     drained: bool
+    sees_mefs: bool
+    """False if the MEFs could not be listed, so that an absent one may well be there."""
     calendar: Calendar
     reports: Mapping[str, ReportName]
     excused: GtcSet
@@ -40,7 +42,7 @@ class Comparison:
 
     def _presence(self, record: Record) -> Finding | None:
         if record.reports:
-            if record.size is not None or self.drained or _inside(record, self.excused):
+            if record.size is not None or self.drained or not self.sees_mefs or _inside(record, self.excused):
                 return None
             return Finding(
                 "missing",
@@ -61,6 +63,12 @@ class Comparison:
         mef = MefName.parse(record.name)
         if mef is None or self.excused.covers(mef.gtcs) or self.reported().covers(mef.gtcs):
             return None
+        if not self.sees_mefs:
+            return Finding(
+                "unreported",
+                f"{meta} names it, but no report lists it, and the target could not be searched for it; run "
+                f"{command('publish', '--to', self.target)}, which finishes it or says what it needs",
+            )
         return Finding(
             "unpublished",
             f"{meta} names it, but it is neither on the target nor in a report; with a copy in the spool, "

@@ -6,16 +6,17 @@ from datetime import date
 from mefpub.audit.archived import archived_findings, from_start_on
 from mefpub.audit.files import ListFile, find_metas, read_metas, read_reports
 from mefpub.formats.findings import Finding
-from mefpub.formats.names import MefName, MetaName, ReportName
+from mefpub.formats.names import MEF_PREFIX, MefName, MetaName, ReportName
 from mefpub.formats.ranges import GtcRange
-from mefpub.report.files import parse_report, scan_mefs
-from mefpub.storage.target import Target
+from mefpub.generate.mef_place import MefPlace
+from mefpub.report.files import parse_report, scan_with_folders
+from mefpub.storage.filesystem import FileInfo
 from mefpub.verify.inventory import Inventory
 
 
 class Contents:
-    def __init__(self, target: Target, inventory: Inventory) -> None:
-        self._target, self._inventory = target, inventory
+    def __init__(self, place: MefPlace, inventory: Inventory) -> None:
+        self._place, self._target, self._inventory = place, place.target, inventory
         self.reports: dict[str, ReportName] = {}
         self.meta_files = 0
 
@@ -24,14 +25,21 @@ class Contents:
 
         A meta file comes before its MEFs, and goes only once a report lists them.
         """
-        target, fs = self._target, self._target.filesystem
-        mefs = scan_mefs(fs, target.layout, brief=False)
-        self._inventory.add_mefs(file for file in mefs if not file.is_folder and MefName.parse(file.name))
+        target, fs = self._target, self._target.control.filesystem
+        self._inventory.add_mefs(self._mefs())
         for file, meta in read_metas(fs, find_metas(fs)):
             self.meta_files += 1
             self._inventory.add_lines(meta, file.mtime)
             yield from meta.findings(target.name) or _wrong_range(meta, target.name)
         yield from read_reports(target, self._add_reports)
+
+    def _mefs(self) -> Iterator[tuple[str, FileInfo]]:
+        fs, layout = self._target.filesystem, self._target.layout
+        for file in self._place.shown(scan_with_folders(fs, layout, (MEF_PREFIX,), ())):
+            if (name := layout.mef_name(file.name)) and MefName.parse(name):
+                yield name, file
+            elif layout.current.done_file and file.name.isascii():
+                self._inventory.add_file(file.name)
 
     def _add_reports(self, reports: Iterator[ListFile]) -> list[Finding]:
         self._inventory.forget_reports()

@@ -1,9 +1,10 @@
 """The deep part of a verification: every MEF is read, and its count goes into the inventory."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mefpub.config.settings import EventSettings
@@ -15,8 +16,9 @@ from mefpub.storage.target import Target
 from mefpub.system.processes import cores
 from mefpub.verify.checkpoint import Checkpoint, open_checkpoint
 from mefpub.verify.cluster import Cluster
+from mefpub.verify.digests import Digests
 from mefpub.verify.inventory import Inventory
-from mefpub.verify.mefs import mef_sizes
+from mefpub.verify.mefs import find_mefs, name_at
 from mefpub.verify.recount import Recount
 from mefpub.verify.workers import on_cores
 
@@ -37,11 +39,15 @@ class DeepRun:
     target: Target
     inventory: Inventory
     rule: EventSettings
+    digests: Digests
     report: Callable[[Iterable[Finding]], None]
     progress: Callable[[int, int], None] | None
     recounted: int = 0
     resumed: int = 0
     events: int = 0
+    encrypted: Counter[str] = field(default_factory=Counter)
+    """The ciphertexts, by what each was checked by."""
+    denied: int = 0
     _read: int = 0
 
     def run(
@@ -64,9 +70,7 @@ class DeepRun:
                 batches = self._batches(pending, workers, _BATCH_FILES, _BATCH_BYTES)
                 answers = on_cores(self.target, self.rule, batches, workers)
             for counts in stack.enter_context(closing(answers)):
-                if kept:
-                    kept.keep((each.file, each.events) for each in counts if each.events is not None)
-                self._take(counts)
+                self._take(counts, kept)
 
     def _batches(
         self, files: Iterable[FileInfo], workers: int, most: int, size: int
@@ -76,26 +80,38 @@ class DeepRun:
 
     def _pending(self, checkpoint: Checkpoint | None) -> Iterator[FileInfo]:
         for file in self.inventory.mefs():
-            events = checkpoint.count_of(file) if checkpoint else None
-            if events is None:
+            outcome = checkpoint.count_of(file) if checkpoint else None
+            if outcome is None:
                 yield file
             else:
-                self._count(file, events)
+                self._note(file, outcome)
                 self.resumed += 1
 
-    def _count(self, file: FileInfo, events: int) -> None:
-        self.inventory.set_count(file.name, events)
+    def _note(self, file: FileInfo, outcome: int | str) -> None:
+        if isinstance(outcome, str):
+            self.encrypted[outcome] += 1
+            return
+        self.inventory.set_count(name_at(file.name), outcome)
         self.recounted += 1
-        self.events += events
+        self.events += outcome
 
-    def _take(self, counts: list[Recount]) -> None:
-        for each in counts:
-            if each.events is not None:
-                self._count(each.file, each.events)
+    def _take(self, counts: list[Recount], checkpoint: Checkpoint | None) -> None:
+        read = [each for each in counts if each.events is not None or each.digest]
+        valid: list[tuple[FileInfo, int | str]] = []
+        for each, (check, finding) in zip(read, self.digests.compare(read), strict=True):
+            outcome = check if each.events is None else each.events
+            self._note(each.file, outcome)
+            if finding:
+                self.report([finding])
+            else:
+                valid.append((each.file, outcome))
+        if checkpoint:
+            checkpoint.keep(valid)
         self.report(each.finding for each in counts if each.finding)
-        gone = [each.file.name for each in counts if each.events is None and not each.finding]
+        self.denied += sum(each.is_denied for each in counts)
+        gone = [name_at(each.file.name) for each in counts if each == Recount(each.file)]
         # A worker without the target's mount finds nothing, which must not pass for a consumer's work.
-        if there := mef_sizes(self.target, gone):
+        if there := find_mefs(self.target, gone):
             raise TargetError(
                 f"{self.target.name}: {min(there)}: is there, but a worker cannot find it; "
                 f"make {self.target.url} the same place on every worker"

@@ -1,7 +1,7 @@
 """Tells from the lease, without writing, whether a publisher is at work on a target."""
 
+from mefpub.generate.mef_place import MefPlace
 from mefpub.storage.lease_record import read_lease
-from mefpub.storage.target import Target
 
 # A batch that has been on its way for longer is worth a look, whoever owns the lease.
 _LONGEST_BATCH = 3600.0
@@ -10,12 +10,10 @@ _LONGEST_BATCH = 3600.0
 class LeaseWatch:
     """Make it before the target is listed, and ask it afterwards."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._started = target.clock.time()
-        found = read_lease(target)
-        self._record = found.record if found else None
-        self.is_drained = target.settings.drained or bool(self._record and self._record.drained)
+    def __init__(self, place: MefPlace) -> None:
+        self._target = place.target.control
+        self._started = place.target.clock.time()
+        self._record = place.lease
         self.former_zones = self._record.former_zones if self._record else ()
 
     def busy_since(self) -> float | None:

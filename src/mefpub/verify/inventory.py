@@ -14,9 +14,13 @@ from mefpub.storage.filesystem import FileInfo
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE mefs (name TEXT PRIMARY KEY, size INTEGER, mtime_ns INTEGER, events INTEGER) WITHOUT ROWID;
+CREATE TABLE mefs (
+    name TEXT PRIMARY KEY, size INTEGER, mtime_ns INTEGER, events INTEGER, path TEXT
+) WITHOUT ROWID;
+CREATE TABLE others (path TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE lines (name TEXT, file TEXT, meta_mtime INTEGER, events TEXT);
 """
+_REPORTED = "SELECT name FROM lines WHERE meta_mtime IS NULL"
 _PAGE = 2000
 
 
@@ -54,11 +58,22 @@ class Inventory:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def add_mefs(self, files: Iterable[FileInfo]) -> None:
+    def add_mefs(self, files: Iterable[tuple[str, FileInfo]]) -> None:
+        """Each by its name, with the file at its path."""
         self._database.executemany(
-            "INSERT OR REPLACE INTO mefs VALUES (?, ?, ?, NULL)",
-            ((file.name, file.size, file.mtime_ns) for file in files),
+            "INSERT OR REPLACE INTO mefs VALUES (?, ?, ?, NULL, ?)",
+            (
+                (name, file.size, file.mtime_ns, None if file.name == name else file.name)
+                for name, file in files
+            ),
         )
+
+    def add_file(self, path: str) -> None:
+        """One that is no MEF, and may be a done file."""
+        self._database.execute("INSERT OR IGNORE INTO others VALUES (?)", (path,))
+
+    def has_file(self, path: str) -> bool:
+        return self._database.execute("SELECT 1 FROM others WHERE path = ?", (path,)).fetchone() is not None
 
     def add_lines(self, file: ListFile, meta_mtime: int | None = None) -> None:
         # Counts are kept as text, since a line may give more than SQLite's integers can.
@@ -85,15 +100,27 @@ class Inventory:
         return files, int(size)
 
     def mefs(self) -> Iterator[FileInfo]:
-        """Read in pages, so that the caller may change the table meanwhile."""
-        query = "SELECT name, size, mtime_ns FROM mefs WHERE name > ? ORDER BY name LIMIT ?"
+        """Each under its path. Read in pages, so that the caller may change the table meanwhile."""
+        query = (
+            "SELECT name, coalesce(path, name), size, mtime_ns FROM mefs WHERE name > ? ORDER BY 1 LIMIT ?"
+        )
         last = ""
         while page := self._database.execute(query, (last, _PAGE)).fetchall():
-            yield from (FileInfo(*row) for row in page)
+            yield from (FileInfo(*row[1:]) for row in page)
             last = page[-1][0]
 
+    def reported_paths(self, since_ns: int) -> Iterator[str]:
+        """Of the MEFs that a report lists, and that were written at that time or later."""
+        query = f"SELECT coalesce(path, name) FROM mefs WHERE mtime_ns >= ? AND name IN ({_REPORTED})"
+        return (path for (path,) in self._database.execute(query, (since_ns,)))
+
+    def forget_in_flight(self, since: float) -> None:
+        """The MEFs that no report lists, and whose meta files are of that time or later."""
+        named = "SELECT name FROM lines WHERE meta_mtime >= ?"
+        self._database.execute(f"DELETE FROM mefs WHERE name IN ({named} EXCEPT {_REPORTED})", (since,))
+
     def reported_gtcs(self) -> GtcSet:
-        rows = self._database.execute("SELECT name FROM lines WHERE meta_mtime IS NULL")
+        rows = self._database.execute(_REPORTED)
         return GtcSet(mef.gtcs for (name,) in rows if (mef := MefName.parse(name)))
 
     def records(self) -> Iterator[Record]:

@@ -18,9 +18,11 @@ from mefpub.events.xml import ELEMENT_PATTERN, as_bytewise
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, MetaName
+from mefpub.generate.mef_place import MefPlace
+from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 from mefpub.verify.arguments import whole_number
-from mefpub.verify.mefs import download, mef_sizes
+from mefpub.verify.mefs import download, find_mefs
 
 Item = TypeVar("Item")
 
@@ -82,8 +84,9 @@ def learn_counting_rule(
     candidates = [_Candidate(EventCounter(replace(current, format=name), target.plugins)) for name in formats]
     findings: list[Finding] = []
     compared: list[Entry] = []
-    for entry in _sample(target, whole_number("sample", sample, least=1)):
-        with _local_copy(target, entry.mef.text) as copy:
+    size, place = whole_number("sample", sample, least=1), MefPlace(target)
+    for entry, path in () if place.unseen else _sample(target, size):
+        with _local_copy(target, path) as copy:
             if copy is None:
                 continue
             try:
@@ -108,29 +111,32 @@ def learn_counting_rule(
         dict.fromkeys(candidate.rule for candidate in candidates if has_events and not candidate.misses)
     )
     if not rules:
-        findings.append(_no_rule(target.name, candidates, len(compared), has_events))
+        findings.append(_no_rule(target.name, candidates, len(compared)) if has_events else _no_sample(place))
     target.plugins.announce(findings)
     return LearnedRules(target.name, len(compared), rules, tuple(findings))
 
 
-def _sample(target: Target, size: int) -> list[Entry]:
-    """Listed MEFs that are still there, with counts as varied as can be, a small one with events first."""
-    metas = sorted(find_metas(target.filesystem), key=lambda file: cast(MetaName, MetaName.parse(file.name)))
+def _sample(target: Target, size: int) -> list[tuple[Entry, str]]:
+    """Plain MEFs with their paths, with counts as varied as can be, a small one with events first."""
+    fs = target.control.filesystem
+    metas = sorted(find_metas(fs), key=lambda file: cast(MetaName, MetaName.parse(file.name)))
     # Where a consumer takes MEFs away, only the newest meta files still have theirs.
     chosen = dict.fromkeys([*_spread(metas, _META_FILES), *metas[-_META_FILES:]])
     listed = {
         mef: events
-        for _, meta in read_metas(target.filesystem, chosen)
+        for _, meta in read_metas(fs, chosen)
         for name, events in zip(meta.columns.names, meta.columns.events, strict=True)
         if events is not None and (mef := MefName.parse(name))
     }
     entries = [Entry(mef, listed[mef]) for mef in sorted(listed)]
     entries = list(dict.fromkeys([*_spread(entries, _LOOKUPS), *entries[-size:]]))
-    sizes = mef_sizes(target, [entry.mef.text for entry in entries])
-    present = [entry for entry in entries if entry.mef.text in sizes]
+    found = find_mefs(target, [entry.mef.text for entry in entries])
+    files = {name: file for name, file in found.items() if not is_encrypted(file.name)}
+    present = [entry for entry in entries if entry.mef.text in files]
     varied = list({entry.events: entry for entry in present}.values())
     picked = list(dict.fromkeys([*_spread(varied, size), *_spread(present, size)]))[:size]
-    return sorted(picked, key=lambda entry: (not entry.events, sizes[entry.mef.text]))
+    picked.sort(key=lambda entry: (not entry.events, files[entry.mef.text].size))
+    return [(entry, files[entry.mef.text].name) for entry in picked]
 
 
 def _spread(items: Sequence[Item], size: int) -> list[Item]:
@@ -138,11 +144,11 @@ def _spread(items: Sequence[Item], size: int) -> list[Item]:
 
 
 @contextmanager
-def _local_copy(target: Target, name: str) -> Iterator[BinaryIO | None]:
-    """So that each rule can read the file without another download. None if it has gone."""
+def _local_copy(target: Target, path: str) -> Iterator[BinaryIO | None]:
+    """So that each rule can read the file without another download. None if it cannot be had."""
     try:
         with tempfile.TemporaryFile() as copy:
-            yield copy if download(target, name, copy) else None
+            yield copy if download(target, path, copy) else None
     except OSError as error:
         message = f"cannot keep a MEF in the temporary folder: {error.strerror}; set TMPDIR to another"
         raise StateError(message) from None
@@ -164,13 +170,28 @@ def _names_in(copy: BinaryIO, events: int | None) -> list[str]:
     return [name.decode() for name in sorted(frequent, key=tally.__getitem__)[:_MOST_CANDIDATES]]
 
 
-def _no_rule(target: str, candidates: list[_Candidate], compared: int, has_events: bool) -> Finding:
-    if not has_events:
+def _no_sample(place: MefPlace) -> Finding:
+    target = place.target
+    if place.elsewhere:
+        learn = command("count", "--learn", place.elsewhere)
+        message = f"{place.unseen}; run {learn} with the configuration that has that target"
+    elif target.layout.current.encrypted or target.is_drop_box:
+        cause = (
+            "its MEFs are encrypted" if target.layout.current.encrypted else "a drop box need not give them"
+        )
+        message = (
+            f"no MEF with events could be read, since {cause}; copy some meta files and their plain MEFs "
+            "into a folder, and give that folder to --learn"
+        )
+    else:
         message = (
             "no meta file names a MEF with events that is still there and whole; "
-            f"when a delivery has left one, run {command('count', '--learn', target)}"
+            f"when a delivery has left one, run {command('count', '--learn', target.name)}"
         )
-        return Finding("no-sample", message, target=target)
+    return Finding("no-sample", message, target=target.name)
+
+
+def _no_rule(target: str, candidates: list[_Candidate], compared: int) -> Finding:
     nearest = min(candidates, key=lambda candidate: len(candidate.misses))
     entry, outcome = nearest.misses[0]
     message = (
