@@ -7,3 +7,6 @@ from stream_rig import Engine
 def engine(tmp_path):
     """Ten GTCs to a file and three files to a directory, in the folder where `cli` runs."""
     return Engine(tmp_path)
+
+
+from partners import drop_box, partner, public_key  # noqa: F401
