@@ -1,5 +1,6 @@
 import pytest
 
+from partners import drop_box, partner, public_key  # noqa: F401
 from stream_rig import Engine
 
 
@@ -7,6 +8,3 @@ from stream_rig import Engine
 def engine(tmp_path):
     """Ten GTCs to a file and three files to a directory, in the folder where `cli` runs."""
     return Engine(tmp_path)
-
-
-from partners import drop_box, partner, public_key  # noqa: F401

@@ -87,7 +87,7 @@ def test_the_tree_and_the_archive_take_no_setting_from_a_target(
     engine.set(
         "targets", billing=local_store.settings(control=partner.control.url, upload="direct", **settings)
     )
-    engine.write(range(1, 21))
+    engine.write(range(1, 31))
     for command in (["generate", "--flush"], ["publish"], ["stream", "archive"]):
         assert cli(*command).code == 0
     assert paths(engine.archive) == paths(engine.tree) != []

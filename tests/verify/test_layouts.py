@@ -5,6 +5,7 @@ import os
 import pytest
 
 import mefpub
+from mefpub_local.backend import LocalBackend
 from partners import DONE, FOLDER, FOLDERS, backdate
 from samples import mef_name, write_mef
 
@@ -78,14 +79,14 @@ def test_a_consumer_may_take_done_files_from_a_drained_target(partner, local_sto
     assert local_store.names("mef_") == [FIRST]
 
 
-@pytest.mark.parametrize("size", [3, 150_000], ids=["small", "streamed"])
+@pytest.mark.parametrize("size", [3, 3000], ids=["small", "streamed"])
 @pytest.mark.parametrize(
     ("way", "if_changed"), [("ledger", "damaged"), ("done_file", "done-mismatch"), ("framing", None)]
 )
 def test_ciphertext_is_checked_without_the_private_key(
     partner, local_store, public_key, monkeypatch, way, if_changed, size
 ):
-    monkeypatch.setattr("mefpub.verify.recount._SMALL", 100_000)
+    monkeypatch.setattr("mefpub.verify.recount._SMALL", 1000)
     partner.configure(
         local_store, encrypt_to=[public_key], **{"done_file": DONE} if way == "done_file" else {}
     )
@@ -181,3 +182,19 @@ def test_a_drop_box_that_only_lists_says_what_was_not_read(partner, drop_box):
     assert (result["mefs"], result["recounted"]) == (1, 0)
     assert result["unchecked"] == "the account may not read 1 MEF"
     assert "drop box" in partner.run("count", "--learn", code=3).out
+
+
+def test_a_direct_upload_that_is_under_way_is_not_damaged(partner, local_store, monkeypatch):
+    real, seen = LocalBackend.write_directly, []
+
+    def half_way(backend, uploads):
+        local_store.put(FIRST, b"\x1f\x8b")
+        with mefpub.open_target(local_store.url) as target:
+            seen.extend(mefpub.verify_target(target, deep=deep) for deep in (False, True))
+        local_store.remove(FIRST)
+        return real(backend, uploads)
+
+    monkeypatch.setattr(LocalBackend, "write_directly", half_way)
+    partner.configure(local_store, upload="direct")
+    publish(partner, (1, 9))
+    assert [(each.in_flight, each.findings) for each in seen] == [(1, ())] * 2
