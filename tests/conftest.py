@@ -14,6 +14,7 @@ pytest_plugins = [
     "servers.sftp",
     "servers.s3",
     "servers.gcs",
+    "servers.azurite",
     "servers.others",
     "servers.ftp",
     "small_disk",
@@ -25,7 +26,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # No test may find the developer's own credentials, agent or configuration, or ask a metadata service.
-for variable in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "MEFPUB_", "SSH_"))]:
+for variable in [
+    name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "MEFPUB_", "SSH_"))
+]:
     del os.environ[variable]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

@@ -20,6 +20,7 @@ from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
 from samples import write_config
 from servers import require_program, wait_until
+from servers.azurite import ACCOUNT, KEY, Azurite
 from servers.ftp_daemons import PASSWORD, ProFtpdFtp
 from servers.minio import MinioServer
 from servers.openssh import OpenSsh
@@ -251,6 +252,36 @@ def s3(bench):
             )
 
         yield ours, peer
+
+
+@row("azure", "3,000 small MEFs to Azure", "rclone copy", 1.25)
+def azure(bench):
+    count = bench.sized(3000)
+    spool = material.fill_spool(bench.folder / "spool", count, SMALL)
+    names = sorted(os.listdir(spool))
+    rclone = require_program("rclone", "conda-forge's rclone")
+
+    def on_a_new_server(send):
+        # Azurite slows down with every blob that it has, in any container.
+        with Azurite(bench.fresh()) as server, relay_process(server.port, ROUND_TRIP) as port:
+            endpoint = f"http://127.0.0.1:{port}"
+            # Without its look-ups, rclone takes any prefix for a file.
+            store = server.store(endpoint, prefix="")
+            run = send(store, endpoint)
+            require(store.names("mef_") == names, "the container lacks MEFs")
+            require(all(store.get(n) == (spool / n).read_bytes() for n in names[::50]), "a MEF differs")
+            return run
+
+    def ours(store, endpoint):
+        return publish(bench.config(spool={"path": spool}, targets={"t": store.settings()}), count, SMALL)
+
+    def peer(store, endpoint):
+        tuning = ("--transfers", 64, "--no-check-dest", "--azureblob-no-head-object", "--config", os.devnull)
+        login = ("--azureblob-account", ACCOUNT, "--azureblob-key", KEY)
+        remote = ("--azureblob-endpoint", f"{endpoint}/{ACCOUNT}", f":azureblob:{store.container}")
+        return measure([rclone, "copy", *tuning, *login, spool, *remote])
+
+    yield (lambda: on_a_new_server(ours)), (lambda: on_a_new_server(peer))
 
 
 @row("ftp", "1,000 small MEFs over FTP", "rclone copy", 1.25)

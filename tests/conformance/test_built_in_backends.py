@@ -11,6 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from mefpub import open_target
 from mefpub.testing import BackendConformance, Place
 from mefpub.testing.commits import CommitChecks
+from servers.azurite import connection_string
 
 
 def on_folder(store, **more):
@@ -151,6 +152,16 @@ class TestGcs(BackendConformance):
         gcs_front.page_size = 100
         monkeypatch.setattr("mefpub.testing.files._MANY", 103)
         super().test_more_than_a_thousand_files(trial)
+
+
+class TestAzure(BackendConformance):
+    @pytest.fixture
+    def place(self, azure_front, azure_store):
+        other_key = {"connection_string": connection_string(azure_front.endpoint, key="bm90LXRoZS1rZXk=")}
+        return on_bucket(azure_store, wrong_login=Place(azure_store.url, other_key))
+
+    # A page has 5,000 blobs, so tests/azure tries smaller ones.
+    test_more_than_a_thousand_files = None
 
 
 class TestGenericByRename(BackendConformance):
