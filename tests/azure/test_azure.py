@@ -158,7 +158,9 @@ def test_every_page_is_listed_and_new_names_cost_one_request(target, azure_front
 def test_a_listing_that_is_cut_short_proves_no_name_absent(target, azure_front, azure_store):
     names = [mef_name(n, n) for n in range(20)]
     azure_store.put(names[7], b"x")
-    first_page = b'<EnumerationResults ContainerName="c"><Blobs/><NextMarker>m</NextMarker></EnumerationResults>'
+    first_page = (
+        b'<EnumerationResults ContainerName="c"><Blobs/><NextMarker>m</NextMarker></EnumerationResults>'
+    )
     for body in (first_page, b"<html>Welcome</html>"):
         azure_front.on("list", lambda *_, body=body: Response(200, body, {"content-type": "application/xml"}))
         assert [info.name for info in target.stat(names) if info] == [names[7]]

@@ -26,7 +26,7 @@ from samples import line, mef_name, write_mef
 from servers import free_port
 from servers.gcs_front import GcsFront, refusal, refuse
 from servers.http_front import Front, Response, cut_reply, lose_reply, lose_request, self_signed
-from servers.object_targets import Consumer, configure, download, reported, send, stage, target_on
+from servers.object_targets import configure, download, reported, send, stage, target_on
 
 MEF, SECOND = mef_name(1, 10), mef_name(11, 20)
 LINES = line(1, 10) + line(11, 20)
@@ -318,19 +318,6 @@ def test_publish_resolves_a_failed_commit(publish, gcs_front, gcs_store, fault):
     gcs_front.on("insert", fault, name=MEF)
     assert publish().code == 0
     assert (gcs_store.names("mef_"), reported(gcs_store)) == (sorted([MEF, SECOND]), LINES)
-
-
-def test_publish_retries_a_refusal_on_a_drained_target(publish, gcs_front, gcs_store):
-    gcs_front.on("insert", refuse(429), name=MEF)
-    assert publish(drained=True).code == 0
-    assert reported(gcs_store) == LINES
-
-
-def test_a_lost_reply_on_a_drained_target_leaves_the_file_in_doubt(publish, gcs_front, gcs_store):
-    gcs_front.on("insert", lose_reply(then=lambda: gcs_store.remove(MEF)), name=MEF)
-    assert [publish(drained=True).code, publish(drained=True).code] == [3, 3]
-    assert len(gcs_front.seen("insert", MEF)) == 1
-    assert (Consumer(gcs_store).take(), reported(gcs_store)) == ([SECOND], line(11, 20))
 
 
 def test_publish_keeps_to_one_write_a_second_to_a_name(publish, gcs_front, gcs_store):

@@ -1,7 +1,8 @@
 """The emulator, and the parts of Google's documented behaviour that it lacks.
 
 Those are preconditions, pages and offsets of listings, a download's generation, the texts of a 404,
-times in milliseconds, unzipping on download, a range of an empty object, and the limit on writes to one name.
+times in milliseconds, unzipping on download, a range of an empty object, the limit on writes to one name,
+and `objects.move`.
 """
 
 import gzip
@@ -101,7 +102,7 @@ class GcsStore(Store):
 
 
 class GcsFront(Front):
-    """Operations: list, describe, get, insert and delete."""
+    """Operations: list, describe, get, insert, move and delete. A move's key is its destination."""
 
     page_size = 1000
     seconds_between_writes = 0
@@ -113,6 +114,9 @@ class GcsFront(Front):
         self._written = {}
 
     def describe(self, request):
+        if "/moveTo/o/" in request.path:
+            request.operation, request.key = "move", request.path.partition("/moveTo/o/")[2]
+            return
         request.key = request.query.get("name") or request.path.partition("/o/")[2]
         if request.method == "POST" and not request.key:
             # gcsfs names the object only in the body's first part.
@@ -131,6 +135,8 @@ class GcsFront(Front):
             stored = storage.objects.get(bucket, {}).get(request.key)
             if request.operation == "insert":
                 return self._insert(request, bucket, stored)
+            if request.operation == "move":
+                return self._move(request, bucket, stored)
             if request.key and not stored:
                 return refusal(404, f"No such object: {bucket}/{request.key}", "notFound")
             if request.operation == "get" and "range" in request.headers:
@@ -155,6 +161,18 @@ class GcsFront(Front):
             self._written[request.key] = now
             self.emulator.storage.objects[bucket][request.key]["timeCreated"] = _stamp()
         return response
+
+    def _move(self, request, bucket, stored):
+        storage, key = self.emulator.storage, request.path.partition("/moveTo/")[0].partition("/o/")[2]
+        if not (source := storage.objects.get(bucket, {}).get(key)):
+            return refusal(404, f"No such object: {bucket}/{key}", "notFound")
+        generation = stored["generation"] if stored else "0"
+        if request.query.get("ifGenerationMatch", generation) != generation:
+            return refusal(412, "The precondition did not hold.", "conditionNotMet")
+        moved = source | {"name": request.key, "generation": str(time.time_ns()), "timeCreated": _stamp()}
+        storage.create_file(bucket, request.key, storage.get_file(bucket, key), moved)
+        storage.delete_file(bucket, key)
+        return Response(200, json.dumps(moved).encode())
 
     def _as_a_download(self, request, response, stored):
         response.headers["x-goog-generation"] = stored["generation"]

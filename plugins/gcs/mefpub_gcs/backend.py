@@ -1,5 +1,6 @@
 """GCS as a target. Every command imports this module, so gcsfs is imported on first use."""
 
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,9 +20,11 @@ from mefpub.backend import (
     MtimeSemantics,
     NotFoundError,
     ObjectStore,
+    PermanentError,
     Staged,
     StampedAt,
     StorageError,
+    TransientError,
     Upload,
     nanoseconds,
 )
@@ -38,6 +41,8 @@ _LONGEST_WAIT = 5.0
 # A listing is billed like a dozen look-ups, so it has to answer for more names than that to be worth it.
 _WORTH_A_PAGE = 12
 _MOST_POOR_PAGES = 4
+# In a staged copy's metadata: the key that it is to get.
+_DESTINATION = "mefpub-destination"
 
 
 class GcsBackend(ObjectStore):
@@ -56,8 +61,8 @@ class GcsBackend(ObjectStore):
         kept_by_rename=False,
         redate="copy the object onto itself, which dates it now",
     )
-    # No staged uploads: a resumable one cannot be finished without its last bytes, nor be listed.
-    abilities = Abilities(exclusive_create=True, conditional_replace=True)
+    # A staged copy is an object under its hidden name, which `objects.move` commits in one step.
+    abilities = Abilities(exclusive_create=True, conditional_replace=True, staged_uploads=True)
 
     def __init__(
         self, location: Location, options: GcsOptions, filesystem: "AbstractFileSystem | None" = None
@@ -68,7 +73,8 @@ class GcsBackend(ObjectStore):
         super().__init__(location, options, filesystem)
         if options.storage_class and not self.is_stock:
             raise ConfigError("a subclass of GCSFileSystem cannot apply storage_class; set it on the bucket")
-        self.abilities = replace(self.abilities, put_once=self.is_stock)
+        self.abilities = replace(self.abilities, staged_uploads=self.is_stock, put_once=self.is_stock)
+        self._has_moved = False
 
     def connect(self) -> "AbstractFileSystem":
         from mefpub_gcs.filesystem import open_filesystem
@@ -120,12 +126,43 @@ class GcsBackend(ObjectStore):
         with self._bucket.about(key), translated(self._bucket.server):
             super().delete(key)
 
+    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+        answers: dict[str, Staged | StorageError] = {}
+        wanted = [upload for upload in uploads if upload.once and self.abilities.staged_uploads]
+        if wanted and not self._has_moved:
+            first = wanted.pop(0)
+            [answers[first.name]] = self.each([first], self._stage_by_a_move)
+            if isinstance(error := answers[first.name], StorageError):
+                return [error] * len(uploads)
+        if self._has_moved:
+            answers.update(zip((each.name for each in wanted), self.each(wanted, self._stage), strict=True))
+        return [answers.get(upload.name, Staged(upload.name, None, upload)) for upload in uploads]
+
+    def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
+        """Only those of `names`. A listing of the target shows the others, as it does any hidden file."""
+        # The copies lie beside their witness, and their names begin like its own.
+        stem = next((name.removesuffix("witness") for name in names if name.endswith("-witness")), "")
+        wanted = {self.prefix + name: name for name in names}
+        pages = self._bucket.pages("name,metadata", prefix=self.prefix + stem, delimiter="/") if names else ()
+        return [
+            Staged(wanted[key], item["name"].removeprefix(self.prefix))
+            for page in pages
+            for item in page.get("items", ())
+            # A file that was moved still has the metadata.
+            if (key := item.get("metadata", {}).get(_DESTINATION)) in wanted and key != item["name"]
+        ]
+
     def put(self, file: Staged, version: str | None) -> None:
+        if file.token:
+            with self._bucket.about(self.prefix + file.token):
+                return self._move(file.token, file.name)
         assert file.upload is not None
         # The generation 0 is that of a free name.
         generation = "0" if version == self.ABSENT else version
+        if self.is_stock:
+            return self._insert(file.upload, file.name, generation)
         with self._bucket.about_itself(), translated(self._bucket.server):
-            (self._insert if self.is_stock else self._pipe)(file.upload, generation)
+            self._pipe(file.upload, generation)
 
     def replace(self, staged: Staged, version: str | None) -> None:
         waits = iter(_WAITS)
@@ -142,18 +179,46 @@ class GcsBackend(ObjectStore):
     def _bucket(self) -> Bucket:
         return Bucket(self)
 
-    def _insert(self, upload: Upload, generation: str | None) -> None:
+    def _stage(self, upload: Upload) -> Staged:
+        self._insert(upload, upload.staging_name, "0")
+        return Staged(upload.name, upload.staging_name, upload)
+
+    def _stage_by_a_move(self, upload: Upload) -> Staged:
+        """Find out whether the store can move, before any commit depends on it."""
+        other = upload.staging_name[:-8] + os.urandom(4).hex()
+        self._insert(upload, other, "0")
+        try:
+            self._move(other, upload.staging_name)
+        except PermanentError:
+            # A 404 may mean that the store knows no such request, or that a successor's fence took the copy.
+            [left] = self.remove([other])
+            if isinstance(left, NotFoundError | TransientError):
+                raise left from None
+            self.abilities = replace(self.abilities, staged_uploads=False)
+            return Staged(upload.name, None, upload)
+        self._has_moved = True
+        return Staged(upload.name, upload.staging_name, upload)
+
+    def _move(self, source: str, name: str) -> None:
+        from mefpub_gcs.writer import move
+
+        with translated(self._bucket.server):
+            move(self, self._bucket, self.prefix + source, self.prefix + name)
+
+    def _insert(self, upload: Upload, name: str, generation: str | None) -> None:
         from mefpub_gcs.writer import insert
 
         # Never contentEncoding: with it, GCS would unzip a MEF on its way to the consumer.
         resource = _given(
-            name=self.prefix + upload.name,
+            name=self.prefix + name,
+            metadata=None if name == upload.name else {_DESTINATION: self.prefix + upload.name},
             contentType=self.content_type(upload.name),
             cacheControl=_cache_control(upload),
             storageClass=self.options.storage_class,
         )
         query = _given(ifGenerationMatch=generation, kmsKeyName=self.options.kms_key_name)
-        insert(self, self._bucket, resource, Body(upload), query)
+        with self._bucket.about_itself(), translated(self._bucket.server):
+            insert(self, self._bucket, resource, Body(upload), query)
 
     def _pipe(self, upload: Upload, generation: str | None) -> None:
         self.pipe(
@@ -183,5 +248,5 @@ def _cache_control(upload: Upload) -> str | None:
     return None if upload.name.endswith(".gz") else "no-store"
 
 
-def _given(**values: str | None) -> dict[str, str]:
+def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value}

@@ -30,8 +30,8 @@ class Bucket:
         self.server = urlsplit(self.origin).netloc
         self._store = store
 
-    def pages(self, **query: str) -> Iterator[Resource]:
-        query["fields"] = f"kind,items({FIELDS}),prefixes,nextPageToken"
+    def pages(self, fields: str = FIELDS, **query: str) -> Iterator[Resource]:
+        query["fields"] = f"kind,items({fields}),prefixes,nextPageToken"
         while True:
             with self.about_itself():
                 page = self._call("GET", "b/{}/o", json_out=True, **query)

@@ -48,7 +48,7 @@ def from_reply(status: int, headers: Mapping[str, str], body: bytes) -> StorageE
         return TransientError(text, refused=True)
     if status in (301, 302, 307, 308):
         return PermanentError(f"{text}; redirects are not followed, so correct endpoint_url")
-    if 400 <= status < 500 and status not in (408, 499):
+    if status == 501 or (400 <= status < 500 and status not in (408, 499)):
         return PermanentError(text)
     return TransientError(text)
 
