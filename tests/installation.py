@@ -31,7 +31,7 @@ def test_the_demo_runs_and_every_backend_is_listed(mefpub, tmp_path):
 
     listed = json.loads(run(mefpub, "backends", "--json", cwd=tmp_path))
     names = {each["name"] for each in listed["backends"]}
-    assert {"local", "sftp", "ftp", "ftps", "s3", "gcs", "generic"} <= names
+    assert {"local", "sftp", "ftp", "ftps", "s3", "gcs", "azure", "generic"} <= names
 
     without_extra = subprocess.run(
         [mefpub, "audit", "gs://bucket"], cwd=tmp_path, capture_output=True, text=True

@@ -27,7 +27,7 @@ class Tape(Backend):
 def mefpub_backends():
     return [Tape]
 """
-BUILT_IN = ["ftp", "ftps", "gcs", "local", "s3", "sftp", "generic"]
+BUILT_IN = ["azure", "ftp", "ftps", "gcs", "local", "s3", "sftp", "generic"]
 
 
 def hook(name, body, arguments=""):
