@@ -136,10 +136,15 @@ def test_the_forms_of_a_list_line(serve, line):
     ]
 
 
-def test_a_list_line_that_is_not_understood_is_not_left_out(serve):
-    store = serve(listing_as(lambda name: f"{name};1  9  15-APR-2023"), without=NO_MLSD)
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [(f"{MEF};1  9  15-APR-2023", "LIST is not understood"), ("x" * 9000, "more than 8192 characters")],
+    ids=["form", "length"],
+)
+def test_a_list_line_that_is_not_understood_is_not_left_out(serve, line, message):
+    store = serve(listing_as(lambda name: line), without=NO_MLSD)
     store.put(MEF, b"content")
-    with pytest.raises(TargetError, match="LIST is not understood"):
+    with pytest.raises(TargetError, match=message):
         target_on(store).files()
 
 

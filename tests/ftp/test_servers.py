@@ -253,6 +253,9 @@ def test_a_full_disk(kind, small_disk, tmp_path):
     disk = small_disk("1m")
 
     class OnDisk(kind):
+        # In the disk's namespace, everybody is root.
+        uid = gid = 0
+
         def command(self):
             return disk.command(*super().command())
 

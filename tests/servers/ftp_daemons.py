@@ -18,6 +18,7 @@ class FtpDaemon(Daemon):
     """`with Server(folder, *settings) as server`. With `tls`, a `Certificates`, it demands TLS."""
 
     user = "mef"
+    uid, gid = os.getuid(), os.getgid()
 
     def __init__(self, home, *settings, tls=None):
         self.home, self.settings, self.tls = home, settings, tls
@@ -40,7 +41,7 @@ class ProFtpdFtp(FtpDaemon):
 
     def command(self):
         program = require_program("proftpd", "Debian's proftpd-core and proftpd-mod-crypto")
-        home, uid, gid = self.home, os.getuid(), os.getgid()
+        home, uid, gid = self.home, self.uid, self.gid
         openssl = require_program("openssl", "Debian's openssl")
         digest = subprocess.check_output([openssl, "passwd", "-1", PASSWORD], text=True).strip()
         (home / "passwd").touch(0o600)
@@ -115,12 +116,15 @@ class Vsftpd(FtpDaemon):
             ]
         (home / "vsftpd.conf").write_text("\n".join([*lines, *self.settings]) + "\n")
         # So that a folder's mode binds the server, whoever runs the tests.
-        limits = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+        limits = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if self.uid == 0 else []
         return [*limits, program, home / "vsftpd.conf"]
 
 
 class Pyftpdlib(FtpDaemon):
     """Each setting is a further argument of its command line."""
+
+    def environment(self):
+        return {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
 
     def command(self):
         address = ("--interface", "127.0.0.1", "--port", str(self.port))

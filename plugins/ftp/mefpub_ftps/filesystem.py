@@ -248,6 +248,8 @@ def _entries(session: Session, command: str, prefixes: tuple[str, ...]) -> list[
         while (last := stream.readline(_LONGEST_LINE)).endswith("\n"):
             if last != "\n" and (entry := parse(last[:-1])).name.startswith(prefixes):
                 entries.append(entry)
+    if len(last) == _LONGEST_LINE:
+        raise PermanentError(f"a line of the server's listing has more than {_LONGEST_LINE} characters")
     if _NOT_LISTED in (reply := session.end_transfer()):
         raise ftplib.error_perm(reply)
     # Only now is it known that a line without an end was not cut off.

@@ -55,8 +55,9 @@ class Session(ftplib.FTP):
             raise
 
     def _connect(self) -> None:
-        host, is_implicit = self._location.host, self._options.implicit_tls
-        port = self._location.port or (_IMPLICIT_TLS_PORT if is_implicit else ftplib.FTP_PORT)
+        host, port = self._location.host, self._location.port
+        is_implicit = self._options.implicit_tls or port == _IMPLICIT_TLS_PORT
+        port = port or (_IMPLICIT_TLS_PORT if is_implicit else ftplib.FTP_PORT)
         self.sock = socket.create_connection((host, port), self.timeout)
         self.af = self.sock.family
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -101,7 +102,7 @@ class Session(ftplib.FTP):
 
     def getmultiline(self) -> str:
         reply = super().getmultiline()
-        self.is_ready = reply[:1] in "2345" and not reply.startswith("421")
+        self.is_ready = reply.startswith(("2", "3", "4", "5")) and not reply.startswith("421")
         return reply
 
     def start_transfer(self, command: str) -> socket.socket:
