@@ -12,7 +12,8 @@ from mefpub.ledger.rows import State
 
 SOURCE = Path(mefpub.__file__).parent
 STREAM_SCENES = [
-    Path(__file__).parents[1] / "stream" / f"test_{name}.py" for name in ("advice", "reset", "invalid_events")
+    Path(__file__).parents[1] / name
+    for name in ("stream/test_advice.py", "generate/test_reset.py", "generate/test_invalid_events.py")
 ]
 STUCK = [State.IN_DOUBT, State.COMMITTING, State.HELD, State.CONFLICT, State.DAMAGED]
 # The kinds that are neither written out nor a constant where a finding is made.
@@ -21,13 +22,13 @@ COMPUTED = {
     # It speaks of a MEF that a pass has held, whose scene is here.
     ("generate/recut.py", "State.HELD.value"): [],
     ("report/index.py", "kind"): ["unreadable-file", "unreadable-line"],
-    ("report/tally.py", "kind"): [],
+    ("publish/summary.py", "kind"): [],
 }
 
 
 def kinds_in(module, text):
     for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("Finding", "tally.find")):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("Finding", "summary.find")):
             kind = (
                 node.args[0]
                 if node.args
@@ -47,7 +48,7 @@ def kinds(*, of_stream):
     return {
         kind
         for module, path in modules.items()
-        if module.startswith("stream/") == of_stream
+        if module.startswith(("stream/", "generate/", "tree/")) == of_stream
         for kind in kinds_in(module, path.read_text())
     }
 

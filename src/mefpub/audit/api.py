@@ -25,10 +25,10 @@ from mefpub.formats.days import parse_day_label
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.placement import ENCRYPTED_SUFFIX
-from mefpub.generate.mef_place import MefPlace
 from mefpub.registry.plugins import installed
 from mefpub.report.files import scan_mefs
 from mefpub.storage.lease_record import target_zone
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
 

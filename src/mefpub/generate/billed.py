@@ -17,10 +17,10 @@ from mefpub.formats.ranges import GtcSet
 from mefpub.generate.consumption import copies_in_tree
 from mefpub.generate.cutter import xml_head
 from mefpub.generate.fingerprints import BLOCK, ENGINE_SKEW, Comparison
-from mefpub.generate.mef_place import MefPlace
 from mefpub.generate.validity import EventCheck
 from mefpub.report.files import find_reports, read_files, scan_mefs
 from mefpub.storage.journal import read_journal
+from mefpub.storage.mef_place import MefPlace
 from mefpub.tree.compression import member
 from mefpub.tree.files import EventFile, gtcs_in
 from mefpub.tree.reader import Reader

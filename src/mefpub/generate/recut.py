@@ -20,7 +20,6 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.api import BuildResult, build_mefs
 from mefpub.generate.consumption import state_files, state_lock
 from mefpub.generate.mef_events import are_parts_of, digest_of_events, digest_of_files
-from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
@@ -28,6 +27,7 @@ from mefpub.publish.comparison import digest_of
 from mefpub.publish.repeats import as_unproved, awaiting_cut, awaits_cut, taken_gtcs
 from mefpub.registry.plugins import Registry
 from mefpub.spool.folder import SpoolFile, list_spool
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
 from mefpub.system import disk

@@ -11,13 +11,13 @@ from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.generate import consumption
 from mefpub.generate.api import build_mefs, generate_mefs
-from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
 from mefpub.recover.plan import Available, Copy, RepairStep
 from mefpub.report.files import scan_with_folders
 from mefpub.spool.folder import list_spool
 from mefpub.storage.layout import is_encrypted
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
 from mefpub.stream.fill import fill_stream
 from mefpub.stream.read import locate_gtcs

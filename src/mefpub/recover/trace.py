@@ -9,9 +9,9 @@ from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.ranges import MAX_GTC
-from mefpub.generate.mef_place import MefPlace
 from mefpub.report.files import parse_report, scan_with_folders
 from mefpub.spool.folder import list_spool
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.tree.files import Tree

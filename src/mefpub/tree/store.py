@@ -90,7 +90,12 @@ class EventStore:
     def billing_target(self, name: str) -> Target:
         config, plugins, clock = self.config, self.plugins, self.clock
         return make_target(
-            config.targets[name], name=name, folder=config.folder, plugins=plugins, clock=clock
+            config.targets[name],
+            name=name,
+            timezone=config.timezone,
+            folder=config.folder,
+            plugins=plugins,
+            clock=clock,
         )
 
     def reader(self) -> Reader:

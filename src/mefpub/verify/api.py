@@ -13,9 +13,9 @@ from mefpub.events.counter import EventCounter
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import Finding
 from mefpub.formats.wording import counted
-from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.state import StateFolder
 from mefpub.storage.lease_record import target_zone
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
 from mefpub.verify.arguments import whole_number
 from mefpub.verify.cluster import require_dask

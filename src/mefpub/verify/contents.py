@@ -8,9 +8,9 @@ from mefpub.audit.files import ListFile, find_metas, read_metas, read_reports
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MEF_PREFIX, MefName, MetaName, ReportName
 from mefpub.formats.ranges import GtcRange
-from mefpub.generate.mef_place import MefPlace
 from mefpub.report.files import parse_report, scan_with_folders
 from mefpub.storage.filesystem import FileInfo
+from mefpub.storage.mef_place import MefPlace
 from mefpub.verify.inventory import Inventory
 
 

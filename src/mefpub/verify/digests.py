@@ -8,9 +8,9 @@ from typing import Literal
 
 from mefpub.audit.findings import damaged_finding, resend_text
 from mefpub.formats.findings import Finding
-from mefpub.generate.mef_place import MefPlace
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import Evidence
+from mefpub.storage.mef_place import MefPlace
 from mefpub.verify.done_files import write_text
 from mefpub.verify.mefs import name_at
 from mefpub.verify.recount import Recount

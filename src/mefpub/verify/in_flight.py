@@ -1,7 +1,7 @@
 """Tells from the lease, without writing, whether a publisher is at work on a target."""
 
-from mefpub.generate.mef_place import MefPlace
 from mefpub.storage.lease_record import read_lease
+from mefpub.storage.mef_place import MefPlace
 
 # A batch that has been on its way for longer is worth a look, whoever owns the lease.
 _LONGEST_BATCH = 3600.0

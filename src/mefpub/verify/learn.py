@@ -18,8 +18,8 @@ from mefpub.events.xml import ELEMENT_PATTERN, as_bytewise
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import MefName, MetaName
-from mefpub.generate.mef_place import MefPlace
 from mefpub.storage.layout import is_encrypted
+from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
 from mefpub.verify.arguments import whole_number
 from mefpub.verify.mefs import download, find_mefs

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from typing import BinaryIO, cast
 
+from mefpub.backend import FileInfo
 from mefpub.storage.connection import RefusedError
 from mefpub.storage.download import not_found
-from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.layout import is_encrypted
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.placements import follow_layout, require_history_moved
