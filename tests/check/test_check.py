@@ -14,6 +14,7 @@ from servers.s3_front import refuse
 
 EVERY = {"login", "listing", "write", "rename", "read back", "create-only", "replace", "hidden files"}
 EVERY |= {"mtime", "skew", "zone", "lease", "remove"}
+EVERY |= {"look", "names", "kept", "delete", "mode", "folder", "large file", "cut-off"}
 
 
 class NoWaiting(Clock):
@@ -67,14 +68,14 @@ def test_a_dead_or_missing_target_exits_1_and_stops_no_other(cli, tmp_path, loca
     outcome = cli("check", "--json")
     dead, missing, good = outcome.json["targets"]
     assert outcome.code == 1
-    assert [check["outcome"] for check in dead["checks"]] == ["failed"] + ["skipped"] * 11
+    assert [check["outcome"] for check in dead["checks"]] == ["failed"] + ["skipped"] * (len(EVERY) - 2)
     assert "does not exist" in missing["error"] and not (tmp_path / "nowhere").exists()
     assert good["findings"] == []
 
 
 def test_a_consumer_never_sees_a_name_that_is_not_ours(sftp_store):
     checks(sftp_store, drained=True)
-    paths = {os.path.basename(path) for _, path in sftp_store.server.history if path}
+    paths = {os.path.basename(path) for request, path in sftp_store.server.history if request != "stat"}
     assert {name for name in paths if not name.startswith(".mefpub-")} <= {sftp_store.folder.name, ""}
     assert len(paths) > 10
 
@@ -106,8 +107,8 @@ def test_a_drained_bucket_must_let_uploads_be_listed(s3_front, s3_store):
 def test_files_that_cannot_be_removed_are_named(s3_front, s3_store):
     s3_front.on("delete", refuse(403, "AccessDenied"), times=None)
     found = checks(s3_store)
-    assert failed(found) == ["remove"]
-    assert found["remove"].detail.startswith(f"{len(s3_store.all_names())} of")
+    [left] = s3_store.all_names()
+    assert failed(found) == ["delete"] and found["remove"].detail == f"left behind: {left}"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,8 @@ def test_a_servers_quirk_shows_in_its_line(sftp_store, quirks, name, outcome):
 def test_the_hint_about_dot_files_works(sftp_store, dot_files, prefix):
     sftp_store.server.quirks.dot_files = dot_files
     found = checks(sftp_store)
-    assert "staging_prefix" in found[failed(found)[0]].hint
+    [name] = failed(found)
+    assert 'staging_prefix = "_mefpub"' in f"{found[name].detail} {found[name].hint}"
     assert failed(checks(sftp_store, staging_prefix=prefix)) == []
     assert sftp_store.all_names() == []
 

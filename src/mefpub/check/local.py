@@ -3,7 +3,7 @@
 import os
 
 from mefpub.check.api import Check
-from mefpub.check.steps import failure
+from mefpub.check.verdict import failure
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.generate import consumption

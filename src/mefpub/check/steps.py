@@ -1,29 +1,32 @@
-"""The steps of `check` on a target. Each goes by what the store does, not by what it declares."""
+"""The steps that try the promises of a store. Each goes by what it does, not by what it declares."""
 
 import math
 import posixpath
-from collections.abc import Callable
-from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import AlreadyExistsError, ChangedError, FileInfo, NotFoundError, TransientError
-from mefpub.check.probes import Probes
+from mefpub.backend import (
+    AlreadyExistsError,
+    ChangedError,
+    FileInfo,
+    NotFoundError,
+    PermanentError,
+    TransientError,
+)
+from mefpub.check.account import Account
+from mefpub.check.probes import CONTENT, Probes
+from mefpub.check.verdict import DeniedError, Verdict, failure
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, TargetError
-from mefpub.formats.names import REPORT_PREFIXES, ReportName
-from mefpub.formats.wording import counted
+from mefpub.errors import ConfigError
+from mefpub.formats.names import ReportName
 from mefpub.ledger.state import StateFolder
 from mefpub.status.backlog import read_ledger
 from mefpub.storage.lease import choose_zone
 from mefpub.storage.lease_record import read_lease, require_engine
+from mefpub.storage.placements import require_history_moved
 from mefpub.storage.small_files import write_failure
 from mefpub.storage.target import Target
 from mefpub.storage.target_time import ClockReading
 
-Outcome = Literal["ok", "warning", "failed", "skipped"]
-
-# Every byte value and both line endings, which a transfer in text mode would change.
-_FIRST = bytes(range(256)) + b"\r\n first\n"
 _SECOND = b"second\n"
 _MOST_BYTES = 1 << 16
 _HOUR = 3600
@@ -33,7 +36,6 @@ _NO_CONDITIONS = (
     "the store ignores conditions on a write; set conditional_writes = false if the backend has that "
     "option, so that it looks first"
 )
-_OTHER_PREFIX = 'set staging_prefix to a name that the server shows, such as "_mefpub"'
 _NOT_DRAINED = "a crash could send a MEF twice; do not let a consumer drain this store"
 _NOT_ATOMIC = (
     "a rename is not known to be atomic here, so a crash or a failed rename leaves up to 32 MEFs in doubt "
@@ -43,18 +45,6 @@ _IF_ATOMIC = (
     "atomic_rename = true has them resolved without asking; set it only if the server renames in one step, "
     "since one that copies and then deletes, as over a bucket, can then deliver a MEF twice"
 )
-
-
-class Verdict(NamedTuple):
-    outcome: Outcome
-    detail: str
-    hint: str | None = None
-
-
-def failure(message: object, hint: str | None = None) -> Verdict:
-    """From an error's or a finding's message, whose advice follows the first semicolon."""
-    detail, _, advice = str(message).partition("; ")
-    return Verdict("failed", detail, advice or hint)
 
 
 def _zone_offset(skew: float, tolerance: float) -> int | None:
@@ -68,69 +58,24 @@ class Steps:
     """Each method may be run again after a `TransientError`, since it writes under new names."""
 
     def __init__(
-        self, target: Target, probes: Probes, state: StateFolder | None, config: Config | None
+        self,
+        owner: Target,
+        probes: Probes,
+        account: Account,
+        state: StateFolder | None,
+        config: Config | None,
     ) -> None:
-        self._target, self._probes, self._state, self._config = target, probes, state, config
-        self._file = ""
-        self._reports: list[ReportName] = []
+        """`owner` is the target that the ledger knows. The probes may be in its control place."""
+        self._owner, self._target, self._probes = owner, probes.target, probes
+        self._account, self._state, self._config = account, state, config
         self._clock: ClockReading | None = None
-
-    def login(self) -> Verdict:
-        target = self._target
-        try:
-            if not self._target.renames:
-                # An object store hears of us only with the first request.
-                target.files(prefixes=(target.layout.stem,))
-        except TargetError as error:
-            # Only a store that has let us in says so. The listing then fails with it.
-            if str(error) != str(target.connection.missing()):
-                raise
-            return Verdict("ok", target.url)
-        return Verdict("ok", f"{target.url}, with the {target.backend.name} backend")
-
-    def listing(self) -> Verdict:
-        target = self._target
-        files = target.files(prefixes=(*REPORT_PREFIXES, target.layout.stem))
-        if target.layout.folder:
-            files += target.files(target.layout.folder, prefixes=(target.layout.stem,))
-        self._reports = [name for file in files if (name := ReportName.parse(file.name))]
-        # A day is longer than any check and any zone offset, so these are from a check that was killed.
-        stale = target.clock.time() - 24 * _HOUR
-        self._probes.names += [f.name for f in files if self._probes.is_probe(f.name) and 0 < f.mtime < stale]
-        return Verdict("ok", counted(len(self._reports), "report"))
-
-    def write(self) -> Verdict:
-        if self._target.renames:
-            self._probes.stage(self._probes.final_name(), _FIRST)
-            return Verdict("ok", "a hidden file was written and has its full size")
-        self._create()
-        return Verdict("ok", "an object was written")
-
-    def rename(self) -> Verdict:
-        if not self._target.renames:
-            return Verdict("ok", "not needed: an upload shows nothing until it is whole")
-        staged = self._probes.stage(name := self._probes.final_name(), _FIRST)
-        self._probes.commit(staged)
-        self._file = name
-        if self._target.uploads.find([staged]) == [True]:
-            return Verdict("failed", "the old name stays after a rename", "use a server that really renames")
-        return Verdict("ok", "a hidden file got its final name")
-
-    def read(self) -> Verdict:
-        if (data := self._read(self._file)) is None:
-            hint = "a consumer must take only mef_* files; leave it all others"
-            return Verdict("failed", "a file that was just written is gone", hint)
-        if data != _FIRST:
-            hint = "turn off whatever changes files on the server, such as a text mode"
-            return Verdict("failed", "a file came back with other content", hint)
-        return Verdict("ok", "the file came back unchanged")
 
     def create_only(self) -> Verdict:
         name = self._create()
         [error] = self._target.uploads.commit([self._probes.stage(name, _SECOND)])
         if error is not None and not isinstance(error, AlreadyExistsError):
             raise write_failure(self._target, "onto a taken name", error)
-        if error is None or self._read(name) != _FIRST:
+        if error is None or self._read(name) != CONTENT:
             hint = "the backend must look first on this server" if self._target.renames else _NO_CONDITIONS
             return Verdict("failed", "a second file under the same name was not refused", hint)
         if self._target.backend.abilities.exclusive_create:
@@ -151,6 +96,8 @@ class Steps:
                 probes.commit(new)
         except (ChangedError, NotFoundError) as error:
             raise TransientError(f"cannot replace a file: {error}") from error
+        except PermanentError as error:
+            raise DeniedError(f"cannot replace a file: {error}") from error
         if self._read(name) != _SECOND:
             return Verdict("failed", "a replaced file has its old content", "turn the server's cache off")
         if not at_once:
@@ -158,7 +105,7 @@ class Steps:
             return Verdict("warning", "a report is moved aside for a moment while it is replaced", hint)
         if old and old.version and target.backend.abilities.conditional_replace:
             try:
-                probes.replace(probes.stage(name, _FIRST), old.version)
+                probes.replace(probes.stage(name, CONTENT), old.version)
             except ChangedError:
                 return Verdict("ok", "in one step, and only if the file is the version that was read")
             return Verdict("failed", "a file was replaced though it had changed meanwhile", _NO_CONDITIONS)
@@ -166,7 +113,7 @@ class Steps:
 
     def staging(self) -> Verdict:
         target, probes = self._target, self._probes
-        staged = probes.stage(probes.final_name(), _FIRST, once=True)
+        staged = probes.stage(probes.final_name(), CONTENT, once=True)
         hint = "see the runbook for how to resolve such a file"
         if staged.token is None:
             return Verdict("warning", "an upload cannot wait unseen, so a crash leaves MEFs in doubt", hint)
@@ -177,7 +124,7 @@ class Steps:
         probes.commit(staged)
         if target.uploads.find([staged]) != [False]:
             return Verdict("failed", "a staged copy stays after it was made visible", _NOT_DRAINED)
-        aborted = probes.stage(probes.final_name(), _FIRST, once=True)
+        aborted = probes.stage(probes.final_name(), CONTENT, once=True)
         target.uploads.discard([aborted])
         if target.uploads.find([aborted]) != [False]:
             return Verdict("failed", "a staged copy stays after it was removed", _NOT_DRAINED)
@@ -190,8 +137,8 @@ class Steps:
     def hidden_files(self) -> Verdict:
         self._probes.create(name := self._probes.hidden_name(), _SECOND)
         if self._listed(name) is None:
-            return Verdict("failed", "listings leave out mefpub's own files", _OTHER_PREFIX)
-        return Verdict("ok", f"listings show {self._target.layout.prefix}-* files")
+            raise DeniedError("listings leave out mefpub's own files")
+        return Verdict("ok", f"listings show {self._probes.prefix}-* files")
 
     def mtime(self) -> Verdict:
         target, semantics = self._target, self._target.backend.mtime_semantics
@@ -244,7 +191,7 @@ class Steps:
             return self._wrong_setting(error)
         if record:
             return Verdict("ok", f"{zone.key}, as the target records")
-        newest = max(self._reports, default=None)
+        newest = max(self._account.reports, default=None)
         if newest and ReportName.of(newest.day, zone).epoch != newest.epoch:
             hint = "set timezone to the zone in which the reports were made"
             return Verdict("failed", f"{newest} does not begin at midnight in {zone.key}", hint)
@@ -260,6 +207,7 @@ class Steps:
         if found and not record:
             return Verdict("warning", f"{found.name} is damaged", "the next pass replaces it")
         try:
+            require_history_moved(self._owner, found)
             if self._config:
                 require_engine(target, record, self._config.engine)
         except ConfigError as error:
@@ -282,8 +230,7 @@ class Steps:
         return failure(str(error).removeprefix(f"{self._target.name}: "))
 
     def _create(self) -> str:
-        self._probes.create(name := self._probes.final_name(), _FIRST)
-        self._file = name
+        self._probes.create(name := self._probes.final_name(), CONTENT)
         return name
 
     def _read(self, name: str) -> bytes | None:
@@ -297,35 +244,5 @@ class Steps:
     def _known_id(self) -> str | None:
         if self._state is None:
             return None
-        with read_ledger(self._state, self._target) as ledger:
+        with read_ledger(self._state, self._owner) as ledger:
             return ledger.header.target_id
-
-
-class Step(NamedTuple):
-    name: str
-    run: Callable[[Steps], Verdict]
-    needs: str | None
-    hint: str
-    """For when the store answers with an error."""
-
-
-_MAY_READ = "let this account read what it writes"
-_MAY_WRITE = "let this account create files here, and look at the free space"
-_NO_DOT_FILES = 'if the server forbids dot files, set staging_prefix = "_mefpub"'
-VITAL = ("login", "listing", "write", "rename")
-"""If the store fails one of these, no MEF can be delivered."""
-STEPS = (
-    Step("login", Steps.login, None, "look at the url, the options and the network"),
-    Step("listing", Steps.listing, "login", "the place must exist, and this account may list it"),
-    Step("write", Steps.write, "listing", f"{_MAY_WRITE}; {_NO_DOT_FILES}"),
-    Step("rename", Steps.rename, "write", "let this account rename files here"),
-    Step("read back", Steps.read, "rename", _MAY_READ),
-    Step("create-only", Steps.create_only, "read back", _MAY_WRITE),
-    Step("replace", Steps.replace, "read back", "let this account overwrite reports and the lease"),
-    Step("staging", Steps.staging, "read back", "let this account list and abort unfinished uploads"),
-    Step("hidden files", Steps.hidden_files, "read back", _MAY_WRITE),
-    Step("mtime", Steps.mtime, "read back", _MAY_READ),
-    Step("skew", Steps.skew, "read back", _MAY_READ),
-    Step("zone", Steps.zone, "listing", _MAY_READ),
-    Step("lease", Steps.lease, "listing", _MAY_READ),
-)

@@ -1,10 +1,12 @@
 """`mefpub check`."""
 
-from collections.abc import Iterable
+import json
+import shlex
+from collections.abc import Sequence
 
 import click
 
-from mefpub.check.api import Check, check_target
+from mefpub.check.api import Check, CheckResult, check_target
 from mefpub.check.local import local_checks
 from mefpub.cli.invocation import FINDINGS, Invocation, exit_code, shared_options, spool_option, worst
 from mefpub.cli.output import by_target, print_json, say
@@ -19,8 +21,9 @@ from mefpub.storage.open import configured_targets
 def check(invocation: Invocation, target: str | None, spool: str | None) -> int:
     """Try whether the spool and a target are fit to use.
 
-    It writes a few small hidden files and removes them again. It shows a consumer no MEF, and a publisher
-    may be running. It exits 1 if login, listing, write or rename is refused, and 3 if another check fails.
+    It finds out what the account may do, and prints the settings that fit it. It writes a few hidden files
+    and removes them again, or names those that stay. It shows a consumer no MEF, and a publisher may be
+    running. It exits 1 if no MEF could be delivered, and 3 if another check fails.
     """
     config = invocation.with_spool(spool)
     targets = configured_targets(config, [target] if target else [])
@@ -39,12 +42,27 @@ def check(invocation: Invocation, target: str | None, spool: str | None) -> int:
             _show("this machine", local)
         for result in results:
             _show(result.target, result.checks)
+            _show_settings(result)
     codes = [exit_code(result.error, result.findings) for result in results]
     return worst([*codes, *(FINDINGS for line in local if line.outcome == "failed")])
 
 
-def _show(heading: str, checks: Iterable[Check]) -> None:
+def _show(heading: str, checks: Sequence[Check]) -> None:
+    width = max(13, *(len(each.name) + 1 for each in checks))
     say(f"{heading}:")
     for each in checks:
         outcome = each.outcome.upper() if each.outcome == "failed" else each.outcome
-        say(f"  {each.name:<13}{outcome:<9}{each.detail}{f' (hint: {each.hint})' if each.hint else ''}")
+        say(f"  {each.name:<{width}}{outcome:<9}{each.detail}{f' (hint: {each.hint})' if each.hint else ''}")
+
+
+def _show_settings(result: CheckResult) -> None:
+    """As TOML, with comments for what cannot be pasted."""
+    if result.settings:
+        say(f"# Unless the account gets more rights, change these settings of {result.target}:")
+    for name, value in result.settings.items():
+        if value is None:
+            say(f"# remove {name}")
+            continue
+        if name == "control":
+            say(f"# First run `mkdir -p {shlex.quote(str(value))}`. A standby must reach that folder too.")
+        say(f"{name} = {json.dumps(value, ensure_ascii=False)}")
