@@ -97,3 +97,13 @@ def test_the_stream_example(shell, tmp_path):
     (tmp_path / "mefpub.toml").write_text('[stream]\npath = "tree"\n')
     [transcript] = blocks((ROOT / "docs/reference/stream.md").read_text(), "console")
     replay(transcript, shell)
+
+
+def test_the_commands_for_a_partner(shell, tmp_path):
+    page = (ROOT / "docs/guide/deliver-to-a-partner.md").read_text()
+    [preparation], [settings] = blocks(page, "sh"), blocks(page, "toml")
+    assert shell(preparation).returncode == 0
+    (tmp_path / "mefpub.toml").write_text(settings)
+    for transcript in blocks(page, "console"):
+        replay(transcript, shell)
+    assert [path.name for path in (tmp_path / "billing").iterdir()] == ["dt=2023-04-14"]

@@ -1,5 +1,6 @@
 """Writes files under their final names: each is created, written, synced and closed, and not looked at."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 
@@ -89,6 +90,9 @@ class DirectUploads(Transfers[None]):
                 # ProFTPD creates the file, and only then refuses its mode.
                 yield channel.ask(packets.REMOVE, name)
                 modes.require_mode(self._mode, opened, None)
+            raise AlreadyExistsError("the name is taken")
+        # For an account that may not look, only the server's words tell.
+        if re.search("(already|file) exists", opened.text, re.IGNORECASE):
             raise AlreadyExistsError("the name is taken")
         if opened.code == packets.FAILURE:
             causes = "its disk and quota" if seen.absent else "its disk, and have it remove any such file"

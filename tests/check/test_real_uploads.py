@@ -1,0 +1,109 @@
+"""`check` finds what only a real upload would: a limit on size, a part that shows, a missing header."""
+
+import shutil
+import socket
+import socketserver
+import threading
+
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+from mefpub import check_target, make_config, open_target
+from mefpub.backend import Backend, PermanentError, Visibility, hookimpl
+from mefpub_local.supplied import SuppliedBackend
+from samples import mef_name
+from servers.webdav import RcloneWebDav
+
+
+class OnDisk(Backend):
+    name, schemes = "trial", ("trial",)
+    visibility, mtime_semantics = Visibility.RENAME, SuppliedBackend.mtime_semantics
+
+    def connect(self):
+        return LocalFileSystem(skip_instance_cache=True)
+
+
+class TakesTwoMegabytes(OnDisk):
+    def write(self, upload, path):
+        if upload.size > 2_000_000:
+            raise PermanentError("too large")
+        super().write(upload, path)
+
+
+class PutsToAFileServer(OnDisk):
+    """As a library does, it has read the whole source before it sends."""
+
+    visibility = Visibility.PUT
+
+    def write(self, upload, path):
+        data = upload.open().read()
+        with socket.create_connection(("127.0.0.1", self.location.port)) as server:
+            server.sendall(f"{path}\n".encode() + data)
+            server.shutdown(socket.SHUT_WR)
+            server.recv(1)
+
+
+@pytest.fixture
+def file_server():
+    """It writes what arrives to the path in the first line."""
+
+    class Receiver(socketserver.StreamRequestHandler):
+        def handle(self):
+            with open(self.rfile.readline().strip(), "wb") as file:
+                shutil.copyfileobj(self.rfile, file)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_address[1]
+        server.shutdown()
+
+
+def failures(backend, url, config=None):
+    class Plugin:
+        @hookimpl
+        def mefpub_backends(self):
+            return [backend]
+
+    with open_target(url, plugins=[Plugin()], timezone="UTC") as target:
+        return {c.name: c.detail for c in check_target(target, config=config).checks if c.outcome == "failed"}
+
+
+def test_the_large_file_has_the_size_of_the_spools_mefs(local_store, spool):
+    url, config = f"trial://{local_store.folder}", make_config({"spool": {"path": spool}})
+    assert failures(TakesTwoMegabytes, url, config) == {}
+    (spool / mef_name(1, 9)).write_bytes(bytes(3_000_000))
+    assert failures(TakesTwoMegabytes, url, config) == {"large file": "cannot write a file: too large"}
+    assert local_store.all_names() == []
+
+
+def test_a_put_that_shows_a_part_is_found(local_store, file_server):
+    found = failures(PutsToAFileServer, f"trial://127.0.0.1:{file_server}{local_store.folder}")
+    assert list(found) == ["cut-off"] and "of an upload that was cut off show" in found["cut-off"]
+    assert local_store.all_names() == []
+
+
+def test_a_policy_that_demands_a_header_is_named(minio_server, minio_store):
+    objects = f"arn:aws:s3:::{minio_store.bucket}*"
+    without = {"Null": {"s3:x-amz-server-side-encryption": ["true"]}}
+    minio_store.options |= minio_server.account(
+        {"Effect": "Allow", "Action": ["s3:*"], "Resource": [objects]},
+        {"Effect": "Deny", "Action": ["s3:PutObject"], "Resource": [objects], "Condition": without},
+    )
+    with open_target(timezone="UTC", **minio_store.settings()) as target:
+        result = check_target(target)
+    assert "server_side_encryption" in str(result.error) and not result.settings
+
+
+def test_a_key_that_cannot_be_used_fails(local_store, tmp_path):
+    (tmp_path / "key.asc").write_text("no key")
+    with open_target(local_store.url, timezone="UTC", encrypt_to=[tmp_path / "key.asc"]) as target:
+        [finding] = check_target(target).findings
+    assert finding.message.startswith(f"keys: {tmp_path / 'key.asc'}")
+
+
+def test_a_put_to_a_real_webdav_server_shows_a_part(local_store, tmp_path):
+    with RcloneWebDav(tmp_path / "server", tmp_path) as server:
+        options = {"visibility": "put", "storage": {"base_url": server.endpoint}}
+        with open_target("webdav://target", options=options, timezone="UTC") as target:
+            found = {check.name: check for check in check_target(target).checks}
+    assert found["cut-off"].outcome == "failed", found
