@@ -249,12 +249,14 @@ def test_staging_is_ok_only_where_a_rename_is_known_to_be_atomic(sftp_store, loc
     assert checks(local_store, drained=True, atomic_rename=False)["staging"].outcome == "warning"
 
 
-def test_a_write_that_a_library_may_repeat_is_stated(gcs_store):
-    with open_target(timezone="UTC", **gcs_store.settings(drained=True, put_once=False)) as target:
+def test_a_write_that_a_library_may_repeat_is_stated(s3_store):
+    s3_store.url = s3_store.url.replace("s3", "s3a", 1)
+    s3_store.options = {"visibility": "put", "storage": s3_store.options}
+    with open_target(timezone="UTC", **s3_store.settings(drained=True)) as target:
         result = check_target(target)
     assert [finding.kind for finding in result.findings] == ["repeated-put"]
     assert "put_once = true" in {check.name: check for check in result.checks}["repeated-put"].hint
-    assert failed(checks(gcs_store, drained=True, put_once=True)) == []
+    assert failed(checks(s3_store, drained=True, put_once=True)) == []
 
 
 def test_a_name_that_publish_would_refuse_is_reported(cli, tmp_path, spool, local_store):

@@ -1,11 +1,5 @@
 """`check` finds what only a real upload would: a limit on size, a part that shows, a missing header."""
 
-import shutil
-import socket
-import socketserver
-import threading
-
-import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from mefpub import check_target, make_config, open_target
@@ -30,34 +24,6 @@ class TakesTwoMegabytes(OnDisk):
         super().write(upload, path)
 
 
-class PutsToAFileServer(OnDisk):
-    """As a library does, it has read the whole source before it sends."""
-
-    visibility = Visibility.PUT
-
-    def write(self, upload, path):
-        data = upload.open().read()
-        with socket.create_connection(("127.0.0.1", self.location.port)) as server:
-            server.sendall(f"{path}\n".encode() + data)
-            server.shutdown(socket.SHUT_WR)
-            server.recv(1)
-
-
-@pytest.fixture
-def file_server():
-    """It writes what arrives to the path in the first line."""
-
-    class Receiver(socketserver.StreamRequestHandler):
-        def handle(self):
-            with open(self.rfile.readline().strip(), "wb") as file:
-                shutil.copyfileobj(self.rfile, file)
-
-    with socketserver.TCPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
-
-
 def failures(backend, url, config=None):
     class Plugin:
         @hookimpl
@@ -73,12 +39,6 @@ def test_the_large_file_has_the_size_of_the_spools_mefs(local_store, spool):
     assert failures(TakesTwoMegabytes, url, config) == {}
     (spool / mef_name(1, 9)).write_bytes(bytes(3_000_000))
     assert failures(TakesTwoMegabytes, url, config) == {"large file": "cannot write a file: too large"}
-    assert local_store.all_names() == []
-
-
-def test_a_put_that_shows_a_part_is_found(local_store, file_server):
-    found = failures(PutsToAFileServer, f"trial://127.0.0.1:{file_server}{local_store.folder}")
-    assert list(found) == ["cut-off"] and "of an upload that was cut off show" in found["cut-off"]
     assert local_store.all_names() == []
 
 

@@ -91,12 +91,13 @@ def test_dated_folders_need_no_look(partner, proftpd):
 def test_a_server_that_collects_at_the_close(partner, collector):
     partner.configure(collector, done_file="{name}.done")
     assert partner.paste()[1] == DIRECT
-    [(probe, content)] = collector.taken()
-    assert probe.startswith(".mefpub-stage-check-") and content.startswith(b"A test file from `mefpub check`")
+    assert [(name.partition("-stage-check-")[0], data[:31]) for name, data in collector.taken()] == [
+        (prefix, b"A test file from `mefpub check`") for prefix in (".mefpub", "_mefpub")
+    ]
     sent = fill(partner.spool)
     collector.server.history.clear()
     assert [partner.cli("publish").code for _ in range(2)] == [0, 0]
-    taken = collector.taken()[1:]
+    taken = collector.taken()[2:]
     assert dict(taken[:2]) == sent and sorted(name for name, _ in taken[2:]) == [
         f"{n}.done" for n in sorted(sent)
     ]

@@ -237,7 +237,8 @@ class Account:
             except TargetError as error:
                 errors.append(error)
             else:
-                self._name_error = cause_of(errors[0], self._target.name) if errors else None
+                if errors and not self.is_collected:
+                    self._name_error = cause_of(errors[0], self._target.name)
                 return
         probes.prefix = own
         raise errors[0]
@@ -257,8 +258,9 @@ class Account:
         target.clock.sleep(_COLLECTING_SECONDS)
         self._seen = probes.look(name)
         if isinstance(self._seen, NotFoundError):
-            if target.renames and probes.delete(name) is None:
-                raise DeniedError(f"{target.name}: the server hides such a file")
+            # Only another name tells a server that hides dot files from one that collects all files.
+            if target.renames and (probes.delete(name) is None or probes.stem.startswith(".")):
+                raise DeniedError(f"{target.name}: such a file cannot be found once it is written")
             self.is_collected = True
         self._file = name
 

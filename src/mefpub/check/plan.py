@@ -12,6 +12,7 @@ _MAY_READ = "let this account read what it writes"
 _MAY_WRITE = "let this account create files here, and look at the free space"
 _UNSEEN = "not needed with `control`; the target counts as drained, and `verify` cannot look at it"
 _NOT_STAGED = 'not needed with upload = "direct"'
+_OWN_FILES = ("listing", "names")
 _EVERY_RIGHT = ("listing", "look", "read back", "delete", "rename")
 
 
@@ -61,5 +62,5 @@ def lease_steps(steps: Steps) -> Iterator[Step]:
     yield Step("hidden files", steps.hidden_files, _EVERY_RIGHT, 'set staging_prefix = "_mefpub"')
     yield Step("mtime", steps.mtime, _EVERY_RIGHT, _MAY_READ)
     yield Step("skew", steps.skew, _EVERY_RIGHT, _MAY_READ)
-    yield Step("zone", steps.zone, ("listing",), _MAY_READ)
-    yield Step("lease", steps.lease, ("listing",), _MAY_READ)
+    yield Step("zone", steps.zone, _OWN_FILES, _MAY_READ)
+    yield Step("lease", steps.lease, _OWN_FILES, _MAY_READ)
