@@ -31,6 +31,8 @@ class Placement:
     encrypted: bool = False
     done_file: str | None = None
     direct: bool = False
+    signed_only: bool = False
+    """With `encrypted`: the files are OpenPGP messages that anybody can read."""
 
     def __post_init__(self) -> None:
         if any(part in ("", "..") for part in (self.folders or ".").split("/")) or "/" in (

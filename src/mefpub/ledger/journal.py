@@ -6,9 +6,9 @@ from datetime import date
 
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import UNKNOWN_FATE
+from mefpub.ledger.findings import CUT_OFF, UNKNOWN_FATE
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.storage.journal import Committing, Delivered, JournalRecord
+from mefpub.storage.journal import Committing, Delivered, JournalRecord, Sent
 
 # Older runs of GTCs are given as one range. That can only add doubt, and keeps the journal small.
 _MOST_RUNS = 256
@@ -33,17 +33,15 @@ def journal_of(ledger: Ledger) -> JournalRecord:
     for record in ledger.unreported(State.DELIVERED):
         if not record.done:
             delivered[record.meta, record.day][record.name] = record.events
+    in_doubt = [record for record in ledger.unreported(State.IN_DOUBT) if not is_unlisted(record, inherited)]
     return JournalRecord(
         ledger=header.mark,
         gtcs=outline([*ledger.coverage_outline(_MOST_RUNS), *inherited, *(r.mef.gtcs for r in unsure)]),
-        in_doubt={
-            record.name: record.forced
-            for record in ledger.unreported(State.IN_DOUBT)
-            if not is_unlisted(record, inherited)
-        },
+        in_doubt={record.name: record.forced for record in in_doubt},
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
         delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
         awaiting_done=tuple(map(_entry, ledger.awaiting_done())),
+        sent={record.name: _sent(record) for record in in_doubt if record.path},
     )
 
 
@@ -56,11 +54,22 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
     records += map(_record, journal.awaiting_done)
     for record in records:
         record.state, record.evidence = State.DELIVERED, Evidence.REPORTED
-    records += (
-        Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
-        for name, forced in journal.in_doubt.items()
-    )
+    records += (_in_doubt(name, forced, journal.sent.get(name)) for name, forced in journal.in_doubt.items())
     return [*records, *map(_record, journal.committing)]
+
+
+def _sent(record: Record) -> Sent:
+    path, digest = record.staged.name, record.sent_digest
+    return Sent(path, record.sent_size, digest.hex() if digest else None, record.note == CUT_OFF)
+
+
+def _in_doubt(name: str, forced: bool, sent: Sent | None) -> Record:
+    record = Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
+    if sent:
+        record.path, record.sent_size = sent.path, sent.size
+        record.sent_digest = bytes.fromhex(sent.sha256) if sent.sha256 else None
+        record.note = CUT_OFF if sent.cut_off else UNKNOWN_FATE
+    return record
 
 
 def _entry(record: Record) -> Committing:

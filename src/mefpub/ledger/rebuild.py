@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta
-from pathlib import Path
 
 from mefpub.errors import TargetError
 from mefpub.formats.calendar import Calendar
@@ -11,13 +10,11 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import CUT_OFF, DIFFERENT, UNKNOWN_FATE, WAS_DIFFERENT
+from mefpub.ledger.findings import UNKNOWN_FATE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.report.index import Delivery, Index
-from mefpub.spool.folder import list_spool
 from mefpub.storage.journal import JournalRecord
-from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 
 # A report line does not end these: the spool's copy is still not the one that went out.
@@ -67,7 +64,8 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
     records = list(ledger.unreported(State.COMMITTING, State.RESEND))
     for record in records:
         was_named = record.state is State.COMMITTING or record.meta is not None
-        record.put_back()
+        # Where and as what it went out, if it did, is the other ledger's to say.
+        record.put_back().forget_sent()
         if was_named and may_have_gone_out(record.mef):
             record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
         else:
@@ -86,11 +84,10 @@ def _follow_done_files(ledger: Ledger, adopted: list[Record]) -> list[Record]:
     theirs, records = {record.name: record for record in adopted}, ledger.awaiting_done()
     for record in records:
         other = theirs.get(record.name) or Record(record.name, State.PENDING)
-        record.done_token, record.witness, record.target_time = (
-            other.done_token,
-            other.witness,
-            other.target_time,
-        )
+        if record.done_token != other.done_token:
+            record.done, record.done_token = other.done or record.done, other.done_token
+            record.witness, record.target_time = other.witness, other.target_time
+        record.target_time = record.target_time and other.target_time
         if other.state is State.DELIVERED and not other.done:
             record.done = None
     return records
@@ -103,8 +100,7 @@ def _take_over(record: Record, own: Record | None) -> bool:
     if own and own.state is record.state is State.IN_DOUBT:
         record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
         record.events, record.meta, record.day = own.events, own.meta, own.day
-        record.path, record.sent_size, record.sent_digest = own.path, own.sent_size, own.sent_digest
-        record.note = own.note if own.note in (WAS_DIFFERENT, CUT_OFF) else record.note
+        record.note = own.note if own.note == WAS_DIFFERENT else record.note
     elif own and own.token and own.token == record.token:
         record.target_time = own.target_time and record.target_time
         record.atomic = own.atomic and record.atomic
@@ -124,68 +120,6 @@ def _may_have_gone_out(target: Target, journal: JournalRecord | None) -> Callabl
     return lambda mef: target.settings.drained and (journal is None or gtcs.covers(mef.gtcs))
 
 
-def exclude_conflicts(target: Target, ledger: Ledger, index: Index, spool: Path | None) -> None:
-    """Keep files out of the reports that are not the MEFs which their meta files name.
-
-    An earlier publisher may have left part of a MEF, which the size of the spool's copy shows.
-    """
-    for unlisted in in_groups(index.unlisted()) if spool and spool.is_dir() else ():
-        metas = {mef: meta for meta, mef in unlisted}
-        states = ledger.states(list(metas))
-        unknown = (name for name in metas if states.get(name, State.PENDING) in (State.PENDING, State.FOUND))
-        files = list(list_spool(spool, only=unknown)) if spool else []
-        infos = target.stat_mefs([file.name for file in files])
-        ledger.save(
-            [
-                Record(file.name, State.CONFLICT, meta=metas[file.name], note=DIFFERENT)
-                for file, info in zip(files, infos, strict=True)
-                if info and info.size != file.size and not is_encrypted(info.name)
-            ]
-        )
-    index.exclude(record.name for record in ledger.unreported(State.CONFLICT) if record.meta)
-    index.exclude(record.name for record in ledger.awaiting_done())
-    if any(placement.direct for placement in target.layout.placements):
-        index.exclude(record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING))
-
-
-def lacking_done_files(target: Target, index: Index, calendar: Calendar) -> list[Record]:
-    """For the MEFs that an interrupted publisher left on the target without their done files."""
-    if not target.layout.current.done_file:
-        return []
-    entries = list(index.unreported(target.layout.done_since))
-    records = [
-        Record(
-            entry.mef,
-            State.DELIVERED,
-            entry.events,
-            entry.meta,
-            calendar.day_of(entry.mtime),
-            time=target.clock.time(),
-            evidence=Evidence.REPORTED,
-            path=info.name,
-            done=target.layout.done_path(info.name),
-        )
-        for entry, info in zip(entries, target.stat_mefs([entry.mef for entry in entries]), strict=True)
-        if info
-    ]
-    found = target.stat([record.done or "" for record in records])
-    return [record for record, info in zip(records, found, strict=True) if not info]
-
-
-def learn_lacking_done_files(
-    target: Target, ledger: Ledger, index: Index, calendar: Calendar, spool: Path | None
-) -> None:
-    if not target.layout.current.done_file:
-        return
-    exclude_conflicts(target, ledger, index, spool)
-    records = lacking_done_files(target, index, calendar)
-    known = ledger.states([record.name for record in records])
-    records = [each for each in records if known.get(each.name) in (None, State.PENDING, State.FOUND)]
-    with ledger.transaction():
-        ledger.save(records)
-        ledger.cover(record.mef.gtcs for record in records)
-
-
 def learn(
     target: Target, ledger: Ledger, index: Index, calendar: Calendar, journal: JournalRecord | None
 ) -> None:
@@ -202,6 +136,7 @@ def learn(
         for names in in_groups(filter(MefName.parse, index.orphans(target.settings.start_gtc))):
             known = ledger.states(names)
             ledger.save([Record(name, State.FOUND) for name in names if name not in known])
+        ledger.save_header(replace(ledger.header, archived_until=index.archived_until))
 
 
 def end_needless_doubts(target: Target, ledger: Ledger) -> None:

@@ -81,7 +81,7 @@ class Record:
     forced: bool = False
     """It is sent against a rule or a report line, so that such a line does not show that it arrived."""
     path: str | None = None
-    """Where it was last committed, if that is not its name."""
+    """Where it was last committed. None if that is not known, or if it is delivered under its name."""
     sent_size: int | None = None
     sent_digest: bytes | None = None
     """With `sent_size`, the ciphertext that was last committed, or a delivered file that was read back."""
@@ -121,6 +121,9 @@ class Record:
         self.target_time = self.note = self.done = self.done_token = None
         return self
 
+    def forget_sent(self) -> None:
+        self.path = self.sent_size = self.sent_digest = None
+
     @property
     def is_proved(self) -> bool:
         """Whether the consumer is known to have got the content with this row's digest."""
@@ -155,6 +158,8 @@ class Header:
     watched_since: float = 0.0
     """MEFs that were delivered before this time and have gone are no sign of a consumer."""
     has_undeclared_consumer: bool = False
+    archived_until: int = 0
+    """A MEF from before this time may lie on the target without a row, since its report is archived."""
 
     @property
     def mark(self) -> LedgerMark:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,8 +10,8 @@ from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
 from mefpub.ledger.findings import CUT_OFF
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.publish.done_files import commit_done_files, stage_done_files
-from mefpub.publish.outgoing import commit_files, make_folders
+from mefpub.publish.done_files import commit_done_files, finish_done_files, stage_done_files
+from mefpub.publish.outgoing import commit_files, make_folders, remove_visible
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
 from mefpub.publish.select import Candidate, Selector
@@ -88,7 +87,7 @@ def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[
         try:
             # 3. The meta file reaches the target before its MEFs do.
             _write_meta_file(session, [*present, *(files_of[each.record.name] for each in ready)])
-            _record_present(session, present)
+            session.record_delivered([each.record for each in present], Evidence.SEEN, sent=False)
             present = []
             # 4. Record "committing", in the ledger and then on the target.
             _record_committing(session, window, start, ready[len(window) :] if is_first else ())
@@ -104,12 +103,9 @@ def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[
         # 5. Commit, with one attempt each, and record the answers.
         has_failed = not _commit(session, window, unsent)
         # 6. Commit the done file of each MEF that is now delivered.
-        if delivered := [
-            each for each in window if each.record.done and each.record.state is State.DELIVERED
-        ]:
-            commit_done_files(
-                session, [each.record for each in delivered], [each.copies[-1] for each in delivered]
-            )
+        owed = [(r, done) for r, _, done in window if done and r.done and r.state is State.DELIVERED]
+        if commit_done_files(session, owed):
+            finish_done_files(session)
         if has_failed and ready:
             ready = _still_staged(session, stager, start, ready, unsent)
     return unsent
@@ -137,23 +133,29 @@ def _ready(
 
 def _with_done_files(session: Session, mefs: list[Ready], unsent: Unsent) -> list[Ready]:
     """A MEF whose done file cannot be staged is not sent either."""
-    target, ready, dropped = session.target, [], []
+    target, staged = session.target, {}
     if not (mefs and target.layout.current.done_file):
         return mefs
-    for each in mefs:
-        each.record.done = target.layout.done_path(each.staged.name)
     # That of an earlier delivery would be there before its file.
-    with suppress(TargetError):
-        target.remove([each.record.done or "" for each in mefs if each.record.forced])
-    for each, answer in zip(mefs, stage_done_files(session, [each.record for each in mefs]), strict=True):
-        each.record.done = None
-        if isinstance(answer, Staged):
-            ready.append(each._replace(done=answer))
-        else:
-            dropped.append(each.staged)
-            _note_unstaged(session, each.record, answer, unsent)
-    target.uploads.discard(dropped)
-    return ready
+    earlier = target.stat([target.layout.done_path(m.staged.name) or "" for m in mefs if m.record.forced])
+    remove_visible(session, [info.name for info in earlier if info])
+    waiting = mefs
+    while waiting:
+        failed = []
+        for each, answer in zip(waiting, stage_done_files(session, [m.record for m in waiting]), strict=True):
+            if isinstance(answer, Staged):
+                staged[each.record.name] = answer
+            else:
+                failed.append((each, answer))
+        # The MEFs may have filled the disk, so half of those that were refused make room for the others.
+        refused = [each for each, error in failed if isinstance(error, PermanentError)]
+        waiting = refused[: len(refused) // 2]
+        again = {each.record.name for each in waiting}
+        dropped = [(each, error) for each, error in failed if each.record.name not in again]
+        target.uploads.discard([each.staged for each, _ in dropped])
+        for each, error in dropped:
+            _note_unstaged(session, each.record, error, unsent)
+    return [each._replace(done=staged[each.record.name]) for each in mefs if each.record.name in staged]
 
 
 def _note_unstaged(session: Session, record: Record, error: StorageError, unsent: Unsent) -> None:
@@ -163,14 +165,8 @@ def _note_unstaged(session: Session, record: Record, error: StorageError, unsent
         session.summary.failures[record.name] = str(error)
 
 
-def _record_present(session: Session, present: Sequence[Candidate]) -> None:
-    for candidate in present:
-        candidate.record.done = session.target.layout.done_path(candidate.record.staged.name)
-    session.record_delivered([candidate.record for candidate in present], Evidence.SEEN, sent=False)
-
-
 def _window_size(session: Session) -> int:
-    open_commits = list(session.ledger.unreported(State.COMMITTING))
+    open_commits = session.ledger.open_commits()
     if len(open_commits) >= WINDOW:
         raise TargetError(
             f"{session.target.name}: the commits of {len(open_commits)} MEFs do not end, so no more are "

@@ -19,11 +19,13 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.outgoing import remove_visible
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.spool.folder import SpoolFile, list_spool, mef_names
 from mefpub.spool.scanner import Scanner
+from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 
 _COVERED = (State.DELIVERED, State.HELD, State.WAIVED)
@@ -169,6 +171,7 @@ class _Decision:
             if not self._is_open(ledger, record):
                 raise ConfigError(f"{target.name}: {name} is neither held nor in doubt; it is {record.state}")
             if name not in self._resend:
+                self._require_whole(record)
                 continue
             # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
             if name not in self._files and record.state in _COVERED:
@@ -180,6 +183,16 @@ class _Decision:
             if record.state is State.DAMAGED and not self._is_gzip(record):
                 raise ConfigError(f"{target.name}: {name} is no valid gzip; put a valid copy in the spool")
         return [known[name] for name in dict.fromkeys(self._names)]
+
+    def _require_whole(self, record: Record) -> None:
+        """A report line and a done file must not follow the part that a direct upload left."""
+        path, file = record.staged.name, self._files.get(record.name)
+        size = record.sent_as(path)[0] or (file.size if file and not is_encrypted(path) else 0)
+        if record.note == CUT_OFF and (info := self._target.stat([path])[0]) and info.size < size:
+            raise ConfigError(
+                f"{self._target.name}: {path} has only {info.size:,} of {size:,} bytes; send it again with "
+                "--resend, or move that part away if the consumer has the whole file"
+            )
 
     def _is_open(self, ledger: Ledger, record: Record) -> bool:
         before = self._before.get(record.name)
@@ -206,35 +219,28 @@ class _Decision:
         return self._scanner.results([self._files[name]])[0].digest if name in self._files else None
 
     def _fence(self, session: Session, records: Sequence[Record]) -> None:
-        copies = [copy for each in records if each.token for copy in each.copies]
+        resent = [each for each in records if each.done_token and each.name in self._resend]
+        copies = [copy for each in records if each.token or each in resent for copy in each.copies]
         if copies:
             stopped = [
                 replace(each, state=State.IN_DOUBT) for each in records if each.state is State.COMMITTING
             ]
-            session.advance(stopped)
+            session.advance([replace(each, done_token=None) for each in (*resent, *stopped)])
             # A store that will not let go of the copy is one reason to come here.
             with suppress(TargetError):
                 session.target.uploads.discard(copies)
-        self._remove_parts(records)
+        sent = {file.name for file in self._to_send}
+        remove_visible(session, [r.staged.name for r in records if r.name in sent and r.note == CUT_OFF])
         for record in records:
             session.summary.forget(record.name)
-
-    def _remove_parts(self, records: Sequence[Record]) -> None:
-        """What a direct upload left of a MEF that is now to be sent again from the spool."""
-        sent = {file.name for file in self._to_send}
-        cut = [each for each in records if each.name in sent and each.note == CUT_OFF]
-        # If the account may not, the file is found in the way, and that finding says what to do.
-        with suppress(TargetError):
-            self._target.remove([record.staged.name for record in cut])
 
     def _allow(self, session: Session, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
         record.forced = record.state is State.DAMAGED or session.ledger.covers(record.mef.gtcs)
         record.state, record.reported = State.RESEND, False
-        record.evidence = record.token = record.target_time = record.note = record.done = (
-            record.done_token
-        ) = None
+        record.evidence = record.token = record.target_time = record.note = None
+        record.done = record.done_token = None
         session.ledger.save([record])
         header, denied = session.ledger.header, GtcSet([record.mef.gtcs])
         kept = [(part.min_gtc, part.max_gtc) for run in header.inherited_gtcs for part in denied.missing(run)]
@@ -260,17 +266,18 @@ class _Decision:
         if record.state is State.CONFLICT or record.note == WAS_DIFFERENT:
             # What arrived is not the spool's file, which therefore stays.
             evidence = record.digest = record.events = None
+            record.forget_sent()
             record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
         elif file and record.digest is None:
             [scan] = self._scanner.results([file])
             if isinstance(scan, Scan) and record.events in (None, scan.events):
                 record.events, record.digest = scan.events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
-        if evidence:
-            [info] = self._target.stat_mefs([record.name])
-            record.path = info.name if info else record.path or self._target.layout.mef_path(record.name)
-        record.done = self._target.layout.done_path(record.staged.name) if evidence else None
-        record.done_token = None
+        [info] = self._target.stat_mefs([record.name])
+        if info and info.name != record.path:
+            record.forget_sent()
+        record.path = info.name if info else record.path or self._target.layout.mef_path(record.name)
+        record.done = record.done_token = None
         record.day = record.day or session.lease.calendar.today
         session.record_delivered([record], evidence, sent=False)
 

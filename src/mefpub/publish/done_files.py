@@ -8,129 +8,189 @@ import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from mefpub.backend import AlreadyExistsError, Content, PermanentError, Staged, StorageError
-from mefpub.errors import TargetError
+from mefpub.backend import AlreadyExistsError, Content, Staged, StorageError, TransientError
 from mefpub.ledger.rows import Record
 from mefpub.publish.comparison import digest_of
-from mefpub.publish.outgoing import commit_files, make_folders, stage_files
-from mefpub.publish.resolve import found_witnesses, is_within_grace, was_not_done
+from mefpub.publish.outgoing import commit_files, make_folders, remove_visible, stage_files
+from mefpub.publish.resolve import (
+    found_witnesses,
+    is_recent,
+    is_refused,
+    is_within_grace,
+    note_failures,
+    record_repeat,
+)
 from mefpub.publish.session import Session
 
 log = logging.getLogger(__name__)
 
 _LONGEST = 1024
 
+Errors = dict[str, StorageError]
+"""By the name of the MEF."""
+
 
 def stage_done_files(session: Session, records: Sequence[Record]) -> list[Staged | StorageError]:
-    """For records whose `done` is set, and whose digest is known."""
-    target = session.target
-    once = target.settings.drained
-    uploads = [target.uploads.new("mef", each.done or "", _line(each), once=once) for each in records]
-    return stage_files(target, uploads)
+    """For records whose `path` is set, and whose digest is known."""
+    target, once = session.target, session.target.settings.drained
+    paths = [each.done or target.layout.done_path(each.staged.name) or "" for each in records]
+    return stage_files(
+        target,
+        [
+            target.uploads.new("mef", path, _line(record), once=once)
+            for record, path in zip(records, paths, strict=True)
+        ],
+    )
 
 
-def commit_done_files(session: Session, records: Sequence[Record], staged: Sequence[Staged]) -> None:
+def commit_done_files(
+    session: Session, copies: Sequence[tuple[Record, Staged]], *, is_repeat: bool = False
+) -> Errors:
     """One attempt each, for MEFs that are delivered. What fails is left to `finish_done_files`."""
-    for record, error in zip(records, commit_files(session.target, staged), strict=True):
-        if error is None:
-            _mark_shown(session, record)
-            continue
-        session.summary.failures[record.name] = f"its done file {record.done}: {error}"
-        if isinstance(error, AlreadyExistsError) and session.target.is_drop_box:
-            _mark_shown(session, record)
-        elif was_not_done(error) or isinstance(error, PermanentError):
-            # So a staged copy that is gone proves nothing.
-            record.target_time = None
-    session.ledger.save(records)
+    answers = commit_files(session.target, [staged for _, staged in copies])
+    failed = [(record, error) for (record, _), error in zip(copies, answers, strict=True) if error]
+    note_failures(session, failed, is_repeat=is_repeat)
+    _mark_shown(session, [record for (record, _), error in zip(copies, answers, strict=True) if not error])
+    if any(isinstance(error, TransientError) for _, error in failed):
+        # A new connection, so that a request stuck in the old one cannot arrive later.
+        session.target.close()
+    return _told(session, failed)
 
 
 def finish_done_files(session: Session, is_listed: Callable[[str], bool] | None = None) -> None:
     """Show each done file that the ledger still owes. Those that keep failing wait for the next pass."""
-    target, budget = session.target, session.target.connection.budget()
-    while records := session.ledger.awaiting_done():
-        before = len(records)
-        for record in records:
-            if is_listed and is_listed(record.name) and not record.forced:
-                _mark_shown(session, record)
-        staged = _look(session, [record for record in records if record.done])
-        session.ledger.save(records)
-        again = [record for record in records if record.done and record.name in staged]
-        make_folders(target, (record.done or "" for record in records), set())
-        commit_done_files(session, again, [record.copies[-1] for record in again])
-        _send_anew(session, [record for record in records if record.done and record.name not in staged])
+    records, budget = session.ledger.awaiting_done(), session.target.connection.budget()
+    if is_listed:
+        _end_shown(session, [each for each in records if is_listed(each.name) and not each.forced])
+    errors: Errors = {}
+    while records := [record for record in records if record.done]:
+        staged = _look(session, records, errors)
         left = [record for record in records if record.done]
-        if len(left) < before:
+        if len(left) < len(records):
             budget.reset()
-        if left and not budget.retry(TargetError(session.summary.failures.get(left[0].name))):
+        if not left or (errors and not budget.retry(errors[left[0].name])):
             return
+        same = {each.name for each in left if each.name in staged and _may_work(session, each, errors)}
+        make_folders(session.target, (record.done or "" for record in left), set())
+        errors = _commit_again(session, [record for record in left if record.name in same])
+        anew = _send_anew(session, [record for record in left if record.name not in same])
+        errors |= anew
+        records = [each for each in left if not (each.name in anew and is_refused(anew[each.name]))]
 
 
-def _look(session: Session, records: Sequence[Record]) -> set[str]:
-    """Mark those that have shown, and give the names of the others whose staged copies are still there."""
-    target = session.target
+def _look(session: Session, records: Sequence[Record], errors: Errors) -> set[str]:
+    """End those that have shown, and give the names of the MEFs whose done files are still staged."""
+    target, paths = session.target, [record.done or "" for record in records]
     copies = [record for record in records if record.done_token]
     found = target.uploads.find([record.copies[-1] for record in copies])
     is_staged = {record.name: answer for record, answer in zip(copies, found, strict=True)}
-    contents = target.read([record.done or "" for record in records], _LONGEST)
+    contents, infos = target.read(paths, _LONGEST), target.stat(paths)
     mefs = target.stat([record.staged.name for record in records])
     witnesses = found_witnesses(target, records)
     # Only now: a successor's fence would also explain a missing staged copy.
     session.lease.renew()
-    leftovers, outdated = [], []
-    for record, content, mef in zip(records, contents, mefs, strict=True):
-        digest = record.sent_as(record.staged.name)[1]
-        if isinstance(content, Content) and digest and content.data != _line(record):
-            outdated.append(record.done or "")
-            continue
-        is_witnessed = record.witness in witnesses and is_within_grace(session, record)
-        # While the MEF is still there, its consumer may be waiting for the done file.
-        was_taken = is_witnessed and is_staged.get(record.name) is False and mef is None
-        if isinstance(content, Content) or was_taken:
-            leftovers.append(record.copies[-1])
-            _mark_shown(session, record)
-    target.remove(outdated)
-    target.uploads.abandon(leftovers)
+    shown, wrong = [], []
+    for record, content, info, mef in zip(records, contents, infos, mefs, strict=True):
+        if _differs(record, content.data if isinstance(content, Content) else None, info and info.size):
+            wrong.append(record.done or "")
+        elif info or isinstance(content, Content):
+            shown.append(record)
+        elif content and isinstance(errors.get(record.name), AlreadyExistsError):
+            # A drop box shows it in no other way.
+            shown.append(record)
+        elif is_staged.get(record.name) is False and record.witness in witnesses:
+            # A store can lose an upload unnoticed, and the consumer of a MEF that stays may be waiting.
+            shown += [record] if is_within_grace(session, record) and (target.renames or not mef) else []
+    remove_visible(session, wrong)
+    _end_shown(session, shown)
     return {name for name, answer in is_staged.items() if answer}
 
 
-def _send_anew(session: Session, records: Sequence[Record]) -> None:
+def _differs(record: Record, data: bytes | None, size: int | None) -> bool:
+    """It is an earlier delivery's, or a part that a direct upload left."""
+    line = _line(record)
+    if data is None:
+        return size not in (None, len(line))
+    return data != line if _digest(record) else len(data) != len(line)
+
+
+def _may_work(session: Session, record: Record, errors: Errors) -> bool:
+    """Whether to commit its staged copy again. Of all the commits of one copy, only one can succeed."""
+    error = errors.get(record.name)
+    return error is None or (not is_refused(error) and is_recent(session, record))
+
+
+def _commit_again(session: Session, records: Sequence[Record]) -> Errors:
+    record_repeat(session, records)
+    return commit_done_files(session, [(record, record.copies[-1]) for record in records], is_repeat=True)
+
+
+def _send_anew(session: Session, records: Sequence[Record]) -> Errors:
     records = [record for record in records if _has_digest(session, record)]
-    if not records:
-        return
-    ready = []
+    ready, failed, replaced = [], [], []
     for record, answer in zip(records, stage_done_files(session, records), strict=True):
         if isinstance(answer, Staged):
+            replaced.append(record.copies[-1])
             # It has no witness, so nothing is inferred if this copy vanishes.
-            record.done_token, record.witness = answer.token, None
+            record.done_token, record.witness, record.note = answer.token, None, None
             ready.append((record, answer))
         else:
-            session.summary.failures[record.name] = f"its done file {record.done}: {answer}"
-    session.advance([record for record, _ in ready])
-    commit_done_files(session, [record for record, _ in ready], [staged for _, staged in ready])
+            failed.append((record, answer))
+    if ready:
+        session.advance([record for record, _ in ready])
+        # Only now, or the journal's copy would pass for committed.
+        session.target.uploads.abandon(replaced)
+    return _told(session, failed) | commit_done_files(session, ready)
 
 
 def _has_digest(session: Session, record: Record) -> bool:
     """Of a MEF that another ledger delivered, the target's copy is read."""
     target, path = session.target, record.staged.name
-    if record.sent_as(path)[1]:
+    if _digest(record):
         return True
     with suppress(FileNotFoundError, PermissionError), target.filesystem.open(path) as stream:
         record.sent_digest, record.sent_size = digest_of(stream), stream.tell()
         return True
-    log.warning("%s: %s gets no done file, since its checksum is known nowhere", target.name, path)
-    _mark_shown(session, record)
-    session.ledger.save([record])
+    # A vanished mount would look the same.
+    session.lease.check()
+    if target.control is not target:
+        target.shows_its_files()
+    log.warning(
+        "%s: %s gets no done file, since it cannot be read and no ledger has its checksum; "
+        "tell the consumer, if that waits for one",
+        target.name,
+        path,
+    )
+    _mark_shown(session, [record])
     return False
+
+
+def _digest(record: Record) -> bytes | None:
+    return record.sent_as(record.staged.name)[1]
 
 
 def _line(record: Record) -> bytes:
     """As `sha256sum` writes it."""
-    path = record.staged.name
-    digest = record.sent_as(path)[1] or b""
-    return f"{digest.hex()}  {posixpath.basename(path)}\n".encode()
+    digest = _digest(record) or bytes(32)
+    return f"{digest.hex()}  {posixpath.basename(record.staged.name)}\n".encode()
 
 
-def _mark_shown(session: Session, record: Record) -> None:
-    record.done = record.done_token = record.witness = record.target_time = None
-    record.forced = False
-    session.summary.failures.pop(record.name, None)
+def _told(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> Errors:
+    for record, error in failed:
+        session.summary.failures[record.name] = f"its done file {record.done}: {error}"
+    return {record.name: error for record, error in failed}
+
+
+def _end_shown(session: Session, records: Sequence[Record]) -> None:
+    """For those that have shown, though perhaps not from the copy that is staged."""
+    leftovers = [record.copies[-1] for record in records]
+    _mark_shown(session, records)
+    session.target.uploads.abandon(leftovers)
+
+
+def _mark_shown(session: Session, records: Sequence[Record]) -> None:
+    for record in records:
+        record.done = record.done_token = record.witness = record.target_time = None
+        record.note, record.atomic, record.forced = None, None, False
+        session.summary.failures.pop(record.name, None)
+    session.ledger.save(records)

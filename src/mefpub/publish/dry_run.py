@@ -16,6 +16,7 @@ from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
+from mefpub.ledger.unfinished import learn_unfinished
 from mefpub.publish.backlog import batches
 from mefpub.publish.due import due_files
 from mefpub.publish.encryption import keys_of
@@ -86,8 +87,8 @@ def preview_reconcile(
             index.list_target()
             index.read_files(oldest_needed(now, target.settings.meta_retention))
             spool = config.spool.path if config else None
-            rebuild.learn_lacking_done_files(target, ledger, index, calendar, spool)
-            plan = plan_with_ledger(target, ledger, index, calendar, spool)
+            learn_unfinished(target, ledger, index, calendar, spool)
+            plan = plan_with_ledger(target, ledger, index, calendar)
             summary.add_findings(plan.findings)
             for day in plan.days:
                 summary.add_report(plan.preview(day))

@@ -39,8 +39,8 @@ def fence_all(session: Session, index: Index) -> None:
     _finish_index(session.lease, index, stale, has_removed)
     if target.settings.drained and not target.renames and target.backend.abilities.staged_uploads:
         # No listing shows unfinished uploads.
-        names = [layout.mef_path(entry.mef) for entry in index.meta_entries(unpublished_only=True)]
-        names += [done for name in names if (done := layout.done_path(name))]
+        entries = index.meta_entries(unpublished_only=True)
+        names = [path for entry in entries for path in layout.all_paths(entry.mef)]
         unfinished = target.uploads.unfinished([layout.witness, *names])
         if uploads := [upload for upload in unfinished if upload.token not in spared]:
             session.lease.check()

@@ -7,6 +7,7 @@ from mefpub.errors import BusyError
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Record, State
 from mefpub.storage.journal import Committing, JournalRecord
+from mefpub.storage.layout import Layout
 from mefpub.storage.lease_record import FoundLease
 from mefpub.storage.target import Target
 
@@ -38,18 +39,25 @@ def remove_staged(
     witnesses = {each.witness for each in committing}
     spared = {token for each in committing for token in (each.token, each.done_token)}
     spared |= witnesses if keep_witness else set()
-    target, layout = target.control, target.layout
-    if target.renames:
-        names = (
-            file.name for file in target.files(layout.folder, prefixes=(layout.stem,), brief=(layout.stem,))
-        )
-        copies = [Staged(name, name) for name in names if layout.staged_kind(name)]
-    else:
+    has_removed = False
+    # The two may share a disk.
+    for place in dict.fromkeys([target.control, target]):
+        stale = [copy for copy in _staged_on(place, target.layout, ledger) if copy.token not in spared]
+        place.uploads.discard([copy for copy in stale if copy.token in witnesses])
+        place.uploads.discard([copy for copy in stale if copy.token not in witnesses])
+        has_removed |= bool(stale)
+    return has_removed
+
+
+def _staged_on(place: Target, layout: Layout, ledger: Ledger) -> list[Staged]:
+    if not place.renames:
         pending = ledger.unreported(State.PENDING, State.RESEND)
-        copies = target.uploads.unfinished(
-            [layout.witness, *(layout.mef_path(record.name) for record in pending)]
-        )
-    stale = [copy for copy in copies if copy.token not in spared]
-    target.uploads.discard([copy for copy in stale if copy.token in witnesses])
-    target.uploads.discard([copy for copy in stale if copy.token not in witnesses])
-    return bool(stale)
+        paths = [path for record in pending for path in layout.all_paths(record.name)]
+        return place.uploads.unfinished([layout.witness, *paths])
+    try:
+        files = place.files(layout.folder, prefixes=(layout.stem,), brief=(layout.stem,))
+    except PermissionError:
+        if place.is_drop_box:
+            return []
+        raise
+    return [Staged(file.name, file.name) for file in files if layout.staged_kind(file.name)]

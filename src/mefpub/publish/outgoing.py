@@ -1,8 +1,11 @@
 """How a MEF or its done file goes out: staged and committed, or written under its final name."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from mefpub.backend import Staged, StorageError, Upload
+from mefpub.errors import TargetError
+from mefpub.publish.session import Session
 from mefpub.storage.target import Target
 
 
@@ -24,3 +27,12 @@ def make_folders(target: Target, paths: Iterable[str], made: set[str]) -> None:
     for folder in sorted(folders - made) if folders and target.renames else ():
         target.make_folder(folder)
         made.add(folder)
+
+
+def remove_visible(session: Session, paths: Sequence[str]) -> None:
+    """Remove a part or an outdated done file. If the account may not, the commit that follows says so."""
+    if paths:
+        # A successor may have put the right file there.
+        session.lease.check()
+        with suppress(TargetError):
+            session.target.remove(paths)

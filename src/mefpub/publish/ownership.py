@@ -17,7 +17,7 @@ from mefpub.storage.journal import Journal, last_mark, read_journal
 from mefpub.storage.layout import unique
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import FoundLease, read_lease, require_engine
-from mefpub.storage.placements import choose_layout, follow_layout, require_history_moved
+from mefpub.storage.placements import adopt_layout, choose_layout, follow_layout, require_history_moved
 from mefpub.storage.small_files import WriteRefusedError
 from mefpub.storage.target import Target
 
@@ -136,6 +136,8 @@ def follow_target(
     if config:
         require_engine(target, record, config.engine)
         choose_layout(target, record, zone)
+    elif adopt:
+        adopt_layout(target, record)
     else:
         follow_layout(target, record)
     target.treat_as_drained(bool(record and record.drained and not adopt) or target.layout.current.direct)

@@ -7,23 +7,21 @@ from typing import NamedTuple
 
 from mefpub.errors import BusyError, MefpubError
 from mefpub.ledger.database import ledger_errors
-from mefpub.ledger.rebuild import lacking_done_files
 from mefpub.ledger.state import StateFolder
+from mefpub.ledger.unfinished import exclude_unfinished
 from mefpub.publish import resync
 from mefpub.publish.dry_run import preview_reconcile
 from mefpub.publish.fence import fence_all_but_mefs, open_index
 from mefpub.publish.reports import apply_plan, purge_meta_files
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
-from mefpub.report.index import Index
 from mefpub.report.orphans import orphan_findings
 from mefpub.report.purge import plan_purge
 from mefpub.report.reconcile import plan_reconcile
 from mefpub.storage.attempts import give_back, with_attempts
-from mefpub.storage.journal import read_journal
 from mefpub.storage.lease import Lease, choose_zone
 from mefpub.storage.lease_record import read_lease
-from mefpub.storage.placements import follow_layout, require_history_moved
+from mefpub.storage.placements import adopt_layout, follow_layout, require_history_moved
 from mefpub.storage.target import Target
 
 
@@ -96,7 +94,7 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
         found = read_lease(target)
         zone = choose_zone(target, found.record if found else None, rezone=request.rezone)
         require_history_moved(target, found)
-        follow_layout(target, found.record if found else None)
+        (adopt_layout if request.adopt else follow_layout)(target, found.record if found else None)
         target.treat_as_drained(bool(found and found.record and found.record.drained and not request.adopt))
         lease.require_free(found)
         lease.take(found, zone, None, adopt=request.adopt)
@@ -107,7 +105,7 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
             open_index(target) as index,
         ):
             fence_all_but_mefs(lease, index)
-            index.exclude(_unfinished(target, lease, index))
+            exclude_unfinished(target, index, lease.calendar)
             plan = plan_reconcile(index, lease.calendar, target.name)
             if apply_plan(lease, plan, summary) is not None and request.purge:
                 purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), summary)
@@ -125,12 +123,3 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
     summary.warn_of_skew()
     target.plugins.announce(result.findings)
     return result
-
-
-def _unfinished(target: Target, lease: Lease, index: Index) -> list[str]:
-    """The MEFs that lack their done files, and those of which a direct upload may have left only a part."""
-    names = [record.name for record in lacking_done_files(target, index, lease.calendar)]
-    found = read_journal(target, lease.record) if target.layout.current.direct else None
-    if found and found.record:
-        names += (*found.record.in_doubt, *(entry.name for entry in found.record.committing))
-    return names

@@ -124,7 +124,7 @@ def _save_unless_down(session: Session, failed: Sequence[tuple[Record, StorageEr
     """A store that dies in a completion can use up the upload, show nothing, and still have the witness."""
     records = [record for record, _ in failed]
     cut = [record for record, error in failed if isinstance(error, TransientError) and record.target_time]
-    if session.target.renames or not any(record.token for record in cut):
+    if session.target.renames or not any(record.token or record.done_token for record in cut):
         session.ledger.save(records)
         return
     session.ledger.save([*records, *(replace(record, target_time=None) for record in cut)])
@@ -148,7 +148,7 @@ def resolve(
     while records:
         ready = _apply(session, records, _resolutions(session, records, is_listed, retries), is_listed)
         staged_at = {record.name: record.target_time for record in ready}
-        _record_repeat(session, ready)
+        record_repeat(session, ready)
         make_folders(target, (record.staged.name for record in ready), set())
         answers = target.uploads.commit([record.staged for record in ready])
         failed = [(record, error) for record, error in zip(ready, answers, strict=True) if error]
@@ -164,7 +164,7 @@ def resolve(
         is_last = bool(failed) and not budget.retry(failed[0][1])
         if is_last:
             target.close()
-            failed = [(r, error) for r, error in failed if is_refused(error) or not _is_recent(session, r)]
+            failed = [(r, error) for r, error in failed if is_refused(error) or not is_recent(session, r)]
             retries.update((record.name, Retry.NONE) for record, _ in failed)
         records = [record for record, _ in failed]
 
@@ -172,7 +172,13 @@ def resolve(
 def resolve_failures(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> None:
     """For a window's first commits, after `note_failures`."""
     target = session.target
-    turned_away = [r for r, error in failed if not (target.renames and r.token) and was_not_done(error)]
+    turned_away = [
+        record
+        for record, error in failed
+        if (was_not_done(error) and not (target.renames and record.token))
+        # With no staged copy to miss, it is the folder that has gone.
+        or (isinstance(error, NotFoundError) and not record.token)
+    ]
     if turned_away:
         copies = [copy for record in turned_away for copy in record.copies]
         session.advance([record.put_back() for record in turned_away])
@@ -188,7 +194,7 @@ def resolve_failures(session: Session, failed: Sequence[tuple[Record, StorageErr
         resolve(session, [record for record, _ in unknown], retries=anew)
 
 
-def _record_repeat(session: Session, records: Sequence[Record]) -> None:
+def record_repeat(session: Session, records: Sequence[Record]) -> None:
     """Say beforehand what will no longer be provable, since the answer to the repeat may be lost."""
     target = session.target
     if not (records and target.settings.drained):
@@ -256,10 +262,10 @@ def is_within_grace(session: Session, record: Record) -> bool:
     """By both clocks, since a janitor may go by either."""
     if record.target_time is None:
         return False
-    return _is_recent(session, record) and _is_young(session, session.lease.calendar.now - record.target_time)
+    return is_recent(session, record) and _is_young(session, session.lease.calendar.now - record.target_time)
 
 
-def _is_recent(session: Session, record: Record) -> bool:
+def is_recent(session: Session, record: Record) -> bool:
     return record.time is not None and _is_young(session, session.target.clock.time() - record.time)
 
 

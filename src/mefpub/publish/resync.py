@@ -7,7 +7,6 @@ import logging
 import shutil
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 from mefpub.backend import Staged
 from mefpub.errors import StateError
@@ -18,6 +17,7 @@ from mefpub.formats.names import ReportName
 from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
+from mefpub.ledger.unfinished import learn_unfinished
 from mefpub.publish.consumer import last_mef_has_gone, notice_consumer
 from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.fence import fence_all, open_index
@@ -72,11 +72,9 @@ def purge(session: Session, expired: Expired) -> None:
     purge_meta_files(session.lease, expired, session.summary)
 
 
-def plan_with_ledger(
-    target: Target, ledger: Ledger, index: Index, calendar: Calendar, spool: Path | None
-) -> ReconcilePlan:
+def plan_with_ledger(target: Target, ledger: Ledger, index: Index, calendar: Calendar) -> ReconcilePlan:
     """The reports that the target and the ledger call for together. It writes nothing to the target."""
-    rebuild.exclude_conflicts(target, ledger, index, spool)
+    index.exclude(record.name for record in ledger.awaiting_done())
     index.add_deliveries(rebuild.known_deliveries(target, ledger, calendar))
     return plan_reconcile(index, calendar, target.name)
 
@@ -95,10 +93,10 @@ def _reconcile(session: Session) -> Expired:
             rebuild.require_readable(target, index, lease.calendar)
         witnesses = {record.witness for record in ledger.open_commits()}
         resolve(session, list(ledger.unreported(State.COMMITTING)), is_listed=index.is_listed)
-        rebuild.learn_lacking_done_files(target, ledger, index, lease.calendar, session.spool)
+        learn_unfinished(target, ledger, index, lease.calendar, session.spool)
         finish_done_files(session, index.is_listed)
         unreported = [record for record in ledger.unreported(State.DELIVERED) if not record.done]
-        plan = plan_with_ledger(target, ledger, index, lease.calendar, session.spool)
+        plan = plan_with_ledger(target, ledger, index, lease.calendar)
         reports = apply_plan(lease, plan, session.summary)
         if reports is not None and target.settings.drained and not session.is_adopting:
             _tell_of_restored_lines(session, index, reports)

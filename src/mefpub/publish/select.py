@@ -24,6 +24,7 @@ from mefpub.publish.summary import PassSummary
 from mefpub.report.meta import MetaFile
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
+from mefpub.storage.layout import is_encrypted
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Selector:
         self._held: list[Record] = []
         header = ledger.header
         self._inherited, self._unlisted_until = header.inherited_gtcs, header.unlisted_until
+        self._archived_until = header.archived_until
         self._last_mef = None if self._target.settings.drained else header.last_mef
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
@@ -126,6 +128,9 @@ class Selector:
                 events = scan.events if isinstance(scan, Scan) else None
                 if events != record.events:
                     record.meta = record.day = None
+                if scan.digest != record.digest:
+                    # Ciphertext of other content must not pass for this file's.
+                    record.forget_sent()
                 record.events, record.digest = events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
                 valid.append(candidate)
@@ -168,7 +173,7 @@ class Selector:
         )
         for candidate, copy in zip(taken, copies, strict=True):
             if copy is Copy.SAME and (info := infos[candidate.file.name]):
-                candidate.record.path = None if info.name == candidate.file.name else info.name
+                candidate.record.path = info.name
                 batch.present.append(candidate)
             elif copy is Copy.ABSENT:
                 self._absent(candidate, batch, was_there=True)
@@ -179,10 +184,10 @@ class Selector:
     def _stat(self, candidates: Sequence[Candidate]) -> dict[str, FileInfo | None]:
         """The MEFs by name, their meta files, and the last pass's last MEF, in one batch if possible."""
         target, layout = self._target, self._target.layout
-        # A full reconcile follows each change of layout, so the ledger knows every MEF that lies elsewhere.
+        # A full reconcile follows each change of layout, so the ledger knows the MEFs that lie elsewhere.
         places = {
             each.file.name: layout.mef_paths(each.file.name)
-            if each.is_known
+            if each.is_known or each.file.mef.time < self._archived_until
             else [layout.mef_path(each.file.name)]
             for each in candidates
         }
@@ -202,6 +207,8 @@ class Selector:
 
     def _absent(self, candidate: Candidate, batch: Selection, *, was_there: bool) -> None:
         record, drained = candidate.record, self._target.settings.drained
+        # Whoever may have sent it, it was not our last commit.
+        record.forget_sent()
         if drained and record.state is State.CONFLICT and record.note == DIFFERENT:
             self._hold(candidate, State.IN_DOUBT, WAS_DIFFERENT)
         elif drained and was_there:
@@ -265,7 +272,7 @@ class Selector:
         for candidate, info in zip(unproven, infos, strict=True):
             file = candidate.file
             record = replace(candidate.record, size=file.size, mtime_ns=file.mtime_ns)
-            if info is None:
+            if info is None or is_encrypted(info.name):
                 # Nothing is left to compare with, so `spool.keep` never removes this file.
                 proven.append(record)
             elif digest := self._digest(file):

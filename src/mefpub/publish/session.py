@@ -117,6 +117,11 @@ class Session:
         for record in records:
             record.state, record.time, record.evidence = State.DELIVERED, now, evidence
             record.token = record.note = record.atomic = None
+            if record.path == record.name:
+                record.path = None
+            if not (record.done or record.reported):
+                # It was not staged with one: it was there already, or is older than the setting.
+                record.done = self.target.layout.done_path(record.staged.name)
             if not record.done:
                 record.target_time, record.witness, record.forced = None, None, False
         with self.ledger.transaction():

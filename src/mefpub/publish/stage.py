@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mefpub.backend import PermanentError, Staged, StorageError, Upload
@@ -28,7 +29,8 @@ class Start:
     """A moment before a batch's staged copies were made."""
 
     time: float
-    target_time: float
+    target_time: float | None
+    """None if a missing copy will prove nothing."""
     monotonic: float
     witness: str | None
 
@@ -96,7 +98,7 @@ class Stager:
 
     def describe(self, record: Record, staged: Staged) -> None:
         """Note in a record where its staged copy is to show, and as which bytes."""
-        record.path = None if staged.name == record.name else staged.name
+        record.path = staged.name
         sent = self._ciphertexts.get(record.name)
         record.sent_size, record.sent_digest = (sent.size, sent.digest) if sent else (None, None)
 
@@ -146,12 +148,19 @@ class Stager:
         is_staged = bool(files) and not target.layout.current.direct
         if is_staged and target.control is not target:
             make_folders(target, [target.layout.prefix], self._session.folders)
-        if is_staged and target.settings.drained and self._witness is None:
+        is_witnessed = is_staged and target.settings.drained
+        if is_witnessed and self._witness is None and self._may_look:
             self._witness = stage_file(
                 target, target.uploads.new("mef", target.layout.witness, b"\n", once=True)
             )
         witness = self._witness.token if self._witness else None
-        return Start(target.clock.time(), self._session.lease.calendar.now, target.clock.monotonic(), witness)
+        now = None if is_witnessed and not self._witness else self._session.lease.calendar.now
+        return Start(target.clock.time(), now, target.clock.monotonic(), witness)
+
+    @cached_property
+    def _may_look(self) -> bool:
+        """A witness that cannot be looked for proves nothing, and the account may be unable to remove it."""
+        return not self._target.is_drop_box or self._target.allows_looks()
 
     def _uploads(
         self, files: Sequence[SpoolFile], answers: dict[str, Staged | StorageError]

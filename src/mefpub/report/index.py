@@ -242,11 +242,9 @@ class Index:
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
             yield ReportLine(mef, _number(events), date.fromisoformat(day))
 
-    def unreported(self, since: int) -> Iterator[MetaEntry]:
-        """The MEFs that are present and in no report, and whose meta file is not older than `since`."""
-        return (
-            each for each in self.meta_entries() if each.present and not each.reports and each.mtime >= since
-        )
+    def unreported(self) -> Iterator[MetaEntry]:
+        """The MEFs that are present, and in a meta file, and in no report."""
+        return (each for each in self.meta_entries() if each.present and not each.reports)
 
     def is_listed(self, mef: str) -> bool:
         return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
@@ -263,8 +261,13 @@ class Index:
         names: Iterator[str] = (mef for (mef,) in rows if not is_before_start(mef, start_gtc))
         if not self.archived:
             return names
-        end = max(self.reports[name].epoch for name in self.archived) + LONGEST_DAY
+        end = self.archived_until
         return (name for name in names if not ((mef := MefName.parse(name)) and mef.time < end))
+
+    @property
+    def archived_until(self) -> int:
+        """A MEF from before this time may be in a report that the store has archived."""
+        return max((self.reports[name].epoch + LONGEST_DAY for name in self.archived), default=0)
 
     def meta_files(self) -> Iterator[FileInfo]:
         """Those that could be read to the last line."""

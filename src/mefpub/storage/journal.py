@@ -5,7 +5,7 @@ process that stalls while it takes the lease can put an old lease back, but neve
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 from mefpub.backend import Content, PermanentError, TooLargeError, TransientError
@@ -45,9 +45,23 @@ class Committing:
 
     def __post_init__(self) -> None:
         bytes.fromhex((self.sha256 or "") + (self.sent_sha256 or ""))
-        if any(".." in (path or "").split("/") for path in (self.path, self.done)):
-            raise ValueError("leads out of the target")
+        _require_inside(self.path, self.done)
         _require_mefs([self.name])
+
+
+@dataclass(frozen=True)
+class Sent:
+    """Where a MEF that is in doubt was committed, and as which bytes."""
+
+    path: str
+    size: int | None
+    sha256: str | None
+    cut_off: bool
+    """It was a direct upload, which may have left a part."""
+
+    def __post_init__(self) -> None:
+        bytes.fromhex(self.sha256 or "")
+        _require_inside(self.path)
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,8 @@ class JournalRecord:
     """Each with whether its commit was forced."""
     awaiting_done: tuple[Committing, ...] = ()
     """Delivered MEFs whose done files may not have shown."""
+    sent: Mapping[str, Sent] = field(default_factory=dict)
+    """For those `in_doubt` of which it is known."""
 
     def __post_init__(self) -> None:
         _require_mefs(self.in_doubt)
@@ -178,6 +194,11 @@ def _decode(target: Target, data: bytes) -> JournalRecord | None:
         return msgspec.json.decode(data, type=JournalRecord)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
+
+
+def _require_inside(*paths: str | None) -> None:
+    if any(".." in (path or "").split("/") for path in paths):
+        raise ValueError("leads out of the target")
 
 
 def _require_mefs(names: Iterable[str]) -> None:

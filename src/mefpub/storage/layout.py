@@ -30,7 +30,7 @@ class Layout:
     placements: tuple[Placement, ...] = ()
     """Those that the target has had, the current one last. Any MEF may also lie at the top, plain."""
     done_since: int = 0
-    """MEFs whose meta files are older than this were delivered without a done file."""
+    """MEFs whose meta files are older than this may have been delivered without a done file."""
 
     @property
     def current(self) -> Placement:
@@ -64,6 +64,12 @@ class Layout:
             return None
         folder, slash, name = mef_path.rpartition("/")
         return folder + slash + pattern.replace(NAME_FIELD, name)
+
+    def all_paths(self, name: str) -> list[str]:
+        """Where a MEF or its done file may have been on its way to, under any placement."""
+        places = [(each.path(name).rpartition("/"), each.done_file) for each in self.placements]
+        done = [at + slash + done.replace(NAME_FIELD, file) for (at, slash, file), done in places if done]
+        return [*self.mef_paths(name), *dict.fromkeys(done)]
 
     @property
     def folder(self) -> str:

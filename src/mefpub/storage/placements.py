@@ -1,19 +1,17 @@
 """Joins the placements that a target's lease records with the one that its settings ask for."""
 
-import logging
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from mefpub.backend import Content
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
+from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LEASE_BYTES
 from mefpub.formats.placement import Placement
 from mefpub.storage.lease_record import FoundLease, LeaseRecord, read_lease
 from mefpub.storage.target import Target
 from mefpub.system.clock import machine_zone
-
-log = logging.getLogger(__name__)
 
 
 def load_layout(target: Target) -> None:
@@ -40,13 +38,25 @@ def choose_layout(target: Target, record: LeaseRecord | None, zone: ZoneInfo) ->
             f"{target.name}: this is the `control` place of {record.mefs_at}, and takes no MEFs; publish to "
             "that target. To end `control`, move these files there and run `mefpub report --adopt` on it"
         )
-    if last.encrypted and not target.settings.encrypts:
-        if not target.has_settings:
-            raise ConfigError(
-                f"{target.name}: its MEFs are encrypted; use the configuration that has its keys"
-            )
-        log.warning("%s: encrypt_to is no longer set, so MEFs are sent unencrypted from now on", target.name)
+    if last.encrypted and not target.has_settings:
+        raise ConfigError(f"{target.name}: its MEFs are encrypted; use the configuration that has its keys")
+    if _is_secret(last) and not _is_secret(wanted):
+        raise ConfigError(
+            f"{target.name}: its MEFs are encrypted, and encrypt_to is not set here; set it, or allow "
+            f"unencrypted MEFs with {command('report', '--adopt', target.name)}"
+        )
     _use(target, record, wanted)
+
+
+def adopt_layout(target: Target, record: LeaseRecord | None) -> None:
+    """Like `follow_layout`, but an operator accepts that the settings no longer encrypt."""
+    follow_layout(target, record)
+    if record and target.has_settings and _is_secret(target.layout.current):
+        _use(target, record, _wanted(target, zone_named(record.zone)))
+
+
+def _is_secret(placement: Placement) -> bool:
+    return placement.encrypted and not placement.signed_only
 
 
 def require_history_moved(target: Target, lease: FoundLease | None) -> None:
@@ -68,6 +78,7 @@ def _wanted(target: Target, zone: ZoneInfo) -> Placement:
         encrypted=settings.encrypts,
         done_file=settings.done_file,
         direct=settings.upload == "direct",
+        signed_only=settings.encrypts and not settings.encrypt_to,
     )
 
 

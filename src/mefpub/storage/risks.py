@@ -13,7 +13,9 @@ _REPEATED_PUT = (
 
 def risk_findings(target: Target) -> list[Finding]:
     backend, settings = target.backend, target.settings
-    is_unstaged = backend.visibility is Visibility.PUT and not backend.abilities.staged_uploads
+    is_unstaged = backend.visibility is Visibility.PUT and (
+        target.layout.current.direct or not backend.abilities.staged_uploads
+    )
     puts_once = backend.abilities.put_once if settings.put_once is None else settings.put_once
     if settings.drained and is_unstaged and not puts_once:
         return [Finding("repeated-put", _REPEATED_PUT, None, target.name)]

@@ -125,14 +125,17 @@ class Target:
         self.control.settings = replace(self.control.settings, drained=drained)
         self.uploads.may_be_denied = self.is_drop_box
 
+    def allows_looks(self) -> bool:
+        [answer] = self.connection.batch([self.layout.lease], lambda backend, names: backend.stat(names))
+        return isinstance(answer, FileInfo | NotFoundError | TransientError)
+
     def shows_its_files(self) -> bool:
-        """Whether the account may both look for a file and list the target."""
+        """Whether the account may both list the target and look for a file."""
         try:
-            [answer] = self.connection.batch([self.layout.lease], lambda backend, names: backend.stat(names))
             next(self.listing(brief=("",)), None)
         except RefusedError:
             return False
-        return isinstance(answer, FileInfo | NotFoundError | TransientError)
+        return self.allows_looks()
 
     def answers_at_once(self) -> bool:
         """Whether a single request on a new connection gets an answer, so that the store is not down."""
