@@ -1,5 +1,6 @@
 """Runs one pass again and again, each time with another fault at another step, and then lets it recover."""
 
+from faults.paths import is_for_consumer
 from faults.steps import Fault, at
 from faults.world import DAY, LEASE, doubts
 
@@ -59,7 +60,7 @@ SETTINGS = {"keep": "0s", "meta_retention": 1.5 * DAY}
 def faults_for(step):
     """A read changes nothing, so a crash after it is a crash before it, and its lost reply is an error."""
     if step.writes and step.place != "spool":
-        more = [Fault.DISCONNECT, Fault.REFUSAL] if step.name.startswith("mef_") else []
+        more = [Fault.DISCONNECT, Fault.REFUSAL] if is_for_consumer(step.name) else []
         return [*CRASHES, Fault.ERROR, Fault.LOST_REPLY, *more]
     return {"spool": CRASHES, "ledger": [Fault.ERROR]}.get(step.place, [Fault.CRASH_BEFORE, Fault.ERROR])
 
@@ -71,16 +72,21 @@ def cases(world):
     return [(number, step, fault) for number, step in enumerate(steps) for fault in faults_for(step)]
 
 
-def survive(world, case, *, may_doubt):
-    """The witness checks the promises after every write. This adds what must hold at the end."""
+def survive(world, case, *, may_doubt, meanwhile=lambda world: None):
+    """The witness checks the promises after every write. This adds what must hold at the end.
+
+    `meanwhile` runs between the fault and the next pass.
+    """
     number, step, fault = case
     node, is_repeat = world.nodes[0], step.name in world.store.leftovers()
     try:
         result = node.publish(at(lambda _: True, fault, skip=number))
         assert any(injected is fault for _, _, injected in world.trace)
         if step.place == "target" and fault not in (*CRASHES, Fault.REFUSAL):
-            assert result.error is None, "one passing error ended the pass"
+            is_cut_off = world.witness.allows_parts and doubts(result)
+            assert result.error is None or is_cut_off, "one passing error ended the pass"
 
+        meanwhile(world)
         result = node.publish()
         assert result.error is None
         # A second completion of an upload can void it, so one that then goes unanswered proves nothing.
@@ -92,24 +98,34 @@ def survive(world, case, *, may_doubt):
 
         world.require_complete()
         assert len(world.witness.reported) == len(world.witness.mefs), "a MEF is listed on two days"
+        is_unheard_repeat |= is_repeat and step.is_on_done("commit") and fault in _UNHEARD
+        is_once = max(world.witness.announced.values(), default=1) == 1
+        assert may_doubt or is_unheard_repeat or is_once, "a done file showed twice"
         # What was only inferred, or is known from the lost ledger's report, stays until it is released.
-        assert not world.drained or node.decide(release=True).error is None
+        is_comparable = not (world.drained or world.settings.encrypts)
+        assert is_comparable or node.decide(release=True).error is None
         node.publish()
         assert {path.name for path in node.spool.iterdir()} == damaged
+        if world.store.control and fault is Fault.REFUSAL:
+            # A drop box may refuse a removal, which the next full reconcile then tries again.
+            node.report()
         # The last lease write of a pass, and an upload that no meta file names, are cleared away later.
-        assert not [
+        assert world.store.denies_looks or not [
             name
             for name in world.store.leftovers()
-            if not name.startswith(("mef_", ".mefpub-witness")) and "lease" not in name
+            if not (is_for_consumer(name) or name.startswith(".mefpub-witness") or "lease" in name)
         ]
+        assert not list(node.state.glob("*.encrypted/*")), "ciphertext is left"
     except AssertionError as error:
         error.add_note(f"The fault was {fault.name} at step {number}: {step}")
         raise
 
 
-def survive_all(world, scene, *, may_doubt):
+def survive_all(world, scene, *, choose=list, **options):
     scene(world)
     go_back = world.checkpoint()
-    for case in cases(world):
+    chosen = choose(cases(world))
+    assert chosen
+    for case in chosen:
         go_back()
-        survive(world, case, may_doubt=may_doubt)
+        survive(world, case, **options)

@@ -3,7 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from faults.cipher import MAGIC
 from faults.memory import KINDS, MemoryBackend, MemoryStore, content_of
+from faults.paths import is_for_consumer, mef_at
 from mefpub.backend import Abilities, PermanentError, StorageError, TransientError, Visibility
 
 _GZIP = b"\x1f\x8b"
@@ -94,7 +96,7 @@ class RepeatingWrites(MemoryBackend):
         self._maybe_twice(staged.name, super().replace, staged, version)
 
     def _maybe_twice(self, name, write, *arguments):
-        if self.store.lies("repeated write", 0.3 if name.startswith("mef_") else 0.03):
+        if self.store.lies("repeated write", 0.3 if is_for_consumer(name) else 0.03):
             with suppress(StorageError):
                 write(*arguments)
             self.midway("repeat", name)
@@ -107,7 +109,7 @@ class FullDisk(MemoryBackend):
 
     def _stage(self, upload):
         store = self.store
-        needed = _MEF_BLOCKS if upload.name.startswith("mef_") else 1
+        needed = _MEF_BLOCKS if mef_at(upload.name) else 1
         free = store.capacity - sum(self._blocks(name, file) for name, file in self.files.items())
         if needed <= free:
             return super()._stage(upload)
@@ -118,9 +120,9 @@ class FullDisk(MemoryBackend):
 
     def _blocks(self, name, file):
         # Reports and meta files only grow in number, and no protocol could make room for them.
-        if not name.startswith(("mef_", ".mefpub-stage")):
+        if not (is_for_consumer(name) or name.startswith(".mefpub-stage")):
             return 0
-        return self.store.parts.get(name, _MEF_BLOCKS if file.data.startswith(_GZIP) else 1)
+        return self.store.parts.get(name, _MEF_BLOCKS if file.data.startswith((_GZIP, MAGIC)) else 1)
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ class LyingStore(MemoryStore):
         super().__init__(kind.like, time)
         self.name, self.dice = name, dice
         self.abilities = kind.abilities or self.abilities
-        self.forgets_uploads, self._backend = kind.forgets_uploads, kind.backend
+        self.forgets_uploads, self.backend_class = kind.forgets_uploads, kind.backend
         self.lies, self.count = faults.strikes, faults.count
         self.completing, self.finished = set(), set()
         """The uploads that were sent a completion, and those that are listed although they are finished."""
@@ -164,6 +166,3 @@ class LyingStore(MemoryStore):
         """The names that the library wrote twice."""
         self.capacity = dice.randint(4, 12) * _MEF_BLOCKS + dice.randrange(_MEF_BLOCKS)
         self.parts = {}
-
-    def backend(self, location, midway):
-        return self._backend(location, self, midway)

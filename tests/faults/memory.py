@@ -3,8 +3,10 @@
 import hashlib
 import io
 import itertools
+import posixpath
 from dataclasses import dataclass
 
+from faults.paths import is_for_consumer
 from mefpub.backend import (
     Abilities,
     AlreadyExistsError,
@@ -15,8 +17,11 @@ from mefpub.backend import (
     MtimeClock,
     MtimeSemantics,
     NotFoundError,
+    PermanentError,
     Staged,
     StampedAt,
+    StorageError,
+    TransientError,
     Visibility,
 )
 
@@ -51,26 +56,39 @@ class MemoryStore:
         self.mount_point = {}
         """What the folder holds while nothing is mounted on it."""
         self.mounted = True
+        self.folders = set()
+        self.being_written = set()
+        """The paths of the direct uploads that are under way."""
+        self.control = None
+        """The store that has the lease and the lists, if this one does not."""
+        self.denies_looks = False
+        self.backend_class = MemoryBackend
         self._serials = itertools.count(1)
 
     def backend(self, location, midway):
-        return MemoryBackend(location, self, midway)
+        backend = self.backend_class(location, self, midway)
+        return UploadOnly(backend) if self.denies_looks else backend
 
     def new_file(self, data):
         return File(data, int(self.time.on_target()), next(self._serials), self.time.true)
 
     def snapshot(self):
-        return dict(self.files)
+        return {**self.control.files, **self.files} if self.control else dict(self.files)
 
     def put(self, name, data, mtime=None):
+        if self.control and not is_for_consumer(name):
+            return self.control.put(name, data, mtime)
         file = self.new_file(data)
         self.files[name] = file if mtime is None else File(data, mtime, file.serial, file.born)
 
     def remove(self, name):
-        del self.files[name]
+        del (self.files if name in self.files else self.control.files)[name]
+
+    def remove_empty_folders(self):
+        self.folders = {each for each in self.folders if any(n.startswith(f"{each}/") for n in self.files)}
 
     def leftovers(self):
-        return [name for name in self.files if name.startswith((".mefpub-stage", ".mefpub-aside"))] + [
+        return [name for name in self.snapshot() if name.startswith((".mefpub-stage", ".mefpub-aside"))] + [
             name for name, _ in self.uploads.values()
         ]
 
@@ -103,13 +121,26 @@ class MemoryBackend(Backend):
 
     @property
     def files(self):
+        if self.store.control and not self.store.mounted:
+            # With `control` the target must be a folder below the mount point.
+            raise NotFoundError("no such folder")
         return self.store.files if self.store.mounted else self.store.mount_point
 
     def start(self):
         pass
 
     def scan(self, folder, prefixes, brief):
-        return iter([self._stat(name) for name in self.files if name.startswith(prefixes)])
+        start = f"{folder}/" if folder else ""
+        inside = (name[len(start) :].partition("/") for name in self.files if name.startswith(start))
+        found = {start + own: bool(slash) for own, slash, _ in inside if own.startswith(prefixes)}
+        return iter([FileInfo(n, is_folder=True) if is_one else self._stat(n) for n, is_one in found.items()])
+
+    def make_folder(self, name):
+        if self.files is self.store.files:
+            self.store.folders.add(name)
+
+    def write_directly(self, uploads):
+        return self.each(uploads, self._write_directly)
 
     def open(self, name):
         return io.BytesIO(self._get(name).data)
@@ -121,7 +152,7 @@ class MemoryBackend(Backend):
         return self.each(uploads, self._stage)
 
     def commit(self, staged):
-        return self.each(staged, self._commit)
+        return self.each(staged, lambda file: self._require_folder(file.name) or self._commit(file))
 
     def replace(self, staged, version):
         if self.visibility is Visibility.RENAME:
@@ -183,6 +214,26 @@ class MemoryBackend(Backend):
                 self.midway("unlink", file.name)
             self.files.pop(file.token, None)
 
+    def _write_directly(self, upload):
+        if self.visibility is Visibility.PUT:
+            return self._commit(Staged(upload.name, None, upload))
+        self._require_folder(upload.name)
+        data = content_of(upload)
+        self.store.being_written.add(upload.name)
+        try:
+            self.files[upload.name] = self.store.new_file(data[: len(data) // 2])
+            self.midway("finish", upload.name)
+            self.files[upload.name] = self.store.new_file(data)
+        except StorageError as error:
+            raise TransientError(str(error)) from error
+        finally:
+            self.store.being_written.discard(upload.name)
+
+    def _require_folder(self, name):
+        folder = posixpath.dirname(name)
+        if folder and self.visibility is Visibility.RENAME and folder not in self.store.folders:
+            raise NotFoundError("no such folder")
+
     def _require_free(self, name):
         if name in self.files:
             raise AlreadyExistsError("the name is taken")
@@ -202,6 +253,25 @@ class MemoryBackend(Backend):
 
     def _version(self, name):
         return hashlib.sha256(self.files[name].data).hexdigest()
+
+
+class UploadOnly:
+    """An account that may write and rename, and may not list, look, read or remove."""
+
+    def __init__(self, backend):
+        self._backend = backend
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def _deny_each(self, items, *more):
+        return [PermanentError("denied") for _ in items]
+
+    def _deny(self, *arguments):
+        raise PermanentError("denied")
+
+    stat = read = find_staged = discard = remove = _deny_each
+    scan = open = staged_uploads = _deny
 
 
 def content_of(upload):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
+from faults.paths import announced_by, mef_at
 from mefpub.backend import PermanentError, StorageError, TransientError
 from mefpub.ledger.database import Ledger
 from mefpub.spool import retention as keeping
@@ -50,7 +51,10 @@ class Step:
         return f"{self.place} {self.action} {self.name}".strip()
 
     def is_on_mef(self, action):
-        return self.action == action and self.name.startswith("mef_")
+        return self.action == action and mef_at(self.name) is not None
+
+    def is_on_done(self, action):
+        return self.action == action and announced_by(self.name) is not None
 
 
 class Process:
@@ -122,8 +126,11 @@ class Stepped:
     def start(self):
         self._one("connect", "", self._backend.start)
 
-    def scan(self, *arguments):
-        return iter(self._one("list", "", lambda: list(self._backend.scan(*arguments))))
+    def scan(self, folder, *arguments):
+        return iter(self._one("list", folder, lambda: list(self._backend.scan(folder, *arguments))))
+
+    def make_folder(self, name):
+        self._one("make folder", name, lambda: self._backend.make_folder(name), writes=True)
 
     def staged_uploads(self, names):
         return self._one("list uploads", "", lambda: self._backend.staged_uploads(names))
@@ -159,6 +166,9 @@ class Stepped:
     def commit(self, staged):
         return self._each("commit", staged, writes=True)
 
+    def write_directly(self, uploads):
+        return self._each("commit", uploads, writes=True, method="write_directly")
+
     def discard(self, staged):
         return self._each("discard", staged, writes=True)
 
@@ -168,8 +178,8 @@ class Stepped:
     def _one(self, action, name, call, writes=False):
         return self._process.step(Step("target", action, name, writes), call)
 
-    def _each(self, action, items, *more, writes=False):
-        method, answers = getattr(self._backend, action), []
+    def _each(self, action, items, *more, writes=False, method=None):
+        method, answers = getattr(self._backend, method or action), []
         for item in items:
             try:
                 answer = self._one(

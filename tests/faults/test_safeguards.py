@@ -9,6 +9,7 @@ import pytest
 
 from faults import every_step, stories
 from faults.real import Disk
+from faults.removal import changed, skipped
 from faults.witness import BrokenPromise
 from faults.world import world_of
 from mefpub.ledger import rebuild
@@ -26,16 +27,6 @@ from mefpub_local import syscalls
 from simulation import simulate
 
 
-def skipped(owner, name):
-    return patch.object(owner, name, lambda *arguments, **options: None)
-
-
-def changed(owner, name, change):
-    """`change` gets the real function, and then the arguments."""
-    real = getattr(owner, name)
-    return patch.object(owner, name, lambda *arguments, **options: change(real, *arguments, **options))
-
-
 def deciding_as_if(**evidence):
     return changed(resolve, "decide", lambda decide, found: decide(replace(found, **evidence)))
 
@@ -48,8 +39,8 @@ def _current(target, name):
     return lambda: target.read_one(name, 1 << 20)
 
 
-def _with_every_witness(real, target, copies):
-    return real(target, copies) | {copy.token for copy in copies if copy.name == target.layout.witness}
+def _with_every_witness(real, target, records):
+    return {record.witness for record in records}
 
 
 def _under_the_final_name(real, uploads, kind, name, *arguments, **options):
@@ -77,8 +68,8 @@ SAFEGUARDS = {
         "replace_file",
         lambda real, target, kind, name, data, look: real(target, kind, name, data, _current(target, name)),
     ),
-    "the witness": changed(resolve, "_found", _with_every_witness),
-    "the record before a repeated completion": skipped(resolve, "_record_repeat"),
+    "the witness": changed(resolve, "found_witnesses", _with_every_witness),
+    "the record before a repeated completion": skipped(resolve, "record_repeat"),
     "the journal before a copy is removed": changed(
         Session,
         "advance",
@@ -97,10 +88,10 @@ SAFEGUARDS = {
     "distrust after another owner": skipped(rebuild, "distrust"),
     "the lease's token": patch.object(Header, "continues", lambda own, mark: mark and mark.id == own.id),
     "the look at an unconfirmed step": skipped(ownership, "check_unconfirmed"),
-    "the grace": patch.object(resolve, "_is_within_grace", lambda *_: True),
+    "the grace": patch.object(resolve, "is_within_grace", lambda *_: True),
     "doubt about a link and an unlink": deciding_as_if(atomic=True),
     "never repeating a put": deciding_as_if(drained=False),
-    "knowing the target": skipped(ownership, "require_known"),
+    "knowing the target": skipped(ownership, "_require_known"),
     "moving a report aside": changed(
         Target,
         "move",

@@ -1,10 +1,15 @@
 """Watches a target after every write, and notes each broken promise. It shares no parser with mefpub."""
 
+import hashlib
+import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
+
+from faults.cipher import decrypted
+from faults.paths import announced_by, is_for_consumer, mef_at
 
 ZONE = ZoneInfo("America/Los_Angeles")
 _REPORT = re.compile(r"(?:\.mefpub-aside-\w+-)?(rep|cmr)_\d+_(\w{9})")
@@ -24,6 +29,10 @@ class Mef:
     @property
     def line(self):
         return f"{self.gtcs[0]},{self.gtcs[1]},{self.events},{self.name}\n".encode()
+
+    @property
+    def uncounted_line(self):
+        return f"{self.gtcs[0]},{self.gtcs[1]},,{self.name}\n".encode()
 
 
 def day_of(instant):
@@ -54,6 +63,27 @@ class Witness:
         self.meta_days = defaultdict(set)
         self.reported = set()
         self.latest = 0.0
+        self.places = set()
+        """Each pattern of folders that a publisher has had, with the suffix of its files."""
+        self.allows_parts = self.wants_done = False
+        self.parts = set()
+        """The paths at which a direct upload has shown a part. One may stay there, or be replaced."""
+        self.cut_off = set()
+        """The MEFs of which a consumer has taken a part."""
+        self.done_lines = {}
+        """What the done file must say, for each path at which a MEF has shown."""
+        self.owed = set()
+        """The MEFs that must yet get a done file."""
+        self.announced = Counter()
+        """How often each done file has shown whole."""
+
+    def expect(self, *, folders=None, encrypt_to=(), upload=None, **others):
+        """From now on a publisher may have these settings."""
+        self.places.add((folders, ".gpg" if encrypt_to else ""))
+        self.allows_parts |= upload == "direct"
+
+    def may_be_announced(self, name):
+        return False
 
     def has_arrived(self, name):
         return name in self.mefs and self.arrived.get(self.mefs[name].gtcs) == name
@@ -67,24 +97,34 @@ class Witness:
         ]
         gone = before.keys() - files.keys()
         for name in changed:
-            if name.startswith(("mef_", "lst_")) and name in before:
-                self.broken.append(f"overwritten: {name}")
+            if name in self.parts:
+                continue
+            if (is_for_consumer(name) or name.startswith("lst_")) and name in before:
+                self._see_overwrite(name, before[name])
             elif name.startswith("lst_"):
                 self._see_meta_file(name)
-        for name in changed:
-            if name.startswith("mef_") and name not in before:
-                self._see_mef(name)
+        new = [name for name in changed if name not in before or name in self.parts]
+        self.parts.difference_update(new)
+        for path in filter(mef_at, new):
+            self._see_path(path)
+        for path in filter(announced_by, new):
+            self._see_done_file(path)
         if any(map(report_day, (*changed, *gone))):
             self._see_reports(changed)
         for name in gone:
             named = self.lines.pop(name, ())
-            if name.startswith("mef_"):
+            if name in self.parts:
+                self.parts.remove(name)
+            elif mef_at(name) or name in self.announced:
                 self.broken.append(f"lost: {name} was removed from the target")
             elif name.startswith("lst_"):
                 self._see_purge(name, named)
 
     def taken(self, name):
         del self.files[name]
+        if name in self.parts and mef_at(name):
+            self.cut_off.add(mef_at(name))
+        self.parts.discard(name)
 
     def require_complete(self, now):
         """After the last pass: everything has arrived and is reported, and past days are closed."""
@@ -94,6 +134,7 @@ class Witness:
                 self.broken.append(f"lost: {mef.name} never arrived")
             elif self.arrived[mef.gtcs] not in listed:
                 self.broken.append(f"untrue report: none lists {mef.name}")
+        self.broken += [f"no done file: {name} never got one" for name in sorted(self.owed)]
         days = [report_day(name) for name in self.files if report_day(name)]
         for name in self.files:
             day = report_day(name)
@@ -104,11 +145,49 @@ class Witness:
         for mef in self._read(name):
             self.meta_days[mef].add(day_of(self.files[name].mtime))
 
-    def _see_mef(self, name):
-        mef = self.mefs.get(name)
-        if mef is None or self.files[name].data != mef.data:
-            self.broken.append(f"partial: {name} is not what the engine wrote")
+    def _see_overwrite(self, path, old):
+        # A store with no exclusive create may take the same done file twice.
+        if not (announced_by(path) and old.data == self.files[path].data):
+            self.broken.append(f"overwritten: {path}")
+
+    def _see_path(self, path):
+        name, data = mef_at(path), self.files[path].data
+        made = datetime.fromtimestamp(int(name.split("_")[1]), ZONE)
+        if path not in (posixpath.join(made.strftime(f or ""), name + end) for f, end in self.places):
+            self.broken.append(f"misplaced: no settings give {path}")
+        content = decrypted(data) if path.endswith(".gpg") else data
+        if not self._is_whole(name, content):
+            self._see_part(path, f"partial: {path} is not what the engine wrote")
             return
+        self.done_lines[path] = f"{hashlib.sha256(data).hexdigest()}  {posixpath.basename(path)}\n".encode()
+        if self.wants_done:
+            self.owed.add(name)
+        self._see_mef(name)
+
+    def _see_done_file(self, path):
+        line, data = self.done_lines.get(announced_by(path)), self.files[path].data
+        name = mef_at(announced_by(path))
+        if line is None:
+            if not self.may_be_announced(name):
+                self.broken.append(f"early done file: {path}")
+        elif data == line:
+            self.owed.discard(name)
+            self.announced[path] += 1
+        elif line.startswith(data):
+            self._see_part(path, f"partial: {path} holds {data}")
+        else:
+            self.broken.append(f"wrong done file: {path} holds {data}")
+
+    def _see_part(self, path, message):
+        self.parts.add(path)
+        if not self.allows_parts:
+            self.broken.append(message)
+
+    def _is_whole(self, name, content):
+        return name in self.mefs and content == self.mefs[name].data
+
+    def _see_mef(self, name):
+        mef = self.mefs[name]
         if mef.gtcs in self.arrived:
             self.broken.append(f"twice: {name}, after {self.arrived[mef.gtcs]}")
         self.arrived[mef.gtcs] = name
@@ -128,6 +207,8 @@ class Witness:
         for day, mef in sorted(reported - self.reported):
             if not self.has_arrived(mef):
                 self.broken.append(f"untrue report: that of {day} lists {mef}, which has not arrived")
+            elif mef in self.owed:
+                self.broken.append(f"no done file: the report of {day} lists {mef} without one")
             elif day not in self.meta_days[mef]:
                 self.broken.append(f"untrue report: that of {day} lists {mef}, but no meta file of that day")
         self.reported = reported
@@ -141,7 +222,13 @@ class Witness:
     def _read(self, name):
         lines = self.files[name].data.splitlines(keepends=True)
         mefs = [self.mefs.get(line.rpartition(b",")[2].strip().decode()) for line in lines]
-        if not lines or not all(mefs) or lines != [mef.line for mef in mefs]:
+        # Another publisher's ciphertext that an operator has accepted has no count at first.
+        is_encrypted = report_day(name) and any(suffix for _, suffix in self.places)
+        is_valid = all(
+            mef and line in (mef.line, is_encrypted and mef.uncounted_line)
+            for line, mef in zip(lines, mefs, strict=True)
+        )
+        if not (lines and is_valid):
             self.broken.append(f"partial: {name} holds {lines}")
             mefs = []
         if mefs != sorted(set(mefs), key=lambda mef: (mef.gtcs, mef.name)):

@@ -8,11 +8,14 @@ import tempfile
 import time
 from collections import deque
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from faults.memory import MemoryBackend, MemoryStore
+from faults.cipher import standing_in
+from faults.memory import MemoryStore
+from faults.paths import announced_by, is_for_consumer
 from faults.steps import Process, Stepped, stepping
 from faults.witness import ZONE, BrokenPromise, Mef, Witness
 from mefpub import make_config, publish_spool, purge_target, reconcile_target
@@ -40,6 +43,7 @@ from samples import mef_bytes, mef_name
 FAST_FOLDER = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 HOUR, DAY = 3600, 86400
 LEASE, GRACE = 60, HOUR
+GZIP = b"\x1f\x8b"
 NOON = 1681498800
 """14 April 2023, in the witness's zone."""
 
@@ -83,20 +87,25 @@ def world_of(store, *, seed=0, **settings):
         patch.object(own_names, "os", names),
         patch.object(ledger, "RESERVE_BYTES", 0),
         stepping(),
+        standing_in(),
     ):
         yield World(Path(folder), store, **settings)
 
 
 class World:
-    def __init__(self, folder, store, *, drained=False, keep=None, nodes="a", **settings):
+    def __init__(
+        self, folder, store, *, drained=False, keep=None, nodes="a", control=None, waits=False, **settings
+    ):
+        """`control` is a kind of `MemoryStore`. A consumer that `waits` takes only what has a done file."""
         self.store = MemoryStore(store, Time()) if isinstance(store, str) else store
-        self.time, self.drained = self.store.time, drained
-        self.settings = TargetSettings(
-            url=self.store.url, drained=drained, lease=LEASE, staging_grace=GRACE, **settings
-        )
+        self.time, self.drained, self.waits = self.store.time, drained, waits
+        self.store.control = control and MemoryStore(control, self.time)
+        self.store.denies_looks = settings.pop("denies_looks", False)
+        self.witness = Witness()
+        self.settings = TargetSettings(url=self.store.url, drained=drained, lease=LEASE, staging_grace=GRACE)
+        self.change_settings(**settings)
         self.location = locate(self.store.url, folder=folder, drained=drained)
         self._connect = None if isinstance(store, str) else store.connector(drained)
-        self.witness = Witness()
         self.consuming = drained
         """The consumer takes each MEF the instant that it appears."""
         self.trace = deque(maxlen=400)
@@ -107,14 +116,24 @@ class World:
         self.made = {}
         self.next_gtc = 1
 
-    def target(self, process):
-        def connect(location):
-            if isinstance(self.store, MemoryStore):
-                return Stepped(MemoryBackend(location, self.store, process.midway), process)
-            return Stepped(self._connect(location), process)
+    def change_settings(self, **settings):
+        """For the commands that start from now on."""
+        self.settings = replace(self.settings, **settings)
+        self.witness.expect(**vars(self.settings))
+        self.witness.wants_done = bool(self.settings.done_file)
 
-        connection = Connection("target", self.location, connect, self.settings.retries, self.time)
-        return Target(connection, self.settings, ZONE, installed())
+    def target(self, process):
+        def place(store, settings, control=None):
+            def connect(location):
+                if isinstance(store, MemoryStore):
+                    return Stepped(store.backend(location, process.midway), process)
+                return Stepped(self._connect(location), process)
+
+            connection = Connection("target", self.location, connect, settings.retries, self.time)
+            return Target(connection, settings, ZONE, installed(), control)
+
+        own = replace(self.settings, drained=False, upload="staged")
+        return place(self.store, self.settings, self.store.control and place(self.store.control, own))
 
     def make_mef(self, *, like=None, damaged=False):
         """Put a new MEF in every spool. One `like` another has its range, under a later name."""
@@ -139,13 +158,36 @@ class World:
             for name in self.made.keys() - os.listdir(node.spool):
                 if node.config.spool.keep is None or self.made[name].gtcs not in self.witness.arrived:
                     self.witness.broken.append(f"lost: {name} was removed from the spool")
-        if any(name.startswith("mef_") for name in getattr(self.store, "mount_point", ())):
-            self.witness.broken.append("lost: a MEF went into the empty mount point")
+        if isinstance(self.store, MemoryStore):
+            self._look_at_hidden_files()
+
+    def _look_at_hidden_files(self):
+        store, broken = self.store, self.witness.broken
+        if any(map(is_for_consumer, store.mount_point)):
+            broken.append("lost: a MEF went into the empty mount point")
+        if all(suffix for _, suffix in self.witness.places):
+            files = [*store.files.values(), *(file for _, file in store.uploads.values())]
+            broken += ["plaintext: it reached the target" for file in files if file.data.startswith(GZIP)]
+        if store.control:
+            own = (name for name in store.files if not name.startswith(".mefpub-stage-mef"))
+            others = [
+                *(n for n in own if not is_for_consumer(n)),
+                *filter(is_for_consumer, store.control.files),
+            ]
+            broken += [f"misplaced: {name} is not where `control` puts it" for name in others]
 
     def consume(self):
-        for name in [name for name in self.witness.files if name.startswith("mef_")]:
-            self.store.remove(name)
-            self.witness.taken(name)
+        witness, open_files = self.witness, getattr(self.store, "being_written", ())
+        paths = [path for path in witness.files if is_for_consumer(path) and path not in open_files]
+        if self.waits:
+            done = [path for path in paths if announced_by(path) in paths and path not in witness.parts]
+            paths = [*done, *dict.fromkeys(map(announced_by, done))]
+        for path in paths:
+            self.take(path)
+
+    def take(self, path):
+        self.store.remove(path)
+        self.witness.taken(path)
 
     def deliver_late(self, at=0):
         step, request = self.in_flight.pop(at)
@@ -176,17 +218,26 @@ class World:
 
     def checkpoint(self):
         """A function that brings a world in memory back to this moment."""
-        files = {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in self.folder.glob("*/*/*")}
-        state = self.store.snapshot(), dict(self.store.uploads), self.time.true, copy.deepcopy(self.witness)
+
+        def local_files():
+            return {path for path in self.folder.rglob("*") if path.is_file()}
+
+        files = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in local_files()}
+        stores = [
+            (s, dict(s.files), dict(s.uploads), set(s.folders)) for s in (self.store, self.store.control) if s
+        ]
+        now, witness, settings = self.time.true, copy.deepcopy(self.witness), self.settings
 
         def go_back():
-            for path in set(self.folder.glob("*/*/*")) - files.keys():
+            for path in local_files() - files.keys():
                 path.unlink()
             for path, (data, mtime) in files.items():
+                path.parent.mkdir(exist_ok=True)
                 path.write_bytes(data)
                 os.utime(path, ns=(mtime, mtime))
-            self.store.files, self.store.uploads, self.time.true = dict(state[0]), dict(state[1]), state[2]
-            self.witness = copy.deepcopy(state[3])
+            for store, *state in stores:
+                store.files, store.uploads, store.folders = map(copy.copy, state)
+            self.time.true, self.witness, self.settings = now, copy.deepcopy(witness), settings
             self.trace.clear()
 
         return go_back

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from faults.paths import is_for_consumer, mef_at
 from faults.steps import Fault
 from faults.world import LEASE
 
@@ -103,7 +104,9 @@ class ManyFaults(Injector):
             return Fault.REFUSAL if step.action == "delete" and dice.random() < 0.5 else Fault.ERROR
         fault = dice.choice(_PASSING + [Fault.LATE] * 5 if step.writes else _PASSING)
         # Without a condition, nothing keeps a put that arrives late from replacing a newer file.
-        is_unguarded = self._has_one_publisher and not step.name.startswith("mef_")
+        is_unguarded = self._has_one_publisher and not is_for_consumer(step.name)
+        # Nor a removal from taking a newer file.
+        is_unguarded |= step.action == "remove" and is_for_consumer(step.name)
         return Fault.LOST_REPLY if fault is Fault.LATE and is_unguarded else fault
 
     def _meanwhile(self, step):
@@ -113,6 +116,7 @@ class ManyFaults(Injector):
             world.time.sleep(0.01)
         elif throw < 0.3 and world.drained:
             world.consume()
+            world.store.remove_empty_folders()
         elif throw < 0.32 and step.writes and self.unmount:
             self.unmount()
         elif throw < 0.42 and step.is_on_mef("stage"):
@@ -161,12 +165,12 @@ class OneFault(Injector):
 
 
 def _shows_a_mef(step):
-    return step.action in ("commit", "unlink", "delete") and step.name.startswith("mef_")
+    return step.action in ("commit", "unlink", "delete", "finish") and is_for_consumer(step.name)
 
 
 def _place_of(step):
     if step.place not in ("target", "midway"):
         return "the ledger, the spool or the tree"
     if _shows_a_mef(step):
-        return "the commit of a MEF"
+        return "the commit of a MEF" if mef_at(step.name) else "the commit of a done file"
     return "another write to the target" if step.writes or step.place == "midway" else "a read or a login"

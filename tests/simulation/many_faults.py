@@ -1,7 +1,9 @@
 """A history in which faults of every kind strike at once, with publishers from cron or as services."""
 
 from faults.world import DAY, GRACE, HOUR, LEASE
+from mefpub.backend import Visibility
 from simulation.operator import Operator
+from simulation.setup import Partner
 
 _ROUNDS = 50
 
@@ -15,6 +17,7 @@ class History:
         self.most_mefs = dice.choice([3, 8, 14]) if world.setup.batch_size > 2 else 3
         optional = [self.jump_clock, self.lose_ledger, self.restore_ledger, self.unmount, self.clear_out]
         optional += [self.run_standby, self.run_standby, self.run_without_ledger, self.make_duplicate]
+        optional += [self.change_settings] if world.partner != Partner() else []
         self.events = [event for event in optional if dice.random() < 0.6]
         self.events += [self.run_main] * 5 + [self.wait, self.operate] * 2
         if self.has_services:
@@ -133,7 +136,7 @@ class History:
         """Somebody sees that a pass has finished, and then deals with what it left."""
         world, node = self.world, self.dice.choice(self.world.publishers)
         # Nothing can call off a put that was not staged, so the operator first sees that none is under way.
-        is_under_way = world.store.kind == "put" and (world.in_flight or not self.is_quiet())
+        is_under_way = not world.is_fenced and (world.in_flight or not self.is_quiet())
         if not self.may_run(node) or is_under_way:
             return
         if node.service:
@@ -141,8 +144,16 @@ class History:
         else:
             finished = node.publish(faulty=self.dice.random() < 0.5, pausing=False).wait().succeeded
             node.knows_target |= finished
-        if finished and not (world.store.kind == "put" and (world.in_flight or not self.is_quiet())):
+        if finished and (world.is_fenced or (self.is_quiet() and not world.in_flight)):
             Operator(world).attend(node)
+
+    def change_settings(self):
+        world = self.world
+        # A plain put to the old path could arrive beside the one to the new.
+        is_put = world.store.visibility is Visibility.PUT and not world.drained
+        if not is_put or (all(map(self.stopped, world.nodes)) and not world.in_flight):
+            self.count("changed settings")
+            world.change_partner(world.partner.changed(self.dice, world.drained))
 
     def jump_clock(self):
         error = self.dice.choice([0, 0, 0, 90, -90, 2 * HOUR, -2 * HOUR, DAY, -DAY, 20 * DAY])

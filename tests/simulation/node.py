@@ -33,6 +33,7 @@ class Command(Process):
         self.node, self.may_pause, self.paused = node, pausing, False
         self.plan = partial(node.world.faults.at, self) if faulty else None
         self.result = self.error = None
+        self.partner = node.world.partner
         self._thread = node.world.time.start(self, partial(self._run, work))
 
     @property
@@ -72,10 +73,16 @@ class Node:
         self.spool.mkdir(parents=True, exist_ok=True)
         if setup.stream:
             self.tree.mkdir(parents=True, exist_ok=True)
-        self.config = make_config(setup.settings(self.spool, self.tree, self.state, TARGET))
+        self.configure()
         self.knows_target = False
         """Its ledger can tell the target from an empty mount point."""
         self._commands, self._service, self._stop = [], None, None
+
+    def configure(self):
+        world = self.world
+        self.config = make_config(
+            world.setup.settings(self.spool, self.tree, self.state, TARGET, world.partner)
+        )
 
     @property
     def commands(self):

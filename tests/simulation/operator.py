@@ -2,6 +2,7 @@
 
 import re
 
+from faults.paths import mef_at
 from simulation.node import TARGET
 from simulation.oracle import events_of
 
@@ -20,7 +21,7 @@ class Operator:
         if status is None:
             return
         self._fix_spool(node, status.findings)
-        for deal_with in (self._doubts, self._unproved, self._held, self._gaps):
+        for deal_with in (self._doubts, self._conflicts, self._unproved, self._held, self._gaps):
             if command := deal_with(node, status):
                 self._fix_spool(node, getattr(command.wait().result, "findings", ()))
                 return
@@ -44,6 +45,18 @@ class Operator:
                 answers[finding] = "resend"
         under_other_names = (finding for finding in doubts if all(self._has_events(finding.file)))
         return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
+
+    def _conflicts(self, node, status):
+        """Another publisher's ciphertext of the same MEF, or a part of a direct upload."""
+        answers, world = {}, self._world
+        for finding in status.findings:
+            if finding.kind == "conflict" and "both copies" in finding.message:
+                parts = [path for path in world.witness.parts if mef_at(path) == finding.file]
+                for path in parts:
+                    world.take(path)
+                if parts or any(suffix for _, suffix in world.witness.places):
+                    answers[finding] = "delivered" if self._has_file(finding.file) else "resend"
+        return self._decide(node, answers)
 
     def _unproved(self, node, status):
         if not (status.inferred or status.unconfirmed):

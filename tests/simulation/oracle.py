@@ -4,6 +4,7 @@ import gzip
 import re
 import zlib
 
+from faults.paths import mef_at
 from faults.witness import Mef, Witness
 from stream_rig import ids, named_range
 
@@ -52,6 +53,9 @@ class Oracle(Witness):
         """What a report may list. A wrong inference must be put right by the end."""
         return name in self.received or name in self.inferred_wrongly
 
+    def may_be_announced(self, name):
+        return name in self.inferred_wrongly
+
     def see_inference(self, name):
         self.inferred.add(name)
         if name not in self.received:
@@ -80,16 +84,17 @@ class Oracle(Witness):
         super().require_complete(now)
         self.mefs = mefs
 
-    def _see_mef(self, name):
+    def _is_whole(self, name, content):
         try:
-            events = [event.decode() for event in _ID.findall(gzip.decompress(self.files[name].data))]
+            return [event.decode() for event in _ID.findall(gzip.decompress(content))] == events_of(name)
         except (OSError, EOFError, zlib.error):
-            events = None
-        if events != events_of(name):
-            self.broken.append(f"partial: {name} has the events {events}")
-            return
-        if name in self.received and name in self._store.repeated and self._store.name == "repeated put":
-            self._store.repeated.remove(name)
+            return False
+
+    def _see_mef(self, name):
+        events, repeated = events_of(name), {path for path in self._store.repeated if mef_at(path) == name}
+        is_put = self._store.name == "repeated put" or (self.allows_parts and self._store.kind == "multipart")
+        if name in self.received and repeated and is_put:
+            self._store.repeated -= repeated
             self.doubled_by_library.add(name)
         elif twice := [event for event in events if event in self.events]:
             self.broken.append(f"twice: {len(twice)} events of {name}, after {self.events[twice[0]]}")

@@ -24,6 +24,8 @@ class Outcome:
     """Of events, and of MEFs by what became of them."""
     most_in_doubt: int
     """From one fault."""
+    is_drop_box: bool
+    """It had direct uploads at some time, or denies looks."""
     checksum: int
     """Of the last steps, to show that a history is the same as another."""
 
@@ -49,6 +51,9 @@ def simulate(seed):
         "in doubt": world.in_doubt,
         "inferred": oracle.inferred,
         "inferred wrongly": oracle.inferred_wrongly,
+        "done files": oracle.announced,
+        "shown again": [name for name, times in oracle.announced.items() if times > 1],
+        "cut off": oracle.cut_off,
         "doubled by the library": oracle.doubled_by_library,
     }
     steps = [(who, step) for who, step, _ in world.trace if who != "world"]
@@ -58,5 +63,6 @@ def simulate(seed):
         faults.places,
         Counter({name: len(each) for name, each in counts.items()}),
         history.most_in_doubt if is_single else 0,
+        oracle.allows_parts or setup.partner.denies_looks,
         zlib.crc32(repr((steps, world.time.true)).encode()),
     )

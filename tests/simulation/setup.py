@@ -1,13 +1,64 @@
 """What a seed chooses before its history begins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from faults.lying import LYING
 from faults.memory import KINDS
 from faults.witness import ZONE
 from faults.world import DAY, GRACE, HOUR, LEASE
 
-URL = "simulated://target"
+URL, CONTROL = "simulated://target", "simulated://control"
+_FOLDERS = [None, "dt=%Y-%m-%d", "%Y/%H%M"]
+_DONE_FILES = ["{name}.done", "{name}.ok"]
+
+
+@dataclass(frozen=True)
+class Partner:
+    """How the consumer wants its files."""
+
+    folders: str | None = None
+    done_file: str | None = None
+    encrypts: bool = False
+    direct: bool = False
+    control: str | None = None
+    """The kind of store."""
+    denies_looks: bool = False
+    waits: bool = False
+    """It takes a MEF only with its done file. Any other takes whatever shows."""
+
+    @classmethod
+    def choose(cls, dice, store, drained):
+        done_file = dice.choice([None, *_DONE_FILES, *_DONE_FILES])
+        control = dice.choice([None, None, None, "rename", "aside", "put"])
+        return cls(
+            folders=dice.choice(_FOLDERS),
+            done_file=done_file,
+            encrypts=dice.random() < 0.5,
+            direct=drained and dice.random() < 0.2,
+            control=control,
+            # Nothing could make room there.
+            denies_looks=bool(control) and drained and store != "full disk" and dice.random() < 0.4,
+            waits=bool(done_file) and dice.random() < 0.5,
+        )
+
+    def changed(self, dice, drained):
+        changes = [
+            {"folders": dice.choice(_FOLDERS)},
+            {"done_file": dice.choice(_DONE_FILES)},
+            {"encrypts": True},
+            {"direct": drained and not self.direct and dice.random() < 0.5},
+        ]
+        return replace(self, **dice.choice(changes))
+
+    def settings(self):
+        settings = {
+            "folders": self.folders,
+            "done_file": self.done_file,
+            "encrypt_to": self.encrypts and ["/partner.asc"],
+            "upload": self.direct and "direct",
+            "control": self.control and CONTROL,
+        }
+        return {name: value for name, value in settings.items() if value}
 
 
 @dataclass(frozen=True)
@@ -24,6 +75,7 @@ class Setup:
     """mefpub makes the MEFs, from what `stream write` stores. Otherwise the engine does."""
     shared_spool: bool
     shared_tree: bool
+    partner: "Partner"
 
     @classmethod
     def choose(cls, sort, dice):
@@ -31,10 +83,11 @@ class Setup:
         stream = dice.random() < {"cron": 0.08, "service": 0.6, "single fault": 0}[sort]
         shared_spool = dice.random() < 0.4
         is_single = sort == "single fault"
+        drained = is_single or store == "full disk" or dice.random() < 0.8
         return cls(
             sort=sort,
             store=store,
-            drained=is_single or store == "full disk" or dice.random() < 0.8,
+            drained=drained,
             keep=dice.choice([None, "0s", "0s", "1h"]),
             batch_size=1000 if is_single else dice.choice([1, 2, 5, 1000, 1000, 1000]),
             window=dice.choice([2, 4, 4, 32]),
@@ -43,10 +96,11 @@ class Setup:
             stream=stream,
             shared_spool=shared_spool,
             shared_tree=stream and (shared_spool or dice.random() < 0.3),
+            partner=Partner.choose(dice, store, drained) if dice.random() < 0.75 else Partner(),
         )
 
     def __str__(self):
-        settings = list(vars(self).items())[2:]
+        settings = [*list(vars(self).items())[2:-1], *vars(self.partner).items()]
         shown = (name if value is True else f"{name}={value}" for name, value in settings if value)
         return ", ".join([self.sort, self.store, *shown])
 
@@ -55,9 +109,9 @@ class Setup:
         """Two can take the lease of a store that neither renames nor has conditional writes."""
         return self.store in ("unconditional uploads", "unconditional put")
 
-    def settings(self, spool, tree, state, target):
+    def settings(self, spool, tree, state, target, partner):
         names = ("drained", "batch_size", "retries", "meta_retention")
-        own = {name: getattr(self, name) for name in names}
+        own = {name: getattr(self, name) for name in names} | partner.settings()
         return {
             "timezone": ZONE,
             "state": state,

@@ -48,5 +48,8 @@ class History:
     def judge(self, in_doubt):
         setup = self.world.setup
         self.most_in_doubt = max(self.most_in_doubt, len(in_doubt))
-        if len(in_doubt) > (0 if setup.store in _HONEST_AND_ATOMIC else setup.window):
+        is_exact = setup.store in _HONEST_AND_ATOMIC and self.world.is_fenced
+        if len(in_doubt) > (0 if is_exact else setup.window):
             self.world.witness.broken.append(f"in doubt: {len(in_doubt)} MEFs after one fault")
+        if is_exact and max(self.world.witness.announced.values(), default=1) > 1:
+            self.world.witness.broken.append("twice: a done file, after one fault")

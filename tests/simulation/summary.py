@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 _COLUMNS = ("histories", "MEFs", "in doubt", "most from one fault", "inferred", "inferred wrongly")
+_COLUMNS += ("done files", "shown again", "cut off")
 
 
 class Summary:
@@ -19,7 +20,8 @@ class Summary:
         self.totals["histories with a repeated put"] += bool(outcome.counts["doubled by the library"])
         sort = self.sorts[setup.sort + ", with generate" * setup.stream]
         sort.update(histories=1, faults=faults, seconds=seconds)
-        store = self.stores[setup.store if setup.drained else "any, not drained"]
+        name = "any, direct or with no looks" if outcome.is_drop_box else setup.store
+        store = self.stores[name if setup.drained else "any, not drained"]
         store.update(outcome.counts, histories=1)
         store["most from one fault"] = max(store["most from one fault"], outcome.most_in_doubt)
         self._checksum ^= outcome.checksum

@@ -7,10 +7,11 @@ from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
 
+from faults.cipher import standing_in
 from faults.lying import LyingStore
-from faults.memory import MemoryBackend
+from faults.memory import MemoryBackend, MemoryStore
 from faults.steps import Crash, Stepped
-from faults.world import FAST_FOLDER, World
+from faults.world import FAST_FOLDER, GZIP, World
 from mefpub.backend import Visibility, hookimpl
 from mefpub.ledger import database as ledger
 from mefpub.publish import batch
@@ -31,6 +32,7 @@ def simulated_world(setup, dice, faults):
     with (
         tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder,
         simulated_machine(scheduler, folder, dice.random()),
+        standing_in(),
     ):
         world = faults.world = SimulatedWorld(Path(folder), setup, scheduler, dice, faults)
         with replaced(world.probes()):
@@ -45,7 +47,14 @@ class SimulatedWorld(World):
         self.folder, self.setup, self.time, self.faults = folder, setup, scheduler, faults
         self.store = LyingStore(setup.store, scheduler, dice, faults)
         self.store.files = _WatchedFiles()
+        self.partner, self.waits = setup.partner, setup.partner.waits
+        self.store.denies_looks = self.partner.denies_looks
+        if self.partner.control:
+            self.store.control = MemoryStore(self.partner.control, scheduler)
+            self.store.control.files = _WatchedFiles()
         self.witness = Oracle(self.store)
+        self.witness.expect(**self.partner.settings())
+        self.witness.wants_done = bool(self.partner.done_file)
         self.drained = setup.drained
         self.consuming = setup.drained and dice.random() < 0.7
         self.trace = deque(maxlen=int(os.environ.get("SIMULATION_STEPS", 400)))
@@ -61,6 +70,18 @@ class SimulatedWorld(World):
     def commands(self):
         return [command for node in self.nodes for command in node.commands]
 
+    @property
+    def is_fenced(self):
+        """A successor can keep a paused publisher, or a late request, from showing a MEF."""
+        return not (self.store.kind == "put" or self.witness.allows_parts or self.store.denies_looks)
+
+    def change_partner(self, partner):
+        """Commands that are running keep the old settings."""
+        self.partner = partner
+        self.witness.expect(**partner.settings())
+        for node in self.nodes:
+            node.configure()
+
     def hear(self, findings):
         for finding in findings:
             self.kinds_found.add(finding.kind)
@@ -69,9 +90,13 @@ class SimulatedWorld(World):
 
     def look(self, *, spools=False):
         self.witness.latest = max(self.witness.latest, self.time.on_target())
-        if self.store.files.have_changed or not self.store.mounted:
+        watched = [store.files for store in (self.store, self.store.control) if store]
+        if any(files.have_changed for files in watched) or not self.store.mounted:
             super().look()
-            self.store.files.have_changed = False
+            for files in watched:
+                files.have_changed = False
+        if self.partner.done_file and not (self.witness.wants_done or self.in_flight):
+            self.witness.wants_done = all(command.partner.done_file for command in self.commands)
 
     def require_promises(self):
         for error in self.time.errors:
@@ -106,7 +131,7 @@ class SimulatedWorld(World):
             (batch, "WINDOW", self.setup.window),
             (os, "unlink", unlinking),
             (tasks, "describe_crash", describe_crash),
-            (installed(), "backends", [*installed().backends, *self.plugin.mefpub_backends()]),
+            (installed(), "_schemes", installed()._schemes | {"simulated": self.plugin.mefpub_backends()[0]}),
         ]
 
 
@@ -116,7 +141,7 @@ class _WatchedFiles(dict):
     have_changed = False
 
     def __setitem__(self, name, file):
-        self.have_changed |= not name.startswith(_OWN)
+        self.have_changed |= not name.startswith(_OWN) or file.data.startswith(GZIP)
         super().__setitem__(name, file)
 
     def pop(self, name, *default):
@@ -137,7 +162,8 @@ class _Plugin:
 
             def __new__(cls, location, options, filesystem):
                 process = world.time.current.process
-                return Stepped(world.store.backend(location, process.midway), process)
+                store = world.store.control if location.host == "control" else world.store
+                return Stepped(store.backend(location, process.midway), process)
 
         return [Simulated]
 

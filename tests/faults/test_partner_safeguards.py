@@ -1,0 +1,119 @@
+"""The safeguards of done files, folders, encryption and direct uploads, each taken out in turn."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+
+from faults import partner_stories as stories
+from faults.removal import changed, skipped
+from faults.witness import BrokenPromise
+from faults.world import world_of
+from mefpub.ledger import journal, unfinished
+from mefpub.ledger.rows import Record
+from mefpub.publish import batch, decisions, done_files, resolve, select
+from mefpub.publish.session import Session
+from mefpub.storage import placements
+from mefpub.storage.layout import Layout
+from simulation import simulate
+
+
+def _done_files_first(real, session, window, unsent):
+    done_files.commit_done_files(session, [(each.record, each.done) for each in window])
+    return real(session, window, unsent)
+
+
+def _without_done(entry):
+    return replace(entry, done=None, done_token=None)
+
+
+def _as_before_the_setting(real, *arguments, **options):
+    with patch.object(Layout, "done_path", lambda *_: None):
+        return real(*arguments, **options)
+
+
+def _only_where_it_stays(real, target, index, calendar):
+    return [record for record in real(target, index, calendar) if target.stat([record.path]) != [None]]
+
+
+def _never_again(real, session, mefs, unsent):
+    answers = done_files.stage_done_files(session, [each.record for each in mefs])
+    by_name = {each.record.name: answer for each, answer in zip(mefs, answers, strict=True)}
+    with patch.object(batch, "stage_done_files", lambda _, records: [by_name[r.name] for r in records]):
+        return real(session, mefs, unsent)
+
+
+SAFEGUARDS = {
+    "the MEF first": changed(batch, "_commit", _done_files_first),
+    "finishing done files": patch.multiple(
+        done_files, _look=lambda s, records, e: done_files._end_shown(s, records)
+    ),
+    "the done file's witness": patch.object(done_files, "found_witnesses", lambda *_: set()),
+    "done files in the journal": changed(journal, "_record", lambda real, entry: real(_without_done(entry))),
+    "looking for done files": patch.object(unfinished, "_lacking_done_files", lambda *_: []),
+    "a MEF that went since the listing": changed(unfinished, "_lacking_done_files", _only_where_it_stays),
+    "what was sent, in the journal": changed(journal, "_in_doubt", lambda real, n, f, sent: real(n, f, None)),
+    "a new copy after a refusal": patch.object(done_files, "_may_work", lambda *_: True),
+    "room for done files": changed(batch, "_with_done_files", _never_again),
+    "a done file for an older commit": changed(Session, "record_delivered", _as_before_the_setting),
+    "earlier placements": changed(placements, "_use", lambda real, target, _, new: real(target, None, new)),
+    "making the folder again": skipped(resolve, "make_folders"),
+    "no trust in a direct upload's presence": skipped(unfinished, "_exclude_direct"),
+    "removing the part": skipped(decisions, "remove_visible"),
+    "refusing to accept a part": skipped(decisions._Decision, "_require_whole"),
+    "comparing the done file": patch.object(done_files, "_differs", lambda *_: False),
+    "refusing to stop encrypting": patch.object(placements, "_is_secret", lambda _: False),
+    "forgetting our own ciphertext": skipped(Record, "forget_sent"),
+    "no proof from ciphertext": patch.object(select, "is_encrypted", lambda _: False),
+}
+
+CASES = [
+    ("the MEF first", stories.crash_after_the_done_file, "rename drained", "early done file"),
+    ("finishing done files", stories.crash_before_the_done_file, "rename kept", "no done file"),
+    ("finishing done files", stories.crash_before_the_done_file, "put drained", "no done file"),
+    ("the done file's witness", stories.crash_after_the_done_file, "multipart drained", "twice"),
+    ("the done file's witness", stories.consumer_takes_the_done_file_first, "rename drained", "twice"),
+    ("done files in the journal", stories.failover_after_the_done_file, "rename drained", "twice"),
+    ("looking for done files", stories.failover_before_the_done_file, "rename kept", "no done file"),
+    ("looking for done files", stories.all_is_lost_before_the_done_file, "multipart drained", "no done file"),
+    ("looking for done files", stories.late_put_of_a_mef_in_doubt, "put drained", "no done file"),
+    (
+        "a MEF that went since the listing",
+        stories.report_without_a_ledger_before_the_done_file,
+        "rename drained",
+        "no done file",
+    ),
+    ("what was sent, in the journal", stories.standby_resolves_a_doubt, "put drained", "no done file"),
+    ("what was sent, in the journal", stories.cut_off_and_resent_by_the_standby, "rename drained", "never"),
+    ("a new copy after a refusal", stories.store_refuses_one_copy_for_good, "multipart drained", "Invalid"),
+    ("room for done files", stories.mefs_fill_the_disk, "rename drained", "No space"),
+    ("a done file for an older commit", stories.done_file_is_set_after_a_crash, "rename drained", "no done"),
+    ("earlier placements", stories.folders_change_after_a_crash, "rename kept", "twice"),
+    ("making the folder again", stories.consumer_removes_the_folder, "rename drained", "no such folder"),
+    ("no trust in a direct upload's presence", stories.cut_off_and_all_is_lost, "rename drained", "done|not"),
+    ("removing the part", stories.cut_off_and_resent_by_the_standby, "rename drained", "never arrived"),
+    ("refusing to accept a part", stories.cut_off_and_taken_as_delivered, "rename drained", "early done"),
+    ("comparing the done file", stories.cut_off_done_file, "rename drained", "no done file"),
+    ("refusing to stop encrypting", stories.standby_without_keys, "rename kept", "plaintext"),
+    ("forgetting our own ciphertext", stories.two_ciphertexts_of_one_mef, "put kept", "wrong done file"),
+    ("no proof from ciphertext", stories.other_content_in_the_standbys_spool, "rename kept", "only copy"),
+]
+
+
+@pytest.mark.parametrize(("safeguard", "story", "store", "broken"), CASES)
+def test_a_story_needs_its_safeguard(safeguard, story, store, broken):
+    def tell():
+        kind, way = store.split()
+        keep = "0s" if story is stories.other_content_in_the_standbys_spool else None
+        with world_of(kind, drained=way == "drained", nodes="ab", keep=keep, **stories.TOGETHER) as world:
+            story(world)
+
+    tell()
+    with SAFEGUARDS[safeguard], pytest.raises(AssertionError, match=broken):
+        tell()
+
+
+def test_the_simulation_finds_a_missing_done_file():
+    with SAFEGUARDS["finishing done files"], pytest.raises(BrokenPromise, match="no done file"):
+        for seed in range(200):
+            simulate(seed)
