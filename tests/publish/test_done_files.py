@@ -113,3 +113,18 @@ def test_a_mef_is_not_finished_while_its_done_file_is_refused(
     on_done_commit(None, times=0)
     assert cli("publish").code == 0
     assert local_store.names("mef_") == [FIRST, f"{FIRST}.done"] and not path.exists()
+
+
+def test_refused_done_files_stop_a_drained_target_after_one_window(
+    cli, spool, set_target, local_store, on_done_commit
+):
+    set_target(local_store, done_file=DONE, drained=True, retries=0)
+    for gtc in range(1, 41):
+        write_mef(spool, gtc, gtc)
+    on_done_commit(lambda commit, staged: [PermanentError("denied")] * len(staged), times=100)
+    outcome = cli("publish")
+    assert outcome.code == 1 and "denied" in outcome.err
+    assert len(local_store.names("mef_")) == 32
+    on_done_commit(None, times=0)
+    assert cli("publish").code == 0
+    assert len(local_store.names("mef_")) == 80

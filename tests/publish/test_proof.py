@@ -266,6 +266,19 @@ def test_a_report_that_the_store_has_archived_stops_no_new_mef(
     assert (kinds(cli("publish", "--json")), s3_store.names("mef_")) == (["in-doubt"], [new.name])
 
 
+def test_a_mef_of_an_archived_report_is_not_sent_again_into_a_folder(
+    cli, configure, s3_store, s3_front, spool
+):
+    configure(s3_store, keep=None, folders="%Y")
+    old = write_mef(spool, 1, 10, time=IN_2023)
+    s3_store.put(old.name, old.read_bytes())
+    s3_store.put(OLD_REPORT, line(1, 10, time=IN_2023))
+    s3_front.on("get", refuse(403, "InvalidObjectState"), name=OLD_REPORT, times=None)
+
+    assert cli("publish", "--json").json["published"] == 0
+    assert "2023" not in s3_store.all_names()
+
+
 def test_a_valid_gzip_that_cannot_be_counted_is_sent_on_an_operators_word(cli, configure, local_store, spool):
     configure(local_store)
     odd, broken = spool / mef_name(1, 10), spool / mef_name(11, 20)
