@@ -16,22 +16,31 @@ from pathlib import Path
 
 from torture.history import Plan
 from torture.lanes import INSTALLED, play, table
+from torture.partner import DIRECT, TAKES_ALL, WAITS
 from torture.sites import SERVERS, Disk
 
 _FAULTS_A_HISTORY = 36
+_PARTNERS = {"takes-all": TAKES_ALL, "plain": None, "waits": WAITS, "direct": DIRECT}
 # A fault costs up to four times as much CPU on the later ones.
-_WEIGHTS = dict(zip(SERVERS, (3, 3, 3, 2, 1, 1, 1), strict=True))
+_WEIGHTS = dict(zip(SERVERS, (3, 3, 3, 2, 1, 1, 1, 1, 1, 1), strict=True))
 
 
 def shares(total, parts):
     return [share for part in range(parts) if (share := (total + part) // parts)]
 
 
-def plans(seed, faults, subcommands, kinds):
+def plans(server, faults, options):
     """Every third history is from cron, which costs a process for each pass."""
-    parts = shares(faults, max(-(-faults // _FAULTS_A_HISTORY), len(subcommands)))
+    subcommands = options.subcommands
     cycle = [subcommands[0], subcommands[-1], subcommands[0]]
-    return [Plan(f"{seed}/{number}", part, cycle[number % 3], kinds) for number, part in enumerate(parts)]
+    # Its consumer tells a whole MEF by the content, which must be plain for that.
+    names = ["plain"] if server == "rclone-s3" else options.partners
+    parts = shares(faults, max(-(-faults // _FAULTS_A_HISTORY), len(subcommands), len(names)))
+    for number, part in enumerate(parts):
+        partner = _PARTNERS[names[number % len(names)]]
+        # Only from cron is it known when a paused publisher has ended its direct uploads.
+        subcommand = "publish" if partner is DIRECT else cycle[number % 3]
+        yield Plan(f"{options.seed}/{server}/{number}", part, subcommand, options.kinds, partner=partner)
 
 
 def arguments():
@@ -43,6 +52,7 @@ def arguments():
         "--jobs", type=int, default=sum(_WEIGHTS.values()), help="servers that run side by side"
     )
     parser.add_argument("--subcommands", nargs="+", choices=("run", "publish"), default=("run", "publish"))
+    parser.add_argument("--partners", nargs="+", choices=_PARTNERS, default=list(_PARTNERS))
     parser.add_argument("--kinds", nargs="+", choices=Plan.kinds, default=Plan.kinds)
     parser.add_argument("--command", type=shlex.split, default=INSTALLED, help="another mefpub to try")
     options = parser.parse_args()
@@ -67,7 +77,7 @@ def main():
         for server in counts:
             faults = math.ceil(options.faults * _WEIGHTS[server] / weight)
             copies = max(options.jobs * _WEIGHTS[server] // weight, 1)
-            histories = plans(f"{options.seed}/{server}", faults, options.subcommands, options.kinds)
+            histories = list(plans(server, faults, options))
             for copy in range(min(copies, len(histories))):
                 home = folder / f"{server}-{copy}"
                 lanes[pool.submit(play, server, home, options.command, histories[copy::copies])] = server

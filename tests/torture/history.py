@@ -11,10 +11,13 @@ from dataclasses import dataclass
 
 from samples import write_config
 from servers import wait_until
+from servers.gnupg import GnuPG
+from servers.store import FolderStore
 from torture import advice
 from torture.aim import Fault, Trigger
-from torture.consumer import Consumer
+from torture.consumer import Consumer, PartnerConsumer
 from torture.oracle import Oracle
+from torture.partner import FILE_MODE, Partner, inbox_of
 from torture.publisher import Publisher
 from torture.sites import EXACT
 
@@ -41,6 +44,7 @@ class Plan:
     keep: bool = True
     exit_codes: tuple = (0, 1, 3, 4)
     """Those that a pass from cron may end with."""
+    partner: Partner | None = None
 
 
 class History:
@@ -49,7 +53,7 @@ class History:
         self.counts = Counter()
         self.diary, self.failures = [], []
         self.consumer = Consumer(waits_for_whole=site.writes_in_place)
-        self.trigger = Trigger(self._active, self.consumer.wake.set)
+        self.trigger = Trigger(self._active, lambda: self.consumer.wake.set())
         self._dice = random.Random(plan.seed)
         self._deck, self._doubts = [], set()
         self._is_service = plan.subcommand == "run"
@@ -81,7 +85,14 @@ class History:
     def _set_up(self, stack):
         spool = self.folder / "spool"
         spool.mkdir()
-        tables = self.site.open(stack, self.folder, self.trigger, self.publishers)
+        partner, site = self.plan.partner, self.site
+        tables = site.open(stack, self.folder, self.trigger, self.publishers, partner)
+        if partner:
+            gpg = stack.enter_context(GnuPG())
+            more = partner.settings(self.folder, gpg, has_modes=site.has_modes)
+            more |= {} if site.name == "local" else {"bandwidth": "200kB"}
+            tables = [table | more for table in tables]
+            self.consumer = PartnerConsumer(gpg, waits=partner.waits, mode=site.has_modes and FILE_MODE)
         for publisher, table in zip(self.publishers, tables, strict=True):
             target = {"drained": True, "lease": LEASE, "timeout": 20, "batch_size": self.plan.batch_size}
             settings = {
@@ -91,8 +102,9 @@ class History:
             }
             state = {"state": self.folder / "state"} if publisher.name == "standby" else {}
             write_config(publisher.config, settings | state)
-        self.oracle = Oracle(spool, self.site.store, self.consumer)
-        self.consumer.start(self.site.store, self.folder)
+        lists = FolderStore(self.folder / "control") if partner and partner.control else site.store
+        self.oracle = Oracle(spool, site.store, lists, self.consumer)
+        self.consumer.start(inbox_of(site.store, partner), self.folder)
         stack.callback(self.consumer.stop)
 
     def _end(self):
@@ -102,6 +114,11 @@ class History:
         self._bring_up()
         self.consumer.drain()
         self.counts += self.oracle.harm() + Counter(mefs=len(self.oracle.made))
+        if self.plan.partner:
+            self.counts += self.oracle.done_files()
+            early = self.consumer.early - self._inferred_wrongly
+            self.failures += [f"done files came before these MEFs: {early}"] if early else []
+            self.failures += ["done files are missing"] if self.counts["no done"] else []
 
     def _say(self, text):
         self.diary.append(f"{time.strftime('%H:%M:%S', time.gmtime())} {text}")
@@ -124,7 +141,7 @@ class History:
     def _round(self):
         """New MEFs with a fault, at times another while that is being resolved, and then calm."""
         kinds, size = [], self._dice.choice(self.plan.sizes)
-        self._doubts = set()
+        self._doubts, repeats = set(), self._repeats()
         while True:
             fault = self._next_fault(size)
             self.trigger.arm(fault)
@@ -142,13 +159,22 @@ class History:
                 break
             size = self._dice.randint(1, 3)
         self._check_doubts(kinds)
+        if self._repeats() > repeats and len(kinds) == 1 and self._is_exact(kinds):
+            self.failures.append(f"a done file showed twice after {kinds}")
         return bool(kinds)
+
+    def _repeats(self):
+        self.consumer.drain()
+        return self.consumer.announced.total() - len(self.consumer.announced)
+
+    def _is_exact(self, kinds):
+        is_direct = self.plan.partner and self.plan.partner.direct
+        return self.site.name in EXACT and set(kinds) <= {"kill", "pause"} and not is_direct
 
     def _check_doubts(self, kinds):
         doubts = len(self._doubts)
         self.counts["in doubt"] += doubts
-        is_exact = self.site.name in EXACT and set(kinds) <= {"kill", "pause"}
-        most = 0 if is_exact else MOST_IN_DOUBT * max(len(kinds), 1)
+        most = 0 if self._is_exact(kinds) else MOST_IN_DOUBT * max(len(kinds), 1)
         if doubts > most:
             self.failures.append(f"{doubts} in doubt after {kinds}, where at most {most} may be")
             self._say(self.failures[-1])
@@ -159,13 +185,15 @@ class History:
             self._deck = [kind for kind in self.plan.kinds if kind in self.site.kinds]
             dice.shuffle(self._deck)
         kind = self._deck.pop()
-        if dice.random() < 0.15:
+        # With a partner's settings the taps see only the dated folder, in which twice as many files show.
+        size *= 2 if self.plan.partner else 1
+        if dice.random() < 0.15 and not self.plan.partner:
             fault = Fault(kind, None, "lst_", steps=dice.randrange(12))
         else:
             nth, steps = dice.choice([1, dice.randint(1, size)]), dice.choice([0, 0, dice.randint(1, 12)])
             fault = Fault(kind, None, nth=nth, steps=steps, early=dice.random() < 0.3 and kind != "drop")
         is_quick, moment = dice.random() < 0.5, str(fault)
-        self._say(f"{size} MEFs from GTC {10 * len(self.oracle.made) + 1}; aiming a {moment}")
+        self._say(f"{size} files from GTC {10 * len(self.oracle.made) + 1}; aiming a {moment}")
 
         def act(victim):
             self._say(f"{kind} strikes {victim.name}")
@@ -341,7 +369,7 @@ class History:
         logs = [
             f"--- {each.log}\n" + _tail(each.log.read_text().splitlines(), 25) for each in self.publishers
         ]
-        title = f"{self.site.name}, history {self.plan.seed}, `{self.plan.subcommand}`:"
+        title = f"{self.site.name}, history {self.plan.seed}, `{self.plan.subcommand}`, {self.plan.partner}:"
         return "\n".join(
             [title, *(each[:1500] for each in self.failures), "--- faults", _tail(self.diary, 12), *logs]
         )

@@ -22,6 +22,9 @@ _COLUMNS = (
     "lost",
     "doubled",
     "partial",
+    "done",
+    "no done",
+    "done twice",
 )
 
 
@@ -45,12 +48,13 @@ def table(counts_by_server):
     """`lost` and `doubled` are events, `failed` is histories, and the rest are faults and MEFs.
 
     `wrongly` were inferred and had not arrived, until the operator's check sent them from the spool.
+    The columns with `done` count done files, which only the histories with a partner's settings have.
     """
     columns = (*_COLUMNS, "failed", "CPU s")
     rows = {**counts_by_server, "all": sum(counts_by_server.values(), Counter())}
-    lines = [f"{'':12}" + "".join(f"{column.replace('mefs', 'MEFs'):>10}" for column in columns)]
+    lines = [f"{'':12}" + "".join(f"{column.replace('mefs', 'MEFs'):>11}" for column in columns)]
     lines += [
-        f"{name:12}" + "".join(f"{row[column]:>10,}" for column in columns) for name, row in rows.items()
+        f"{name:12}" + "".join(f"{row[column]:>11,}" for column in columns) for name, row in rows.items()
     ]
     if rows.get("rclone-s3", {}).get("partial"):
         lines.append("rclone-s3 itself showed partial MEFs, which the consumer had to reject")

@@ -12,8 +12,9 @@ from torture.consumer import events_in
 
 
 class Oracle:
-    def __init__(self, spool, store, consumer):
-        self.spool, self.store, self.consumer = spool, store, consumer
+    def __init__(self, spool, store, lists, consumer):
+        """`lists` has the reports: the `store`, or its control place."""
+        self.spool, self.store, self.lists, self.consumer = spool, store, lists, consumer
         self.made = {}
         self._lines = []
         self._next_look = 0.0
@@ -35,8 +36,8 @@ class Oracle:
     def reported(self, attempts=5):
         try:
             with self.consumer.lock:
-                names = [name for name in self.store.all_names() if name.startswith(("cmr_", "rep_"))]
-                return b"".join(map(self.store.get, names)).splitlines(keepends=True)
+                names = [name for name in self.lists.all_names() if name.startswith(("cmr_", "rep_"))]
+                return b"".join(map(self.lists.get, names)).splitlines(keepends=True)
         except (ProtocolError, BotoCoreError):
             # rclone's S3 gateway rewrites a report in place, under its readers.
             if attempts == 1:
@@ -69,6 +70,13 @@ class Oracle:
             for event in events_in(self.made[name])
         )
         return Counter(lost=(wanted - got - late).total(), doubled=(got - wanted).total(), partial=partial)
+
+    def done_files(self):
+        """How many showed, how many reported MEFs have had none, and how many showed again."""
+        announced = self.consumer.announced
+        listed = {each.rstrip().rpartition(b",")[2].decode() for each in self.reported()}
+        counts = {"done": len(announced), "no done": len(listed - announced.keys())}
+        return Counter(counts | {"done twice": sum(times > 1 for times in announced.values())})
 
     def check_so_far(self):
         assert self.consumer.error is None, f"the consumer failed: {self.consumer.error!r}"

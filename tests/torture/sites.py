@@ -4,15 +4,20 @@ from contextlib import ExitStack, closing, contextmanager
 
 from servers import require_program
 from servers.daemon import kill_tree
+from servers.ftp_daemons import Vsftpd
 from servers.minio import MinioServer
 from servers.openssh import OpenSsh
 from servers.proftpd import ProFtpd
 from servers.rclone import RcloneS3, RcloneSftp
 from servers.seaweedfs import SeaweedFs
+from servers.sftp_asyncssh import AsyncSsh
+from servers.sftp_dropbear import Dropbear
 from servers.store import FolderStore
+from torture.partner import inbox_of
 from torture.taps import DiskTap, FolderEvents, Tap
 
 SERVERS = ("local", "openssh", "proftpd", "minio", "seaweedfs", "rclone-s3", "rclone-sftp")
+SERVERS += ("dropbear", "asyncssh", "vsftpd")
 # Here a commit is one step and a staged copy is never forgotten, so a kill or a pause leaves no doubt.
 EXACT = ("local", "openssh", "minio")
 
@@ -21,7 +26,7 @@ class Site:
     """`open` sets `store`, which the consumer uses, and gives each publisher's table for the target."""
 
     kinds = ("kill", "pause", "drop", "restart")
-    writes_in_place = False
+    writes_in_place = has_modes = False
 
     def __init__(self, name, server=None):
         self.name, self.server = name, server
@@ -35,21 +40,28 @@ class Site:
 
 class Disk(Site):
     kinds = ("kill", "pause")
+    has_modes = True
 
-    def open(self, stack, folder, trigger, publishers):
+    def open(self, stack, folder, trigger, publishers, partner):
         self.store = FolderStore(folder / "target")
         for publisher in publishers:
-            stack.enter_context(DiskTap(self.store.folder, trigger, publisher))
+            stack.enter_context(DiskTap(inbox_of(self.store, partner).folder, trigger, publisher))
         return [self.store.settings() for _ in publishers]
 
 
-class Sftp(Site):
-    def open(self, stack, folder, trigger, publishers):
+class FileServer(Site):
+    """Of FTP, the tap sees only the control connection."""
+
+    def open(self, stack, folder, trigger, publishers, partner):
         self.store = FolderStore(folder / "target")
-        events = stack.enter_context(closing(FolderEvents(self.store.folder)))
+        events = stack.enter_context(closing(FolderEvents(inbox_of(self.store, partner).folder)))
         taps = [stack.enter_context(Tap(self.server.port, trigger, each, events)) for each in publishers]
         options = self.server.options
         return [{"url": self.server.url(self.store.folder, tap.port), "options": options} for tap in taps]
+
+
+class Sftp(FileServer):
+    has_modes = True
 
 
 class Sshd(Sftp):
@@ -62,7 +74,7 @@ class Sshd(Sftp):
 
 
 class S3(Site):
-    def open(self, stack, folder, trigger, publishers):
+    def open(self, stack, folder, trigger, publishers, partner):
         self.store = self.server.store()
         # rclone fails to list the uploads of a bucket that has had none. Each restart brings that state back.
         client, place = self.store.client, {"Bucket": self.store.bucket, "Key": "first"}
@@ -90,7 +102,7 @@ class SftpGateway(Site):
         super().__init__(name)
         self._minio = minio
 
-    def open(self, stack, folder, trigger, publishers):
+    def open(self, stack, folder, trigger, publishers, partner):
         self.store = self._minio.store()
         self.store.options |= _endpoint(stack.enter_context(Tap(self._minio.port, trigger)))
         # With no cache at all, the gateway lists the whole bucket several times for each request.
@@ -118,6 +130,9 @@ def running(name, home):
         "seaweedfs": (S3, SeaweedFs),
         "rclone-s3": (S3Gateway, RcloneS3),
         "rclone-sftp": (SftpGateway, _minio),
+        "dropbear": (Sftp, Dropbear),
+        "asyncssh": (Sftp, AsyncSsh),
+        "vsftpd": (FileServer, Vsftpd),
     }[name]
     with ExitStack() as stack:
         yield kind(name, server and stack.enter_context(server(home)))

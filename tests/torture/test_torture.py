@@ -1,12 +1,16 @@
 """A short seeded run on each server. `tox -e torture` is the long one."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from torture.history import Plan
 from torture.lanes import INSTALLED, play, table
+from torture.partner import DIRECT, TAKES_ALL, WAITS
 from torture.sites import EXACT, SERVERS
+
+_ONE_HISTORY = {"dropbear": TAKES_ALL, "asyncssh": WAITS, "vsftpd": TAKES_ALL}
 
 
 def passed(server, folder, *plans):
@@ -17,15 +21,34 @@ def passed(server, folder, *plans):
     return counts
 
 
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("server", [server for server in SERVERS if server not in _ONE_HISTORY])
 def test_no_kind_of_fault_loses_or_doubles_an_event(server, tmp_path):
     service = Plan(f"service/{server}", 4, "run", sizes=(2, 3, 5, 40))
     cron = Plan(f"cron/{server}", 2, "publish", kinds=("kill", "pause"), sizes=(3, 5, 40))
+    if server != "rclone-s3":
+        cron = replace(cron, sizes=(3, 5), partner=WAITS if server in ("proftpd", "seaweedfs") else TAKES_ALL)
 
     counts = passed(server, tmp_path, service, cron)
 
     kinds = {"kill": 3, "pause": 3} if server == "local" else {"kill": 2, "pause": 2, "drop": 1, "restart": 1}
     assert counts >= Counter(kinds)
+
+
+@pytest.mark.parametrize("server", _ONE_HISTORY)
+def test_no_kind_of_fault_loses_or_doubles_an_event_of_a_partner(server, tmp_path):
+    plan = Plan(f"service/{server}", 4, "run", sizes=(2, 3, 5), partner=_ONE_HISTORY[server])
+
+    counts = passed(server, tmp_path, plan)
+
+    assert counts >= Counter(kill=1, pause=1, drop=1) and counts["done"] == counts["mefs"]
+
+
+def test_direct_uploads_that_are_cut_off_lose_and_double_nothing(tmp_path):
+    plan = Plan("direct", 3, "publish", kinds=("kill", "drop"), sizes=(3, 5), standby=False, partner=DIRECT)
+
+    counts = passed("openssh", tmp_path, plan)
+
+    assert counts["in doubt"] and counts["done"] == counts["mefs"]
 
 
 @pytest.mark.parametrize("server", EXACT)
