@@ -1,7 +1,7 @@
 """The parts of Azure's documented behaviour that Azurite lacks.
 
-A put or a delete drops the blob's uncommitted blocks, a blob that has only such blocks is no obstacle to a
-create-only put, and a damaged body is answered `Md5Mismatch`.
+A put or a delete drops the blob's uncommitted blocks, and a damaged body is answered `Md5Mismatch`.
+It is assumed that a blob with only such blocks is no obstacle to a create-only put.
 """
 
 import base64

@@ -17,7 +17,9 @@ from fsspec.asyn import sync
 import mefpub.backend as api
 from mefpub.backend import ChangedError, FileInfo, NoAnswerError, PermanentError, TransientError
 
-_IN_MEMORY, _LARGEST_BLOCK = 2**18, 4000 * 2**20
+# `Body` has read a file of this size already, and one piece is not worth a thread.
+_IN_MEMORY = 2**18
+_LARGEST_BLOCK = 4000 * 2**20
 
 
 def open_filesystem(secret: str | None, account: str | None, host: str | None) -> Any:
@@ -100,10 +102,8 @@ class Container:
                 deadline.reschedule(None)
 
         data: Any = b"".join(body) if body.size <= _IN_MEMORY else pieces(iter(body))
+        request = HttpRequest("PUT", url, headers | {"Content-Type": "application/octet-stream"}, data=data)
         async with asyncio.timeout(self._timeout) as deadline:
-            request = HttpRequest(
-                "PUT", url, headers | {"Content-Type": "application/octet-stream"}, data=data
-            )
             response = (await self.client._pipeline.run(request, **self.once)).http_response
         if response.status_code != 201:
             raise HttpResponseError(response=response)
@@ -115,9 +115,7 @@ def translate(error: Exception, container: str) -> Exception:
         return error
     if (response := getattr(error, "response", None)) is None:
         if isinstance(error, ClientAuthenticationError):
-            return PermanentError(
-                "no Azure credential works; set connection_string, or log in as the SDK does"
-            )
+            return PermanentError("no Azure credential works; set connection_string, or run `az login`")
         return NoAnswerError("timed out" if isinstance(error, TimeoutError) else "the reply is cut short")
     status, code = response.status_code, re.sub(r"\W", "", response.headers.get("x-ms-error-code", ""))[:80]
     text = f"the server answered {status} {code}".rstrip()
