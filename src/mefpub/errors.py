@@ -30,6 +30,6 @@ class DamagedFileError(MefpubError):
 
 
 class BusyError(MefpubError):
-    """Another publisher holds the target or the state directory."""
+    """Another publisher is using the target or the state directory."""
 
     exit_code = 4

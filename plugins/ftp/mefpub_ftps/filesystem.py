@@ -69,9 +69,9 @@ class FtpFileSystem(AbstractFileSystem):  # type: ignore[misc]
             try:
                 return self._look(session, path)._asdict() | {"name": path}
             except ftplib.error_perm as error:
-                refusal = error
+                failure = error
         self._require_listed(path)
-        raise refusal
+        raise failure
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         infos = [each._asdict() | {"name": posixpath.join(path, each.name)} for each in self.entries(path)]
@@ -89,7 +89,7 @@ class FtpFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise NotImplementedError("a file is written whole, by `store`")
         with suppress(ftplib.error_perm), self._about(path):
             return io.BufferedReader(Download(self.pool, f"RETR {path}"))
-        # It is there now, but may have been created just after the refusal.
+        # It is there now, but may have been created just after the error.
         with self._about(path):
             return io.BufferedReader(Download(self.pool, f"RETR {path}"))
 
@@ -141,9 +141,9 @@ class FtpFileSystem(AbstractFileSystem):  # type: ignore[misc]
             except ftplib.error_perm as error:
                 if _can_enter(session, path):
                     return
-                refusal = error
+                failure = error
         self._require_folder(posixpath.dirname(path))
-        raise refusal
+        raise failure
 
     def rmdir(self, path: str) -> None:
         with self._about(path), self.pool.session() as session:
@@ -160,7 +160,7 @@ class FtpFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise
 
     def _look(self, session: Session, path: str) -> Entry:
-        """Raises the server's refusal if the replies prove neither presence nor absence."""
+        """Raises the server's error if the replies prove neither presence nor absence."""
         try:
             size = session.voidcmd(f"SIZE {path}")[4:].strip()
         except ftplib.error_perm as error:

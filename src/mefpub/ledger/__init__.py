@@ -1,1 +1,1 @@
-"""What a publisher remembers of each target, and the state directory that holds it."""
+"""What a publisher remembers of each target, and the state directory that contains it."""

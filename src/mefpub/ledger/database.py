@@ -19,7 +19,7 @@ from mefpub.ledger.migrations import VERSION, migrate, version_of
 from mefpub.ledger.rows import PROOF, UNPROVED, Evidence, Header, Record, State
 from mefpub.spool.folder import SpoolFile
 
-# Room that a ledger holds for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
+# Room that a ledger keeps for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
 RESERVE_BYTES = 1024 * 1024
 # On a small disk, each of the two takes no more than this part of what is free.
 _SHARE_OF_FREE = 8
@@ -79,7 +79,7 @@ class Ledger:
         return cls.copy_of(file)
 
     def reserve_room(self) -> None:
-        """Hold free pages, so that deliveries are still recorded when a spool fills the same disk."""
+        """Keep free pages, so that deliveries are still recorded when a spool fills the same disk."""
         db = self._db
         [(pages,)], [(page_size,)] = db.execute("PRAGMA freelist_count"), db.execute("PRAGMA page_size")
         if self._file is None or pages * page_size >= RESERVE_BYTES // 2:

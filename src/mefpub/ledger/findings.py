@@ -6,7 +6,7 @@ from mefpub.formats.findings import Finding
 from mefpub.ledger.rows import Header, Record, State
 from mefpub.storage.target import Target
 
-# Ledgers hold these causes, and rows are told apart by them, so their wording is part of the schema.
+# Ledgers store these causes, and rows are told apart by them, so their wording is part of the schema.
 DIFFERENT = "the target has a different file under this name"
 DELIVERED_DIFFERENT = "a different file was delivered under this name"
 WAS_DIFFERENT = "the target had a different file under this name, and a consumer may have taken that"

@@ -63,13 +63,13 @@ class StateFolder:
         return has_no_space or (disk.f_files > 0 and disk.f_favail == 0)
 
     def as_publisher(self, *, shared: bool = False) -> AbstractContextManager[None]:
-        """Held from start to end: by `run` alone, or `shared` between runs of `publish`."""
+        """Locked from start to end: by `run` alone, or `shared` between runs of `publish`."""
         self.create()
         busy = f"another publisher is using the state directory {self.path}"
         return local_lock(self.path / "publisher.lock", busy, shared=shared)
 
     def reserve(self, target: Target) -> ExitStack:
-        """Held by `publish` for its pass, so that later runs skip a target that hangs, and do not queue."""
+        """Locked by `publish` for its pass, so that later runs skip a target that hangs and do not queue."""
         busy = (
             f"{target.name}: an earlier `mefpub publish` with the state directory {self.path} is still at it"
         )
@@ -89,7 +89,7 @@ class StateFolder:
         return False
 
     def turn(self, target: Target) -> AbstractContextManager[None]:
-        """Held for one pass, by any command that writes to the target or to its ledger."""
+        """Locked for one pass, by any command that writes to the target or to its ledger."""
         self.create()
         busy = f"{target.name}: another command is using its ledger in {self.path}"
         return local_lock(self._file(target, ".lock"), busy, wait=_WAIT_FOR_TURN)

@@ -32,7 +32,7 @@ _DUPLICATE = (
     "all of its GTCs are published, or may be, under other names, and its content is not known to be theirs"
 )
 _NO_EVENTS = (
-    "the counting rule finds 0 events in content that holds records; set the rule under [events], "
+    "the counting rule finds 0 events in content that has records; set the rule under [events], "
     "which `mefpub count --learn` finds from a target with known counts"
 )
 # Raise it when a change to the counting can make a damaged file valid, so that such files are read again.

@@ -23,7 +23,7 @@ def locate(url: str, *, folder: Path, timeout: float = 60.0, drained: bool = Fal
         if not url or "\0" in url:
             raise ConfigError("a target needs a URL or a path")
         if mistyped := _MISTYPED.match(url):
-            # Taken for a path, it would be quoted in messages with any password that it holds.
+            # Taken for a path, it would be quoted in messages with any password that it contains.
             raise ConfigError(f"a URL begins {mistyped[0]}/ with two slashes; for a path, put ./ in front")
         path = os.path.normpath(folder / os.path.expanduser(url))
         return Location(url=path, scheme="file", path=path, timeout=timeout, drained=drained)

@@ -33,7 +33,7 @@ def open_target(
     clock: Clock | None = None,
     **settings: Any,
 ) -> Target:
-    """A target at a URL or path, or at a path of a `filesystem` that the caller holds and closes.
+    """A target at a URL or path, or at a path of a `filesystem` that the caller supplies and closes.
 
     `settings` are those of a `[targets.NAME]` table. `plugins` are objects with hook implementations,
     used beside the installed ones. Nothing is connected until the target is used.

@@ -38,7 +38,7 @@ def machine_zone() -> ZoneInfo:
 
     with suppress(LookupError, ValueError, OSError):
         zone = ZoneInfo(tzlocal.get_localzone_name() or "UTC")
-        # tzlocal passes over a TZ that holds rules and no name, and a target would record its guess.
+        # tzlocal passes over a TZ that has rules and no name, and a target would record its guess.
         if datetime.now(zone).utcoffset() == datetime.now().astimezone().utcoffset():
             return zone
     raise ConfigError("this machine's time zone has no known name; set timezone, or give --tz")

@@ -14,7 +14,7 @@ from mefpub.errors import BusyError, StateError
 def local_lock(
     path: Path, busy: str, *, wait: float = 0.0, shared: bool = False, create: bool = True
 ) -> Iterator[None]:
-    """Hold the lock file `path`, or raise `BusyError(busy)` after `wait` seconds."""
+    """Lock the file `path`, or raise `BusyError(busy)` after `wait` seconds."""
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
     except OSError as error:
