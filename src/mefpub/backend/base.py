@@ -253,7 +253,15 @@ class Backend:
                     raise
                 raise TransientError(str(self.classify(error))) from error
 
-        return self.each(uploads, write_one)
+        def stage_and_commit(upload: Upload) -> None:
+            [staged] = self.stage([upload])
+            if error := staged if isinstance(staged, StorageError) else self.commit([staged])[0]:
+                raise error
+
+        kind = type(self)
+        # A backend on a client of its own may have no other way to write than `stage` and `commit`.
+        can_write = self.borrowed or kind.connect is not Backend.connect or kind.write is not Backend.write
+        return self.each(uploads, write_one if can_write else stage_and_commit)
 
     def replace(self, staged: Staged, version: str | None) -> None:
         """Put a report or the lease in place of the old one in one step; `ChangedError` on another version.
