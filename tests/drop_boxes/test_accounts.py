@@ -6,6 +6,8 @@ import re
 import pytest
 
 from samples import line, mef_name, write_mef
+from servers.openssh import OpenSsh
+from servers.store import FolderStore
 
 DROP_BOX = {"control", "drained"}
 DIRECT = {*DROP_BOX, "upload"}
@@ -57,6 +59,18 @@ def test_the_printed_settings_deliver_on_proftpd(partner, proftpd, denied, setti
     deliver_once(partner)
     outcome = partner.cli("check")
     assert outcome.code == 0 and "# Unless" not in outcome.out, outcome.out
+
+
+@pytest.mark.parametrize(("more", "changed"), [("", DROP_BOX), (",remove,rename,posix-rename", DIRECT)])
+def test_the_printed_settings_deliver_on_openssh(partner, tmp_path, more, changed):
+    with OpenSsh(tmp_path / "sshd", sftp=f"internal-sftp -P opendir,read,stat,lstat,fstat{more}") as server:
+        store = FolderStore(tmp_path / "incoming", server.url(tmp_path / "incoming"), server.options)
+        partner.configure(store, done_file="{name}.done", file_mode="0640")
+        rows, pasted = partner.paste()
+        assert (
+            pasted == changed and sorted(re.findall(r"\.mefpub-stage-check-\w+", rows)) == store.all_names()
+        )
+        deliver_once(partner)
 
 
 def test_a_failed_pass_points_to_check_and_blames_no_dot_files(partner, proftpd):

@@ -170,7 +170,8 @@ class Account:
             # A server whose rename may copy has no failure that counts as a refusal.
             is_denied = isinstance(error, PermanentError) or target.answers_at_once()
             message = str(target.connection.failure("rename a file", error))
-            probes.forget(staged.name if isinstance(error, PermanentError) else None)
+            if is_denied and not isinstance(probes.look(staged.name), FileInfo):
+                probes.forget(staged.name)
             raise DeniedError(message) if is_denied else TargetError(message)
         if not is_repeat:
             if isinstance(probes.look(staged.token or ""), FileInfo):

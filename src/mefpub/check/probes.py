@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from mefpub.backend import FileInfo, NotFoundError, Staged, StorageError, Upload
 from mefpub.errors import MefpubError
-from mefpub.storage.layout import unique
+from mefpub.storage.layout import StagedKind, unique
 from mefpub.storage.small_files import write_failure
 from mefpub.storage.target import Target
 
 # Every byte value and both line endings, which a transfer in text mode would change.
 CONTENT = b"A test file from `mefpub check`. It can be deleted.\r\n" + bytes(range(256)) + b"\n"
 # A publisher's fence leaves staged files of this kind alone, so the two can work side by side.
-_KIND = "check"
+_KIND: StagedKind = "check"
 
 
 class Probes:

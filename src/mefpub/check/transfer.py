@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mefpub.backend import Backend, FileInfo, Location, ObjectStore, Staged, Upload
+from mefpub.backend import Backend, FileInfo, Location, ObjectStore, Staged, StorageError, Upload
 from mefpub.check.probes import CONTENT, Probes
 from mefpub.check.verdict import Verdict
 from mefpub.errors import MefpubError
@@ -60,7 +60,8 @@ class Transfers:
         upload = replace(probes.upload(probes.final_name(), _noise(_SMALLEST)), on_read=None)
         if target.renames or isinstance(target.backend, ObjectStore):
             broken = _Broken(upload.name, upload.source, upload.size, upload.staging_name)
-            target.connection.batch_once([broken], lambda backend, some: [_send(backend, some[0])])
+            with suppress(StorageError), target.connection.attempt() as backend:
+                _send(backend, broken)
             target.close()
         elif not self._kill_while_sending(upload):
             return Verdict("skipped", "this backend's upload cannot be cut off from outside")
