@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+# Without its cache, rclone lists the whole folder for every request.
+CACHE_SECONDS = 1
+
 
 @dataclass
 class Server:
@@ -15,6 +18,10 @@ class Server:
 
     def url(self, login="mef:s3cret"):
         return f"dav://{login}@127.0.0.1:{self.port}/incoming"
+
+    def set_mtime(self, name, seconds):
+        os.utime(self.folder / name, (seconds, seconds))
+        time.sleep(CACHE_SECONDS)
 
 
 def is_listening(port):
@@ -30,8 +37,8 @@ def server(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["rclone", "serve", "webdav", folder.parent, "--addr", f"127.0.0.1:{port}"]
-    # Without its cache of listings, it sees what a test does to the folder.
-    command += ["--user", "mef", "--pass", "s3cret", "--dir-cache-time", "0s", "--config", os.devnull]
+    command += ["--user", "mef", "--pass", "s3cret", "--config", os.devnull]
+    command += ["--dir-cache-time", f"{CACHE_SECONDS}s"]
     with subprocess.Popen(command) as rclone:
         try:
             while not is_listening(port):

@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -19,7 +18,7 @@ class TestWebDav(BackendConformance):
             server.url("mef:s3cret"),
             wrong_login=Place(server.url("mef:wr0ng")),
             reserved_characters="%#?",
-            set_mtime=lambda name, time: os.utime(server.folder / name, (time, time)),
+            set_mtime=server.set_mtime,
         )
 
 
