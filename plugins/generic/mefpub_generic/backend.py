@@ -193,15 +193,19 @@ class GenericBackend(Backend):
             return False
         return True
 
-    # Only `info` can be relied on to raise FileNotFoundError, so these two look first.
+    # Only `info` can be relied on to raise FileNotFoundError, so these two ask it.
     def rename(self, source: str, destination: str, *, overwrite: bool) -> None:
         self.info(source)
         super().rename(source, destination, overwrite=overwrite)
 
     def remove(self, names: Sequence[str]) -> list[StorageError | None]:
         def remove_one(name: str) -> None:
-            self.info(self.path(name))
-            self.fs.rm_file(self.path(name))
+            # The look comes second, so that a file that the server hides is removed all the same.
+            try:
+                self.fs.rm_file(self.path(name))
+            except Exception:
+                self.info(self.path(name))
+                raise
 
         return self.each(names, remove_one)
 
