@@ -218,6 +218,8 @@ class MemoryBackend(Backend):
         if self.visibility is Visibility.PUT:
             return self._commit(Staged(upload.name, None, upload))
         self._require_folder(upload.name)
+        if self.abilities.exclusive_create:
+            self._require_free(upload.name)
         data = content_of(upload)
         self.store.being_written.add(upload.name)
         try:

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from faults.lying import FullDisk
-from faults.memory import MemoryBackend
+from faults.memory import MemoryBackend, MemoryStore
 from faults.paths import announced_by, mef_at
 from faults.steps import Fault, at
 from faults.stories import (
@@ -173,6 +173,17 @@ def cut_off_done_file(world):
     world.change_settings(upload="direct")
     world.waits = True
     interrupted(world, Fault.CRASH_BEFORE, on_done("finish"))
+    finish(world)
+
+
+def cut_off_done_file_on_a_drop_box(world):
+    """The name is taken, and nothing shows that it is by a part."""
+    store = world.store
+    store.control, store.denies_looks, world.consuming = MemoryStore("rename", world.time), True, False
+    world.change_settings(upload="direct")
+    interrupted(world, Fault.CRASH_BEFORE, on_done("finish"))
+    assert "--delivered" in str(world.nodes[0].publish().error)
+    world.consume()
     finish(world)
 
 

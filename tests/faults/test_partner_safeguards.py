@@ -32,6 +32,12 @@ def _as_before_the_setting(real, *arguments, **options):
         return real(*arguments, **options)
 
 
+def _as_if_staged(real, session, records, errors):
+    for record in records:
+        record.done_token = "staged"
+    return real(session, records, errors)
+
+
 def _only_where_it_stays(real, target, index, calendar):
     return [record for record in real(target, index, calendar) if target.stat([record.path]) != [None]]
 
@@ -46,7 +52,7 @@ def _never_again(real, session, mefs, unsent):
 SAFEGUARDS = {
     "the MEF first": changed(batch, "_commit", _done_files_first),
     "finishing done files": patch.multiple(
-        done_files, _look=lambda s, records, e: done_files._end_shown(s, records)
+        done_files, _look=lambda s, records, e: done_files.end_done_files(s, records)
     ),
     "the done file's witness": patch.object(done_files, "found_witnesses", lambda *_: set()),
     "done files in the journal": changed(journal, "_record", lambda real, entry: real(_without_done(entry))),
@@ -62,6 +68,7 @@ SAFEGUARDS = {
     "removing the part": skipped(decisions, "remove_visible"),
     "refusing to accept a part": skipped(decisions._Decision, "_require_whole"),
     "comparing the done file": patch.object(done_files, "_differs", lambda *_: False),
+    "no trust in a taken name": changed(done_files, "_look", _as_if_staged),
     "refusing to stop encrypting": patch.object(placements, "_is_secret", lambda _: False),
     "forgetting our own ciphertext": skipped(Record, "forget_sent"),
     "no proof from ciphertext": patch.object(select, "is_encrypted", lambda _: False),
@@ -94,6 +101,7 @@ CASES = [
     ("removing the part", stories.cut_off_and_resent_by_the_standby, "rename drained", "never arrived"),
     ("refusing to accept a part", stories.cut_off_and_taken_as_delivered, "rename drained", "early done"),
     ("comparing the done file", stories.cut_off_done_file, "rename drained", "no done file"),
+    ("no trust in a taken name", stories.cut_off_done_file_on_a_drop_box, "rename drained", "no done"),
     ("refusing to stop encrypting", stories.standby_without_keys, "rename kept", "plaintext"),
     ("forgetting our own ciphertext", stories.two_ciphertexts_of_one_mef, "put kept", "wrong done file"),
     ("no proof from ciphertext", stories.other_content_in_the_standbys_spool, "rename kept", "only copy"),

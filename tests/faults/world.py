@@ -181,7 +181,9 @@ class World:
         paths = [path for path in witness.files if is_for_consumer(path) and path not in open_files]
         if self.waits:
             done = [path for path in paths if announced_by(path) in paths and path not in witness.parts]
-            paths = [*done, *dict.fromkeys(map(announced_by, done))]
+            # Where mefpub may remove nothing, the consumer must discard a part.
+            parts = [path for path in paths if path in witness.parts and self.store.denies_looks]
+            paths = dict.fromkeys([*done, *map(announced_by, done), *parts])
         for path in paths:
             self.take(path)
 

@@ -128,3 +128,16 @@ def test_refused_done_files_stop_a_drained_target_after_one_window(
     on_done_commit(None, times=0)
     assert cli("publish").code == 0
     assert len(local_store.names("mef_")) == 80
+
+
+def test_an_operator_can_waive_a_done_file_that_is_refused(
+    cli, spool, set_target, local_store, on_done_commit
+):
+    set_target(local_store, done_file=DONE, drained=True)
+    write_mef(spool, 1, 9)
+    on_done_commit(lambda commit, staged: [PermanentError("denied")] * len(staged), times=100)
+    assert f"`mefpub recover --delivered {FIRST} billing`" in cli("publish").err
+    assert cli("recover", "--delivered", FIRST).code == cli("publish").code == cli("status").code == 0
+    assert local_store.get(*local_store.names("rep_")) == line(1, 9)
+    assert cli("report").code == 0
+    assert [name for name in local_store.all_names() if "mef_" in name or "stage" in name] == [FIRST]

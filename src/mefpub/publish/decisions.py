@@ -18,6 +18,7 @@ from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
+from mefpub.publish.done_files import end_done_files
 from mefpub.publish.dry_run import preview_reconcile
 from mefpub.publish.outgoing import remove_visible
 from mefpub.publish.reports import report_delivered
@@ -77,7 +78,8 @@ def targets_awaiting(config: Config, targets: Sequence[Target], names: Sequence[
             is_open = any(
                 state not in (State.DELIVERED, State.WAIVED) for state in ledger.states(names).values()
             )
-            return is_open or bool(ledger.unproved(names))
+            lacks_done = any(record.name in names for record in ledger.awaiting_done())
+            return is_open or lacks_done or bool(ledger.unproved(names))
 
     return list(filter(awaits, targets))
 
@@ -197,7 +199,7 @@ class _Decision:
     def _is_open(self, ledger: Ledger, record: Record) -> bool:
         before = self._before.get(record.name)
         if record.name not in self._resend:
-            if before and before.state in (State.IN_DOUBT, State.COMMITTING):
+            if before and (before.done or before.state in (State.IN_DOUBT, State.COMMITTING)):
                 return True
             if record.state in (State.PENDING, State.RESEND):
                 return is_duplicate(self._target, ledger, record)
@@ -259,6 +261,9 @@ class _Decision:
             session.ledger.save([record])
             return
         if record.state is State.DELIVERED:
+            before = self._before.get(record.name)
+            if record.done and before and before.state is State.DELIVERED:
+                end_done_files(session, [record])
             if not record.is_proved:
                 session.ledger.save([self._confirmed(record, file, session.summary) or record])
             return

@@ -8,7 +8,8 @@ import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from mefpub.backend import AlreadyExistsError, Content, Staged, StorageError, TransientError
+from mefpub.backend import AlreadyExistsError, Content, PermanentError, Staged, StorageError, TransientError
+from mefpub.formats.findings import command
 from mefpub.ledger.rows import Record
 from mefpub.publish.comparison import digest_of
 from mefpub.publish.outgoing import commit_files, make_folders, remove_visible, stage_files
@@ -61,7 +62,7 @@ def finish_done_files(session: Session, is_listed: Callable[[str], bool] | None 
     """Show each done file that the ledger still owes. Those that keep failing wait for the next pass."""
     records, budget = session.ledger.awaiting_done(), session.target.connection.budget()
     if is_listed:
-        _end_shown(session, [each for each in records if is_listed(each.name) and not each.forced])
+        end_done_files(session, [each for each in records if is_listed(each.name) and not each.forced])
     errors: Errors = {}
     while records := [record for record in records if record.done]:
         staged = _look(session, records, errors)
@@ -72,10 +73,16 @@ def finish_done_files(session: Session, is_listed: Callable[[str], bool] | None 
             return
         same = {each.name for each in left if each.name in staged and _may_work(session, each, errors)}
         make_folders(session.target, (record.done or "" for record in left), set())
-        errors = _commit_again(session, [record for record in left if record.name in same])
+        before, errors = errors, _commit_again(session, [record for record in left if record.name in same])
         anew = _send_anew(session, [record for record in left if record.name not in same])
         errors |= anew
-        records = [each for each in left if not (each.name in anew and is_refused(anew[each.name]))]
+        records = [each for each in left if not _is_final(anew.get(each.name), before.get(each.name))]
+
+
+def _is_final(error: StorageError | None, before: StorageError | None) -> bool:
+    """A new copy was refused, or a file is still in the way after the look that should have removed it."""
+    is_taken = isinstance(error, AlreadyExistsError) and isinstance(before, AlreadyExistsError)
+    return is_taken or (error is not None and is_refused(error))
 
 
 def _look(session: Session, records: Sequence[Record], errors: Errors) -> set[str]:
@@ -96,13 +103,16 @@ def _look(session: Session, records: Sequence[Record], errors: Errors) -> set[st
         elif info or isinstance(content, Content):
             shown.append(record)
         elif content and isinstance(errors.get(record.name), AlreadyExistsError):
-            # A drop box shows it in no other way.
-            shown.append(record)
+            # A drop box shows it in no other way. Only a direct upload can have left a part.
+            if target.renames and not record.done_token:
+                wrong.append(record.done or "")
+            else:
+                shown.append(record)
         elif is_staged.get(record.name) is False and record.witness in witnesses:
             # A store can lose an upload unnoticed, and the consumer of a MEF that stays may be waiting.
             shown += [record] if is_within_grace(session, record) and (target.renames or not mef) else []
     remove_visible(session, wrong)
-    _end_shown(session, shown)
+    end_done_files(session, shown)
     return {name for name, answer in is_staged.items() if answer}
 
 
@@ -177,12 +187,16 @@ def _line(record: Record) -> bytes:
 
 def _told(session: Session, failed: Sequence[tuple[Record, StorageError]]) -> Errors:
     for record, error in failed:
-        session.summary.failures[record.name] = f"its done file {record.done}: {error}"
+        message = f"its done file {record.done}: {error}"
+        if isinstance(error, PermanentError):
+            decide = command("recover", "--delivered", record.name, session.target.name)
+            message += f"; each pass tries again, or if the consumer has it or needs none, run {decide}"
+        session.summary.failures[record.name] = message
     return {record.name: error for record, error in failed}
 
 
-def _end_shown(session: Session, records: Sequence[Record]) -> None:
-    """For those that have shown, though perhaps not from the copy that is staged."""
+def end_done_files(session: Session, records: Sequence[Record]) -> None:
+    """For those that have shown, though perhaps not from the staged copy, or that an operator waives."""
     leftovers = [record.copies[-1] for record in records]
     _mark_shown(session, records)
     session.target.uploads.abandon(leftovers)
