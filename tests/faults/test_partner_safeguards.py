@@ -11,7 +11,7 @@ from faults.witness import BrokenPromise
 from faults.world import world_of
 from mefpub.ledger import journal, unfinished
 from mefpub.ledger.rows import Record
-from mefpub.publish import batch, decisions, done_files, resolve, select
+from mefpub.publish import batch, decisions, delivered, done_files, resolve
 from mefpub.publish.session import Session
 from mefpub.storage import placements
 from mefpub.storage.layout import Layout
@@ -71,7 +71,7 @@ SAFEGUARDS = {
     "no trust in a taken name": changed(done_files, "_look", _as_if_staged),
     "refusing to stop encrypting": patch.object(placements, "_is_secret", lambda _: False),
     "forgetting our own ciphertext": skipped(Record, "forget_sent"),
-    "no proof from ciphertext": patch.object(select, "is_encrypted", lambda _: False),
+    "no proof from ciphertext": patch.object(delivered, "is_encrypted", lambda _: False),
 }
 
 CASES = [

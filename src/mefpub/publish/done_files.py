@@ -98,9 +98,10 @@ def _look(session: Session, records: Sequence[Record], errors: Errors) -> set[st
     session.lease.renew()
     shown, wrong = [], []
     for record, content, info, mef in zip(records, contents, infos, mefs, strict=True):
-        if _differs(record, content.data if isinstance(content, Content) else None, info and info.size):
+        data = content.data if isinstance(content, Content) else None
+        if _differs(record, data, info.size if info else None):
             wrong.append(record.done or "")
-        elif info or isinstance(content, Content):
+        elif info or data is not None:
             shown.append(record)
         elif content and isinstance(errors.get(record.name), AlreadyExistsError):
             # A drop box shows it in no other way. Only a direct upload can have left a part.

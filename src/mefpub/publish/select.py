@@ -11,7 +11,6 @@ from mefpub.formats.calendar import Calendar
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import (
-    DELIVERED_DIFFERENT,
     DIFFERENT,
     UNLISTED,
     UNREADABLE,
@@ -19,12 +18,12 @@ from mefpub.ledger.findings import (
     finding_for,
 )
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.publish.comparison import Copy, compare, digest_of
+from mefpub.publish.comparison import Copy, compare
+from mefpub.publish.delivered import compare_with_ledger, compare_with_target, spool_digest
 from mefpub.publish.summary import PassSummary
 from mefpub.report.meta import MetaFile
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
-from mefpub.storage.layout import is_encrypted
 
 log = logging.getLogger(__name__)
 
@@ -250,11 +249,8 @@ class Selector:
         """Each is compared once with the deliveries: equal GTCs do not make equal events."""
         new = [each for each in candidates if not _was_compared(each)]
         for each in new:
-            each.record.digest, each.record.evidence, each.record.note = (
-                self._digest(each.file),
-                None,
-                _DUPLICATE,
-            )
+            each.record.digest = spool_digest(each.file, self._summary)
+            each.record.evidence, each.record.note = None, _DUPLICATE
         digests = [each.record.digest for each in new if each.record.digest]
         proved = self._ledger.proved_with(digests) if digests else {}
         for each in new:
@@ -265,51 +261,11 @@ class Selector:
             self._hold(each, State.HELD, each.record.note or _DUPLICATE)
 
     def _compare_delivered(self, delivered: Sequence[Candidate]) -> None:
-        """Find out whether spool files are the ones that were delivered under their names."""
-        unproven = [each for each in delivered if each.record.digest is None]
-        infos = self._target.stat_mefs([each.file.name for each in unproven])
-        proven, present, present_infos = [], [], []
-        for candidate, info in zip(unproven, infos, strict=True):
-            file = candidate.file
-            record = replace(candidate.record, size=file.size, mtime_ns=file.mtime_ns)
-            if info is None or is_encrypted(info.name):
-                # Nothing is left to compare with, so `spool.keep` never removes this file.
-                proven.append(record)
-            elif digest := self._digest(file):
-                present.append(Candidate(file, replace(record, digest=digest)))
-                present_infos.append(info)
-        copies = compare(self._target, [each.record for each in present], present_infos)
-        for candidate, copy in zip(present, copies, strict=True):
-            if copy is Copy.DIFFERENT:
-                # A report lists the other file, which must not hold this one back once that has gone.
-                candidate.record.forced = True
-                self._hold(candidate, State.CONFLICT, DIFFERENT)
-            elif copy is Copy.SAME:
-                proven.append(replace(candidate.record, evidence=Evidence.SEEN))
-            else:
-                proven.append(replace(candidate.record, digest=None))
-        for candidate in delivered:
-            file, record = candidate.file, candidate.record
-            if record.digest is None:
-                continue
-            digest = self._digest(file) if file.size == record.size else b""
-            if digest == record.digest:
-                proven.append(replace(record, mtime_ns=file.mtime_ns))
-            elif digest is not None:
-                changed = replace(record, state=State.CONFLICT, note=DELIVERED_DIFFERENT)
-                self._summary.add_findings([finding_for(changed, self._target.name)])
-        self._ledger.save(proven)
-
-    def _digest(self, file: SpoolFile) -> bytes | None:
-        try:
-            with file.path.open("rb") as stream:
-                digest = digest_of(stream)
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            self._summary.find("unreadable-file", file.name, f"cannot be read: {error.strerror}")
-            return None
-        return digest if file.is_unchanged() else None
+        pairs = [(each.file, each.record) for each in delivered]
+        unknown = [(file, record) for file, record in pairs if record.digest is None]
+        for file, record in compare_with_target(self._ledger, self._summary, unknown):
+            self._hold(Candidate(file, record), State.CONFLICT, DIFFERENT)
+        compare_with_ledger(self._ledger, self._summary, [pair for pair in pairs if pair[1].digest])
 
     def _hold(self, candidate: Candidate, state: State, note: str) -> None:
         file = candidate.file
