@@ -60,7 +60,12 @@ class AzureStore(Store):
         return self.client.get_blob_client(self.prefix + name)
 
     def get(self, name):
-        return self.blob(name).download_blob(decompress=False).readall()
+        from azure.core.exceptions import ResourceNotFoundError
+
+        try:
+            return self.blob(name).download_blob(decompress=False).readall()
+        except ResourceNotFoundError:
+            raise FileNotFoundError(name) from None
 
     def put(self, name, data, mtime=None):
         self.blob(name).upload_blob(data, overwrite=True)

@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing, contextmanager
 
 from servers import require_program
+from servers.azurite import Azurite, connection_string
 from servers.daemon import kill_tree
 from servers.ftp_daemons import Vsftpd
 from servers.minio import MinioServer
@@ -17,7 +18,7 @@ from torture.partner import inbox_of
 from torture.taps import DiskTap, FolderEvents, Tap
 
 SERVERS = ("local", "openssh", "proftpd", "minio", "seaweedfs", "rclone-s3", "rclone-sftp")
-SERVERS += ("dropbear", "asyncssh", "vsftpd")
+SERVERS += ("dropbear", "asyncssh", "vsftpd", "azurite")
 # Here a commit is one step and a staged copy is never forgotten, so a kill or a pause leaves no doubt.
 EXACT = ("local", "openssh", "minio")
 
@@ -95,6 +96,17 @@ class S3Gateway(S3):
         return list((self.server.home / "data" / self.store.bucket / self.store.prefix).glob("mef_*"))
 
 
+class Azure(Site):
+    # A killed Azurite loses writes that it has answered, which Azure does not.
+    kinds = ("kill", "pause", "drop")
+
+    def open(self, stack, folder, trigger, publishers, partner):
+        self.store = self.server.store(self.server.endpoint)
+        taps = [stack.enter_context(Tap(self.server.port, trigger, each)) for each in publishers]
+        logins = (connection_string(_endpoint(tap)["endpoint_url"]) for tap in taps)
+        return [self.store.settings(options={"connection_string": login}) for login in logins]
+
+
 class SftpGateway(Site):
     """The tap before the bucket sees the moment between a rename's copy and its delete."""
 
@@ -133,6 +145,7 @@ def running(name, home):
         "dropbear": (Sftp, Dropbear),
         "asyncssh": (Sftp, AsyncSsh),
         "vsftpd": (FileServer, Vsftpd),
+        "azurite": (Azure, Azurite),
     }[name]
     with ExitStack() as stack:
         yield kind(name, server and stack.enter_context(server(home)))

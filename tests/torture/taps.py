@@ -15,9 +15,10 @@ from servers.relay import Relay
 
 _IN_MOVED_TO, _IN_CREATE = 0x80, 0x100
 _EVENT = struct.Struct("iIII")
-# A completed upload, or a plain PUT or copy. A part's query also has a partNumber.
-_S3_WRITE = re.compile(
-    rb"(?:POST \S*/([\w.]+)\?uploadId=\S*|PUT \S*/([\w.]+)(?:\?x-id=(?:Put|Copy)Object)?) HTTP/1\.1\r\n"
+# A completed upload or list of blocks, or a plain PUT or copy. A part's query also has a partNumber.
+_OBJECT_WRITE = re.compile(
+    rb"(?:POST \S*/([\w.]+)\?uploadId=\S*|PUT \S*/([\w.]+)(?:\?x-id=(?:Put|Copy)Object|\?comp=blocklist)?)"
+    rb" HTTP/1\.1\r\n"
 )
 
 
@@ -85,7 +86,7 @@ class DiskTap:
 class Tap(Relay):
     """A relay that asks the trigger before it passes anything on.
 
-    It reads S3's requests. SFTP is encrypted, so it looks at the `events` of the server's folder instead.
+    It reads an object store's requests. For a file server it looks at the `events` of the folder instead.
     """
 
     def __init__(self, port, trigger, publisher=None, events=None):
@@ -114,7 +115,7 @@ class Tap(Relay):
                 return
             with self._trigger.lock:
                 if not is_reply:
-                    if request := _S3_WRITE.match(data):
+                    if request := _OBJECT_WRITE.match(data):
                         written = (request[1] or request[2]).decode()
                         self._trigger.note(written, self._publisher, requested=True)
                         self._trigger.step(self._publisher)

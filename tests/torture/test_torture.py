@@ -10,7 +10,7 @@ from torture.lanes import INSTALLED, play, table
 from torture.partner import DIRECT, TAKES_ALL, WAITS
 from torture.sites import EXACT, SERVERS
 
-_ONE_HISTORY = {"dropbear": TAKES_ALL, "asyncssh": WAITS, "vsftpd": TAKES_ALL}
+_ONE_HISTORY = {"dropbear": TAKES_ALL, "asyncssh": WAITS, "vsftpd": TAKES_ALL, "azurite": TAKES_ALL}
 
 
 def passed(server, folder, *plans):
@@ -36,7 +36,8 @@ def test_no_kind_of_fault_loses_or_doubles_an_event(server, tmp_path):
 
 @pytest.mark.parametrize("server", _ONE_HISTORY)
 def test_no_kind_of_fault_loses_or_doubles_an_event_of_a_partner(server, tmp_path):
-    plan = Plan(f"service/{server}", 4, "run", sizes=(2, 3, 5), partner=_ONE_HISTORY[server])
+    faults = 3 if server == "azurite" else 4
+    plan = Plan(f"service/{server}", faults, "run", sizes=(2, 3, 5), partner=_ONE_HISTORY[server])
 
     counts = passed(server, tmp_path, plan)
 
