@@ -1,12 +1,12 @@
-"""Sends a request once, on a connection of urllib3's. Its pool manager would cost a third more CPU."""
+"""Sends a request once, on a connection of urllib3's. Its pool manager costs too much CPU."""
 
+import http.client
 import ssl
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from http.client import HTTPException
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import unquote
 
 from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig, port_by_scheme
@@ -58,13 +58,16 @@ class Connections:
                 connection.connect()
             # A store may answer and hang up before it has read all of a request that it refuses.
             with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                connection.request(method, path, pieces(), headers, preload_content=False)
-            response = connection.getresponse()
-            text = response.read(_LARGEST_REPLY)
-            # MinIO hangs up unannounced just after it refuses a write, which would lose the next.
-            is_reusable = response.status == 200 and response.isclosed()
-            return response.status, response.headers, text
-        except (OSError, HTTPException, HTTPError) as error:
+                connection.request(method, path, pieces(), headers)
+            # The method of urllib3's base class, since its own copies the reply into a costly wrapper.
+            with http.client.HTTPConnection.getresponse(connection) as response:
+                text = response.read(_LARGEST_REPLY)
+                if response.length:
+                    raise http.client.IncompleteRead(text)
+                # MinIO hangs up unannounced just after it refuses a write, which would lose the next.
+                is_reusable = response.status == 200 and response.isclosed()
+            return response.status, cast(Mapping[str, str], response.headers), text
+        except (OSError, http.client.HTTPException, HTTPError) as error:
             raise no_answer(error, headers["host"], refused=not is_sent) from None
         finally:
             if is_reusable:
