@@ -4,14 +4,19 @@ import pytest
 
 from mefpub.backend import AlreadyExistsError, NotFoundError, PermanentError, Staged
 from samples import line, mef_name, write_mef
+from servers.http_front import lose_reply
 from servers.object_targets import configure, send, stage, target_on
-from servers.s3_front import refusal
+from servers.s3_front import COMMITS, refusal
 
 MEF = mef_name(1, 10)
 ENCRYPTION = "x-amz-server-side-encryption"
 
+both_ways = pytest.mark.parametrize(
+    "way", [{"drained": True}, {"upload": "direct"}], ids=["staged", "direct"]
+)
 
-@pytest.mark.parametrize("way", [{"drained": True}, {"upload": "direct"}], ids=["staged", "direct"])
+
+@both_ways
 def test_an_account_that_may_only_put_delivers(cli, minio_server, minio_store, spool, tmp_path, way):
     minio_store.options |= minio_server.uploader(minio_store)
     (control := tmp_path / "control").mkdir()
@@ -26,6 +31,20 @@ def test_an_account_that_may_only_put_delivers(cli, minio_server, minio_store, s
     assert b"".join(path.read_bytes() for path in control.glob("[cr][me][rp]_*")) == line(1, 10) + line(
         11, 20
     )
+
+
+@both_ways
+def test_its_commit_without_a_reply_is_in_doubt(
+    cli, minio_server, minio_front, minio_store, spool, tmp_path, way
+):
+    minio_store.options |= minio_server.uploader(minio_store)
+    (control := tmp_path / "control").mkdir()
+    configure(tmp_path, spool, minio_store, control=control, **way)
+    write_mef(spool, 1, 10)
+    minio_front.on(COMMITS, lose_reply(lambda: minio_store.remove(MEF)), name=MEF)
+    for outcome in (cli("publish"), cli("publish")):
+        assert outcome.code == 3 and "in-doubt" in outcome.out + outcome.err
+    assert minio_store.names() == []
 
 
 def test_each_denial_is_permanent_and_names_its_right(minio_server, minio_store):
