@@ -97,6 +97,15 @@ def standby_resolves_a_doubt(world):
     standby_takes_over(world)()
 
 
+def standby_resolves_a_doubt_without_the_file(world):
+    world.change_settings(encrypt_to=())
+    mef = interrupted(world, Fault.LOST_REPLY)
+    (world.nodes[1].spool / mef.name).unlink()
+    world.time.sleep(LEASE + 2)
+    assert world.nodes[1].decide(delivered=[mef.name]).error is None
+    assert world.witness.announced
+
+
 def store_refuses_one_copy_for_good(world):
     commit, refused = MemoryBackend._commit, []
 

@@ -289,6 +289,14 @@ def mount_vanishes_before_the_meta_file(world):
     vanished_mount(world, on("stage", "lst_"))
 
 
+def mount_vanishes_twice(world):
+    """The first time leaves a meta file in the mount point, of a name that the target then gets too."""
+    mount_vanishes_before_the_meta_file(world)
+    interrupted(world, unmount(world), on("connect"))
+    world.store.mounted = True
+    finish(world)
+
+
 def mount_vanishes_during_a_rebuild(world):
     interrupted(world, Fault.CRASH_AFTER)
     world.nodes[0].restore({})

@@ -92,6 +92,12 @@ CASES = [
     ),
     ("what was sent, in the journal", stories.standby_resolves_a_doubt, "put drained", "no done file"),
     ("what was sent, in the journal", stories.cut_off_and_resent_by_the_standby, "rename drained", "never"),
+    (
+        "what was sent, in the journal",
+        stories.standby_resolves_a_doubt_without_the_file,
+        "put drained",
+        "no done file",
+    ),
     ("a new copy after a refusal", stories.store_refuses_one_copy_for_good, "multipart drained", "Invalid"),
     ("room for done files", stories.mefs_fill_the_disk, "rename drained", "No space"),
     ("a done file for an older commit", stories.done_file_is_set_after_a_crash, "rename drained", "no done"),

@@ -158,6 +158,7 @@ CASES = [
     ("doubt about a link and an unlink", stories.crash_between_link_and_unlink, "link", "twice"),
     ("never repeating a put", stories.lost_reply_to_the_commit, "put", "twice"),
     ("knowing the target", stories.vanished_mount, "rename", "empty mount point"),
+    ("knowing the target", stories.mount_vanishes_twice, "rename", "empty mount point"),
     ("moving a report aside", stories.crash_while_a_report_is_aside, "aside", "has lost"),
     (
         "reporting only what was published",

@@ -43,20 +43,26 @@ class Operator:
                 # Of two files for the same GTCs, one is enough.
                 asked.update(events_of(finding.file))
                 answers[finding] = "resend"
+                # Elsewhere it is left for mefpub to remove. Here it may have taken the lease's room.
+                if "discard the part" in finding.message and self._world.setup.store == "full disk":
+                    self._discard_parts(finding.file)
         under_other_names = (finding for finding in doubts if all(self._has_events(finding.file)))
         return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
 
     def _conflicts(self, node, status):
         """Another publisher's ciphertext of the same MEF, or a part of a direct upload."""
-        answers, world = {}, self._world
+        answers, is_encrypted = {}, any(suffix for _, suffix in self._world.witness.places)
         for finding in status.findings:
-            if finding.kind == "conflict" and "both copies" in finding.message:
-                parts = [path for path in world.witness.parts if mef_at(path) == finding.file]
-                for path in parts:
-                    world.take(path)
-                if parts or any(suffix for _, suffix in world.witness.places):
-                    answers[finding] = "delivered" if self._has_file(finding.file) else "resend"
+            is_conflict = finding.kind == "conflict" and "both copies" in finding.message
+            if is_conflict and (self._discard_parts(finding.file) or is_encrypted):
+                answers[finding] = "delivered" if self._has_file(finding.file) else "resend"
         return self._decide(node, answers)
+
+    def _discard_parts(self, name):
+        parts = sorted(path for path in self._world.witness.parts if mef_at(path) == name)
+        for path in parts:
+            self._world.take(path)
+        return parts
 
     def _unproved(self, node, status):
         if not (status.inferred or status.unconfirmed):

@@ -59,8 +59,8 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
 
 
 def _sent(record: Record) -> Sent:
-    path, digest = record.staged.name, record.sent_digest
-    return Sent(path, record.sent_size, digest.hex() if digest else None, record.note == CUT_OFF)
+    size, digest = record.sent_as(path := record.staged.name)
+    return Sent(path, size, digest.hex() if digest else None, record.note == CUT_OFF)
 
 
 def _in_doubt(name: str, forced: bool, sent: Sent | None) -> Record:

@@ -84,7 +84,7 @@ class Record:
     """Where it was last committed. None if that is not known, or if it is delivered under its name."""
     sent_size: int | None = None
     sent_digest: bytes | None = None
-    """With `sent_size`, the ciphertext that was last committed, or a delivered file that was read back."""
+    """With `sent_size`, the ciphertext that was last committed, or a file that another ledger sent."""
     done: str | None = None
     """The path of its done file, until that has shown. No report lists it before."""
     done_token: str | None = None

@@ -275,7 +275,12 @@ class _Decision:
             record.size, record.mtime_ns = (file.size, file.mtime_ns) if file else (None, None)
         elif file and record.digest is None:
             [scan] = self._scanner.results([file])
-            if isinstance(scan, Scan) and record.events in (None, scan.events):
+            sent = None if is_encrypted(record.staged.name) else record.sent_digest
+            if (
+                isinstance(scan, Scan)
+                and record.events in (None, scan.events)
+                and sent in (None, scan.digest)
+            ):
                 record.events, record.digest = scan.events, scan.digest
                 record.size, record.mtime_ns = file.size, file.mtime_ns
         [info] = self._target.stat_mefs([record.name])

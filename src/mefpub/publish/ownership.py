@@ -157,9 +157,11 @@ def _require_known(target: Target, ledger: Ledger, found: FoundLease | None) -> 
         found and (not found.record or found.record.target_id == header.target_id)
     ):
         return
-    # Any engine's target has reports of the same names, so those identify only one without a lease.
-    report = None if found else ledger.last_report()
-    landmarks = [name for name in (header.last_meta, report, report and f"cmr{report[3:]}") if name]
+    # Any engine's target has reports of the same names, so those identify only one without a lease. There a
+    # meta file does not, since an earlier pass may have written it into the empty mount point.
+    report = ledger.last_report()
+    names = [header.last_meta] if found else [report, report and f"cmr{report[3:]}"]
+    landmarks = [name for name in names if name]
     if any(target.stat(landmarks)):
         return
     target.files(prefixes=(target.layout.stem,))
