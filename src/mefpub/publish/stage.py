@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mefpub.backend import PermanentError, Staged, StorageError, Upload
@@ -47,6 +46,7 @@ class Stager:
         self._following: Sequence[SpoolFile] = ()
         self._was_declined = self._target.layout.current.direct
         self._witness: Staged | None = None
+        self._may_look: bool | None = None
         self._first: tuple[dict[str, Staged | StorageError], Start] | None = None
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
@@ -149,6 +149,9 @@ class Stager:
         if is_staged and target.control is not target:
             make_folders(target, [target.layout.prefix], self._session.folders)
         is_witnessed = is_staged and target.settings.drained
+        if is_witnessed and self._may_look is None:
+            self._may_look = not target.is_drop_box or target.allows_looks()
+        # A witness that cannot be looked for proves nothing, and the account may be unable to remove it.
         if is_witnessed and self._witness is None and self._may_look:
             self._witness = stage_file(
                 target, target.uploads.new("mef", target.layout.witness, b"\n", once=True)
@@ -156,11 +159,6 @@ class Stager:
         witness = self._witness.token if self._witness else None
         now = None if is_witnessed and not self._witness else self._session.lease.calendar.now
         return Start(target.clock.time(), now, target.clock.monotonic(), witness)
-
-    @cached_property
-    def _may_look(self) -> bool:
-        """A witness that cannot be looked for proves nothing, and the account may be unable to remove it."""
-        return not self._target.is_drop_box or self._target.allows_looks()
 
     def _uploads(
         self, files: Sequence[SpoolFile], answers: dict[str, Staged | StorageError]
