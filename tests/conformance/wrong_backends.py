@@ -425,9 +425,9 @@ class DeniesWhatItWrote(Honest):
         return [PermanentError("the source is short")]
 
 
-@caught_by("file_modes", "has the mode 0600 before commit", mode="0640")
+@caught_by("applies_file_mode", "has the mode 0600 before commit", mode="0640")
 class LeavesTheModeToTheUmask(Honest):
-    file_modes = True
+    applies_file_mode = True
 
     def write(self, upload, path):
         os.close(os.open(path, os.O_CREAT, self.location.file_mode))

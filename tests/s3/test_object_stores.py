@@ -164,7 +164,9 @@ def test_each_byte_is_read_once_through_open_and_in_pieces(front, size, once):
             return Source(data)
 
     with target_on(front.store) as target:
-        [staged] = target.backend.stage([Watched(f"dt=2023-04-15/{MEF}", data, size, "", once)])
+        [staged] = target.backend.stage(
+            [Watched(f"dt=2023-04-15/{MEF}", data, size, ".mefpub-stage-mef-0123456789ab", once)]
+        )
         assert isinstance(staged, Staged) and target.backend.commit([staged]) == [None]
     assert b"".join(reads) == data == front.store.get(staged.name)
     assert max(map(len, reads)) <= 2**18

@@ -69,7 +69,7 @@ class FtpBackend(Backend):
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
         return False
 
-    def warnings(self) -> list[str]:
+    def check_warnings(self) -> list[str]:
         return ["ftp:// sends the password and the files unencrypted; use ftps:// if the server has TLS"]
 
     def tls_context(self) -> "SSLContext | None":
@@ -200,7 +200,7 @@ class FtpsBackend(FtpBackend):
     name = "ftps"
     schemes = ("ftps",)
 
-    def warnings(self) -> list[str]:
+    def check_warnings(self) -> list[str]:
         return []
 
     def tls_context(self) -> "SSLContext":

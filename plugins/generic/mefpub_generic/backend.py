@@ -103,7 +103,7 @@ class GenericBackend(Backend):
 
         return scheme not in _NEVER_CLAIMED and scheme in (*fsspec.available_protocols(), *fsspec.registry)
 
-    def warnings(self) -> list[str]:
+    def check_warnings(self) -> list[str]:
         found = []
         if "ftp" in self._protocols:
             from mefpub_generic.ftp import SHIPPED

@@ -44,7 +44,7 @@ class LocalBackend(Backend):
     name = "local"
     schemes = ("file",)
     Options = LocalOptions
-    file_modes = True
+    applies_file_mode = True
     visibility = Visibility.RENAME
     mtime_semantics = MtimeSemantics(
         field="st_mtime",

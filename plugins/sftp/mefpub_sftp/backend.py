@@ -62,7 +62,7 @@ class FsspecSftpBackend(Backend):
 class SftpBackend(FsspecSftpBackend):
     """Sends whole batches on its own connection, or on that of a caller's plain `SftpFileSystem`."""
 
-    file_modes = True
+    applies_file_mode = True
 
     def __new__(cls, location: Location, options: Any, filesystem: "AbstractFileSystem | None" = None) -> Any:
         if filesystem is not None:

@@ -57,7 +57,7 @@ class Backend:
     """A dataclass. The target's `options` table is checked against its fields."""
     requires: ClassVar[Mapping[str, str]] = {}
     """Optional modules that the backend needs, each with what to `pip install` for it."""
-    file_modes: ClassVar[bool] = False
+    applies_file_mode: ClassVar[bool] = False
     """It applies `Location.file_mode` and `folder_mode`. If false, the setting is refused."""
 
     # An instance may refine these three, from its options or from what the server offers.
@@ -99,7 +99,7 @@ class Backend:
         """Connect, and learn `abilities` if they depend on the server. Called before any operation."""
         _ = self.fs
 
-    def warnings(self) -> list[str]:
+    def check_warnings(self) -> list[str]:
         """Risks of this target's settings, for `mefpub check`, each as "cause; what to do". After `start`."""
         return []
 
@@ -261,6 +261,7 @@ class Backend:
         kind = type(self)
         # A backend on a client of its own may have no other way to write than `stage` and `commit`.
         can_write = self.borrowed or kind.connect is not Backend.connect or kind.write is not Backend.write
+        can_write &= self.visibility is Visibility.RENAME or kind.commit is Backend.commit
         return self.each(uploads, write_one if can_write else stage_and_commit)
 
     def replace(self, staged: Staged, version: str | None) -> None:

@@ -27,7 +27,7 @@ class Location:
     drained: bool = False
     """A consumer takes each MEF away as it appears."""
     file_mode: int | None = None
-    """For a backend with `file_modes`: the mode that every file must have before it shows."""
+    """For a backend with `applies_file_mode`: the mode that every file must have before it shows."""
 
     @property
     def folder_mode(self) -> int | None:

@@ -167,7 +167,7 @@ class Account:
         if isinstance(error, TransientError) and not is_repeat:
             raise error
         if error:
-            # A server whose rename may copy has no failure that counts as a refusal.
+            # A server whose rename may copy has no failure that proves that nothing was done.
             is_denied = isinstance(error, PermanentError) or target.answers_at_once()
             message = str(target.connection.failure("rename a file", error))
             if is_denied and not isinstance(probes.look(staged.name), FileInfo):
@@ -185,7 +185,7 @@ class Account:
             raise DeniedError(f"{target.name}: {self._mode_error}")
         if (mode := target.settings.file_mode) is not None:
             return Verdict("ok", f"a file got the mode {mode:04o}")
-        if not target.backend.file_modes:
+        if not target.backend.applies_file_mode:
             return Verdict("ok", "not needed: files have no modes here")
         if not self._may_delete:
             return Verdict("skipped", "not needed, and its file would stay")

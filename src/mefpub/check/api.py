@@ -117,7 +117,7 @@ def _fitting_settings(target: Target, mefs: Place, config: Config | None) -> dic
 def _backend_warnings(target: Target) -> dict[str, Verdict]:
     return {
         f"backend {number}".removesuffix(" 1"): failure(warning)._replace(outcome="warning")
-        for number, warning in enumerate(target.backend.warnings(), 1)
+        for number, warning in enumerate(target.backend.check_warnings(), 1)
     }
 
 

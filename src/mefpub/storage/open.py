@@ -108,7 +108,7 @@ def make_target(
         location = locate(url, folder=folder, timeout=settings.timeout, drained=settings.drained)
         name, control = name or location.url, None
         kind = plugins.backend_for(location.scheme, filesystem, options=settings.options)
-        if settings.file_mode is not None and not kind.file_modes:
+        if settings.file_mode is not None and not kind.applies_file_mode:
             raise ConfigError(f"file_mode: the {kind.name} backend's files have no modes; remove the setting")
         options = build(kind.Options, settings.options, where="options", folder=folder)
         location = replace(location, file_mode=settings.file_mode)
@@ -149,7 +149,7 @@ def _control_settings(
         drained=False,
         upload="staged",
         bandwidth=(),
-        file_mode=settings.file_mode if kind.file_modes else None,
+        file_mode=settings.file_mode if kind.applies_file_mode else None,
         mtime_offset=settings.mtime_offset if (place.scheme, place.host) == (mefs.scheme, mefs.host) else 0.0,
     )
 

@@ -51,7 +51,7 @@ class DeliveryChecks:
 
     @pytest.mark.parametrize("mode", ["0640", "0666"])
     def test_file_modes(self, trial: Trial, mode: str) -> None:
-        trial.needs(trial.ours.backend.file_modes, "file_modes")
+        trial.needs(trial.ours.backend.applies_file_mode, "applies_file_mode")
         ours, wanted = trial.connect(file_mode=mode), int(mode, 8)
 
         def require_mode(name: str, expected: int | None, when: str) -> None:
@@ -64,7 +64,7 @@ class DeliveryChecks:
             require(
                 stat.S_IMODE(found) & ~stat.S_ISGID == expected,
                 f"With file_mode {mode}, {name} has the mode {stat.S_IMODE(found):04o} {when}. Set "
-                "Location.file_mode and folder_mode past any umask, or declare file_modes = False.",
+                "Location.file_mode and folder_mode past any umask, or declare applies_file_mode = False.",
             )
 
         with umask(0o077):
