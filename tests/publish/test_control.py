@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from mefpub import open_target
 from mefpub.backend import TransientError
 from mefpub_local.backend import LocalBackend
 from samples import line, mef_name, write_mef
@@ -95,3 +96,18 @@ def test_a_direct_upload_that_is_cut_off_is_in_doubt(
     assert cli("recover", "--resend", FIRST).code == 0
     assert local_store.get(FIRST) == path.read_bytes() and f"{FIRST}.done" in local_store.names()
     assert local_store.get(*local_store.names("rep_")) == line(1, 9)
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["modes.require_mode", "folder_sync.FolderSync.finish"],
+    ids=["setting the mode", "syncing the folder"],
+)
+def test_a_direct_upload_whose_name_has_shown_never_counts_as_not_sent(openssh_store, monkeypatch, step):
+    def never_sent(*arguments):
+        raise TransientError("the connection is lost", refused=True)
+
+    monkeypatch.setattr(f"mefpub_sftp.sftp.{step}", never_sent)
+    with open_target(openssh_store.url, options=openssh_store.options, file_mode="0640") as target:
+        [error] = target.backend.write_directly([target.uploads.new("mef", FIRST, b"data")])
+    assert isinstance(error, TransientError) and not error.refused

@@ -59,9 +59,10 @@ class DirectUploads(Transfers[None]):
                 modes.require_mode(self._mode, changed, modes.mode_in(seen))
                 self.server.sets_modes = "by change" if changed.ok else "at creation"
             yield from self._fill(channel, handle, chain(first, pieces))
-        except StorageError:
+        except StorageError as error:
             yield from _withdraw(channel, handle, name)
-            raise
+            # The name has shown, even if the request that failed was never sent.
+            raise TransientError(str(error)) if isinstance(error, TransientError) else error from None
         yield (closed := channel.close_file(handle))
         if not closed.ok:
             raise TransientError(str(closed.error()))

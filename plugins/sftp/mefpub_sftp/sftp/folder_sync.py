@@ -59,7 +59,9 @@ class FolderSync:
             if not all(isinstance(answer, StorageError) for answer in answers):
                 self.finish()
         except TransientError as error:
-            return [answer if isinstance(answer, StorageError) else error for answer in answers]
+            # The sync may not have been sent, but what it was to confirm has happened.
+            unknown = TransientError(str(error))
+            return [answer if isinstance(answer, StorageError) else unknown for answer in answers]
         return answers
 
     def _sync_open_folders(self) -> None:
