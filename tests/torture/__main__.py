@@ -22,7 +22,7 @@ from torture.sites import SERVERS, Disk
 _FAULTS_A_HISTORY = 36
 _PARTNERS = {"takes-all": TAKES_ALL, "plain": None, "waits": WAITS, "direct": DIRECT}
 # A fault costs up to four times as much CPU on the later ones.
-_WEIGHTS = dict(zip(SERVERS, (3, 3, 3, 2, 1, 1, 1, 1, 1, 1, 1), strict=True))
+_WEIGHTS = dict.fromkeys(SERVERS, 1) | {"local": 3, "openssh": 3, "proftpd": 3, "minio": 2}
 
 
 def shares(total, parts):

@@ -242,7 +242,10 @@ class History:
             self._say(f"{self._on_duty.name} is to take over")
             time.sleep(LEASE)
         elif fault.kind == "pause":
-            self._wake(victim, fails_over)
+            # vsftpd lets nobody read a file that is being uploaded, so a successor would only wait.
+            is_locked = self.site.name == "vsftpd" and self.plan.partner and self.plan.partner.direct
+            self._on_duty = victim if is_locked else self._on_duty
+            self._wake(victim, fails_over and not is_locked)
 
     def _wake(self, paused, fails_over):
         """Past the lease: at any time, or as the successor's own MEFs show, or when it has finished."""

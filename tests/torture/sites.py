@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from servers import require_program
 from servers.azurite import Azurite, connection_string
 from servers.daemon import kill_tree
-from servers.ftp_daemons import Vsftpd
+from servers.ftp_daemons import ProFtpdFtp, Pyftpdlib, Vsftpd
 from servers.minio import MinioServer
 from servers.openssh import OpenSsh
 from servers.proftpd import ProFtpd
@@ -18,7 +18,7 @@ from torture.partner import inbox_of
 from torture.taps import DiskTap, FolderEvents, Tap
 
 SERVERS = ("local", "openssh", "proftpd", "minio", "seaweedfs", "rclone-s3", "rclone-sftp")
-SERVERS += ("dropbear", "asyncssh", "vsftpd", "azurite")
+SERVERS += ("dropbear", "asyncssh", "vsftpd", "azurite", "proftpd-ftp", "pyftpdlib")
 # Here a commit is one step and a staged copy is never forgotten, so a kill or a pause leaves no doubt.
 EXACT = ("local", "openssh", "minio")
 
@@ -145,6 +145,8 @@ def running(name, home):
         "dropbear": (Sftp, Dropbear),
         "asyncssh": (Sftp, AsyncSsh),
         "vsftpd": (FileServer, Vsftpd),
+        "proftpd-ftp": (FileServer, ProFtpdFtp),
+        "pyftpdlib": (FileServer, Pyftpdlib),
         "azurite": (Azure, Azurite),
     }[name]
     with ExitStack() as stack:

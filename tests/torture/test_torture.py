@@ -11,6 +11,7 @@ from torture.partner import DIRECT, TAKES_ALL, WAITS
 from torture.sites import EXACT, SERVERS
 
 _ONE_HISTORY = {"dropbear": TAKES_ALL, "asyncssh": WAITS, "vsftpd": TAKES_ALL, "azurite": TAKES_ALL}
+_ONE_HISTORY |= {"proftpd-ftp": WAITS, "pyftpdlib": TAKES_ALL}
 
 
 def passed(server, folder, *plans):
