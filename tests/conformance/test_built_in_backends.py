@@ -10,8 +10,10 @@ from fsspec.implementations.local import LocalFileSystem
 
 from mefpub import open_target
 from mefpub.testing import BackendConformance, Place
-from mefpub.testing.commits import CommitChecks
 from servers.azurite import connection_string
+from servers.rclone import RcloneS3, RcloneSftp
+from servers.sftp_keys import write_key
+from servers.tested import as_listed
 
 
 def on_folder(store, **more):
@@ -23,6 +25,11 @@ def on_folder(store, **more):
 
 def as_nobody(store):
     return Place(re.sub("//[^@/]*@|//", "//no-such-user@", store.url, count=1), store.options)
+
+
+def with_wrong_keys(store):
+    keys = {"access_key_id": "testing", "secret_access_key": "not-the-secret"}
+    return Place(store.url, store.options | keys)
 
 
 def mount_outage(folder):
@@ -130,16 +137,48 @@ class TestS3(BackendConformance):
 class TestMinio(BackendConformance):
     @pytest.fixture
     def place(self, minio_store):
-        keys = {"access_key_id": "testing", "secret_access_key": "not-the-secret"}
-        return on_bucket(minio_store, wrong_login=Place(minio_store.url, minio_store.options | keys))
+        return on_bucket(minio_store, wrong_login=with_wrong_keys(minio_store))
 
 
-class TestSeaweedFs(CommitChecks):
-    trial = BackendConformance.trial
-
+@as_listed
+class TestSeaweedFs(BackendConformance):
     @pytest.fixture
     def place(self, seaweedfs_store):
-        return on_bucket(seaweedfs_store)
+        return on_bucket(seaweedfs_store, wrong_login=with_wrong_keys(seaweedfs_store))
+
+
+@pytest.fixture(scope="module")
+def rclone_s3_server(tmp_path_factory):
+    with RcloneS3(tmp_path_factory.mktemp("rclone-s3")) as server:
+        yield server
+
+
+@as_listed
+class TestRcloneS3(BackendConformance):
+    @pytest.fixture
+    def place(self, rclone_s3_server):
+        store = rclone_s3_server.store()
+        return on_bucket(store, wrong_login=with_wrong_keys(store))
+
+
+@pytest.fixture(scope="module")
+def rclone_sftp_server(minio_server, tmp_path_factory):
+    with RcloneSftp(tmp_path_factory.mktemp("rclone-sftp"), minio_server.store()) as server:
+        yield server
+
+
+@as_listed
+class TestRcloneSftp(BackendConformance):
+    @pytest.fixture
+    def place(self, rclone_sftp_server):
+        server, folder = rclone_sftp_server, os.urandom(6).hex()
+        # In a bucket, only this marker keeps an empty folder.
+        server.bucket.put(f"{folder}/", b"")
+        url, stranger = server.url(f"/{folder}"), server.home / "another_key"
+        write_key(stranger)
+        return Place(
+            url, server.options, wrong_login=Place(url, server.options | {"key_file": str(stranger)})
+        )
 
 
 class TestGcs(BackendConformance):
