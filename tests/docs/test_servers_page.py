@@ -11,11 +11,15 @@ PAGE = ROOT / "docs/reference/servers.md"
 HEADINGS = ("Server", "Protocol", "Version", "Settings", "After a kill", "Conformance suite", "Limits")
 
 
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def row(server):
     settings = [f"option `{key} = {json.dumps(value)}`" for key, value in server.options.items()]
-    settings += [f"`{each}` on the server" for each in server.settings]
-    suite = [f"fails `{name}`" for name in server.failures] or ["passes"]
-    suite += [f"`{name}` is not run" for name in server.left_out]
+    settings += [f"{listed(server.settings)} on the server"] if server.settings else []
+    suite = [f"fails {listed(server.failures)}" if server.failures else "passes"]
+    suite += [f"not run: {listed(server.left_out)}"] if server.left_out else []
     limits = [failure.meaning for failure in server.failures.values()]
     if server.shows_parts:
         limits.append("**A part of a MEF shows** during its upload, and stays if the server crashes.")

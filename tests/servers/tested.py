@@ -87,7 +87,7 @@ TESTED = (
         fixture="dropbear",
         program="dropbear -V",
         suite=f"{_SSH}::TestDropbear",
-        in_doubt=False,
+        in_doubt=True,
     ),
     Server("asyncssh", "asyncssh", "SFTP", "asyncssh", "asyncssh", f"{_SSH}::TestAsyncSsh", in_doubt=True),
     Server(
