@@ -176,11 +176,9 @@ class TestRcloneSftp(BackendConformance):
         server.bucket.put(f"{folder}/", b"")
         url, stranger = server.url(f"/{folder}"), server.home / "another_key"
         write_key(stranger)
-        yield Place(url, server.options, wrong_login=Place(url, server.options | {"key_file": str(stranger)}))
-        # The gateway lists the bucket's top for each request, so what stayed would slow every later test.
-        client, bucket = server.bucket.client, server.bucket.bucket
-        for each in client.list_objects_v2(Bucket=bucket).get("Contents", []):
-            client.delete_object(Bucket=bucket, Key=each["Key"])
+        return Place(
+            url, server.options, wrong_login=Place(url, server.options | {"key_file": str(stranger)})
+        )
 
 
 class TestGcs(BackendConformance):
