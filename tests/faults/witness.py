@@ -146,8 +146,12 @@ class Witness:
             self.meta_days[mef].add(day_of(self.files[name].mtime))
 
     def _see_overwrite(self, path, old):
-        # A store with no exclusive create may take the same done file twice.
-        if not (announced_by(path) and old.data == self.files[path].data):
+        # A store with no exclusive create may take the same done file twice, and a direct upload in parts.
+        data = self.files[path].data
+        if announced_by(path) and data != old.data and old.data.startswith(data):
+            self._see_part(path, f"overwritten: {path}")
+            self.owed.add(mef_at(announced_by(path)))
+        elif not (announced_by(path) and data == old.data):
             self.broken.append(f"overwritten: {path}")
 
     def _see_path(self, path):
