@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 from mefpub.config.bandwidth import TimedLimit
 from mefpub.system.clock import Clock
 
-# After a pause this many seconds' worth may go at once. It makes up for the waits between requests.
-_BURST_SECONDS = 0.1
+# After a pause this many seconds' worth may go at once. It makes up for the waits between batches.
+_BURST_SECONDS = 0.4
 
 
 class Limiter:
@@ -22,7 +22,7 @@ class Limiter:
         """Told of each piece of a MEF, from any thread."""
         self._clock, self._zone = clock, zone
         self._lock = threading.Lock()
-        self._paid_until = float("-inf")
+        self._paid_until: float | None = None
 
     @property
     def limit(self) -> int | None:
@@ -40,7 +40,8 @@ class Limiter:
             return 0.0
         with self._lock:
             now = self._clock.monotonic()
-            self._paid_until = max(self._paid_until, now - _BURST_SECONDS) + size / limit
+            paid = now if self._paid_until is None else max(self._paid_until, now - _BURST_SECONDS)
+            self._paid_until = paid + size / limit
             return self._paid_until - now
 
     def wait(self, size: int) -> None:
