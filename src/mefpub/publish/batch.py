@@ -79,6 +79,7 @@ def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[
     answers, start = stager.stage([candidate.file for candidate in to_send])
     valid = selector.check(to_send)
     ready = _with_done_files(session, _ready(session, stager, valid, answers, unsent), unsent)
+    stager.start_following()
     files_of = {candidate.file.name: candidate for candidate in valid}
     is_first = True
     while ready or present:

@@ -48,6 +48,7 @@ class Stager:
         self._witness: Staged | None = None
         self._may_look: bool | None = None
         self._first: tuple[dict[str, Staged | StorageError], Start] | None = None
+        self._may_start_following = False
         self._is_due = False
         """What is ahead is for the next call of `stage`."""
 
@@ -69,7 +70,7 @@ class Stager:
             self._was_declined = not early
 
     def next_batch(self, following: Sequence[SpoolFile]) -> None:
-        """Go on to the batch that was early, if one was. `following` may start once it is staged."""
+        """Go on to the batch that was started early, if one was. `following` may start once it is staged."""
         self._following, self._is_due = following, True
         if self._encryptor:
             self._encryptor.start(following)
@@ -92,9 +93,18 @@ class Stager:
         if self._is_due:
             self._is_due = False
             sent = sum(file.size for file in wanted if isinstance(answers[file.name], Staged))
-            if self._would_arrive_soon(sent, target.clock.monotonic() - start.monotonic):
-                self.start(self._following)
+            self._may_start_following = self._would_arrive_soon(
+                sent, target.clock.monotonic() - start.monotonic
+            )
+            # Done files would queue behind it, and the link would then idle during the commits.
+            if not target.layout.current.done_file:
+                self.start_following()
         return answers, start
+
+    def start_following(self) -> None:
+        if self._may_start_following:
+            self._may_start_following = False
+            self.start(self._following)
 
     def describe(self, record: Record, staged: Staged) -> None:
         """Note in a record where its staged copy is to show, and as which bytes."""

@@ -13,6 +13,8 @@ from mefpub_sftp.ssh.text import printable
 _LARGEST_PACKET = 4 << 20
 # Several SSH packets' worth, which stays in the processor's cache.
 _JOINED_BYTES = 128 * 1024
+# One of OpenSSH's packets, as bytes: paramiko raises and catches two exceptions for each memoryview.
+_SENT_BYTES = 32 * 1024
 # What a socket raises, and what a channel of paramiko does.
 _WOULD_BLOCK = (BlockingIOError, TimeoutError)
 _OPENSSH_FIRST_HANDLE = packets.string(bytes(4))
@@ -104,7 +106,7 @@ class Channel:
                         parts.append(self._outbox.popleft())
                         size += len(parts[-1])
                     self._unsent = memoryview(b"".join(parts))
-                if not (sent := self._stream.send(self._unsent)):
+                if not (sent := self._stream.send(bytes(self._unsent[:_SENT_BYTES]))):
                     raise EOFError
                 self._unsent, moved = self._unsent[sent:], True
         return moved
