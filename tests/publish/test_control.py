@@ -91,6 +91,9 @@ def test_a_direct_upload_that_is_cut_off_is_in_doubt(
         assert cli("publish").code != 0
     outcome = cli("publish", "--json")
     assert [(each["kind"], each["file"]) for each in outcome.json["findings"]] == [("in-doubt", FIRST)]
+    found = cli("verify", "--json").json["findings"]
+    assert {each["kind"] for each in found} == ({"unpublished"} if is_taken else {"damaged", "unreported"})
+    assert all(f"`mefpub recover --resend {FIRST} billing`" in each["message"] for each in found)
     cli("report")
     assert local_store.names("rep_") == [] and f"{FIRST}.done" not in local_store.names()
     assert cli("recover", "--resend", FIRST).code == 0

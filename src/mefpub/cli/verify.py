@@ -55,7 +55,7 @@ def verify(
     if scheduler is not None:
         _quieten_dask()
     config = invocation.config
-    state = config.state_folder if deep else None
+    state = config.state_folder
 
     with progress_bars() as show:
 
@@ -64,7 +64,7 @@ def verify(
                 target,
                 deep=deep,
                 events=config.events,
-                checkpoint=checkpoint or (default_checkpoint(state, target.url) if state else None),
+                checkpoint=checkpoint or (default_checkpoint(state, target.url) if deep and state else None),
                 workers=workers,
                 scheduler=scheduler,
                 progress=functools.partial(show, target.name) if show else None,

@@ -24,6 +24,7 @@ from mefpub.verify.contents import Contents
 from mefpub.verify.deep import DeepRun
 from mefpub.verify.digests import Digests
 from mefpub.verify.done_files import missing_done_files
+from mefpub.verify.doubts import with_ledger_advice
 from mefpub.verify.in_flight import LeaseWatch
 from mefpub.verify.inventory import Record, temporary_inventory
 from mefpub.verify.mefs import find_mefs
@@ -77,7 +78,8 @@ def verify_target(
     With `deep`, each MEF is also read and counted by the rule `events`: on `workers` processes (by
     default one for each core), or on the Dask cluster at `scheduler`. An interrupted run goes on
     from the file `checkpoint`, and a finished one removes it. `progress` hears of (done, total) MEFs.
-    `state` is the state directory, whose ledger has the SHA-256 of each ciphertext that it sent.
+    `state` is the state directory, whose ledger has the SHA-256 of each ciphertext that it sent, and
+    knows which MEFs are in doubt.
     """
     rule = events or EventSettings()
     if deep:
@@ -122,7 +124,8 @@ def verify_target(
                 cause = f"has {record.size} bytes, too few for a gzip file"
                 findings.add([damaged_finding(record.name, cause, target.name, drained=place.is_drained)])
         mefs, _ = inventory.mef_totals()
-    kept = tuple(sorted(findings.kept, key=lambda finding: (finding.kind, finding.file or "")))
+    advised = with_ledger_advice(findings.kept, digests.ledger, target.name)
+    kept = tuple(sorted(advised, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
     return Verification(
         target=target.name,
