@@ -142,6 +142,7 @@ def test_a_link_that_is_slow_by_itself_gets_short_batches(spool, local_store, sp
     [
         ("fast", "an amount a second"),
         ("20Mb", "bits or bytes"),
+        ("20 mb/s", "bits or bytes"),
         (0, "at least"),
         ([{"from": "08:00", "limit": "1MB"}], "from, to and limit"),
         ([{"from": "8am", "to": "20:00", "limit": "1MB"}], "times of day"),

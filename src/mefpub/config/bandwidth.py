@@ -55,7 +55,7 @@ def _minute(value: object) -> int:
 
 def _limit(value: object) -> int:
     text = re.sub(r" */ *s(ec)?$", "", str(value).strip())
-    if re.search("[0-9 ][KkMGg]b$", text):
+    if re.search("[0-9 ][KkMmGg]b$", text):
         raise ValueError('could mean bits or bytes; write "20Mbit" or "2.5MB"')
     if bits := re.fullmatch(
         r"([0-9]{1,15}(?:\.[0-9]+)?) *([kmg])(?:bit|bps)", text.replace("Bps", "B").lower()

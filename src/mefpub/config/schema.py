@@ -133,7 +133,7 @@ def _convert(hint: Any, value: Any, where: str, folder: Path | None) -> Any:
         return _choose({choice: choice for choice in arguments}, value, where)
     if origin in (tuple, list):
         if not isinstance(value, list | tuple):
-            raise ConfigError(f"{where}: must be a list")
+            raise ConfigError(f"{where}: must be a list; put square brackets around it")
         return origin(_convert(arguments[0], item, f"{where}[{at}]", folder) for at, item in enumerate(value))
     if origin in (dict, Mapping):
         if not isinstance(value, Mapping):

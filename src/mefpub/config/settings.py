@@ -121,6 +121,8 @@ class TargetSettings:
     bandwidth: Annotated[tuple[TimedLimit, ...], timetable] = ()
 
     def __post_init__(self) -> None:
+        if self.control == "":
+            raise ValueError("control is empty; name a path or URL, or remove the setting")
         if self.control_options and self.control is None:
             raise ValueError("control_options is set without control")
         own = self.staging_prefix.partition("/")[0]
