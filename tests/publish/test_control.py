@@ -114,3 +114,9 @@ def test_a_direct_upload_whose_name_has_shown_never_counts_as_not_sent(openssh_s
     with open_target(openssh_store.url, options=openssh_store.options, file_mode="0640") as target:
         [error] = target.backend.write_directly([target.uploads.new("mef", FIRST, b"data")])
     assert isinstance(error, TransientError) and not error.refused
+
+
+def test_an_error_of_the_control_place_says_so(cli, set_target, local_store, tmp_path):
+    set_target(local_store, control=tmp_path / "missing")
+    outcome = cli("publish")
+    assert outcome.code == 1 and "billing: control: " in outcome.err

@@ -50,7 +50,7 @@ def settle_files(
     names = [*resend, *delivered]
     for name in names:
         if not MefName.parse(name):
-            raise ConfigError(f"{name!r} is not the name of a MEF")
+            raise ConfigError(f"{name!r} is not the name of a MEF; give it without a folder or .gpg")
         if name in resend and name in delivered:
             raise ConfigError(f"{name} cannot be both resent and taken as delivered")
     with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:

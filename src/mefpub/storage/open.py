@@ -121,6 +121,7 @@ def make_target(
             control = make_target(
                 own, name=name, timezone=timezone, folder=folder, plugins=plugins, clock=clock
             )
+            control.connection.name = f"{name}: control"
             if is_url(control.url):
                 control.connection.limiter = connection.limiter
         return Target(connection, replace(settings, url=location.url), timezone, plugins, control)
