@@ -39,7 +39,10 @@ def test_a_crash_needs_no_operator(drained, azure_front, azure_store, operation)
     assert azure_front.seen("delete", "mef_") == []
 
 
-def test_blocks_that_expired_with_their_witness_prove_nothing(drained, azure_front, azure_store):
+def test_blocks_that_expired_with_their_witness_prove_nothing(cli, spool, azure_front, azure_store):
+    # One commit at a time, or `expire` could delete a blob that was committed after it had listed them.
+    drained = DrainedTarget(cli, spool, azure_store, 3, options=azure_store.options | {"concurrency": 1})
+
     def expire(request, forward):
         for name in azure_store.uncommitted():
             azure_store.remove(name)

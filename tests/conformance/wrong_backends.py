@@ -425,7 +425,7 @@ class DeniesWhatItWrote(Honest):
         return [PermanentError("the source is short")]
 
 
-@caught_by("applies_file_mode", "has the mode 0600 before commit", mode="0640")
+@caught_by("file_modes", "has the mode 0600 before commit", mode="0640")
 class LeavesTheModeToTheUmask(Honest):
     applies_file_mode = True
 
