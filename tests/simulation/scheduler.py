@@ -27,6 +27,7 @@ class Scheduler(Time):
     def __init__(self, dice):
         super().__init__()
         self._dice = dice
+        self._directing = threading.current_thread()
         self.errors = []
         """What ended a thread, other than the death of its process."""
         self.current = self._director = Thread(None, None)
@@ -61,6 +62,11 @@ class Scheduler(Time):
 
     def block(self, until, seconds=math.inf, *, idle=False):
         """Let the others run for `seconds`, or until `until()` holds."""
+        real = threading.current_thread()
+        if real is not self._directing and real.name != "simulation":
+            # A service of an earlier test may still be retrying. It must not take a simulated thread's turn.
+            threading.Event().wait(min(seconds, 1.0))
+            return
         me = self.current
         if not (until and until()) and not (me.process and me.process.dead):
             me.due, me.until, me.is_idle = self.true + seconds, until, idle
