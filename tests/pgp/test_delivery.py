@@ -134,9 +134,11 @@ def test_a_killed_publisher_has_staged_only_the_ciphertext_that_is_later_deliver
 ):
     configure(sftp_store, drained=drained)
     file = write_mef(spool, 1, 1)
-    sftp_store.server.fail("rename", "stall", path="lst_")
+    rename = "posix-rename" if drained else "rename"
+    sftp_store.server.fail(rename, "stall", path="lst_")
     with subprocess.Popen([sys.executable, "-m", "mefpub", "publish"], cwd=tmp_path) as process:
-        wait_until(lambda: any("lst_" in str(path) for _, path in sftp_store.server.history), "the meta file")
+        history = sftp_store.server.history
+        wait_until(lambda: any(r == rename and "lst_" in path for r, path in history), "the meta file")
         process.kill()
     staged = [sftp_store.get(name) for name in sftp_store.all_names()]
 
