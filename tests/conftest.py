@@ -17,6 +17,7 @@ pytest_plugins = [
     "servers.azurite",
     "servers.others",
     "servers.ftp",
+    "browser",
     "quick_tier",
     "small_disk",
 ]

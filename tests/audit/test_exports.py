@@ -1,9 +1,5 @@
 import csv
-import html
-import json
-import os
 import re
-import subprocess
 from datetime import UTC, date, timedelta
 
 import pytest
@@ -11,7 +7,6 @@ import pytest
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import MAX_GTC
 from samples import EXAMPLE_REPORT, EXAMPLE_REPORT_NAME, line, mef_name, write_config
-from servers import require_program
 
 MARKUP = '<img src=x onerror="document.title=1"></td><script>document.title=2</script>'
 FAR = 2**63 + 1
@@ -53,28 +48,6 @@ def test_a_target_that_failed_is_in_both_files(cli, tmp_path):
     assert cli("audit", "./absent", "--csv", "audit.csv", "--html", "audit.html").code == 1
     assert [row["kind"] for row in rows(tmp_path / "audit.csv")] == ["error"]
     assert "does not exist" in (tmp_path / "audit.html").read_text()
-
-
-@pytest.fixture
-def browser(tmp_path):
-    """Opens a page in a frame of headless Chromium, and gives what a function of its document returns."""
-    chromium = require_program("chromium", "Debian's chromium")
-
-    def ask(page, function):
-        frame = tmp_path / "frame.html"
-        frame.write_text(
-            f'<iframe src="{page}" width="1200" height="900"></iframe><pre></pre><script>onload = () => {{'
-            f"document.querySelector('pre').textContent = JSON.stringify(({function})(frames[0].document))"
-            "}</script>"
-        )
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-        flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-        flags += " --no-sandbox" if os.geteuid() == 0 else ""
-        command = [chromium, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", frame.as_uri()]
-        dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=200).stdout
-        return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
-
-    return ask
 
 
 def test_a_browser_shows_one_gtc_in_2_to_the_64_and_runs_no_text(cli, local_store, tmp_path, browser):
