@@ -119,6 +119,10 @@ class TargetSettings:
     control_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     upload: Literal["staged", "direct"] = "staged"
     bandwidth: Annotated[tuple[TimedLimit, ...], timetable] = ()
+    receipts: str | None = field(default=None, repr=False, metadata=_PLACE)
+    receipts_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
+    receipt_within: Period | None = None
+    overlaps: Literal["send", "hold", "trim"] = "send"
 
     def __post_init__(self) -> None:
         if self.control == "":
@@ -145,12 +149,19 @@ class SpoolSettings:
     path: Path | None = None
     delay: Duration = 0.0
     keep: Duration | None = None
+    expect_every: Period | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class EventSettings:
     format: str = "auto"
     element: str = "MtxEventRecordData"
+    id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SealSettings:
+    key: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +214,7 @@ class Config:
     folder: Path = field(default_factory=Path.cwd, metadata=_DERIVED)
     """Where relative paths start."""
     engine: Annotated[str, _engine] | None = None
+    seal: SealSettings = SealSettings()
 
     @property
     def state_folder(self) -> Path | None:

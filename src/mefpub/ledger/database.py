@@ -166,7 +166,7 @@ class Ledger:
     def proved_with(self, digests: Sequence[bytes]) -> dict[bytes, Record]:
         """Proved deliveries of these contents. This reads every row."""
         query = (
-            "SELECT * FROM mefs WHERE state = 'delivered' AND evidence IN (?, ?, ?) "
+            "SELECT * FROM mefs WHERE state = 'delivered' AND evidence IN (?, ?, ?, ?) "
             "AND hex(digest) IN (SELECT upper(value) FROM json_each(?))"
         )
         rows = self._db.execute(query, (*PROOF, json.dumps([digest.hex() for digest in digests])))

@@ -46,9 +46,11 @@ class Evidence(enum.StrEnum):
     """A report or an earlier publisher says so, and does not say how it knew."""
     DECIDED = "decided"
     """An operator said so."""
+    RECEIPTED = "receipted"
+    """The consumer answered that it had the file."""
 
 
-PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED)
+PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED, Evidence.RECEIPTED)
 UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
 
 
