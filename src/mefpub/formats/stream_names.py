@@ -13,7 +13,7 @@ INCOMPLETE = ".mefpub-incomplete"
 """Lies in a directory on an object store for as long as it is being copied."""
 
 _NUMBER = "([0-9]{1,20})"
-_NAME = re.compile(rf"([a-z]{{3}})_{_NUMBER}_{_NUMBER}_{_NUMBER}(\.gz|)")
+_NAME = re.compile(rf"([a-z]{{3}})_{_NUMBER}_{_NUMBER}_{_NUMBER}(?:\.gz)?")
 _EXPIRED = re.compile(rf"\.mefpub-expired_{_NUMBER}_{_NUMBER}")
 
 
@@ -40,14 +40,22 @@ class StreamName:
         return cls(gtcs, time, f"{prefix}_{time}_{gtcs.min_gtc}_{gtcs.max_gtc}{suffix}")
 
     @classmethod
-    def parse(cls, text: str, *, folder: bool = False) -> Self | None:
-        match = _NAME.fullmatch(text)
-        if not match or match[1] not in (FOLDER_PREFIXES if folder else FILE_PREFIXES):
+    def parse(cls, text: str) -> Self | None:
+        """The name of an event file."""
+        return cls._parse(text) if text[:3] in FILE_PREFIXES else None
+
+    @classmethod
+    def parse_folder(cls, text: str) -> Self | None:
+        return cls._parse(text) if text[:3] in FOLDER_PREFIXES and not text.endswith(".gz") else None
+
+    @classmethod
+    def _parse(cls, text: str) -> Self | None:
+        if not (match := _NAME.fullmatch(text)):
             return None
         # What is still growing may not know its end yet.
         high = max(match[3], match[4], key=int) if match[1] in ("mtx", "dir") else match[4]
         gtcs = parse_range(match[3], high)
-        return cls(gtcs, int(match[2]), text) if gtcs and not (folder and match[5]) else None
+        return cls(gtcs, int(match[2]), text) if gtcs else None
 
     def with_prefix(self, prefix: str) -> Self:
         return replace(self, text=prefix + self.text[3:])

@@ -229,7 +229,7 @@ def _take_out(file: EventFile, root: Path, originals: Path) -> None:
         disk.sync_folder(place.parent)
         tree.fs.rm(file.path)
     folder = os.path.dirname(file.path)
-    if StreamName.parse(folder, folder=True) and not tree.entries(folder):
+    if StreamName.parse_folder(folder) and not tree.entries(folder):
         tree.fs.rmdir(folder)
 
 

@@ -215,4 +215,4 @@ class Writer:
 
 def _names_in(path: Path, prefix: str) -> list[StreamName]:
     names = (name for name in os.listdir(path) if name.startswith(prefix))
-    return sorted(filter(None, (StreamName.parse(name, folder=prefix == "dir") for name in names)))
+    return sorted(filter(None, map(StreamName.parse_folder if prefix == "dir" else StreamName.parse, names)))

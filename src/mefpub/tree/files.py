@@ -163,7 +163,7 @@ def _identity(path: str) -> str:
 
 def _folders_among(top: Iterable[FileInfo], wanted: Callable[[StreamName], bool]) -> list[str]:
     folders = [info.name for info in top if info.is_folder]
-    names = filter(None, (StreamName.parse(folder, folder=True) for folder in folders))
+    names = filter(None, (StreamName.parse_folder(folder) for folder in folders))
     chosen = [str(name) for name in names if name.prefix == "dir" or wanted(name)]
     return [CURRENT, *chosen] if CURRENT in folders else chosen
 
@@ -172,13 +172,13 @@ def _arrange(tree: Tree, top: Iterable[FileInfo], inside: dict[str, dict[str, Fi
     loose = [
         info
         for info in top
-        if not (info.is_folder and (info.name == CURRENT or StreamName.parse(info.name, folder=True)))
+        if not (info.is_folder and (info.name == CURRENT or StreamName.parse_folder(info.name)))
     ]
     files, others = _classify(tree, [*loose, *inside.get(CURRENT, {}).values()], "")
     expired = sorted(filter(None, map(parse_expiry_marker, others)))
     folders = [
         TreeFolder(name, *_classify(tree, [*inside[str(name)].values()], name.prefix))
-        for name in sorted(filter(None, (StreamName.parse(path, folder=True) for path in inside)))
+        for name in sorted(filter(None, (StreamName.parse_folder(path) for path in inside)))
     ]
     for folder in folders:
         files += folder.files
