@@ -1,0 +1,1 @@
+"""What a consumer answers: reading its receipts, keeping them on the target, and acting on them."""
