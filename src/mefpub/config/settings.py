@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from mefpub.config import delivery
 from mefpub.config.bandwidth import TimedLimit, timetable
+from mefpub.config.receipts import CsvSettings, first_day
 from mefpub.config.schema import Duration, Size, parse_duration, positive, whole
 from mefpub.errors import ConfigError
 from mefpub.formats.days import zone_named
@@ -122,6 +124,12 @@ class TargetSettings:
     receipts: str | None = field(default=None, repr=False, metadata=_PLACE)
     receipts_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     receipt_within: Period | None = None
+    receipts_csv: CsvSettings = CsvSettings()
+    receipts_every: Period = 30.0
+    receipts_remove: bool = False
+    receipts_shared: bool = False
+    receipts_since: Annotated[date, first_day] | None = None
+    keep_until_receipt: bool = False
     overlaps: Literal["send", "hold", "trim"] = "send"
 
     def __post_init__(self) -> None:
@@ -129,6 +137,10 @@ class TargetSettings:
             raise ValueError("control is empty; name a path or URL, or remove the setting")
         if self.control_options and self.control is None:
             raise ValueError("control_options is set without control")
+        if self.receipts == "":
+            raise ValueError("receipts is empty; name a path or URL, or remove the setting")
+        if self.receipts is None and (self.receipts_options or self.receipts_remove):
+            raise ValueError("receipts_options and receipts_remove need a folder in receipts")
         own = self.staging_prefix.partition("/")[0]
         if any(pattern and pattern.startswith(own) for pattern in (self.folders, self.done_file)):
             raise ValueError("folders and done_file must not begin like staging_prefix")
@@ -136,6 +148,10 @@ class TargetSettings:
     @property
     def encrypts(self) -> bool:
         return bool(self.encrypt_to or self.sign_with)
+
+    @property
+    def expects_receipts(self) -> bool:
+        return bool(self.receipts or self.receipt_within or self.keep_until_receipt)
 
     @property
     def excused(self) -> GtcSet:

@@ -78,6 +78,11 @@ class Ledger:
                     return cls(file)
         return cls.copy_of(file)
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """For tables that only some targets have, such as those of `ledger/receipts.py`."""
+        return self._db
+
     def reserve_room(self) -> None:
         """Keep free pages, so that deliveries are still recorded when a spool fills the same disk."""
         db = self._db

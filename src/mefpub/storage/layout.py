@@ -90,6 +90,11 @@ class Layout:
         return f"{self.prefix}-journal"
 
     @property
+    def receipts(self) -> str:
+        """The folder in which the consumer's answers are kept."""
+        return f"{self.prefix}-receipts"
+
+    @property
     def witness(self) -> str:
         """What a witness is staged for. No file ever gets this name."""
         return f"{self.prefix}-witness"
