@@ -6,23 +6,32 @@ import sys
 from datetime import UTC, datetime
 
 from mefpub.cli.output import printable
+from mefpub.formats.engine_advice import for_engine
+from mefpub.system.engine_scope import current_engine
 
 
 def _time(record: logging.LogRecord) -> str:
     return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
 
 
+def _message(record: logging.LogRecord) -> str:
+    return for_engine(record.getMessage(), current_engine())
+
+
 class _Text(logging.Formatter):
     stamped = False
 
     def format(self, record: logging.LogRecord) -> str:
-        line = f"{record.levelname.lower()}: {printable(record.getMessage())}"
+        engine = f"{name}: " if (name := current_engine()) else ""
+        line = f"{record.levelname.lower()}: {engine}{printable(_message(record))}"
         return f"{_time(record)} {line}" if self.stamped else line
 
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": _time(record), "level": record.levelname.lower(), "message": record.getMessage()}
+        line = {"time": _time(record), "level": record.levelname.lower(), "message": _message(record)}
+        if engine := current_engine():
+            line["engine"] = engine
         return json.dumps({**line, "logger": record.name, **getattr(record, "fields", {})}, default=str)
 
 

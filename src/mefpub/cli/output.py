@@ -4,13 +4,17 @@ import dataclasses
 import enum
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import date
 from typing import Any
 
+from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.wording import counted as counted
+from mefpub.system.engine_scope import current_engine
 
 
 def printable(text: object) -> str:
@@ -20,7 +24,37 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
 
 
+@dataclasses.dataclass
+class Section:
+    """One engine's part of a command's output."""
+
+    heading: list[str]
+    """Printed before the first line, if there is one."""
+    document: dict[str, object] = dataclasses.field(default_factory=dict)
+
+
+_SECTION: ContextVar[Section | None] = ContextVar("section", default=None)
+
+
+@contextmanager
+def section(heading: Sequence[str]) -> Iterator[Section]:
+    """Within it, `print_json` fills the section's `document` and prints nothing."""
+    before = _SECTION.set(part := Section(list(heading)))
+    try:
+        yield part
+    finally:
+        _SECTION.reset(before)
+
+
+def _print_heading() -> None:
+    if (part := _SECTION.get()) and part.heading:
+        print(*part.heading, sep="\n")
+        part.heading.clear()
+
+
 def say(text: object = "") -> None:
+    _print_heading()
+    text = for_engine(str(text), current_engine())
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
@@ -32,7 +66,13 @@ def by_target(results: Sequence[Any]) -> dict[str, object]:
 
 def print_json(document: object) -> None:
     """Dataclasses become objects. Names, dates, paths and errors become strings."""
-    print(json.dumps(document, indent=2, default=_plain))
+    if engine := current_engine():
+        fields = for_engine(json.loads(json.dumps(document, default=_plain)), engine)
+        document = {"engine": engine, **fields}
+    if part := _SECTION.get():
+        part.document.update(json.loads(json.dumps(document, default=_plain)))
+    else:
+        print(json.dumps(document, indent=2, default=_plain))
 
 
 def _fields(value: Any) -> dict[str, object]:
@@ -55,6 +95,8 @@ def print_findings(findings: Iterable[Finding]) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A ruled table on a terminal, and aligned plain lines elsewhere."""
     body = [["" if cell is None else printable(cell) for cell in row] for row in rows]
+    body = for_engine(body, current_engine())
+    _print_heading()
     if not sys.stdout.isatty():
         widths = [max(map(len, column)) for column in zip(headings, *body, strict=True)]
         for row in (headings, *body):
