@@ -15,6 +15,10 @@ class ConfigError(MefpubError):
     exit_code = 2
 
 
+class UnsetError(ConfigError):
+    """The engine has no spool, tree or target for this work. A command for a whole site passes it over."""
+
+
 class TargetError(MefpubError):
     """A target is unreachable, missing or not trusted. Running again is safe."""
 

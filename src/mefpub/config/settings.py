@@ -12,7 +12,7 @@ from mefpub.config import delivery
 from mefpub.config.bandwidth import TimedLimit, timetable
 from mefpub.config.receipts import CsvSettings, first_day
 from mefpub.config.schema import Duration, Size, parse_duration, positive, whole
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, UnsetError
 from mefpub.formats.days import zone_named
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
@@ -55,7 +55,7 @@ def _own_prefix(value: object) -> str:
     return text
 
 
-def _engine(value: object) -> str:
+def engine_name(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", value, re.ASCII):
         raise ValueError('must be a name of up to 64 letters, digits and ._-, such as "east"')
     return value
@@ -69,6 +69,7 @@ def _address(value: object) -> str:
 
 
 Zone = Annotated[ZoneInfo, _zone]
+EngineName = Annotated[str, engine_name]
 Gtc = Annotated[int, _gtc]
 Count = Annotated[int, whole, positive]
 Period = Annotated[Duration, positive]
@@ -81,6 +82,7 @@ class Accepted:
     min_gtc: Gtc
     max_gtc: Gtc
     reason: str = ""
+    engine: EngineName | None = None
 
     def __post_init__(self) -> None:
         if self.min_gtc > self.max_gtc:
@@ -131,6 +133,7 @@ class TargetSettings:
     receipts_since: Annotated[date, first_day] | None = None
     keep_until_receipt: bool = False
     overlaps: Literal["send", "hold", "trim"] = "send"
+    engines: tuple[EngineName, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.control == "":
@@ -216,8 +219,18 @@ class ServiceSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EngineSettings:
+    spool: SpoolSettings = SpoolSettings()
+    stream: StreamSettings = field(default_factory=StreamSettings)
+    generate: GenerateSettings = GenerateSettings()
+    events: EventSettings = EventSettings()
+    state: Path | None = None
+    start_gtc: Mapping[str, Gtc] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    """The settings of one engine, as `mefpub.toml` gives them."""
+    """The settings as `mefpub.toml` gives them: of one engine or, with `engines`, of a site."""
 
     timezone: Zone | None = None
     state: Path | None = None
@@ -229,14 +242,41 @@ class Config:
     service: ServiceSettings = ServiceSettings()
     folder: Path = field(default_factory=Path.cwd, metadata=_DERIVED)
     """Where relative paths start."""
-    engine: Annotated[str, _engine] | None = None
+    engine: EngineName | None = None
     seal: SealSettings = SealSettings()
+    engines: Mapping[str, EngineSettings] = field(default_factory=dict)
+    is_of_site: bool = field(default=False, metadata=_DERIVED)
+    """Whether these are the settings of one of a site's `engines`."""
+
+    def for_engine(self, name: str) -> "Config":
+        from mefpub.config.engines import engine_config
+
+        return engine_config(self, name)
+
+    def each_engine(self) -> "list[Config]":
+        """Without `engines`, only this."""
+        return [self.for_engine(name) for name in self.engines] or [self]
+
+    @property
+    def engine_label(self) -> str | None:
+        """The engine's name where output must tell it from the others of its site."""
+        return self.engine if self.is_of_site else None
+
+    def require_one_engine(self) -> None:
+        if self.engines:
+            raise ConfigError(
+                f"this is for one engine, and the configuration has {', '.join(self.engines)}; "
+                "choose with --engine NAME, or in Python with config.for_engine(NAME)"
+            )
 
     @property
     def state_folder(self) -> Path | None:
+        if self.engines:
+            return None
         return self.state or (self.spool.path / ".mefpub" if self.spool.path else None)
 
     def require_spool(self) -> Path:
+        self.require_one_engine()
         if self.spool.path is None:
-            raise ConfigError("no spool is set; set path under [spool], or give `publish` its --spool DIR")
+            raise UnsetError("no spool is set; set path under [spool], or give `publish` its --spool DIR")
         return self.spool.path

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import UnsetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
@@ -66,7 +66,7 @@ def generate_mefs(
     GTCs that another instance has put into MEFs, and that are skipped from now on.
     """
     if not config.generate.enabled:
-        raise ConfigError("generate.enabled is false; set it to true if mefpub is to make the MEFs")
+        raise UnsetError("generate.enabled is false; set it to true if mefpub is to make the MEFs")
     with open_store(config, plugins, clock, archive, dry_run) as store, store.reader() as reader:
         own = store.require_own()
         with disk.disk_errors(config.require_spool()), open_handover(store) as handover:

@@ -11,7 +11,7 @@ from typing import Any
 
 from mefpub.backend import RecordLayout
 from mefpub.config.settings import Config, TargetSettings
-from mefpub.errors import ConfigError, StateError, TargetError
+from mefpub.errors import ConfigError, StateError, TargetError, UnsetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
 from mefpub.registry.plugins import Registry, installed
@@ -137,8 +137,9 @@ def list_files(trees: Iterable[Tree], skip: GtcSet) -> tuple[list[EventFile], li
 
 
 def stream_path(config: Config) -> Path:
+    config.require_one_engine()
     if config.stream.path is None:
-        raise ConfigError("no stream_events tree is set; set path under [stream] in mefpub.toml")
+        raise UnsetError("no stream_events tree is set; set path under [stream] in mefpub.toml")
     return config.stream.path
 
 
