@@ -201,7 +201,7 @@ class Ledger:
         if not records:
             return
         with self.transaction():
-            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 22)})", map(_row, records))
+            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 23)})", map(_row, records))
 
     def mark_reported(self, names: Iterable[str]) -> None:
         with self.transaction():
@@ -333,7 +333,8 @@ def _record(row: Sequence[Any]) -> Record:
         record = Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:13])
         record.evidence, record.witness = row[13] and Evidence(row[13]), row[14]
         record.atomic, record.forced = None if row[15] is None else bool(row[15]), bool(row[16])
-        record.path, record.sent_size, record.sent_digest, record.done, record.done_token = row[17:]
+        record.path, record.sent_size, record.sent_digest, record.done, record.done_token = row[17:22]
+        record.resend = row[22]
         return record
     except (TypeError, ValueError):
         raise sqlite3.DatabaseError(f"its row for {row[0]} is unreadable") from None
@@ -363,4 +364,5 @@ def _row(record: Record) -> tuple[object, ...]:
         record.sent_digest,
         record.done,
         record.done_token,
+        record.resend,
     )

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import date
 
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import CUT_OFF, UNKNOWN_FATE
-from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.storage.journal import Committing, Delivered, JournalRecord, Sent
+from mefpub.ledger.rows import Evidence, Header, Record, State
+from mefpub.storage.journal import Committing, Delivered, JournalRecord, Resending, Sent
 
 # Older runs of GTCs are given as one range. That can only add doubt, and keeps the journal small.
 _MOST_RUNS = 256
@@ -42,7 +43,14 @@ def journal_of(ledger: Ledger) -> JournalRecord:
         delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
         awaiting_done=tuple(map(_entry, ledger.awaiting_done())),
         sent={record.name: _sent(record) for record in in_doubt if record.path},
+        resending=Resending(header.resending, _resent(ledger, header)) if header.resending else None,
     )
+
+
+def _resent(ledger: Ledger, header: Header) -> tuple[Committing, ...]:
+    """No report line will show that these went out again."""
+    window = ledger.records(header.resend_window).values()
+    return tuple(_entry(each) for each in window if each.resend == header.resending and each.reported)
 
 
 def records_in(journal: JournalRecord, now: float) -> list[Record]:
@@ -52,6 +60,8 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
         for name, events in group.events.items()
     ]
     records += map(_record, journal.awaiting_done)
+    resent = journal.resending.delivered if journal.resending else ()
+    records += (replace(_record(entry), reported=True) for entry in resent)
     for record in records:
         record.state, record.evidence = State.DELIVERED, Evidence.REPORTED
     records += (_in_doubt(name, forced, journal.sent.get(name)) for name, forced in journal.in_doubt.items())
@@ -60,13 +70,13 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
 
 def _sent(record: Record) -> Sent:
     size, digest = record.sent_as(path := record.staged.name)
-    return Sent(path, size, digest.hex() if digest else None, record.note == CUT_OFF)
+    return Sent(path, size, digest.hex() if digest else None, record.note == CUT_OFF, record.resend)
 
 
 def _in_doubt(name: str, forced: bool, sent: Sent | None) -> Record:
     record = Record(name, State.IN_DOUBT, note=UNKNOWN_FATE, forced=forced)
     if sent:
-        record.path, record.sent_size = sent.path, sent.size
+        record.path, record.sent_size, record.resend = sent.path, sent.size, sent.resend
         record.sent_digest = bytes.fromhex(sent.sha256) if sent.sha256 else None
         record.note = CUT_OFF if sent.cut_off else UNKNOWN_FATE
     return record
@@ -91,6 +101,7 @@ def _entry(record: Record) -> Committing:
         sent_sha256=record.sent_digest.hex() if record.sent_digest else None,
         done=record.done,
         done_token=record.done_token,
+        resend=record.resend,
     )
 
 
@@ -114,4 +125,5 @@ def _record(entry: Committing) -> Record:
         sent_digest=bytes.fromhex(entry.sent_sha256) if entry.sent_sha256 else None,
         done=entry.done,
         done_token=entry.done_token,
+        resend=entry.resend,
     )

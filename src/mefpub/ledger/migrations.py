@@ -28,6 +28,7 @@ _SECOND = (
     "ALTER TABLE mefs ADD sent_digest BLOB",
     "ALTER TABLE mefs ADD done TEXT",
     "ALTER TABLE mefs ADD done_token TEXT",
+    "ALTER TABLE mefs ADD resend TEXT",
     "CREATE TABLE reserve (room BLOB)",
 )
 

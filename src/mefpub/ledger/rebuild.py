@@ -63,13 +63,13 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
     may_have_gone_out = _may_have_gone_out(target, journal)
     records = list(ledger.unreported(State.COMMITTING, State.RESEND))
     for record in records:
-        was_named = record.state is State.COMMITTING or record.meta is not None
+        was_named = record.state is State.COMMITTING or (record.meta or record.resend) is not None
         # Where and as what it went out, if it did, is the other ledger's to say.
         record.put_back().forget_sent()
         if was_named and may_have_gone_out(record.mef):
             record.state, record.note = State.IN_DOUBT, UNKNOWN_FATE
         else:
-            record.state, record.forced = State.PENDING, False
+            record.state, record.forced, record.resend = State.PENDING, False, None
     records += _follow_done_files(ledger, adopted)
     adopted = [record for record in adopted if _take_over(record, known.get(record.name))]
     with ledger.transaction():
@@ -77,6 +77,9 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
         ledger.cover(record.mef.gtcs for record in adopted if record.state is State.DELIVERED)
         if journal:
             _inherit(ledger, *journal.gtcs)
+        resending = journal.resending.id if journal and journal.resending else None
+        window = [record.name for record in adopted if record.resend]
+        ledger.save_header(replace(ledger.header, resending=resending, resend_window=window))
 
 
 def _follow_done_files(ledger: Ledger, adopted: list[Record]) -> list[Record]:
@@ -95,9 +98,9 @@ def _follow_done_files(ledger: Ledger, adopted: list[Record]) -> list[Record]:
 
 def _take_over(record: Record, own: Record | None) -> bool:
     """Whether the journal's record replaces our own. Of one commit, what either knows against it counts."""
-    if own and own.state is State.DELIVERED and not record.forced:
+    if own and own.state is State.DELIVERED and not (record.forced or record.resend):
         return False
-    if own and own.state is record.state is State.IN_DOUBT:
+    if own and record.state is State.IN_DOUBT and (own.state is State.IN_DOUBT or record.resend):
         record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
         record.events, record.meta, record.day = own.events, own.meta, own.day
         record.note = own.note if own.note == WAS_DIFFERENT else record.note

@@ -90,6 +90,8 @@ class Record:
     done: str | None = None
     """The path of its done file, until that has shown. No report lists it before."""
     done_token: str | None = None
+    resend: str | None = None
+    """The decision by which it is or was last sent again. Its report line stands, so it gets no other."""
     parsed: MefName | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -162,6 +164,13 @@ class Header:
     has_undeclared_consumer: bool = False
     archived_until: int = 0
     """A MEF from before this time may lie on the target without a row, since its report is archived."""
+    resending: str | None = None
+    """The resend that has not ended. Of its MEFs, none has gone out but by its row or a recorded outcome."""
+    resend_window: Sequence[str] = ()
+    """The MEFs of that resend whose outcomes the target may not have on record yet."""
+    decisions: int = 0
+    resent: int = 0
+    """With `decisions`, how many this ledger has put on record."""
 
     @property
     def mark(self) -> LedgerMark:

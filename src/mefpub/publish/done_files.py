@@ -207,5 +207,6 @@ def _mark_shown(session: Session, records: Sequence[Record]) -> None:
     for record in records:
         record.done = record.done_token = record.witness = record.target_time = None
         record.note, record.atomic, record.forced = None, None, False
+        record.reported |= bool(record.resend)
         session.summary.failures.pop(record.name, None)
     session.ledger.save(records)

@@ -124,6 +124,7 @@ class Session:
                 record.done = self.target.layout.done_path(record.staged.name)
             if not record.done:
                 record.target_time, record.witness, record.forced = None, None, False
+                record.reported |= bool(record.resend)
         with self.ledger.transaction():
             self.ledger.save(records)
             self.ledger.cover(record.mef.gtcs for record in records)

@@ -42,6 +42,7 @@ class Committing:
     sent_sha256: str | None = None
     done: str | None = None
     done_token: str | None = None
+    resend: str | None = None
 
     def __post_init__(self) -> None:
         bytes.fromhex((self.sha256 or "") + (self.sent_sha256 or ""))
@@ -58,6 +59,7 @@ class Sent:
     sha256: str | None
     cut_off: bool
     """It was a direct upload, which may have left a part."""
+    resend: str | None = None
 
     def __post_init__(self) -> None:
         bytes.fromhex(self.sha256 or "")
@@ -76,6 +78,14 @@ class Delivered:
         _require_mefs(self.events)
 
 
+@dataclass(frozen=True)
+class Resending:
+    """A resend that has not ended, with the MEFs of its latest window that are delivered."""
+
+    id: str
+    delivered: tuple[Committing, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class JournalRecord:
     format: int = FORMAT
@@ -90,6 +100,7 @@ class JournalRecord:
     """Delivered MEFs whose done files may not have shown."""
     sent: Mapping[str, Sent] = field(default_factory=dict)
     """For those `in_doubt` of which it is known."""
+    resending: Resending | None = None
 
     def __post_init__(self) -> None:
         _require_mefs(self.in_doubt)
