@@ -178,7 +178,8 @@ def _window_size(session: Session) -> int:
 
 def _write_meta_file(session: Session, candidates: Sequence[Candidate]) -> None:
     unnamed = sorted(
-        (each for each in candidates if each.record.meta is None), key=lambda each: each.file.mef
+        (each for each in candidates if not (each.record.meta or each.record.resend)),
+        key=lambda each: each.file.mef,
     )
     if not unnamed:
         return

@@ -123,9 +123,11 @@ class Selector:
             file, record = candidate.file, candidate.record
             if not file.is_unchanged():
                 log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
+            elif record.resend and not (scan.digest and record.digest in (None, scan.digest)):
+                log.info("%s: %s is not the file that is to be sent again", self._target.name, file.name)
             elif isinstance(scan, Scan) or (record.forced and scan.digest and scan.digest == record.digest):
                 events = scan.events if isinstance(scan, Scan) else None
-                if events != record.events:
+                if events != record.events and not record.resend:
                     record.meta = record.day = None
                 if scan.digest != record.digest:
                     # Ciphertext of other content must not pass for this file's.
