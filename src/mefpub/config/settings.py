@@ -36,6 +36,13 @@ def _gtc(value: object) -> int:
     return gtc
 
 
+def _percent(value: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,3}) ?%?", str(value).strip())
+    if not match or not 0 < int(match[1]) <= 100:
+        raise ValueError('must be a whole percentage from 1 to 100, such as "90%"')
+    return int(match[1])
+
+
 def _offset(value: object) -> float | ZoneInfo:
     text = str(value)
     if not re.match("[-+]?[0-9]", text):
@@ -72,6 +79,7 @@ Zone = Annotated[ZoneInfo, _zone]
 EngineName = Annotated[str, engine_name]
 Gtc = Annotated[int, _gtc]
 Count = Annotated[int, whole, positive]
+Percent = Annotated[int, _percent]
 Period = Annotated[Duration, positive]
 
 
@@ -134,6 +142,7 @@ class TargetSettings:
     keep_until_receipt: bool = False
     overlaps: Literal["send", "hold", "trim"] = "send"
     engines: tuple[EngineName, ...] | None = None
+    max_disk_use: Percent = 85
 
     def __post_init__(self) -> None:
         if self.control == "":
@@ -169,6 +178,7 @@ class SpoolSettings:
     delay: Duration = 0.0
     keep: Duration | None = None
     expect_every: Period | None = None
+    max_disk_use: Percent = 85
 
 
 @dataclass(frozen=True, kw_only=True)

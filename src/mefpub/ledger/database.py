@@ -17,6 +17,7 @@ from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.migrations import VERSION, migrate, version_of
 from mefpub.ledger.rows import PROOF, UNPROVED, Evidence, Header, Record, State
+from mefpub.ledger.tally import Tally, read_tally, tallying
 from mefpub.spool.folder import SpoolFile
 
 # Room that a ledger keeps for itself, enough for about 5,000 MEFs, and as much again for SQLite's journal.
@@ -200,7 +201,7 @@ class Ledger:
     def save(self, records: Sequence[Record]) -> None:
         if not records:
             return
-        with self.transaction():
+        with self.transaction(), tallying(self._db, [record.name for record in records]):
             self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 23)})", map(_row, records))
 
     def mark_reported(self, names: Iterable[str]) -> None:
@@ -257,6 +258,10 @@ class Ledger:
         query = "SELECT count(*), total(events) FROM mefs WHERE state = 'delivered'"
         files, events = self._db.execute(query).fetchone()
         return files, int(events)
+
+    def tally(self, since: float) -> Tally:
+        """The totals of all deliveries, and the deliveries since that time. This reads no MEF's row."""
+        return read_tally(self._db, since)
 
     def report_of(self, day: date) -> str | None:
         row = self._db.execute("SELECT name FROM reports WHERE day = ?", (day.isoformat(),)).fetchone()

@@ -4,6 +4,7 @@ import json
 import sqlite3
 
 from mefpub.ledger.rows import Header
+from mefpub.ledger.tally import create_tally
 
 VERSION = 2
 # GTCs are zero-padded text, which sorts as numbers do: SQLite's integers end at 2**63.
@@ -52,4 +53,5 @@ def migrate(db: sqlite3.Connection) -> None:
     if version < VERSION:
         for statement in _SECOND:
             db.execute(statement)
+        create_tally(db)
         db.execute(f"PRAGMA user_version = {VERSION}")

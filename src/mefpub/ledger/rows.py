@@ -158,6 +158,8 @@ class Header:
     """Ranges of GTCs that earlier ledgers may have delivered, whether or not a report lists them."""
     unlisted_until: float = 0.0
     """A MEF from before this time may be on a report that could not be read."""
+    space: Sequence[int] = ()
+    """The fields of the target's `Space`, if it can tell."""
     last_mef: str | None = None
     watched_since: float = 0.0
     """MEFs that were delivered before this time and have gone are no sign of a consumer."""
