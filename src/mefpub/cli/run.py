@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import click
 
-from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
+from mefpub.cli.invocation import Invocation, dry_run_option, site_options
 from mefpub.cli.logs import log_as_a_service
 from mefpub.cli.output import print_json, say
 
@@ -18,7 +18,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 @click.command()
 @dry_run_option
-@shared_options
+@site_options
 def run(invocation: Invocation, dry_run: bool) -> int:
     """Do everything that is configured, continuously.
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mefpub.config.engines import checked_site
 from mefpub.config.misplaced_secrets import Expanded, check_path
 from mefpub.config.schema import build
 from mefpub.config.settings import Config
@@ -39,7 +40,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
 def make_config(settings: Mapping[str, Any], *, folder: str | os.PathLike[str] = ".") -> Config:
     """The settings in a mapping shaped like `mefpub.toml`. Relative paths start at `folder`."""
     base = Path(folder).absolute()
-    return replace(build(Config, settings, folder=base), folder=base)
+    return checked_site(replace(build(Config, settings, folder=base), folder=base), settings)
 
 
 def _expand(value: Any, where: str) -> Any:

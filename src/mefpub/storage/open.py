@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from mefpub.backend import Location
 from mefpub.config.schema import build, suggestion
 from mefpub.config.settings import Config, TargetSettings
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, UnsetError
 from mefpub.formats.days import zone_named
 from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.bandwidth import Limiter
@@ -50,8 +50,10 @@ def open_target(
 
 def configured_targets(config: Config, wanted: Sequence[str] = ()) -> list[Target]:
     """The targets that `wanted` gives by name, URL or path; without any, every configured one."""
+    if not wanted:
+        config.require_one_engine()
     if not wanted and not config.targets:
-        raise ConfigError("no target is given; name a URL or path, or add [targets.NAME] to mefpub.toml")
+        raise UnsetError("no target is given; name a URL or path, or add [targets.NAME] to mefpub.toml")
     targets: dict[str, Target] = {}
     for word in wanted or config.targets:
         target = _resolve(config, word)
@@ -71,9 +73,14 @@ def _resolve(config: Config, word: str) -> Target:
     if name is None:
         # A configured target keeps its settings when given by URL: ignoring `drained` would be unsafe.
         url = locate(word, folder=Path.cwd()).url
-        places = {locate(each.url, folder=config.folder).url: key for key, each in config.targets.items()}
+        places = {
+            locate(each.url, folder=config.folder).url: key
+            for engine in config.each_engine()
+            for key, each in engine.targets.items()
+        }
         name = places.get(url) or _linked(url, places)
     if name is not None:
+        config.require_one_engine()
         return make_target(config.targets[name], name=name, timezone=config.timezone, folder=config.folder)
     if config.targets and not is_url(word) and os.sep not in word and not os.path.exists(word):
         raise ConfigError(f"{word!r} is no configured target and no path; {suggestion(word, config.targets)}")
