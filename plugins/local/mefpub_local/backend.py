@@ -17,6 +17,7 @@ from mefpub.backend import (
     MtimeClock,
     MtimeSemantics,
     PermanentError,
+    Space,
     Staged,
     StampedAt,
     StorageError,
@@ -81,6 +82,9 @@ class LocalBackend(Backend):
         _revalidate(self.root)
         if not syscalls.renames_atomically(self.root):
             self.abilities = replace(self.abilities, atomic_rename=False)
+
+    def space(self) -> Space | None:
+        return Space.from_statvfs(os.statvfs(self.root))
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""

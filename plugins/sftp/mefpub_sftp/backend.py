@@ -14,6 +14,7 @@ from mefpub.backend import (
     Location,
     MtimeClock,
     MtimeSemantics,
+    Space,
     Staged,
     StampedAt,
     StorageError,
@@ -120,6 +121,9 @@ class SftpBackend(FsspecSftpBackend):
             self._client.close()
             self._client = None
         super().close()
+
+    def space(self) -> Space | None:
+        return self.client.space(self.root)
 
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base = f"{folder}/" if folder else ""

@@ -14,7 +14,7 @@ from mefpub.backend.errors import (
     TransientError,
 )
 from mefpub.backend.event_format import EventFormat
-from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds
+from mefpub.backend.files import Content, FileInfo, Location, Space, Staged, Upload, nanoseconds
 from mefpub.backend.hooks import hookimpl
 from mefpub.backend.object_store import NoAnswerError, NoBucketError, ObjectStore
 from mefpub.backend.record_layout import RecordLayout, Transaction
@@ -50,6 +50,7 @@ __all__ = [
     "PermanentError",
     "RecordLayout",
     "Size",
+    "Space",
     "Staged",
     "StampedAt",
     "StorageError",

@@ -18,7 +18,7 @@ from mefpub.backend.errors import (
     TransientError,
     as_storage_error,
 )
-from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload, nanoseconds
+from mefpub.backend.files import Content, FileInfo, Location, Space, Staged, Upload, nanoseconds
 from mefpub.backend.writes import NeverCopying, require_size, write_in_pieces, write_whole
 
 if TYPE_CHECKING:
@@ -102,6 +102,10 @@ class Backend:
     def check_warnings(self) -> list[str]:
         """Risks of this target's settings, for `mefpub check`, each as "cause; what to do". After `start`."""
         return []
+
+    def space(self) -> Space | None:
+        """How full the target's disk is, or None if the store cannot tell. Asked at each full reconcile."""
+        return None
 
     def close(self) -> None:
         filesystem, self._filesystem = self._filesystem, None

@@ -2,11 +2,36 @@
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO, cast
+
+
+@dataclass(frozen=True)
+class Space:
+    """How full a disk is, in bytes and in inodes. `free` leaves out what only root may use."""
+
+    used: int
+    free: int
+    used_inodes: int = 0
+    free_inodes: int = 0
+
+    @classmethod
+    def from_statvfs(cls, fields: Sequence[int]) -> "Space | None":
+        """From the fields of `statvfs`, in its order. None for a file system that counts no blocks."""
+        size, fragment, blocks, unused, free, inodes, unused_inodes, free_inodes = fields[:8]
+        unit = fragment or size
+        if not (unit and 0 <= unused <= blocks and blocks - unused + free > 0):
+            return None
+        return cls((blocks - unused) * unit, free * unit, max(inodes - unused_inodes, 0), free_inodes)
+
+    @property
+    def percent(self) -> int:
+        """Of the bytes or of the inodes, whichever is more, and rounded up as `df` does."""
+        pairs = ((self.used, self.free), (self.used_inodes, self.free_inodes))
+        return max(-(-100 * used // (used + free)) if used else 0 for used, free in pairs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from mefpub.backend import (
     Location,
     NotFoundError,
     PermanentError,
+    Space,
     StorageError,
     TransientError,
     Upload,
@@ -94,6 +95,16 @@ class Client:
                 yield name, answer
             elif not isinstance(answer, NotFoundError):
                 raise answer
+
+    def space(self, path: str) -> Space | None:
+        if not self.server.statvfs:
+            return None
+        reply = self._call(packets.EXTENDED, packets.string(packets.STATVFS) + packets.path(path))
+        if reply.lost:
+            raise reply.error()
+        if reply.kind != packets.EXTENDED_REPLY or len(reply.body) < 64:
+            return None
+        return Space.from_statvfs(struct.unpack_from(">8Q", reply.body))
 
     def stat(self, paths: Sequence[str]) -> list[Attributes | StorageError]:
         return self._run_each(look_up, paths)

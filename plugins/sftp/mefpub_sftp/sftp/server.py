@@ -121,6 +121,10 @@ class Server:
         return self.options.fsync and packets.FSYNC in self._extensions
 
     @property
+    def statvfs(self) -> bool:
+        return packets.STATVFS in self._extensions
+
+    @property
     def posix_rename(self) -> bool:
         return self.options.posix_rename and packets.POSIX_RENAME in self._extensions
 
