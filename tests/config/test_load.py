@@ -97,7 +97,7 @@ def test_a_toml_error_names_the_line_and_never_quotes_it(load, text, said, end):
     ("text", "said"),
     [
         ('timezon = "UTC"', "timezon: unknown setting; did you mean 'timezone'?"),
-        ("zzz = 1", "zzz: unknown setting; known are: engine, events"),
+        ("zzz = 1", "zzz: unknown setting; known are: engine, engines"),
         ('folder = "/"', "folder: unknown setting"),
         ('timezone = "Mars"', "timezone: is not a time zone"),
         ('spool = "/var"', "spool: must be a table"),

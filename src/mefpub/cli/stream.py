@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from mefpub.cli.invocation import Invocation, dry_run_option, shared_options
+from mefpub.cli.invocation import Invocation, dry_run_option, one_engine_options, shared_options
 from mefpub.cli.output import counted, print_json, print_table, say
 from mefpub.cli.stream_options import GTC, conclude, from_option, gtc_range, to_option
 from mefpub.cli.stream_pipe import read, write
@@ -88,6 +88,8 @@ def fill(
     """
     if (low is None) != (high is None):
         raise ConfigError("give both --from and --to, or neither")
+    if low is not None or transaction_log:
+        invocation.require_one_engine("--log" if transaction_log else "a range of GTCs")
     gtcs = None if low is None else gtc_range(low, high)
     result = fill_stream(invocation.config, gtcs, transaction_log=transaction_log, dry_run=dry_run)
     lines = [f"{'would fill' if dry_run else 'filled'} {each}" for each in result.filled]
@@ -114,7 +116,7 @@ def expire(invocation: Invocation, dry_run: bool) -> int:
     "--from", "first", type=GTC, metavar="GTC", help="The first GTC, if the engine went back to a checkpoint."
 )
 @dry_run_option
-@shared_options
+@one_engine_options
 def new_sequence(invocation: Invocation, next_file: Path, first: int | None, dry_run: bool) -> int:
     """After a GTC reset, move the kept events to a new tree.
 
@@ -132,7 +134,7 @@ def new_sequence(invocation: Invocation, next_file: Path, first: int | None, dry
 
 @stream.command("same-sequence")
 @dry_run_option
-@shared_options
+@one_engine_options
 def same_sequence(invocation: Invocation, dry_run: bool) -> int:
     """Declare that a GTC reset was none.
 

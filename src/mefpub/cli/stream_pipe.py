@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import click
 
 from mefpub.backend import Transaction
-from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, shared_options
+from mefpub.cli.invocation import FINDINGS, Invocation, dry_run_option, one_engine_options
 from mefpub.cli.output import counted, print_findings, print_json, say
 from mefpub.cli.stream_options import from_option, gtc_range, to_option
 from mefpub.errors import ConfigError, MefpubError
@@ -47,7 +47,7 @@ def _until_signalled() -> Iterator[Callable[[], bool]]:
 @click.command()
 @click.option("--ack", is_flag=True, help="Print `stored MIN-MAX` for GTCs as soon as they are on the disk.")
 @dry_run_option
-@shared_options
+@one_engine_options
 def write(invocation: Invocation, ack: bool, dry_run: bool) -> int:
     """Store transactions from standard input.
 
@@ -83,7 +83,7 @@ def write(invocation: Invocation, ack: bool, dry_run: bool) -> int:
 @from_option
 @to_option
 @click.option("-f", "--follow", is_flag=True, help="Go on printing as the tree grows.")
-@shared_options
+@one_engine_options
 def read(invocation: Invocation, low: int | None, high: int | None, follow: bool) -> int:
     """Print stored transactions as JSON Lines."""
 
