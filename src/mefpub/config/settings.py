@@ -185,7 +185,8 @@ class SpoolSettings:
 class EventSettings:
     format: str = "auto"
     element: str = "MtxEventRecordData"
-    id: str | None = None
+    # It changes no count, and the progress files know a counting rule by its repr.
+    id: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
