@@ -18,7 +18,7 @@ _INDENT = re.compile(rb"^[ \t>]+", re.MULTILINE)
 _BEGIN = re.compile(rb"(?=-----BEGIN PGP (?:PUBLIC|PRIVATE) KEY BLOCK-----)")
 _END = re.compile(rb"-----END PGP (?:PUBLIC|PRIVATE) KEY BLOCK-----")
 _PRIMARY_TAGS = (Tag.PublicKey, Tag.SecretKey)
-_ADVICE = "export the key again, with `gpg --armor --export` or, for sign_with, `--export-secret-keys`"
+_ADVICE = "export the key again, with `gpg --armor --export` or, to sign, `--export-secret-keys`"
 
 
 @contextmanager

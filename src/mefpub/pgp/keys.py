@@ -45,10 +45,14 @@ class Keys(NamedTuple):
         return [key.expiry_message(now) for key in self.all if key.expires <= now + within]
 
 
-def load_keys(encrypt_to: Sequence[Path], sign_with: Path | None, now: float) -> Keys:
-    """Read the files anew, so that a running service sees a replaced key. A repeat takes milliseconds."""
+def require_library() -> None:
     if not find_spec("pysequoia"):
         raise ConfigError("OpenPGP keys need pysequoia; install it with: pip install 'mefpub[pgp]'")
+
+
+def load_keys(encrypt_to: Sequence[Path], sign_with: Path | None, now: float) -> Keys:
+    """Read the files anew, so that a running service sees a replaced key. A repeat takes milliseconds."""
+    require_library()
     from mefpub.pgp.key_file import key_errors
     from mefpub.pgp.recipients import load_recipients
     from mefpub.pgp.signer import load_signer

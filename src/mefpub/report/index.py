@@ -106,6 +106,10 @@ class Index:
     ) -> None:
         """`fs` has the meta files and reports, and also the MEFs unless `mefs` is given."""
         self._fs, self._mefs, self._layout = fs, mefs, layout
+        self.also_lists: tuple[str, ...] = ()
+        """The prefixes of other files that `list_target` is to find, so that they need no second listing."""
+        self.files: dict[str, FileInfo] = {}
+        """Those files and the reports, as listed."""
         self.own_files: set[str] = set()
         self.reports: dict[str, ReportName] = {}
         self.archived: set[str] = set()
@@ -124,8 +128,8 @@ class Index:
             self._file.unlink(missing_ok=True)
 
     def list_target(self) -> None:
-        self.own_files, self.reports = set(), {}
-        lists = (META_PREFIX, *REPORT_PREFIXES)
+        self.own_files, self.reports, self.files = set(), {}, {}
+        lists = (META_PREFIX, *REPORT_PREFIXES, *self.also_lists)
         with self._db as db:
             db.execute("DELETE FROM present")
             db.execute("DELETE FROM seen")
@@ -249,6 +253,14 @@ class Index:
     def is_listed(self, mef: str) -> bool:
         return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
 
+    def is_named(self, mef: str) -> bool:
+        return self._db.execute("SELECT 1 FROM named WHERE mef = ?", (mef,)).fetchone() is not None
+
+    def days_listing(self, mef: str) -> set[date]:
+        """The days whose reports listed it when they were read."""
+        rows = self._db.execute("SELECT file FROM listed WHERE mef = ?", (mef,))
+        return {self._report_ids[str(file)].day for (file,) in rows}
+
     def orphans(self, start_gtc: int | None) -> Iterator[str]:
         """Names like a MEF's that are present, and that no meta file, report or ledger knows.
 
@@ -316,10 +328,12 @@ class Index:
                 if not MetaName.parse(file.name):
                     continue
             elif report := parse_report(self._layout, file.name):
-                self.reports[file.name] = report
+                self.reports[file.name], self.files[file.name] = report, file
             else:
                 if file.name.startswith(self._layout.prefix):
                     self.own_files.add(file.name)
+                elif file.name.startswith(self.also_lists):
+                    self.files[file.name] = file
                 continue
             rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
         # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
