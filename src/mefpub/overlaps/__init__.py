@@ -1,0 +1,1 @@
+"""Trimming: which events of a MEF are delivered already, the MEF without them, and the record of that."""
