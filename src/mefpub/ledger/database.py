@@ -202,7 +202,7 @@ class Ledger:
         if not records:
             return
         with self.transaction(), tallying(self._db, [record.name for record in records]):
-            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 23)})", map(_row, records))
+            self._db.executemany(f"REPLACE INTO mefs VALUES ({', '.join('?' * 24)})", map(_row, records))
 
     def mark_reported(self, names: Iterable[str]) -> None:
         with self.transaction():
@@ -339,7 +339,7 @@ def _record(row: Sequence[Any]) -> Record:
         record.evidence, record.witness = row[13] and Evidence(row[13]), row[14]
         record.atomic, record.forced = None if row[15] is None else bool(row[15]), bool(row[16])
         record.path, record.sent_size, record.sent_digest, record.done, record.done_token = row[17:22]
-        record.resend = row[22]
+        record.resend, record.dropped = row[22:]
         return record
     except (TypeError, ValueError):
         raise sqlite3.DatabaseError(f"its row for {row[0]} is unreadable") from None
@@ -370,4 +370,5 @@ def _row(record: Record) -> tuple[object, ...]:
         record.done,
         record.done_token,
         record.resend,
+        record.dropped,
     )

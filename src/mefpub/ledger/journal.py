@@ -102,6 +102,7 @@ def _entry(record: Record) -> Committing:
         done=record.done,
         done_token=record.done_token,
         resend=record.resend,
+        dropped=record.dropped,
     )
 
 
@@ -126,4 +127,5 @@ def _record(entry: Committing) -> Record:
         done=entry.done,
         done_token=entry.done_token,
         resend=entry.resend,
+        dropped=entry.dropped,
     )

@@ -30,6 +30,8 @@ _SECOND = (
     "ALTER TABLE mefs ADD done TEXT",
     "ALTER TABLE mefs ADD done_token TEXT",
     "ALTER TABLE mefs ADD resend TEXT",
+    "ALTER TABLE mefs ADD dropped INTEGER",
+    "CREATE INDEX trimmed_mefs ON mefs (dropped) WHERE dropped > 0",
     "CREATE TABLE reserve (room BLOB)",
 )
 

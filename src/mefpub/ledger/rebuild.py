@@ -13,6 +13,7 @@ from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import UNKNOWN_FATE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
 from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.ledger.trims import learn_trims
 from mefpub.report.index import Delivery, Index
 from mefpub.storage.journal import JournalRecord
 from mefpub.storage.target import Target
@@ -130,6 +131,7 @@ def learn(
     is_rebuild = ledger.header.needs_rebuild
     with ledger.transaction():
         _learn_published(ledger, index, target.clock.time())
+        learn_trims(target, ledger, index.own_files)
         _learn_named(ledger, index, calendar, _may_have_gone_out(target, journal) if is_rebuild else None)
         end_needless_doubts(target, ledger)
         if not target.settings.drained:

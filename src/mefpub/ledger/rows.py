@@ -92,6 +92,8 @@ class Record:
     done_token: str | None = None
     resend: str | None = None
     """The decision by which it is or was last sent again. Its report line stands, so it gets no other."""
+    dropped: int | None = None
+    """The events that trimming left out, if it was compared. `events` and `sent_digest` are of the rest."""
     parsed: MefName | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -115,7 +117,7 @@ class Record:
 
     def sent_as(self, path: str) -> tuple[int | None, bytes | None]:
         """The size and SHA-256 that the file at that path should have."""
-        if is_encrypted(path) or (self.digest is None and self.sent_digest):
+        if is_encrypted(path) or self.dropped or (self.digest is None and self.sent_digest):
             return self.sent_size, self.sent_digest
         return self.size, self.digest
 
@@ -126,7 +128,7 @@ class Record:
         return self
 
     def forget_sent(self) -> None:
-        self.path = self.sent_size = self.sent_digest = None
+        self.path = self.sent_size = self.sent_digest = self.dropped = None
 
     @property
     def is_proved(self) -> bool:

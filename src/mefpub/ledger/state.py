@@ -53,6 +53,10 @@ class StateFolder:
         """A folder for MEFs that `recover` fetches or rebuilds."""
         return self._file(target, ".recovering")
 
+    def trimming(self, target: Target) -> Path:
+        """A folder for trimmed MEFs that are being delivered."""
+        return self._file(target, ".trimming")
+
     def is_full(self) -> bool:
         """Whether its disk is out of space or of inodes. Some file systems count neither, and give 0."""
         try:

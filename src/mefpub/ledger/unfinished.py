@@ -7,6 +7,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import DIFFERENT
 from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.ledger.trims import trims_of
 from mefpub.report.index import Index
 from mefpub.spool.folder import list_spool
 from mefpub.storage.layout import is_encrypted
@@ -54,11 +55,17 @@ def _learn_conflicts(target: Target, ledger: Ledger, index: Index, spool: Path |
         unknown = (name for name in metas if states.get(name, State.PENDING) in (State.PENDING, State.FOUND))
         files = list(list_spool(spool, only=unknown)) if spool else []
         infos = target.stat_mefs([file.name for file in files])
+        sizes = {
+            file.name: info.size
+            for file, info in zip(files, infos, strict=True)
+            if info and info.size != file.size and not is_encrypted(info.name)
+        }
+        trimmed = {name: trim.sent.size for name, trim in trims_of(target, sizes).items()}
         ledger.save(
             [
-                Record(file.name, State.CONFLICT, meta=metas[file.name], note=DIFFERENT)
-                for file, info in zip(files, infos, strict=True)
-                if info and info.size != file.size and not is_encrypted(info.name)
+                Record(name, State.CONFLICT, meta=metas[name], note=DIFFERENT)
+                for name, size in sizes.items()
+                if size != trimmed.get(name)
             ]
         )
 

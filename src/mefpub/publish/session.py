@@ -35,7 +35,7 @@ class Session:
         self, target: Target, state: StateFolder, config: Config | None, ownership: Ownership | None = None
     ) -> None:
         """A caller that supplies the `ownership` keeps the lease afterwards, and releases it itself."""
-        self.target, self.state = target, state
+        self.target, self.state, self.config = target, state, config
         self.spool = config.spool.path if config else None
         self.keeps_lease = ownership is not None
         self._ownership = ownership or Ownership(target, config)
@@ -134,6 +134,7 @@ class Session:
             self.summary.published += len(records)
             self.summary.events += sum(record.events or 0 for record in records)
             self.summary.bytes += sum(record.size or 0 for record in records)
+            self.summary.trimmed.update((each.name, each.dropped) for each in records if each.dropped)
 
     @contextmanager
     def _attempt(self, budget: RetryBudget) -> Iterator[None]:

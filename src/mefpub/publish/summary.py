@@ -39,6 +39,10 @@ class TargetResult:
     """Why the pass did not finish. What is counted above was done all the same."""
     released: tuple[str, ...] = ()
     """Deliveries that an operator confirmed with `release`."""
+    trimmed: tuple[str, ...] = ()
+    """The MEFs that were sent without their repeated events."""
+    dropped: int = 0
+    """Those events. They are not in `events`."""
 
 
 @dataclass
@@ -51,6 +55,8 @@ class PassSummary:
     meta_files: list[str] = field(default_factory=list)
     purged: list[str] = field(default_factory=list)
     planned: list[str] = field(default_factory=list)
+    trimmed: dict[str, int] = field(default_factory=dict)
+    """Each with the events that it dropped."""
     skew: float | None = None
     failures: dict[str, str] = field(default_factory=dict)
     """MEFs that the target did not take this time, with the cause."""
@@ -97,6 +103,8 @@ class PassSummary:
             skew=self.skew,
             findings=tuple(self._findings),
             error=error,
+            trimmed=tuple(self.trimmed),
+            dropped=sum(self.trimmed.values()),
         )
 
     def warn_of_skew(self) -> None:

@@ -43,6 +43,7 @@ class Committing:
     done: str | None = None
     done_token: str | None = None
     resend: str | None = None
+    dropped: int | None = None
 
     def __post_init__(self) -> None:
         bytes.fromhex((self.sha256 or "") + (self.sent_sha256 or ""))

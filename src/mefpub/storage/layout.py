@@ -99,6 +99,20 @@ class Layout:
         """What a witness is staged for. No file ever gets this name."""
         return f"{self.prefix}-witness"
 
+    @property
+    def digests(self) -> str:
+        """The digests of the latest proved deliveries, by which another ledger can trim."""
+        return f"{self.prefix}-digests"
+
+    def trim(self, mef: str) -> str:
+        """The record of what was dropped from a MEF."""
+        return f"{self.prefix}-trim-{mef}.json"
+
+    def trimmed_mef(self, path: str) -> str | None:
+        """The MEF, if `path` is such a record."""
+        mef = path.removeprefix(f"{self.prefix}-trim-").removesuffix(".json")
+        return mef if path == self.trim(mef) else None
+
     def staging(self, kind: StagedKind) -> str:
         """A hidden name that is never used again."""
         return f"{self.prefix}-stage-{kind}-{unique()}"
