@@ -9,9 +9,6 @@ from typing import Any, ClassVar
 import mefpub.backend as api
 from mefpub.backend import ConfigError, FileInfo, NotFoundError, Staged, StorageError, Upload
 
-# A listing is billed like a dozen look-ups, so it has to answer for more names than that to be worth it.
-_WORTH_A_PAGE = 12
-
 
 @dataclass(frozen=True, kw_only=True)
 class AzureOptions:
@@ -51,7 +48,6 @@ class AzureBackend(api.ObjectStore):
             )
         super().__init__(replace(location, host=container, user=None), options, filesystem)
         self._account = (host[1], f"{host[1]}.blob.{host[2]}") if host else (options.account_name, None)
-        self.abilities = replace(self.abilities, staged_uploads=self.is_stock, put_once=self.is_stock)
 
     def connect(self) -> Any:
         from mefpub_azure.container import open_filesystem
@@ -66,7 +62,8 @@ class AzureBackend(api.ObjectStore):
         self._blocks = Blocks(self._container)
 
     def disconnect(self, filesystem: Any) -> None:
-        self._container.close()
+        for client in filter(None, (filesystem.service_client, filesystem.credential)):
+            self._container.wait(client.close())
 
     def classify(self, error: Exception) -> StorageError:
         from mefpub_azure.container import translate
@@ -78,26 +75,24 @@ class AzureBackend(api.ObjectStore):
 
     def stat(self, names: Sequence[str]) -> list[FileInfo | StorageError]:
         stem = self.prefix + os.path.commonprefix(names)  # noqa: RUF071
-        keys = self._container.keys(stem) if len(names) > _WORTH_A_PAGE else None
+        keys = self._container.keys(stem) if len(names) > self.WORTH_A_PAGE else None
         listed = [name for name in names if keys is None or self.prefix + name in keys]
         answers = self.each(listed, lambda name: self._container.describe(self.prefix + name, name))
         found = dict(zip(listed, answers, strict=True))
         return [found.get(name, NotFoundError("no such blob")) for name in names]
 
     def download(self, key: str) -> Iterator[api.Content]:
-        return self._container.download(key)
+        stream = self._container.call("download_blob", key, decompress=False)
+        for _ in range(0, stream.size or 1, 2**22):
+            yield api.Content(self._container.wait(stream.read(2**22)), stream.properties.etag)
 
     def delete(self, key: str) -> None:
-        return self._container.delete(key) if self.is_stock else super().delete(key)
+        return self._container.call("delete_blob", key) if self.is_stock else super().delete(key)
 
-    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        def stage_one(upload: Upload) -> Staged:
-            # Azure takes no empty block.
-            is_staged = upload.once and upload.size > 0 and self.is_stock
-            token = self._blocks.stage(self.prefix + upload.name, upload) if is_staged else None
-            return Staged(upload.name, token, upload)
-
-        return self.each(uploads, stage_one)
+    def stage_copy(self, upload: Upload) -> Staged:
+        # Azure takes no empty block.
+        token = self._blocks.stage(self.prefix + upload.name, upload) if upload.size else None
+        return Staged(upload.name, token, upload)
 
     def put(self, file: Staged, version: str | None) -> None:
         key = self.prefix + file.name
@@ -107,7 +102,7 @@ class AzureBackend(api.ObjectStore):
         if file.token or file.upload is None:
             self._blocks.commit(key, file.token or "", headers)
         elif self.is_stock:
-            self._container.put(key, {}, headers | {"x-ms-blob-type": "BlockBlob"}, file.upload)
+            self._container.put(file.upload, "upload_blob", key, b"", overwrite=True, headers=headers)
         else:
             condition = {"mode": "create"} if version == self.ABSENT else {"if_match": version}
             self.pipe(file.upload, content_settings={"content_type": self.content_type(key)}, **condition)
@@ -120,10 +115,5 @@ class AzureBackend(api.ObjectStore):
 
     def staged_uploads(self, names: Sequence[str]) -> list[Staged]:
         """Only those of `names`. Discarding others would free nothing, and no meta file names them."""
-        found = []
-        answers = self.each(names, lambda name: self._blocks.tokens(self.prefix + name))
-        for name, tokens in zip(names, answers, strict=True):
-            if isinstance(tokens, StorageError):
-                raise tokens
-            found += [Staged(name, token) for token in tokens]
-        return found
+        answers = self.all(names, lambda name: self._blocks.tokens(self.prefix + name))
+        return [Staged(name, token) for name, tokens in zip(names, answers, strict=True) for token in tokens]

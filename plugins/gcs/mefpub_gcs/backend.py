@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 # GCS takes about one write a second to one name, and a pass writes the lease several times.
 _WAITS = (1.0, 1.5, 2.0, 3.0)
 _LONGEST_WAIT = 5.0
-# A listing is billed like a dozen look-ups, so it has to answer for more names than that to be worth it.
-_WORTH_A_PAGE = 12
 _MOST_POOR_PAGES = 4
 # In a staged copy's metadata: the key that it is to get.
 _DESTINATION = "mefpub-destination"
@@ -73,7 +71,6 @@ class GcsBackend(ObjectStore):
         super().__init__(location, options, filesystem)
         if options.storage_class and not self.is_stock:
             raise ConfigError("a subclass of GCSFileSystem cannot apply storage_class; set it on the bucket")
-        self.abilities = replace(self.abilities, staged_uploads=self.is_stock, put_once=self.is_stock)
         self._has_moved = False
 
     def connect(self) -> "AbstractFileSystem":
@@ -106,11 +103,11 @@ class GcsBackend(ObjectStore):
         found: dict[str, FileInfo | StorageError] = {}
         left, poor_pages = sorted(set(names)), 0
         try:
-            while len(left) > _WORTH_A_PAGE and poor_pages < _MOST_POOR_PAGES:
+            while len(left) > self.WORTH_A_PAGE and poor_pages < _MOST_POOR_PAGES:
                 covered = self._look_up_by_a_page(left)
                 found |= covered
                 left = left[len(covered) :]
-                poor_pages += len(covered) < _WORTH_A_PAGE
+                poor_pages += len(covered) < self.WORTH_A_PAGE
         except StorageError as error:
             return [found.get(name, error) for name in names]
         rest = self.each(left, lambda name: self._describe(name, self._bucket.describe(self.prefix + name)))

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mefpub.backend import (
+    ChangedError,
     Content,
     NoAnswerError,
     NoBucketError,
@@ -66,7 +67,7 @@ class Bucket:
             if at and (
                 reply.get("x-goog-generation") != generation or "content-range" not in reply or not data
             ):
-                raise TransientError("it changed while it was read")
+                raise ChangedError("the object has another generation")
             at, generation = at + len(data), reply.get("x-goog-generation")
             size = int(reply.get("content-range", "/0").rpartition("/")[2])
             yield Content(data, generation)
@@ -112,5 +113,4 @@ class Bucket:
         # gcsfs would renew the token on its event loop, and retry a failure.
         self.authorization()
         with translated(self.server):
-            # The coroutine behind `call`, which alone can be given a timeout.
-            return self._store.run(self._store.fs._call, method, path, self.name, *key, **query)
+            return self._store.call("call", method, path, self.name, *key, **query)

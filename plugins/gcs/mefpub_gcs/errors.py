@@ -66,14 +66,8 @@ def translated(server: str) -> Iterator[None]:
             f"the certificate of {server} is not trusted; "
             "if a private authority signed it, set the ca_bundle option"
         ) from None
-    except aiohttp.ClientHttpProxyError as error:
-        raise NoAnswerError(
-            f"cannot reach {server}: the proxy answered {error.status}", refused=True
-        ) from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise NoAnswerError(f"cannot reach {server}: {_cause(error)}", refused=True) from None
     except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
-        raise NoAnswerError(f"no whole reply from {server}: {_cause(error)}") from None
+        raise NoAnswerError.from_aiohttp(error, server) from None
     except json.JSONDecodeError:
         raise TransientError(NOT_GCS) from None
     # The rest is how a caller's filesystem reports a reply.
@@ -87,12 +81,6 @@ def translated(server: str) -> Iterator[None]:
         if str(error).startswith("Forbidden"):
             raise from_reply(403, {}, str(error).partition("\n")[2].encode()) from None
         raise
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    return getattr(error, "strerror", None) or "the connection was closed"
 
 
 def _details(body: bytes) -> tuple[str, str]:

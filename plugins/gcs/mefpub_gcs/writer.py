@@ -10,7 +10,7 @@ from urllib.parse import quote
 import aiohttp
 from fsspec.asyn import sync
 
-from mefpub.backend import Body, ObjectStore, StorageError, TransientError
+from mefpub.backend import Body, ObjectStore, TransientError
 from mefpub_gcs.bucket import FIELDS, Bucket
 from mefpub_gcs.errors import NOT_GCS, from_reply
 
@@ -31,25 +31,14 @@ def insert(
         "Content-Length": str(len(head) + body.size + len(tail)),
     }
     query = {"uploadType": "multipart", "name": resource["name"], **query}
-    source_errors: list[StorageError] = []
 
     async def pieces(deadline: asyncio.Timeout) -> AsyncIterator[bytes]:
         yield head
-        source = iter(body)
-        try:
-            while piece := await asyncio.to_thread(next, source, b""):
-                # aiohttp has no timeout for an upload that stalls, so each piece moves ours on.
-                deadline.reschedule(store.fs.loop.time() + store.location.timeout)
-                yield piece
-        except StorageError as error:
-            source_errors.append(error)
-            raise
+        async for piece in body.stream(deadline, store.location.timeout):
+            yield piece
         yield tail
 
-    try:
-        made = _post(store, bucket, f"upload/storage/v1/b/{bucket.name}/o", query, headers, pieces)
-    except Exception as error:
-        raise source_errors[0] if source_errors else error from None
+    made = _post(store, bucket, f"upload/storage/v1/b/{bucket.name}/o", query, headers, pieces)
     if str(made.get("size")) != str(body.size):
         raise TransientError(f"the store did not confirm the upload's {body.size} bytes")
 

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -24,7 +24,6 @@ from mefpub.backend import (
     Staged,
     StampedAt,
     StorageError,
-    TransientError,
     Upload,
 )
 from mefpub_s3.bucket import Bucket, Unfinished, describe
@@ -133,19 +132,23 @@ class S3Backend(ObjectStore):
             return super().delete(key)
         self._bucket.call("delete_object", Key=key)
 
-    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
-        if not self.is_stock:
-            return super().stage(uploads)
-        staged = iter(self.each([upload for upload in uploads if upload.once], self._stage))
-        return [next(staged) if upload.once else Staged(upload.name, None, upload) for upload in uploads]
+    def remove_folder(self, name: str) -> None:
+        # SeaweedFS has real folders, and lists one that is empty. It removes only such a one.
+        if self._bucket.server.startswith("SeaweedFS"):
+            self.delete(f"{self.prefix}{name}/")
+
+    def stage_copy(self, upload: Upload) -> Staged:
+        unfinished, tags = self._writer.stage(self.prefix + upload.name, upload)
+        self._tags[unfinished.id] = tags
+        return Staged(upload.name, unfinished.id, upload)
 
     def put(self, file: Staged, version: str | None) -> None:
         if self.is_stock and not file.token and file.upload and file.upload.size > self.options.part_size:
-            with _before_the_commit():
-                file = self._stage(file.upload)
+            with self.before_the_commit():
+                file = self.stage_copy(file.upload)
             with self._bucket.aborting_on_failure(self._unfinished(file)):
                 return self.put(file, version)
-        with _before_the_commit():
+        with self.before_the_commit():
             tags = self._tags.pop(file.token, {})
             if file.token and not tags:
                 tags = self._bucket.parts(self._unfinished(file))
@@ -155,7 +158,7 @@ class S3Backend(ObjectStore):
         if getattr(self.abilities, ability):
             with suppress(UnsupportedError):
                 return self._send(file, tags, version)
-        with _before_the_commit():
+        with self.before_the_commit():
             item = self._bucket.find(self.prefix + file.name)
         if (item.get("ETag", "").strip('"') if item else self.ABSENT) != version.strip('"'):
             raise ChangedError("the object has another version")
@@ -204,11 +207,6 @@ class S3Backend(ObjectStore):
 
         return Writer(self, self._bucket)
 
-    def _stage(self, upload: Upload) -> Staged:
-        unfinished, tags = self._writer.stage(self.prefix + upload.name, upload)
-        self._tags[unfinished.id] = tags
-        return Staged(upload.name, unfinished.id, upload)
-
     def _send(self, file: Staged, tags: Mapping[int, str], version: str | None) -> None:
         """The one request that shows the object."""
         if self.is_stock and file.token:
@@ -227,25 +225,11 @@ class S3Backend(ObjectStore):
         return Unfinished(self.prefix + file.name, file.token or "")
 
     def _unfinished_under(self, stems: Sequence[str]) -> list[Unfinished]:
-        found = []
-        for answer in self.each(stems, lambda stem: self._bucket.unfinished(self.prefix + stem)):
-            if isinstance(answer, StorageError):
-                raise answer
-            found += answer
-        return found
+        answers = self.all(stems, lambda stem: self._bucket.unfinished(self.prefix + stem))
+        return [upload for answer in answers for upload in answer]
 
 
 def _stem(name: str) -> str | None:
     """How the names of all MEFs in this one's folder begin, or None if it is no MEF."""
     folder, own = posixpath.split(name)
     return posixpath.join(folder, _MEF_PREFIX) if own.startswith(_MEF_PREFIX) else None
-
-
-@contextmanager
-def _before_the_commit() -> Iterator[None]:
-    """However these requests fail, nothing has become visible."""
-    try:
-        yield
-    except TransientError as error:
-        error.refused = True
-        raise

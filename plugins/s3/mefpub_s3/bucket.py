@@ -1,7 +1,7 @@
 """The requests that are safe to repeat, all of which s3fs sends."""
 
 import os.path
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -41,8 +41,8 @@ class Bucket:
         self._settings = {"Bucket": self.name, **store.options.request_settings()}
 
     def call(self, operation: str, **parameters: Any) -> Reply:
-        # The coroutine behind `call_s3`, which itself would skip a subclass's version of it.
-        reply: Reply = self._run(self._store.fs._call_s3, operation, **self._settings, **parameters)
+        with self._translated():
+            reply: Reply = self._store.call("call_s3", operation, **self._settings, **parameters)
         self.server = reply.pop("ResponseMetadata")["HTTPHeaders"].get("server", "")
         return reply
 
@@ -58,7 +58,8 @@ class Bucket:
         left = reply.get("ContentLength", -1)
         try:
             while True:
-                piece = self._run(reply["Body"].read, _PIECE)
+                with self._translated():
+                    piece = self._store.run(reply["Body"].read, _PIECE)
                 yield Content(piece, reply.get("ETag"))
                 if not piece or not (left := left - len(piece)):
                     return
@@ -159,9 +160,10 @@ class Bucket:
                 raise TransientError("the store cut a listing short and did not say how to go on")
             query |= onward
 
-    def _run(self, coroutine: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
         try:
-            return self._store.run(coroutine, *arguments, **keywords)
+            yield
         except Exception as error:
             raise from_s3fs(error, self.name, self._host) from None
 

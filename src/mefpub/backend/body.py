@@ -2,10 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
 
 from mefpub.backend.errors import PermanentError
 from mefpub.backend.files import Upload
+
+if TYPE_CHECKING:
+    from asyncio import Timeout
 
 _PIECE = 2**18
 
@@ -32,6 +36,20 @@ class Body:
 
     def __iter__(self) -> Iterator[bytes]:
         return self._pieces(self._upload) if self._whole is None else iter([self._whole])
+
+    async def stream(self, deadline: "Timeout", seconds: float) -> AsyncIterator[bytes]:
+        """For aiohttp, which has no timeout for an upload that stalls. Each piece gets `seconds`."""
+        import asyncio
+
+        source = iter(self)
+        while True:
+            # Reading may wait for the target's bandwidth.
+            deadline.reschedule(None)
+            piece = await asyncio.to_thread(next, source, b"") if self._whole is None else next(source, b"")
+            deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+            if not piece:
+                return
+            yield piece
 
     def _pieces(self, upload: Upload) -> Iterator[bytes]:
         end = self._start + self.size

@@ -4,10 +4,11 @@ import io
 import posixpath
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, cast
 
 from mefpub.backend.base import Answer, Backend, Item
 from mefpub.backend.body import Body
@@ -36,6 +37,21 @@ _LARGEST_SIDE_BY_SIDE = 2**22
 class NoAnswerError(TransientError):
     """The server could not be reached, or its reply did not arrive whole."""
 
+    @classmethod
+    def from_aiohttp(cls, error: Exception, server: str) -> StorageError:
+        """Without the error's text, which can contain a secret. A failure of the `Body` stays what it is."""
+        import aiohttp
+
+        if isinstance(error.__cause__, StorageError):
+            return error.__cause__
+        cause = getattr(error, "certificate_error", None) or getattr(error, "strerror", None)
+        cause = "timed out" if isinstance(error, TimeoutError) else cause or "the connection was closed"
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return cls(f"cannot reach {server}: the proxy answered {error.status}", refused=True)
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            return cls(f"cannot reach {server}: {cause}", refused=True)
+        return cls(f"no whole reply from {server}: {cause}")
+
 
 class NoBucketError(PermanentError):
     """Not a `NotFoundError`, so that it cannot pass for an absent file."""
@@ -50,6 +66,8 @@ class ObjectStore(Backend):
 
     ABSENT: ClassVar[str] = "*"
     """The version of an object that does not exist."""
+    WORTH_A_PAGE: ClassVar[int] = 12
+    """A listing is billed like a dozen look-ups, so it has to answer for more names to be worth it."""
     library: ClassVar[str]
     """The package of the filesystem, such as "s3fs"."""
     most_unanswered: ClassVar[int] = 3
@@ -65,6 +83,8 @@ class ObjectStore(Backend):
         """A file's key is this and its name."""
         self.is_stock = filesystem is None or self._is_of_the_library(type(filesystem))
         """False for a caller's subclass of the filesystem, which must get every write by `pipe`."""
+        if not self.is_stock:
+            self.abilities = replace(self.abilities, staged_uploads=False, put_once=False)
         self._large_file = threading.Lock()
 
     def pages(self, prefix: str) -> Iterator[list[FileInfo]]:
@@ -75,12 +95,19 @@ class ObjectStore(Backend):
         raise NotImplementedError
 
     def download(self, key: str) -> Iterator[Content]:
-        """An object in one or more pieces, each with its version, or `NotFoundError`."""
+        """An object in one or more pieces, each with its version, or `NotFoundError`.
+
+        `ChangedError` if it is replaced between two pieces.
+        """
         raise NotImplementedError
 
     def put(self, file: Staged, version: str | None) -> None:
         """Show a file with one attempt. `ChangedError` if a version is given and the object has another."""
         raise NotImplementedError
+
+    def stage_copy(self, upload: Upload) -> Staged:
+        """With `staged_uploads`: send an upload that has `once`, unseen, and give its token."""
+        return Staged(upload.name, None, upload)
 
     def delete(self, key: str) -> None:
         """Only a stock filesystem may take another way than this."""
@@ -93,13 +120,32 @@ class ObjectStore(Backend):
         """
         from fsspec.asyn import sync
 
-        timeout = self.location.timeout if self.borrowed else None
-        return sync(self.fs.loop, coroutine, *arguments, timeout=timeout, **keywords)
+        return sync(self.fs.loop, coroutine, *arguments, timeout=self._timeout, **keywords)
+
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """Like `run`, for a blocking method of the filesystem.
+
+        That is bound to the library's coroutine, so a caller's own version of the coroutine is run instead.
+        """
+        theirs = [self.fs, *(kind for kind in type(self.fs).__mro__ if not self._is_of_the_library(kind))]
+        if any(f"_{method}" in vars(each) for each in theirs):
+            return self.run(getattr(self.fs, f"_{method}"), *arguments, **keywords)
+        return getattr(self.fs, method)(*arguments, timeout=self._timeout, **keywords)
 
     def pipe(self, upload: Upload, **settings: Any) -> None:
         """Write by the filesystem's `pipe_file`, which may repeat a put: declare `put_once=False`."""
         with self._large_file if upload.size > _LARGEST_SIDE_BY_SIDE else nullcontext():
             self.fs.pipe_file(self.path(upload.name), b"".join(Body(upload)), **settings)
+
+    @staticmethod
+    @contextmanager
+    def before_the_commit() -> Iterator[None]:
+        """For the requests in `put` that come first. However they fail, nothing has become visible."""
+        try:
+            yield
+        except TransientError as error:
+            error.refused = True
+            raise
 
     @staticmethod
     def content_type(name: str) -> str:
@@ -145,6 +191,13 @@ class ObjectStore(Backend):
             list(places)
         return answers
 
+    def all(self, items: Sequence[Item], action: Callable[[Item], Answer]) -> list[Answer]:
+        """Like `each`, but the first failure is raised."""
+        answers = self.each(items, action)
+        if error := next((answer for answer in answers if isinstance(answer, StorageError)), None):
+            raise error
+        return cast("list[Answer]", answers)
+
     def scan(self, folder: str, prefixes: tuple[str, ...], brief: tuple[str, ...]) -> Iterator[FileInfo]:
         base, cut = self.prefix + posixpath.join(folder, ""), len(self.prefix)
         widest = {own for own in prefixes if not any(own != p and own.startswith(p) for p in prefixes)}
@@ -161,7 +214,7 @@ class ObjectStore(Backend):
     def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
         def read_one(name: str) -> Content:
             data = io.BytesIO()
-            for piece in self.download(self.prefix + name):
+            for piece in self._pieces(name):
                 if data.tell() + len(piece.data) > limit:
                     raise TooLargeError(f"larger than the limit of {limit} bytes")
                 data.write(piece.data)
@@ -170,7 +223,13 @@ class ObjectStore(Backend):
         return self.each(names, read_one)
 
     def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(_Download(self.download(self.prefix + name)), 2**18)
+        return io.BufferedReader(_Download(self._pieces(name)), 2**18)
+
+    def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
+        if not self.abilities.staged_uploads:
+            return super().stage(uploads)
+        copies = iter(self.each([upload for upload in uploads if upload.once], self.stage_copy))
+        return [next(copies) if upload.once else Staged(upload.name, None, upload) for upload in uploads]
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         answers = self.each(staged, lambda file: self.put(file, self.ABSENT))
@@ -200,9 +259,19 @@ class ObjectStore(Backend):
         self.fs.invalidate_cache()
         return answers
 
+    def _pieces(self, name: str) -> Iterator[Content]:
+        try:
+            yield from self.download(self.prefix + name)
+        except ChangedError:
+            raise TransientError("it changed while it was read") from None
+
     @classmethod
     def _is_of_the_library(cls, kind: type) -> bool:
         return kind.__module__.partition(".")[0] == cls.library
+
+    @property
+    def _timeout(self) -> float | None:
+        return self.location.timeout if self.borrowed else None
 
     @cached_property
     def _threads(self) -> "ThreadPoolExecutor":
