@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from mefpub_sftp.sftp.client import Client
+    from mefpub_sftp.sftp.server import Server
     from mefpub_sftp.sftp.upload import Uploads
 
 
@@ -58,6 +60,13 @@ class FsspecSftpBackend(Backend):
         """`/~/x` and an empty path start at the login directory."""
         path = self.location.path
         return "." + path[2:] if path in ("", "/~") or path.startswith("/~/") else path
+
+    def start(self) -> None:
+        self._learn_mtimes(self.fs.client.server)
+
+    def _learn_mtimes(self, server: "Server") -> None:
+        # A gateway's rename may be a copy, with a new mtime.
+        self.mtime_semantics = replace(self.mtime_semantics, kept_by_rename=server.calls_rename)
 
 
 class SftpBackend(FsspecSftpBackend):
@@ -106,6 +115,7 @@ class SftpBackend(FsspecSftpBackend):
 
     def start(self) -> None:
         server = self.client.server
+        self._learn_mtimes(server)
         # OpenSSH's plain rename is a link and an unlink. A crash between them, and a quick consumer,
         # would leave a staged copy of a file that was delivered.
         by_posix_rename = self.location.drained and server.commits_by_posix_rename

@@ -56,7 +56,9 @@ class DirectUploads(Transfers[None]):
             if self._mode is not None and not self.server.sets_modes:
                 yield (changed := modes.ask_to_set(channel, handle, self._mode))
                 yield (seen := channel.ask(packets.FSTAT, handle))
-                modes.require_mode(self._mode, changed, modes.mode_in(seen))
+                # A gateway may agree to a mode for a file that it does not have yet.
+                is_unknown = seen.absent or seen.code == packets.FAILURE
+                modes.require_mode(self._mode, changed, -1 if is_unknown else modes.mode_in(seen))
                 self.server.sets_modes = "by change" if changed.ok else "at creation"
             yield from self._fill(channel, handle, chain(first, pieces))
         except StorageError as error:
@@ -117,8 +119,8 @@ class DirectUploads(Transfers[None]):
 
 
 def _withdraw(channel: Channel, handle: bytes, name: bytes) -> Job[None]:
-    """Remove what was created, if the account may. Some servers have the name only after the close."""
+    """Remove what was created, if the account may. A gateway makes the file at the close, even then."""
     yield (removed := channel.ask(packets.REMOVE, name))
     yield channel.close_file(handle)
-    if removed.absent:
+    if removed.code != packets.PERMISSION_DENIED:
         yield channel.ask(packets.REMOVE, name)

@@ -43,7 +43,7 @@ class Server:
         is_sftp_server = b"fstatvfs@openssh.com" in extensions and not extensions & _NOT_OPENSSH
         self.is_openssh = is_openssh_banner(banner) and is_sftp_server
         """It works through a channel's requests in order, and its plain rename never overwrites."""
-        self._calls_rename = self.is_openssh or is_proftpd_banner(banner)
+        self.calls_rename = self.is_openssh or is_proftpd_banner(banner)
         """Its posix-rename is the system call. A gateway's may be a copy and a removal."""
         self._is_on_disk = False
         self.denies_looks = False
@@ -136,4 +136,4 @@ class Server:
     @property
     def renames_atomically(self) -> bool:
         """Whether posix-rename is known to be one step in the target's folder."""
-        return self.commits_by_posix_rename and self._calls_rename and self._is_on_disk
+        return self.commits_by_posix_rename and self.calls_rename and self._is_on_disk

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from mefpub.backend import ConfigError
 from mefpub_sftp.options import SftpOptions
+from mefpub_sftp.ssh.agent import agent_keys
 from mefpub_sftp.ssh.config import Route
 from mefpub_sftp.ssh.known_hosts import decode_key
 from mefpub_sftp.ssh.text import read_text
@@ -54,18 +55,12 @@ class Keys:
             return []
         stream = cleanup.enter_context(socket.socket(socket.AF_UNIX))
         stream.settimeout(self._timeout / 2)
-        # paramiko's own Agent knows neither IdentityAgent nor a deadline.
-        agent = paramiko.agent.AgentSSH()
         try:
             stream.connect(self._route.agent)
-            agent._connect(stream)  # type: ignore[attr-defined]
+            return agent_keys(stream)
         except (OSError, paramiko.SSHException) as error:
             self.skipped.append(f"skipped the agent at {self._route.agent}: {error}")
-        keys = list(agent.get_keys())
-        for key in keys:
-            # Without this, a certificate in the agent would be offered as its bare key.
-            key.public_blob = getattr(getattr(key, "inner_key", None), "public_blob", None)
-        return keys
+            return []
 
     def _load(self, path: Path) -> paramiko.PKey:
         key = _load_key(path, self._passphrase)

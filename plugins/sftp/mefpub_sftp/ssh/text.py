@@ -1,11 +1,10 @@
 """Reads SSH's small text files, matches the patterns in them, and cleans a server's words."""
 
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from mefpub.backend import ConfigError
+from mefpub.backend import ConfigError, decode_text
 
 _LARGEST_FILE = 64 << 20
 
@@ -18,7 +17,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise ConfigError(f"{path}: it is larger than 64 MiB; check that it is the right file")
-    return data.decode(json.detect_encoding(data), "replace")
+    return decode_text(data)
 
 
 def printable(text: str) -> str:
