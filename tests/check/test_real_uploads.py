@@ -6,6 +6,7 @@ from mefpub import check_target, make_config, open_target
 from mefpub.backend import Backend, PermanentError, Visibility, hookimpl
 from mefpub_local.supplied import SuppliedBackend
 from samples import mef_name
+from servers import wait_until
 from servers.webdav import RcloneWebDav
 
 
@@ -67,3 +68,23 @@ def test_a_put_to_a_real_webdav_server_shows_a_part(local_store, tmp_path):
         with open_target("webdav://target", options=options, timezone="UTC") as target:
             found = {check.name: check for check in check_target(target).checks}
     assert found["cut-off"].outcome == "failed", found
+
+
+def test_a_store_that_writes_an_object_in_place_fails(rclone_s3_store, monkeypatch):
+    store = rclone_s3_store
+    pauses = []
+
+    def shows_half():
+        listing = store.client.list_objects_v2(Bucket=store.bucket)
+        return any(2**17 < item["Size"] <= 2**19 for item in listing.get("Contents", ()))
+
+    def pause(seconds):
+        """The one midway lasts until the server has written what it was sent."""
+        if seconds == 0.1 and not pauses:
+            pauses.append(wait_until(shows_half, "the first half"))
+
+    with open_target(timezone="UTC", **store.settings()) as target:
+        monkeypatch.setattr(target.clock, "sleep", pause)
+        [finding] = check_target(target).findings
+    assert finding.message.startswith("cut-off: a file shows while it is being uploaded")
+    assert store.all_names() == []

@@ -1,24 +1,12 @@
 """The tested servers. docs/reference/servers.md is generated from this list, and tests check each field."""
 
-import functools
 import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from importlib import metadata
 
-import pytest
-
 from servers import require_program
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A check of the conformance suite that a server cannot pass."""
-
-    message: str
-    """A part of what the suite says."""
-    meaning: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ class Server:
     """The target's, but for the address and the login."""
     settings: tuple[str, ...] = ()
     """The server's own."""
-    failures: dict[str, Failure] = field(default_factory=dict)
+    limits: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     """Checks that take too long on it."""
     shows_parts: bool = False
@@ -99,16 +87,7 @@ TESTED = (
         suite=f"{_BUILT_IN}::TestRcloneSftp",
         in_doubt=True,
         settings=("--dir-cache-time 0s", "--use-server-modtime"),
-        failures={
-            "test_mtime_kept_by_rename": Failure(
-                "rename changed the mtime", "A rename gives a file a new mtime."
-            ),
-            "test_file_modes": Failure("does not set the mode", "With `file_mode`, no file is sent."),
-            "test_folders": Failure(
-                "remove_folder() must succeed here, but gave NotFoundError",
-                "A folder goes with its last file.",
-            ),
-        },
+        limits=("It has no modes, so `file_mode` is refused.",),
         left_out=_THOUSAND,
     ),
     Server("proftpd-ftp", "ProFTPD", "FTP", "proftpd", "proftpd -v", _FTP, in_doubt=True),
@@ -123,11 +102,6 @@ TESTED = (
         program="weed version",
         suite=f"{_BUILT_IN}::TestSeaweedFs",
         in_doubt=True,
-        failures={
-            "test_folders": Failure(
-                "must remove an empty folder", "A folder is still listed when it is empty."
-            )
-        },
         left_out=_THOUSAND,
     ),
     Server(
@@ -141,6 +115,7 @@ TESTED = (
         options={"conditional_writes": False},
         left_out=_THOUSAND,
         shows_parts=True,
+        limits=("`mefpub check` fails at `cut-off`.",),
     ),
     Server(
         name="azurite",
@@ -157,19 +132,8 @@ TESTED = (
 
 
 def as_listed(suite):
-    """For a conformance class: each of its server's `failures` must fail, and with that message."""
+    """For a conformance class: it runs every check but its server's `left_out`."""
     [server] = [each for each in TESTED if each.suite.endswith(f"::{suite.__name__}")]
-    for name, failure in server.failures.items():
-        setattr(suite, name, _failing(getattr(suite, name), failure.message))
     for name in server.left_out:
         setattr(suite, name, None)
     return suite
-
-
-def _failing(check, message):
-    @functools.wraps(check)
-    def expect(*arguments, **fixtures):
-        with pytest.raises(pytest.fail.Exception, match=re.escape(message)):
-            check(*arguments, **fixtures)
-
-    return expect

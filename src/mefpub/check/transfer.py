@@ -58,10 +58,19 @@ class Transfers:
             hint = "such a MEF is in doubt; a `done_file` tells the consumer when a file is whole"
             return Verdict("warning", "a part of a direct upload shows under the MEF's name", hint)
         upload = replace(probes.upload(probes.final_name(), _noise(_SMALLEST)), on_read=None)
+        seen: list[FileInfo | StorageError] = []
+
+        def look_midway() -> None:
+            # A server may remove the part once the connection is gone. Only an object store can be asked
+            # from inside an upload, and only it has the final name in use by now.
+            if isinstance(backend, ObjectStore) and not seen:
+                target.clock.sleep(0.1)
+                with suppress(StorageError):
+                    seen.extend(backend.stat([upload.name]))
+
         if target.renames or isinstance(target.backend, ObjectStore):
-            broken = _Broken(upload.name, upload.source, upload.size, upload.staging_name)
             with suppress(StorageError), target.connection.attempt() as backend:
-                _send(backend, broken)
+                _send(backend, _broken(upload, look_midway))
             target.close()
         elif not self._kill_while_sending(upload):
             return Verdict("skipped", "this backend's upload cannot be cut off from outside")
@@ -70,6 +79,9 @@ class Transfers:
         if isinstance(info := probes.look(upload.name), FileInfo) and info.size < upload.size:
             hint = "a consumer could take a part of a MEF; use a backend that renames on this server"
             return Verdict("failed", f"{info.size:,} bytes of an upload that was cut off show", hint)
+        if any(isinstance(info, FileInfo) for info in seen):
+            hint = "a consumer could take a part of a MEF; use a server that shows only whole objects"
+            return Verdict("failed", "a file shows while it is being uploaded", hint)
         return Verdict("ok", "nothing of an upload that was cut off shows")
 
     def _kill_while_sending(self, upload: Upload) -> bool:
@@ -89,20 +101,22 @@ class Transfers:
         return False
 
 
-class _Broken(Upload):
-    """Its source fails in the second half."""
+def _broken(upload: Upload, before_failing: Callable[[], None]) -> Upload:
+    """The same upload, but its source fails in the second half."""
 
-    def open(self) -> BinaryIO:
-        half = self.size // 2
+    class Source(io.BytesIO):
+        def read(self, size: int | None = -1, /) -> bytes:
+            data = super().read(size)
+            if self.tell() > upload.size // 2:
+                before_failing()
+                raise OSError("cut off on purpose")
+            return data
 
-        class Source(io.BytesIO):
-            def read(self, size: int | None = -1, /) -> bytes:
-                data = super().read(size)
-                if self.tell() > half:
-                    raise OSError("cut off on purpose")
-                return data
+    class Broken(Upload):
+        def open(self) -> BinaryIO:
+            return Source(super().open().read())
 
-        return Source(super().open().read())
+    return Broken(upload.name, upload.source, upload.size, upload.staging_name)
 
 
 def _noise(size: int) -> bytes:

@@ -6,9 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from mefpub.backend import AlreadyExistsError, TransientError, Visibility
+from mefpub.backend import AlreadyExistsError, PermanentError, Staged, TransientError, Visibility
 from mefpub.testing.interference import cut_after, umask
 from mefpub.testing.trial import LARGE, MEF, REPORT, Trial, mefs, noise, require
+
+
+def _refuses_modes(answer: object) -> bool:
+    return isinstance(answer, PermanentError) and "file_mode" in str(answer)
 
 
 class DeliveryChecks:
@@ -68,7 +72,18 @@ class DeliveryChecks:
             )
 
         with umask(0o077):
-            staged = ours.stage(MEF, b"content")
+            staged = ours.one("stage", ours.upload(MEF, b"content"))
+            if not trial.place.get_mode and not os.path.exists(ours.backend.root) and _refuses_modes(staged):
+                # A server without modes must not deliver a file that the consumer may be unable to read.
+                direct = ours.one("write_directly", ours.upload(REPORT, b"content"))
+                require(
+                    _refuses_modes(direct), f"stage() refuses file_mode, yet write_directly() gave {direct!r}"
+                )
+                require(
+                    not ours.find(MEF) and not ours.find(REPORT), "file_mode was refused, yet a file shows"
+                )
+                return
+            require(isinstance(staged, Staged), f"With file_mode {mode}, stage() gave {staged!r}")
             if trial.visibility is Visibility.RENAME:
                 require_mode(staged.token or "", wanted, "before commit()")
                 ours.do("make_folder", "dt=2023-04-14")

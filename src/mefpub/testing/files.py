@@ -252,7 +252,9 @@ class FileChecks:
         ours.call("remove_folder", "sef_10")
         require(ours.find("sef_10/c"), "remove_folder() must leave a folder that has files alone")
         ours.all("remove", ["sef_10/c"])
-        ours.do("remove_folder", "sef_10")
+        # Where a folder goes with its last file, there is none left to remove.
+        answer = ours.call("remove_folder", "sef_10")
+        require(answer is None or isinstance(answer, NotFoundError), f"remove_folder() gave {answer!r}")
         require(ours.names() == ["sef_1"], "remove_folder() must remove an empty folder")
 
     def test_the_target_works_as_an_fsspec_filesystem(self, trial: Trial) -> None:
