@@ -9,7 +9,7 @@ from pysequoia import Cert
 from pysequoia.packet import HashAlgorithm, Packet, PacketPile, SignatureType, Tag
 
 from mefpub.errors import ConfigError
-from mefpub.pgp.keys import Key, date_text
+from mefpub.pgp.keys import ExpiredKeyError, Key, date_text
 
 _KEY_TAGS = (Tag.PublicKey, Tag.PublicSubkey)
 _NEW_KEY = "get a current key from its owner"
@@ -60,7 +60,7 @@ class Certificate:
         if newest.is_revoked:
             raise ConfigError(f"{self.path}: {newest.title} is revoked; {_NEW_KEY}")
         self._require_started(newest.title, newest.created)
-        raise ConfigError(self.key([newest], b"").expiry_message(now))
+        raise ExpiredKeyError(self.key([newest], b""), now)
 
     def key(self, used: Sequence[Subkey], packets: bytes) -> Key:
         """It works for as long as one of the subkeys does."""

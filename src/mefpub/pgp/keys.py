@@ -32,6 +32,12 @@ class Key(NamedTuple):
         )
 
 
+class ExpiredKeyError(ConfigError):
+    def __init__(self, key: Key, now: float) -> None:
+        super().__init__(key.expiry_message(now))
+        self.key = key
+
+
 class Keys(NamedTuple):
     recipients: tuple[Key, ...]
     signer: Key | None

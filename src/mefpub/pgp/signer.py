@@ -17,7 +17,17 @@ _EXPORT = "write one key to it with `gpg --armor --export-secret-keys`"
 
 
 def load_signer(path: Path, now: float) -> Key:
-    """The file's one private key, cut down to its newest valid subkey that signs."""
+    """The `signing_key`, once it has been seen to sign."""
+    certificate, key = signing_key(path, now)
+    try:
+        verify(sign(unlock(key), b""), lambda _: [certificate.cert])
+    except RuntimeError:
+        raise certificate.unsupported() from None
+    return key
+
+
+def signing_key(path: Path, now: float) -> tuple[Certificate, Key]:
+    """The file's one private key, cut down to its newest valid subkey that signs. It needs no passphrase."""
     keys = [(key, parts) for key in read_keys(path) if (parts := _private_parts(key))]
     if len(keys) != 1:
         found = f"{len(keys)} private keys" if keys else "no private key"
@@ -37,12 +47,7 @@ def load_signer(path: Path, now: float) -> Key:
         parts[subkey.key_id] if key_id(packet) == subkey.key_id else packet
         for packet in PacketPile.from_bytes(bytes(certificate.cert))
     )
-    key = certificate.key([subkey], b"".join(map(bytes, packets)))
-    try:
-        verify(sign(unlock(key), b""), lambda _: [certificate.cert])
-    except RuntimeError:
-        raise certificate.unsupported() from None
-    return key
+    return certificate, certificate.key([subkey], b"".join(map(bytes, packets)))
 
 
 def unlock(key: Key) -> PySigner:
