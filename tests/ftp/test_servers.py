@@ -56,6 +56,15 @@ def test_check_warns_of_plain_ftp_only(tls, start_ftp, ftp_certificates, configu
     assert ("sends the password and the files unencrypted" in checked.out) is not tls
 
 
+@pytest.mark.parametrize("server", ["proftpd", "vsftpd"])
+def test_a_server_that_demands_tls_gets_the_advice(server, start_ftp, ftp_certificates, configure, cli):
+    store = start_ftp(server, tls=ftp_certificates)
+    store.url = store.url.replace("ftps:", "ftp:")
+    del store.options["ca_bundle"]
+    configure(store)
+    assert "; write ftps:// in the url" in cli("check").out
+
+
 def test_staged_files_that_vsftpd_hides_are_removed(start_ftp, configure, cli, spool):
     store = configure(start_ftp("vsftpd"))
     with target_on(store) as dead:

@@ -55,6 +55,10 @@ def test_two_factors_in_either_order(tmp_path, connect, methods):
         assert connect(store, options={"password": server.password}).files() == []
         with pytest.raises(TargetError, match="the password"):
             connect(store, options={"password": "wrong"}).files()
+        with pytest.raises(
+            TargetError, match=r"(no password for|needs more than the key).*asks for password"
+        ):
+            connect(store).files()
 
 
 def test_two_keys(tmp_path, connect, home):

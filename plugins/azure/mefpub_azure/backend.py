@@ -50,9 +50,19 @@ class AzureBackend(api.ObjectStore):
         self._account = (host[1], f"{host[1]}.blob.{host[2]}") if host else (options.account_name, None)
 
     def connect(self) -> Any:
-        from mefpub_azure.container import open_filesystem
+        from adlfs import AzureBlobFileSystem
 
-        return open_filesystem(self.options.connection_string, *self._account)
+        secret, (account, host) = self.options.connection_string, self._account
+        try:
+            filesystem = AzureBlobFileSystem(
+                account, connection_string=secret, account_host=host, anon=False, skip_instance_cache=True
+            )
+        except ValueError:
+            # The library's message may quote the secret.
+            raise ConfigError("set a valid connection_string, or account_name, in the options") from None
+        if account not in (None, filesystem.service_client.account_name):
+            raise ConfigError(f"the connection string is not for the account {account}")
+        return filesystem
 
     def start(self) -> None:
         from mefpub_azure.blocks import Blocks
@@ -87,7 +97,9 @@ class AzureBackend(api.ObjectStore):
             yield api.Content(self._container.wait(stream.read(2**22)), stream.properties.etag)
 
     def delete(self, key: str) -> None:
-        return self._container.call("delete_blob", key) if self.is_stock else super().delete(key)
+        if not self.is_stock:
+            return super().delete(key)
+        self._container.call("delete_blob", key)
 
     def stage_copy(self, upload: Upload) -> Staged:
         # Azure takes no empty block.

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import aiohttp
-from adlfs import AzureBlobFileSystem
 from azure.core.exceptions import AzureError, ClientAuthenticationError
 from azure.storage.blob import BlobProperties
 from fsspec.asyn import sync
@@ -16,19 +15,6 @@ import mefpub.backend as api
 from mefpub.backend import ChangedError, FileInfo, NoAnswerError, PermanentError, TransientError
 
 _LARGEST_BLOCK = 4000 * 2**20
-
-
-def open_filesystem(secret: str | None, account: str | None, host: str | None) -> Any:
-    try:
-        filesystem = AzureBlobFileSystem(
-            account, connection_string=secret, account_host=host, anon=False, skip_instance_cache=True
-        )
-    except ValueError:
-        # The library's message may quote the secret.
-        raise api.ConfigError("set a valid connection_string, or account_name, in the options") from None
-    if account not in (None, filesystem.service_client.account_name):
-        raise api.ConfigError(f"the connection string is not for the account {account}")
-    return filesystem
 
 
 class Container:
@@ -87,7 +73,8 @@ def translate(error: Exception, container: str) -> Exception:
             return PermanentError("no Azure credential works; set connection_string, or run `az login`")
         return NoAnswerError("timed out" if isinstance(error, TimeoutError) else "the reply is cut short")
     status, code = response.status_code, re.sub(r"\W", "", response.headers.get("x-ms-error-code", ""))[:80]
-    text = f"the server answered {status} {code}".rstrip()
+    advice = "; check the key, or give the role Storage Blob Data Contributor" if status == 403 else ""
+    text = f"the server answered {status} {code}".rstrip() + advice
     if code == "ContainerNotFound":
         return api.NoBucketError(f"the container {container} does not exist; create it, or correct the URL")
     if code in ("BlobNotFound", "InvalidBlockList"):

@@ -75,7 +75,12 @@ class Session(ftplib.FTP):
             self._use(self._secured(self.sock))
 
     def _log_in(self) -> None:
-        self.login(self._location.user or "", self._options.password or self._location.password or "")
+        try:
+            self.login(self._location.user or "", self._options.password or self._location.password or "")
+        except ftplib.error_perm as error:
+            if self._tls or not any(word in str(error) for word in ("SSL", "TLS", "encryption")):
+                raise
+            raise ftplib.error_perm(f"{str(error).rstrip('.')}; write ftps:// in the url") from None
         if self._tls:
             self.voidcmd("PBSZ 0")
             self.voidcmd("PROT P")

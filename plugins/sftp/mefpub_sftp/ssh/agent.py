@@ -27,7 +27,7 @@ class _Key(paramiko.AgentKey):
         super().__init__(paramiko.agent.AgentSSH(), blob)
         self._stream = stream
         # Without this, a certificate would be offered as its bare key.
-        self.public_blob = getattr(self.inner_key, "public_blob", None)
+        self.public_blob = getattr(self.inner_key, "public_blob", None)  # type: ignore[attr-defined]
 
     def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> Any:
         request = paramiko.Message()

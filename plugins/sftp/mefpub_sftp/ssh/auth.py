@@ -112,7 +112,9 @@ class Login:
     def _failure(self, transport: Transport) -> str:
         who = f"{self._route.user}@{self._route.host}"
         tried = ", ".join(dict.fromkeys(name for name in self._tried if name))
-        notes = [f"the login as {who} was refused with {tried}" if tried else f"no key for {who}"]
+        allowed = set(self._allowed or ())
+        lacking = "no password" if allowed and allowed <= {"password", "keyboard-interactive"} else "no key"
+        notes = [f"the login as {who} was refused with {tried}" if tried else f"{lacking} for {who}"]
         if accepted := ", ".join(attempt.name or attempt.method for attempt in self._accepted):
             notes = [
                 f"the login as {who} needs more than {accepted}",
