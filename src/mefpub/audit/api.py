@@ -44,13 +44,13 @@ def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None)
     """
     period = period_of(first_day, last_day, lambda: target_zone(target), target.clock)
     audit = audit_quietly(target, period)
-    if not (audit.files or audit.findings) and (sign := _sign_of_deliveries(target)):
+    if not (audit.files or audit.findings) and (sign := sign_of_deliveries(target)):
         audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
     target.plugins.announce(audit.findings)
     return audit
 
 
-def _sign_of_deliveries(target: Target) -> str | None:
+def sign_of_deliveries(target: Target) -> str | None:
     from mefpub.storage.journal import read_journal
 
     kinds = (META_PREFIX, MEF_PREFIX)

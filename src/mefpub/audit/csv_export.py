@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from mefpub.audit.parts import Part, parts_of
 from mefpub.audit.results import Audit
 from mefpub.formats.ranges import GtcRange
 
@@ -17,14 +18,24 @@ _FORMULA = re.compile(r"""(^|;)(?=[ "]*[=+\-@])""")
 
 def audit_csv(audits: Iterable[Audit], failures: Mapping[str, str] | None = None) -> str:
     """One table for all the audits. `failures` gives the error of each target that has none."""
+    return parts_csv(parts_of(audits, failures))
+
+
+def parts_csv(parts: Sequence[Part]) -> str:
+    engine = ("engine",) if any(part.engine for part in parts) else ()
+    rows = (
+        {**dict.fromkeys(engine, part.engine), "target": part.target, **row}
+        for part in sorted(parts, key=lambda part: part.audit is None)
+        for row in (_rows(part.audit) if part.audit else [{"kind": "error", "detail": part.error}])
+    )
+    return csv_table((*_COLUMNS, *engine), rows)
+
+
+def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS)
+    writer = csv.DictWriter(text, columns)
     writer.writeheader()
-    for audit in audits:
-        for row in _rows(audit):
-            writer.writerow({key: _cell(value) for key, value in {"target": audit.target, **row}.items()})
-    for target, error in (failures or {}).items():
-        writer.writerow({"target": _cell(target), "kind": "error", "detail": _cell(error)})
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
 
 

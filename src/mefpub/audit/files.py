@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Self, TypeVar
 
+from mefpub.audit.period import ALL_DAYS, Period
 from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Columns, read_columns
@@ -75,20 +76,23 @@ class _VanishedError(TargetError):
 
 
 def read_reports(
-    target: Target, consume: Callable[[Iterator[ListFile]], Answer], listed: Reports | None = None
+    target: Target,
+    consume: Callable[[Iterator[ListFile]], Answer],
+    listed: Reports | None = None,
+    period: Period = ALL_DAYS,
 ) -> Answer:
-    """Give the reports to `consume` by day, and from the start again if one vanishes under it.
+    """Give the period's reports to `consume` by day, and from the start again if one vanishes under it.
 
     A caller that has just `listed` them saves the first listing.
     """
     budget, listings = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE), iter([listed])
-    return budget.run(lambda: consume(_reports(target, next(listings, None))), on=_VanishedError)
+    return budget.run(lambda: consume(_reports(target, next(listings, None), period)), on=_VanishedError)
 
 
-def _reports(target: Target, listed: Reports | None) -> Iterator[ListFile]:
+def _reports(target: Target, listed: Reports | None, period: Period) -> Iterator[ListFile]:
     fs = target.control.filesystem
     reports = find_reports(fs, target.layout) if listed is None else sorted(listed, key=lambda pair: pair[0])
-    days = {file: name.day for name, file in reports}
+    days = {file: name.day for name, file in reports if name.day in period}
     needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
     for file, content in read_files(fs, days):
         if isinstance(content, FileNotFoundError):

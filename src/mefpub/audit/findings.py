@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 
-from mefpub.audit.results import Audit, DatedGap
+from mefpub.audit.results import DatedGap
 from mefpub.formats.coverage import Overlap
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.ranges import GtcRange
@@ -27,14 +27,13 @@ def loss_text(runs: Sequence[GtcRange]) -> str:
     return text if len(runs) <= _NAMED else f"{text} and {len(runs) - _NAMED:,} more ranges"
 
 
-def period_text(audit: Audit) -> str:
-    first, last = audit.first_day, audit.last_day
+def period_text(first: date | None, last: date | None) -> str:
     if first and last:
         return str(first) if first == last else f"{first} to {last}"
     return f"from {first}" if first else f"up to {last}" if last else "all days"
 
 
-def _these(gtcs: GtcRange) -> str:
+def these(gtcs: GtcRange) -> str:
     return f"GTC {gtcs.min_gtc} is" if gtcs.width == 1 else f"{gtcs.width:,} GTCs, {gtcs}, are"
 
 
@@ -62,12 +61,12 @@ def gap_finding(gap: DatedGap, target: str | None, *, may_be_archived: bool) -> 
     place = f"between {gap.before or 'start_gtc'} and {gap.after}"
     doubt = ", unless an old report that was archived lists that" if may_be_archived else ""
     advice = f"{command('recover', target, '--apply')} repairs it, or says what is needed"
-    return Finding("gap", f"{_these(gap.gtcs)} in no file, {place}{doubt}; {advice}", None, target)
+    return Finding("gap", f"{these(gap.gtcs)} in no file, {place}{doubt}; {advice}", None, target)
 
 
 def overlap_finding(overlap: Overlap, target: str | None) -> Finding:
     message = (
-        f"{_these(overlap.gtcs)} in more than one of {some_of(overlap.files)}; their events may differ, as "
+        f"{these(overlap.gtcs)} in more than one of {some_of(overlap.files)}; their events may differ, as "
         "another engine's or a new sequence's do, so keep the files, and have the consumer compare by "
         f"EventId and drop only what it has twice; then {accept_text(overlap.gtcs)}"
     )

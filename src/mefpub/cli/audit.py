@@ -1,23 +1,31 @@
 """`mefpub audit`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from zoneinfo import ZoneInfo
 
 import click
 
 from mefpub.audit.api import audit_files, audit_target
 from mefpub.audit.findings import loss_text, period_text, run_text
+from mefpub.audit.parts import Part
 from mefpub.audit.period import check_period, period_of
 from mefpub.audit.results import Audit
-from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.engines import with_targets
+from mefpub.cli.exports import check_outputs, write_output
+from mefpub.cli.invocation import Invocation, on_each_engine, site_options
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.per_target import Failure, conclude, on_each
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError, StateError
-from mefpub.formats.names import MefName, MetaName, ReportName
+from mefpub.errors import ConfigError
+from mefpub.formats.engine_advice import for_engine
+from mefpub.formats.names import ReportName
+from mefpub.storage.lease_record import target_zone
 from mefpub.storage.open import configured_targets
+from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
+from mefpub.system.engine_scope import working_for
 
 _DAYS_SHOWN = 14
 
@@ -29,7 +37,7 @@ _DAYS_SHOWN = 14
 @click.option("--to", "last", metavar="DAY", help="Show this day and earlier ones.")
 @click.option("--html", metavar="FILE", help="Also write a self-contained page.")
 @click.option("--csv", metavar="FILE", help="Also write a table for spreadsheets.")
-@shared_options
+@site_options
 def audit(
     invocation: Invocation,
     places: tuple[str, ...],
@@ -51,18 +59,34 @@ def audit(
     check_period(first, last)
     config = invocation.config
     files = _report_files(config, places)
-    _check_outputs([path for path in (html, csv) if path is not None], files)
-
-    outcomes: Sequence[Audit | Failure]
+    check_outputs({"--html": html, "--csv": csv}, files)
     if files:
         period = period_of(first, last, lambda: config.timezone or machine_zone(), Clock())
-        outcomes = [audit_files(files, first_day=period.first, last_day=period.last)]
-    else:
-        outcomes = on_each(
-            configured_targets(config, places), partial(audit_target, first_day=first, last_day=last)
-        )
-    _export(outcomes, html, csv)
-    return conclude(invocation, outcomes, print_audit)
+        result = audit_files(files, first_day=period.first, last_day=period.last)
+        _export([Part(None, result)], [config.timezone] if config.timezone else [], html, csv)
+        return conclude(invocation, [result], print_audit)
+
+    zones: list[ZoneInfo] = []
+
+    def audit_one(target: Target) -> Audit:
+        zones.extend([] if html is None else [target_zone(target)])
+        return audit_target(target, first_day=first, last_day=last)
+
+    parts: list[Part] = []
+    calls: list[tuple[Config, Callable[[], int]]] = []
+    for engine, words in with_targets(invocation, places):
+        with working_for(label := engine.engine_label):
+            outcomes = on_each(configured_targets(engine, words), audit_one)
+        parts += (_part(for_engine(each, label), label) for each in outcomes)
+        calls.append((engine, partial(conclude, invocation, outcomes, print_audit)))
+    _export(parts, zones, html, csv)
+    return on_each_engine(invocation, calls)
+
+
+def _part(outcome: Audit | Failure, engine: str | None) -> Part:
+    if isinstance(outcome, Failure):
+        return Part(outcome.target, error=str(outcome.error), engine=engine)
+    return Part(outcome.target, outcome, engine=engine)
 
 
 def _report_files(config: Config, places: Sequence[str]) -> list[str]:
@@ -78,45 +102,23 @@ def _report_files(config: Config, places: Sequence[str]) -> list[str]:
     return files
 
 
-def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
-    """`--csv cmr_*` must not overwrite the first report."""
-    taken = set(map(os.path.realpath, inputs))
-    for path in outputs:
-        real = os.path.realpath(path)
-        if real in taken or any(
-            kind.parse(os.path.basename(real)) for kind in (ReportName, MetaName, MefName)
-        ):
-            raise ConfigError(f"{path}: will not write over this file; give --html and --csv a name each")
-        taken.add(real)
-
-
-def _export(outcomes: Sequence[Audit | Failure], html: str | None, csv: str | None) -> None:
-    audits = [each for each in outcomes if isinstance(each, Audit)]
-    failures = {each.target: str(each.error) for each in outcomes if isinstance(each, Failure)}
+def _export(parts: Sequence[Part], zones: Sequence[ZoneInfo], html: str | None, csv: str | None) -> None:
     if html is not None:
-        from mefpub.audit.html_export import audit_html
+        from mefpub.audit.html_export import parts_html
 
-        _write(html, audit_html(audits, failures))
+        write_output(html, parts_html(parts, zones), "the audit")
     if csv is not None:
-        from mefpub.audit.csv_export import audit_csv
+        from mefpub.audit.csv_export import parts_csv
 
-        _write(csv, audit_csv(audits, failures))
-
-
-def _write(path: str, text: str) -> None:
-    try:
-        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            stream.write(text)
-    except OSError as error:
-        raise StateError(f"{path}: cannot write the audit there: {error.strerror}") from None
+        write_output(csv, parts_csv(parts), "the audit")
 
 
 def print_audit(audit: Audit) -> None:
     span = "" if audit.min_gtc is None else f", GTCs {audit.min_gtc}-{audit.max_gtc}"
     uncounted = f" (and {counted(audit.uncounted_files, 'file')} uncounted)" if audit.uncounted_files else ""
     say(
-        f"{audit.target or 'report files'}, {period_text(audit)}: {counted(audit.files, 'file')}, "
-        f"{counted(audit.events, 'event')}{uncounted}{span}; "
+        f"{audit.target or 'report files'}, {period_text(audit.first_day, audit.last_day)}: "
+        f"{counted(audit.files, 'file')}, {counted(audit.events, 'event')}{uncounted}{span}; "
         f"{counted(len(audit.gaps), 'gap')}, {counted(len(audit.overlaps), 'overlap')}"
     )
     if len(audit.days) > 1:
