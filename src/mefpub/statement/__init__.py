@@ -1,0 +1,1 @@
+"""`mefpub statement`: delivered against loaded, and target against target."""
