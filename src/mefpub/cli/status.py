@@ -1,144 +1,119 @@
 """`mefpub status`."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 
 import click
 
-from mefpub.cli.invocation import FINDINGS, Invocation, shared_options
+from mefpub.cli.engines import with_targets
+from mefpub.cli.invocation import FINDINGS, Invocation, site_options, worst
 from mefpub.cli.output import by_target, print_json, print_table, say
-from mefpub.config.settings import SpoolSettings
-from mefpub.formats.findings import Finding, command
-from mefpub.formats.wording import counted
-from mefpub.ledger.findings import unproved_advice
+from mefpub.config.settings import Config
+from mefpub.errors import MefpubError
+from mefpub.formats.engine_advice import for_engine
 from mefpub.ledger.owner import require_own_state
-from mefpub.status.api import Status, TargetStatus, is_behind, read_status
+from mefpub.status.api import read_status
+from mefpub.status.chart import Chart
+from mefpub.status.notes import Note, engine_facts, receipts_text, target_facts
+from mefpub.status.overview import EngineView, verdict
+from mefpub.status.results import TargetStatus, is_behind
+from mefpub.status.wording import ago, span
 from mefpub.storage.open import configured_targets
-
-_SHOWN = 20
-_HEADINGS = (
-    "Target",
-    "Backlog",
-    "Oldest",
-    "Delivered",
-    "Events",
-    "Last GTC",
-    "Gaps",
-    "Stuck",
-    "Last success",
-)
 
 
 @click.command()
 @click.argument("target", required=False)
-@shared_options
+@site_options
 def status(invocation: Invocation, target: str | None) -> int:
     """Say whether everything is delivered.
 
     It reads the spool and the ledgers and connects to nothing, so it also works beside a running
-    publisher. It exits 1 if MEFs are due or the last pass failed, and 3 if a file needs an operator.
+    publisher. It exits 1 if MEFs are due or the last pass failed, and 3 if something needs an operator.
     """
-    config = invocation.config
-    require_own_state(config)
-    result = read_status(config, configured_targets(config, [target] if target else []))
-    if invocation.as_json:
-        tree = {key: value for key, value in vars(result).items() if key != "targets"}
-        print_json({**by_target(result.targets), **tree, "delivered": result.delivered})
+    chosen = with_targets(invocation, [target] if target else [])
+    is_alone = len(invocation.engine_names) == 1 or not chosen[0][0].is_of_site
+    engines, codes = [], []
+    for config, names in chosen:
+        try:
+            engines.append(engine := _read(config, names))
+            codes.append(1 if is_behind(engine.status) else FINDINGS if engine.status.findings else 0)
+        except MefpubError as error:
+            if is_alone:
+                raise for_engine(error, config.engine_label) from None
+            engines.append(EngineView(config, error=str(error)))
+            codes.append(error.exit_code)
+    if not invocation.as_json:
+        _show(engines, time.time())
+    elif is_alone:
+        print_json(_document(engines[0]))
     else:
-        _show(result, config.spool)
-    return 1 if is_behind(result) else FINDINGS if result.findings else 0
+        print_json({"engines": list(map(_document, engines)), "delivered": not any(codes)})
+    return worst(codes)
 
 
-def _show(result: Status, spool: SpoolSettings) -> None:
-    say(_headline(result))
-    say()
-    print_table(_HEADINGS, map(_row, result.targets))
-    for lines in (_tree_lines(result), *(_target_lines(each, spool) for each in result.targets)):
-        for number, line in enumerate(lines):
-            if not number:
-                say()
-            say(line)
+def _read(config: Config, names: Sequence[str]) -> EngineView:
+    require_own_state(config)
+    # An engine of a site may only generate, or only keep its tree.
+    if config.is_of_site and not (names or (config.targets and config.spool.path)):
+        return EngineView(config, read_status(config, [])) if config.spool.path else EngineView(config)
+    return EngineView(config, read_status(config, configured_targets(config, names)))
 
 
-def _tree_lines(result: Status) -> Iterator[str]:
-    if result.tree_error:
-        yield f"failing: the tree: {result.tree_error}"
-    if result.tree_gtcs:
-        age = _span(result.oldest_tree_age or 0)
-        advice = "; run `mefpub generate`, or set generate.enabled = false if the engine makes the MEFs"
-        line = f"waiting: the tree: {counted(result.tree_gtcs, 'GTC')} in no MEF yet, the oldest for {age}"
-        yield line + advice * result.tree_overdue
-    yield from _finding_lines("the tree", result.tree_findings)
+def _document(engine: EngineView) -> dict[str, object]:
+    result, fields = engine.status, dict[str, object](error=engine.error)
+    if not engine.error:
+        # Beside a sole target's fields, `findings` has that target's too.
+        findings = (*(result.targets[0].findings if len(result.targets) == 1 else ()), *result.alarms)
+        own = {key: value for key, value in vars(result).items() if key not in ("targets", "alarms")}
+        fields = {**by_target(result.targets), **own, "findings": findings, "delivered": result.delivered}
+    return for_engine({"engine": engine.name, **fields} if engine.name else fields, engine.name)
 
 
-def _target_lines(each: TargetStatus, spool: SpoolSettings) -> Iterator[str]:
-    name = each.target
-    if each.error:
-        yield f"failing: {name}: {each.error.removeprefix(f'{name}: ')}"
-    if each.gaps:
-        more = f" and {len(each.gaps) - 5:,} more" if len(each.gaps) > 5 else ""
-        gaps = ", ".join(map(str, each.gaps[:5]))
-        yield f"gap: {name}: no MEF has the GTCs {gaps}{more}; `mefpub recover` plans the repair"
-    if each.committing:
-        age = _span(each.oldest_commit_age or 0)
-        yield f"waiting: {name}: {counted(each.committing, 'MEF')} in a commit that began {age} ago"
-    if each.awaiting_done:
-        age, publish = _span(each.oldest_done_age or 0), command("publish", "--to", name)
-        yield (
-            f"waiting: {name}: {counted(each.awaiting_done, 'MEF')} without a done file, the oldest for "
-            f"{age}; the service's next pass writes what is missing, as does {publish}"
-        )
-    unproved = f"unproved: {name}: {each.inferred:,} inferred, {each.unconfirmed:,} unconfirmed"
-    if spool.keep is not None and (count := each.inferred + each.unconfirmed):
-        yield f"{unproved}: {unproved_advice(count, name)}"
-    elif each.inferred:
-        # Without spool.keep, nothing waits for a delivery that a report lists to be confirmed.
-        yield unproved
-    yield from _finding_lines(name, each.findings)
+def _show(engines: Sequence[EngineView], now: float) -> None:
+    say(verdict(engines))
+    targets = [(engine, each) for engine in engines for each in engine.status.targets]
+    if rows := [_row(engine, each, now) for engine, each in targets]:
+        if not any(each.receipts for _, each in targets):
+            rows = [{key: cell for key, cell in row.items() if key != "Receipts"} for row in rows]
+        say()
+        print_table(list(rows[0]), (list(row.values()) for row in rows))
+    _paragraph([line for engine in engines for line in _facts(engine, now)])
+    for engine in engines:
+        for notes in (engine.own_notes(), *map(engine.notes_of, engine.status.targets)):
+            _paragraph([_line(engine, note) for note in notes])
 
 
-def _finding_lines(place: str, findings: Sequence[Finding]) -> Iterator[str]:
-    yield from (f"{finding.kind}: {finding}" for finding in findings[:_SHOWN])
-    if len(findings) > _SHOWN:
-        yield f"{place}: and {len(findings) - _SHOWN:,} more; --json lists them all"
+def _paragraph(lines: Sequence[str]) -> None:
+    for line in ["", *lines] if lines else ():
+        say(line)
 
 
-def _headline(result: Status) -> str:
-    waiting = max(each.backlog for each in result.targets)
-    if not result.delivered:
-        if behind := [each.target for each in result.targets if _lacks_files(each)]:
-            return f"Not everything is delivered to {', '.join(behind)}."
-        if failing := [each.target for each in result.targets if each.error]:
-            return f"Publishing is failing on {', '.join(failing)}."
-        named = [each.target for each in result.targets if each.findings] or ["the tree"]
-        verb = "needs" if len(named) == 1 else "need"
-        return f"Everything in the spool is delivered, but {', '.join(named)} {verb} attention."
-    rest = f", but for {counted(waiting, 'MEF')} younger than spool.delay" if waiting else ""
-    gaps = " Some GTCs are missing, though." if any(each.gaps for each in result.targets) else ""
-    return f"Everything in the spool is delivered{rest}.{gaps}"
+def _line(engine: EngineView, note: Note) -> str:
+    return ": ".join(part for part in (note.kind, engine.name, note.text) if part)
 
 
-def _lacks_files(each: TargetStatus) -> bool:
-    """A finding that names no file is about the target itself."""
-    return bool(each.overdue or each.awaiting_done) or any(finding.file for finding in each.findings)
+def _facts(engine: EngineView, now: float) -> Iterator[str]:
+    if facts := "; ".join(engine_facts(engine.status, now)):
+        yield f"{engine.name or 'engine'}: {facts}"
+    can_draw = sys.stdout.isatty() and (sys.stdout.encoding or "").lower().startswith("utf")
+    for each in engine.status.targets:
+        chart = Chart.of(each.last_day, now)
+        day = f"{chart.as_text()} " * can_draw + f"{chart.total} in 24 h"
+        yield f"{engine.place(each.target)}: {'; '.join([day, *target_facts(each)])}"
 
 
-def _row(each: TargetStatus) -> tuple[object, ...]:
-    return (
-        each.target,
-        f"{each.backlog:,}",
-        "-" if each.oldest_pending_age is None else _span(each.oldest_pending_age),
-        f"{each.files:,}",
-        f"{each.events:,}",
-        "-" if each.last_gtc is None else each.last_gtc,
-        f"{len(each.gaps):,}",
-        f"{len(each.findings):,}",
-        "never" if each.last_success is None else f"{_span(time.time() - each.last_success)} ago",
-    )
-
-
-def _span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:,.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
+def _row(engine: EngineView, each: TargetStatus, now: float) -> dict[str, object]:
+    return {
+        **({"Engine": engine.name} if engine.name else {}),
+        "Target": each.target,
+        "Backlog": f"{each.backlog:,}",
+        "Oldest": "-" if each.oldest_pending_age is None else span(each.oldest_pending_age),
+        "Delivered": f"{each.files:,}",
+        "Events": f"{each.events:,}",
+        "Last GTC": "-" if each.last_gtc is None else each.last_gtc,
+        "Gaps": f"{len(each.gaps):,}",
+        "Stuck": f"{len(each.findings):,}",
+        "Receipts": receipts_text(each),
+        "Last success": ago(each.last_success, now),
+    }

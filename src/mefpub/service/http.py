@@ -1,4 +1,4 @@
-"""Serves /metrics and /healthz."""
+"""Serves the status page, /metrics and /healthz."""
 
 import json
 import logging
@@ -8,14 +8,19 @@ import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mefpub.errors import ConfigError
 from mefpub.service.engine import Engine
 from mefpub.service.log import describe_crash, log_event
 from mefpub.service.metrics import as_text
+from mefpub.system.clock import Clock
+
+if TYPE_CHECKING:
+    from mefpub.service.page import Page
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_HANGS = b"reading the status hangs; see whether the spool and the state directory can be listed\n"
 
 
 class Listener:
@@ -35,12 +40,21 @@ class Listener:
             self._server.server_close()
 
 
+class _Alone:
+    def __init__(self, engine: Engine) -> None:
+        self.config, self.engines, self.reload_error = engine.context.config, (engine,), None
+        self.failures: dict[str | None, str] = {}
+
+
 class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, address: str, engine: Engine) -> None:
         self.engine = engine
+        self._page: Page | None = None
+        self._lock = threading.Lock()
         host, _, port = address.rpartition(":")
         self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         try:
@@ -50,6 +64,15 @@ class _Server(ThreadingTCPServer):
                 f"cannot listen on {address}: {error.strerror}; change service.listen"
             ) from None
         threading.Thread(target=self.serve_forever, args=(0.2,), name="mefpub-listen", daemon=True).start()
+
+    @property
+    def page(self) -> "Page":
+        # Late, so that a service whose page nobody opens loads no template engine.
+        from mefpub.service.page import Page
+
+        with self._lock:
+            self._page = self._page or Page(_Alone(self.engine), Clock())
+            return self._page
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up is not logged."""
@@ -63,19 +86,32 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
-        if path == "/metrics":
+        if path == "/":
+            self._answer_with_page()
+        elif path == "/metrics":
             self._answer(HTTPStatus.OK, _METRICS_TYPE, as_text(self.server.engine.metrics()))
         elif path == "/healthz":
             health = self.server.engine.health()
             status = HTTPStatus.OK if health["healthy"] else HTTPStatus.SERVICE_UNAVAILABLE
             self._answer(status, "application/json", json.dumps(health).encode() + b"\n")
         else:
-            self._answer(HTTPStatus.NOT_FOUND, "text/plain", b"there is /metrics and /healthz\n")
+            self._answer(HTTPStatus.NOT_FOUND, "text/plain", b"there is /, /metrics and /healthz\n")
 
     do_HEAD = do_GET
 
-    def _answer(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+    def _answer_with_page(self) -> None:
+        from mefpub.status.page import content_policy
+
+        if body := self.server.page.read():
+            self._answer(HTTPStatus.OK, "text/html; charset=utf-8", body, content_policy())
+        else:
+            self._answer(HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", _HANGS)
+
+    def _answer(self, status: HTTPStatus, kind: str, body: bytes, policy: str = "default-src 'none'") -> None:
         self.send_response(status)
+        self.send_header("Content-Security-Policy", policy)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

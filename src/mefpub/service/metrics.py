@@ -1,8 +1,10 @@
 """A status in Prometheus's terms, for /metrics and for the text file."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from calendar import timegm
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from prometheus_client import generate_latest, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -11,8 +13,15 @@ from prometheus_client.registry import Collector
 from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError
 from mefpub.publish.summary import TargetResult
-from mefpub.status.api import Status, TargetStatus, read_status
+from mefpub.status.api import read_status
+from mefpub.status.results import Disk, Status, TargetStatus
 from mefpub.storage.target import Target
+
+if TYPE_CHECKING:
+    from mefpub.receipts.standing import ReceiptStatus
+    from mefpub.seal.status import SealStatus
+
+Part = TypeVar("Part")
 
 _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...] = (
     ("backlog_files", "Spool files that are not in the target's report yet.", lambda s: s.backlog),
@@ -37,13 +46,57 @@ _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...
     ("clock_skew_seconds", "How far the target's clock is ahead of this machine's.", lambda s: s.skew),
     ("last_success_timestamp_seconds", "When a pass last finished, or 0.", lambda s: s.last_success or 0),
     ("target_failing", "1 if the last pass failed, or this one hangs.", lambda s: s.error is not None),
+    ("other_findings", "The findings that no other metric counts.", lambda s: _other_findings(s)),
+    ("trimmed_files", "MEFs that were delivered without repeated events.", lambda s: s.trimmed),
+    ("dropped_events", "The repeated events that were left out of them.", lambda s: s.dropped),
+    ("resent_files", "MEFs that were sent again on purpose.", lambda s: s.resent),
+    ("resend_unfinished", "1 if a resend has begun and has not ended.", lambda s: s.resending),
+    ("decisions", "Operators' decisions that this ledger has put on record.", lambda s: s.decisions),
 )
 
-_OF_THE_TREE: tuple[tuple[str, str, Callable[[Status], float]], ...] = (
+_OF_RECEIPTS: "tuple[tuple[str, str, Callable[[ReceiptStatus], float | None]], ...]" = (
+    ("receipted_files", "MEFs that the consumer has ever loaded.", lambda r: r.receipted),
+    ("receipts_awaiting", "Delivered MEFs without a receipt.", lambda r: r.awaiting),
+    ("receipts_overdue", "Those that have waited longer than receipt_within.", lambda r: r.overdue),
+    ("receipts_rejected", "MEFs that the consumer has rejected.", lambda r: r.rejected),
+    ("receipts_differing", "MEFs loaded twice, counted otherwise or unknown.", lambda r: r.differing),
+    ("last_receipt_timestamp_seconds", "When the last answer was taken in.", lambda r: r.last_receipt),
+)
+
+_OF_SEALS: "tuple[tuple[str, str, Callable[[SealStatus], float | None]], ...]" = (
+    ("unsealed_days", "Days that are over and have no seal.", lambda s: s.unsealed_days),
+    (
+        "last_sealed_day_timestamp_seconds",
+        "The last sealed day, as its midnight in UTC.",
+        lambda s: timegm(s.last_sealed.timetuple()) if s.last_sealed else None,
+    ),
+)
+
+_OF_A_DISK: tuple[tuple[str, str, Callable[[Disk], float]], ...] = (
+    ("disk_used_ratio", "The used part of its bytes or inodes.", lambda d: d.used_percent / 100),
+    ("disk_max_ratio", "The setting max_disk_use.", lambda d: d.max_percent / 100),
+    ("disk_free_bytes", "The room that is left on the disk.", lambda d: d.free_bytes),
+)
+
+_OF_THE_ENGINE: tuple[tuple[str, str, Callable[[Status], float | None]], ...] = (
+    ("last_arrival_timestamp_seconds", "When the newest MEF was written.", lambda s: s.last_arrival),
+    ("expect_every_seconds", "The setting spool.expect_every.", lambda s: s.expect_every),
+    ("tree_overdue", "1 if events are 5 minutes past generate.max_age.", lambda s: s.tree_overdue),
     ("tree_waiting_gtcs", "GTCs in closed event files that are in no MEF yet.", lambda s: s.tree_gtcs),
     ("tree_oldest_age_seconds", "The age of the oldest such file, or 0.", lambda s: s.oldest_tree_age or 0),
     ("tree_findings", "The tree's findings and errors.", lambda s: len(s.tree_findings) + bool(s.tree_error)),
 )
+
+_COUNTED_KINDS = {
+    *("held", "in-doubt", "conflict", "damaged", "disk-space", "unsealed", "unfinished-resend"),
+    *("no-receipt", "rejected", "loaded-twice", "count-differs", "unknown-file"),
+}
+
+
+def _other_findings(status: TargetStatus) -> int:
+    # A misnamed spool file counts as damaged.
+    misnamed = status.damaged - sum(finding.kind == "damaged" for finding in status.findings)
+    return sum(finding.kind not in _COUNTED_KINDS for finding in status.findings) - misnamed
 
 
 def gauge(name: str, text: str, label: str, values: Iterable[tuple[str, float | None]]) -> Metric:
@@ -60,10 +113,26 @@ def status_metrics(status: Status | None) -> Iterator[Metric]:
     yield GaugeMetricFamily("mefpub_spool_readable", "1 if the spool could be read.", status is not None)
     if status is None:
         return
-    for name, text, of_tree in _OF_THE_TREE:
-        yield GaugeMetricFamily(f"mefpub_{name}", text, of_tree(status))
-    for name, text, value in _OF_A_TARGET:
-        yield gauge(name, text, "target", ((each.target, value(each)) for each in status.targets))
+    for name, text, value in _OF_THE_ENGINE:
+        yield GaugeMetricFamily(f"mefpub_{name}", text, value(status))
+    yield from _gauges(_OF_A_DISK, "disk", {"spool": status.spool_disk, "state": status.state_disk})
+    expiries = ((key.file, key.expires) for key in status.keys)
+    yield gauge("key_expiry_timestamp_seconds", "When a key in the file expires.", "file", expiries)
+    targets = status.targets
+    yield from _gauges(_OF_A_TARGET, "target", {each.target: each for each in targets})
+    of_a_disk = [(f"target_{name}", text, value) for name, text, value in _OF_A_DISK]
+    yield from _gauges(of_a_disk, "target", {each.target: each.disk for each in targets})
+    yield from _gauges(_OF_RECEIPTS, "target", {each.target: each.receipts for each in targets})
+    yield from _gauges(_OF_SEALS, "target", {each.target: each.seal for each in targets})
+
+
+def _gauges(
+    table: Iterable[tuple[str, str, Callable[[Part], float | None]]],
+    label: str,
+    parts: Mapping[str, Part | None],
+) -> Iterator[Metric]:
+    for name, text, value in table:
+        yield gauge(name, text, label, ((key, value(part)) for key, part in parts.items() if part))
 
 
 class _Fixed(Collector):

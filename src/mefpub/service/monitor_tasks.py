@@ -1,10 +1,11 @@
 """The tasks that only look: the audit, the log of what waits, and a standby's look at the active instance."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from mefpub.audit.api import audit_quietly
 from mefpub.config.settings import Config
+from mefpub.formats.findings import Finding
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
 from mefpub.service.election import LeaseState
@@ -14,6 +15,7 @@ from mefpub.status.api import LATE_AFTER, Status, TargetStatus, read_status
 from mefpub.storage.target import Target
 
 _REMIND_EVERY = 900.0
+_ONLY_IN_STATUS = (State.COMMITTING, "silence", "disk-space", "key-expiry")
 
 
 class AuditTask(Task):
@@ -25,6 +27,8 @@ class AuditTask(Task):
         self.target = target
         self.gaps: int | None = None
         self.overlaps: int | None = None
+        self.findings: Sequence[Finding] = ()
+        self.ended: float | None = None
         self._findings = FindingLog(context.plugins, self.clock)
 
     def step(self) -> float:
@@ -34,7 +38,8 @@ class AuditTask(Task):
             # Not `audit_target`, to which a first batch in flight is a target without reports.
             audit = audit_quietly(connection)
         self.gaps, self.overlaps = len(audit.gaps), len(audit.overlaps)
-        self._findings.update(audit.findings)
+        self.ended, self.findings = self.clock.time(), audit.findings
+        self._findings.update(self.findings)
         return self.config.service.audit_every
 
 
@@ -63,7 +68,7 @@ class WaitLogTask(Task):
                 logged[place, target] = at
             self._last, self._logged = status, logged
             # Passes log the other kinds. One that cannot finish a commit logs only its error.
-            self._findings.update(each for each in status.findings if each.kind == State.COMMITTING)
+            self._findings.update(each for each in status.findings if each.kind in _ONLY_IN_STATUS)
         return max(self.config.service.rescan, min(20 * (self.clock.monotonic() - start), LATE_AFTER))
 
     def _waits(self, status: Status) -> Iterator[tuple[str, str | None, float, str]]:

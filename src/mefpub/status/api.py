@@ -1,10 +1,10 @@
-"""`read_status`, and what it returns."""
+"""`read_status`: one engine's spool, tree and ledgers."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from mefpub.config.settings import Config
@@ -14,88 +14,23 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import ledger_errors
 from mefpub.ledger.findings import finding_for, header_findings
+from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
+from mefpub.ledger.tally import Tally
+from mefpub.ledger.trims import trim_totals
 from mefpub.publish.repeats import awaits_cut, waiting_finding
-from mefpub.spool.folder import list_spool, require_folder
+from mefpub.spool.folder import list_spool, require_folder, written_at
+from mefpub.status.alarms import target_disk, with_alarms
 from mefpub.status.backlog import Backlog, read_ledger
+from mefpub.status.results import Status as Status, TargetStatus as TargetStatus
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
 LATE_AFTER = 300.0
 """Seconds for which something may be due before it counts as not moving. Cron takes a minute or two."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TargetStatus:
-    """The state of one target, by its ledger."""
-
-    target: str
-    backlog: int = 0
-    """Spool files that are not in the target's report yet, and that need no decision."""
-    backlog_bytes: int = 0
-    overdue: int = 0
-    """Those of the backlog that are older than `spool.delay`."""
-    oldest_pending_age: float | None = None
-    """Seconds since the oldest file of the backlog was written."""
-    files: int = 0
-    events: int = 0
-    last_gtc: int | None = None
-    gaps: tuple[GtcRange, ...] = ()
-    """GTCs below `last_gtc` that were not delivered, are not accepted, and are in no file of the backlog."""
-    held: int = 0
-    in_doubt: int = 0
-    conflicts: int = 0
-    damaged: int = 0
-    skew: float | None = None
-    last_success: float | None = None
-    """When a pass last finished, in seconds since the epoch."""
-    error: str | None = None
-    """Why the last pass did not finish, or why the ledger cannot be read."""
-    findings: tuple[Finding, ...] = ()
-    committing: int = 0
-    """MEFs whose commit has started and whose outcome the ledger does not have yet."""
-    oldest_commit_age: float | None = None
-    inferred: int = 0
-    """Spool files whose delivery is inferred from a vanished staged copy. `spool.keep` leaves them."""
-    unconfirmed: int = 0
-    """Spool files that it leaves because only a report or an earlier publisher says that they arrived."""
-    awaiting_done: int = 0
-    """MEFs on the target whose done files have not shown. They are not finished."""
-    oldest_done_age: float | None = None
-
-
-@dataclass(frozen=True)
-class Status:
-    targets: tuple[TargetStatus, ...]
-    tree_gtcs: int = 0
-    """GTCs in closed event files that `generate` has not put into a MEF yet."""
-    oldest_tree_age: float | None = None
-    tree_overdue: bool = False
-    """The oldest of those files is more than five minutes past `generate.max_age`."""
-    tree_error: str | None = None
-    tree_findings: tuple[Finding, ...] = ()
-    """What the last run of `generate` found."""
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return (*self.tree_findings, *(finding for each in self.targets for finding in each.findings))
-
-    @property
-    def delivered(self) -> bool:
-        """Everything that is due is in every target's report, and no last pass failed."""
-        return not (is_behind(self) or self.findings)
-
-
-def is_behind(status: Status) -> bool:
-    return any(
-        (
-            status.tree_overdue,
-            status.tree_error,
-            *(t.overdue or t.awaiting_done or t.error for t in status.targets),
-        )
-    )
+DAY = 86400
 
 
 def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
@@ -105,7 +40,7 @@ def read_status(config: Config, targets: Sequence[Target] | None = None) -> Stat
     """
     targets = configured_targets(config) if targets is None else targets
     now = (targets[0].clock if targets else Clock()).time()
-    return with_tree(spool_status(config, targets, None), config, now)
+    return with_tree(with_alarms(spool_status(config, targets, None), config, targets, now), config, now)
 
 
 def with_tree(status: Status, config: Config, now: float) -> Status:
@@ -134,6 +69,7 @@ def spool_status(config: Config, targets: Sequence[Target], only: Iterable[str] 
     unusable: dict[str, str] = {}
     backlogs: dict[Target, Backlog] = {}
     statuses: dict[Target, TargetStatus] = {}
+    now, newest = (targets[0].clock if targets else Clock()).time(), 0.0
 
     @contextmanager
     def ledger_of(target: Target) -> Iterator[None]:
@@ -151,6 +87,7 @@ def spool_status(config: Config, targets: Sequence[Target], only: Iterable[str] 
                 ledger = stack.enter_context(read_ledger(state, target))
                 backlogs[target] = Backlog(target, ledger, config.spool.delay)
         for files in in_groups(list_spool(spool, only=only, unusable=unusable.__setitem__)):
+            newest = max(newest, *(written_at(file, now) for file in files))
             for target in list(backlogs):
                 with ledger_of(target):
                     backlogs[target].add(files)
@@ -158,11 +95,16 @@ def spool_status(config: Config, targets: Sequence[Target], only: Iterable[str] 
         present = sorted(each for each in unusable.items() if os.path.lexists(spool / each[0]))
         for target in list(backlogs):
             with ledger_of(target):
-                statuses[target] = _target_status(backlogs[target], state, present)
-    return Status(tuple(statuses[target] for target in targets))
+                tally = backlogs[target].ledger.tally(now - DAY)
+                newest = max(newest, tally.newest_written or 0)
+                status = _target_status(backlogs[target], tally, state, present)
+                statuses[target] = _with_records(status, config, backlogs[target])
+    return Status(tuple(statuses[target] for target in targets), last_arrival=newest or None)
 
 
-def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[str, str]]) -> TargetStatus:
+def _target_status(
+    backlog: Backlog, tally: Tally, state: StateFolder, unusable: list[tuple[str, str]]
+) -> TargetStatus:
     target, ledger, name, summary = (
         backlog.target,
         backlog.ledger,
@@ -178,7 +120,6 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
     stuck = sorted([*backlog.stuck, *late, *ledger.unreported(State.IN_DOUBT)], key=lambda r: r.mef)
     states = Counter(record.state for record in stuck)
     coverage = sorted(ledger.coverage(GtcRange(0, MAX_GTC)))
-    files, events = ledger.totals()
     done_ages = [max(backlog.now - (record.time or backlog.now), 0.0) for record in ledger.awaiting_done()]
     return TargetStatus(
         target=name,
@@ -186,8 +127,8 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
         backlog_bytes=backlog.bytes,
         overdue=backlog.overdue,
         oldest_pending_age=round(backlog.oldest_age, 3) if backlog.files else None,
-        files=files,
-        events=events,
+        files=tally.files,
+        events=tally.events,
         last_gtc=coverage[-1].max_gtc if coverage else None,
         gaps=_gaps(coverage, target.settings.start_gtc, backlog.no_gap),
         held=states[State.HELD],
@@ -209,6 +150,37 @@ def _target_status(backlog: Backlog, state: StateFolder, unusable: list[tuple[st
         unconfirmed=backlog.unproved["unconfirmed"],
         awaiting_done=len(done_ages),
         oldest_done_age=round(max(done_ages), 3) if done_ages else None,
+        last_day=tally.slots,
+    )
+
+
+def _with_records(status: TargetStatus, config: Config, backlog: Backlog) -> TargetStatus:
+    """Add what passes and other commands have recorded: the disk, receipts, seals, trims and resends."""
+    target, ledger, header = backlog.target, backlog.ledger, backlog.ledger.header
+    disk, findings = target_disk(target, header)
+    receipts = seal = None
+    # Late, so that a target that has neither loads nothing for them.
+    if target.settings.expects_receipts or ReceiptTables(ledger).totals.last_time:
+        from mefpub.receipts.standing import receipt_status
+
+        receipts = receipt_status(target, ledger, backlog.now)
+    if config.seal.key:
+        from mefpub.seal.status import seal_status
+
+        seal = seal_status(config, target)
+    findings += (finding for part in (receipts, seal) if part for finding in part.findings)
+    trimmed, dropped = trim_totals(ledger)
+    return replace(
+        status,
+        findings=(*status.findings, *findings),
+        disk=disk,
+        receipts=receipts,
+        seal=seal,
+        trimmed=trimmed,
+        dropped=dropped,
+        resent=header.resent,
+        decisions=header.decisions,
+        resending=header.resending is not None,
     )
 
 
