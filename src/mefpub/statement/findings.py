@@ -24,7 +24,8 @@ def missing_finding(line: Line, target: str, owners: Sequence[str]) -> Statement
     message = (
         f"it is on {' and '.join(owners)} only; {command('publish', '--to', target)} sends it if it is in "
         f"the spool, or says why not, and {command('recover', target, '--apply')} fetches one that left a "
-        f"gap; if this target is not meant to have it, {accept_text(gtcs_of(line.name))}, or set its start_gtc"
+        f"gap; if this target is not meant to have it, {accept_text(gtcs_of(line.name))}, "
+        "or set its start_gtc"
     )
     return dated(Finding("one-target-only", message, line.name, target), line.day, None, line.events)
 
