@@ -253,12 +253,6 @@ class Ledger:
         )
         return set(self._db.execute(query, (json.dumps(names),)))
 
-    def totals(self) -> tuple[int, int]:
-        """How many MEFs were delivered, and their events. This reads every row."""
-        query = "SELECT count(*), total(events) FROM mefs WHERE state = 'delivered'"
-        files, events = self._db.execute(query).fetchone()
-        return files, int(events)
-
     def tally(self, since: float) -> Tally:
         """The totals of all deliveries, and the deliveries since that time. This reads no MEF's row."""
         return read_tally(self._db, since)

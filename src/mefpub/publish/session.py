@@ -15,6 +15,7 @@ from mefpub.ledger.journal import journal_of
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.ownership import Ownership, remember_target
+from mefpub.publish.space import note_space
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.report.orphans import orphan_findings
 from mefpub.storage.lease_record import read_lease
@@ -146,6 +147,7 @@ class Session:
             if self.has_reconciled:
                 found = self.ledger.unreported(State.FOUND)
                 summary.add_findings(orphan_findings(target.name, (record.name for record in found)))
+            note_space(target, self.ledger, has_reconciled=self.has_reconciled)
             summary.add_findings(header_findings(target, self.ledger.header))
             summary.skew = self.lease.reading.skew
             ownership.is_clean = self._has_finished = True

@@ -23,6 +23,7 @@ from mefpub.service.stream_tasks import stream_tasks
 from mefpub.service.tasks import Context, Task
 from mefpub.spool.mount import require_state
 from mefpub.spool.scanner import Scanner
+from mefpub.status.alarms import with_alarms
 from mefpub.status.api import Status, TargetStatus, spool_status, with_tree
 from mefpub.storage.open import make_target
 from mefpub.storage.target import Target
@@ -116,8 +117,13 @@ class Engine:
             status = spool_status(config, targets, self._rescan.open_names() if targets else ())
         except MefpubError:
             return None
-        status = Status(tuple(map(self._with_tasks, status.targets)))
-        return status if self.role is Role.STANDBY else with_tree(status, config, self.context.clock.time())
+        status = replace(status, targets=tuple(map(self._with_tasks, status.targets)))
+        now = self.context.clock.time()
+        if self.role is Role.STANDBY:
+            # Its own spool may get no MEFs.
+            unwatched = replace(config, spool=replace(config.spool, expect_every=None))
+            return with_alarms(status, unwatched, self.context.targets, now)
+        return with_tree(with_alarms(status, config, self.context.targets, now), config, now)
 
     def _with_tasks(self, status: TargetStatus) -> TargetStatus:
         """Add what no ledger has: a pass that hangs or could not be recorded, and the rescan's counts."""
