@@ -39,6 +39,10 @@ if TYPE_CHECKING:
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends
     from mefpub.service.run import run_service as run_service
+    from mefpub.statement.api import make_statement as make_statement
+    from mefpub.statement.csv_export import statement_csv as statement_csv
+    from mefpub.statement.html_export import statement_html as statement_html
+    from mefpub.statement.results import Statement as Statement
     from mefpub.status.api import Status as Status, read_status as read_status
     from mefpub.storage.open import configured_targets as configured_targets, open_target as open_target
     from mefpub.storage.target import Target as Target
@@ -74,6 +78,10 @@ _HOMES = {
     "publish.summary": "TargetResult",
     "check.api": "check_target",
     "service.run": "run_service",
+    "statement.api": "make_statement",
+    "statement.csv_export": "statement_csv",
+    "statement.html_export": "statement_html",
+    "statement.results": "Statement",
     "status.api": "Status read_status",
     "stream.archive": "archive_stream",
     "stream.check": "check_stream list_stream",
