@@ -1,11 +1,18 @@
 """The loopback servers that the tests and the benchmark start, and a view of each one's files."""
 
 import os
+import random
 import shutil
 import socket
 import time
 
 import pytest
+
+# Below those that the system gives to clients and to listeners on port 0.
+_PORTS = range(12_000, 32_000)
+# A UDP socket on the same number keeps other test processes from choosing it.
+_claims = []
+_MOST_CLAIMS = 40
 
 
 def require_program(name, hint):
@@ -18,9 +25,20 @@ def require_program(name, hint):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that nothing else takes while its server starts or restarts."""
+    while True:
+        port = random.SystemRandom().choice(_PORTS)
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
+        return port
 
 
 def wait_until(condition, what, seconds=60):

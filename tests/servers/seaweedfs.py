@@ -2,11 +2,10 @@
 
 import functools
 import json
-import socket
 from contextlib import ExitStack
 from pathlib import Path
 
-from servers import require_program
+from servers import free_port, require_program
 from servers.daemon import Daemon
 from servers.s3 import S3Store, s3_client
 
@@ -15,13 +14,7 @@ class _Weed(Daemon):
     def __init__(self, home, *parts):
         self.program = require_program("weed", "seaweedfs from conda-forge")
         self.home = home
-        # All stay open together, so that no two are the same.
-        with ExitStack() as sockets:
-            self.ports = {
-                name: sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for part in parts
-                for name in (f"{part}.port", f"{part}.port.grpc")
-            }
+        self.ports = {name: free_port() for part in parts for name in (f"{part}.port", f"{part}.port.grpc")}
         self.port = self.ports[f"{parts[-1]}.port"]
 
     def weed(self):
