@@ -75,6 +75,11 @@ class Receipt:
         return self.loads > 0 and (events is None or self.events in (None, events))
 
 
+def gtc_order(name: str) -> str:
+    """A MEF's lowest GTC, as text that sorts as numbers do."""
+    return "".join(name.split("_", 3)[2:3]).zfill(20)
+
+
 def filing_day(mef_time: int) -> date:
     """A MEF's receipts are filed by its name alone, so that those of an unknown one have a place too."""
     return day_of(mef_time, UTC)

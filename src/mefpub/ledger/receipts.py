@@ -2,11 +2,12 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
-from mefpub.formats.receipts import Answer, Receipt
+from mefpub.formats.receipts import Answer, Receipt, gtc_order
 from mefpub.ledger.database import Ledger
 
 # A rebuilt row has the time of the rebuild, but no day ends later than 36 hours after its start in UTC.
@@ -30,11 +31,14 @@ _TABLES = (
     END""",
     _OPEN,
     "CREATE TABLE stored_receipts (path TEXT PRIMARY KEY) WITHOUT ROWID",
-    "CREATE TABLE exports (digest TEXT PRIMARY KEY, loads INTEGER NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE exports (
+        digest TEXT PRIMARY KEY, time REAL, source TEXT, loads INTEGER NOT NULL, first TEXT
+    ) WITHOUT ROWID""",
     "CREATE TABLE polled (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, refusal TEXT) WITHOUT ROWID",
     "CREATE TABLE receipt_totals (loaded INTEGER NOT NULL, last_time REAL, copied_at REAL)",
     "INSERT INTO receipt_totals VALUES (0, NULL, NULL)",
 )
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Totals(NamedTuple):
@@ -51,6 +55,16 @@ class Polled(NamedTuple):
     stamp: str
     """Changes with the file, and with the settings by which it was read."""
     refusal: str | None = None
+
+
+class ExportSummary(NamedTuple):
+    """The loads of which a CSV file was the first to tell."""
+
+    time: float
+    source: str
+    loads: int
+    first: str | None
+    """The lowest `gtc_order` among them."""
 
 
 class Unmatched(NamedTuple):
@@ -86,9 +100,15 @@ class ReceiptTables:
         self._db.execute("UPDATE receipt_totals SET copied_at = ?1 WHERE copied_at IS NOT ?1", (at,))
 
     def of(self, names: Iterable[str]) -> dict[str, Receipt]:
+        return {name: Receipt.of(name, own) for name, own in self.answers(names).items()}
+
+    def answers(self, names: Iterable[str]) -> dict[str, tuple[Answer, ...]]:
         query = "SELECT name, answers FROM json_each(?) CROSS JOIN receipts ON name = value"
         rows = self._db.execute(query, (json.dumps(list(names)),)).fetchall() if self.exist else []
-        return {name: _receipt(name, answers) for name, answers in rows}
+        try:
+            return {name: tuple(map(Answer._make, json.loads(answers))) for name, answers in rows}
+        except (TypeError, ValueError):
+            raise sqlite3.DatabaseError("a receipt is unreadable") from None
 
     def names(self) -> Iterator[str]:
         """This reads every row."""
@@ -102,21 +122,20 @@ class ReceiptTables:
     def add(self, answers: Mapping[str, Sequence[Answer]]) -> None:
         """Those that are there already change nothing."""
         known, loaded, last_time = self.of(answers), 0, 0.0
-        exports: dict[str, int] = {}
+        exports: dict[tuple[str, float, str], list[str]] = defaultdict(list)
         changed = []
         for name, more in answers.items():
             before = known.get(name)
             had = before.answers if before else ()
             if (after := Receipt.of(name, (*had, *more))) == before:
                 continue
-            changed.append(
-                (name, after.loads, after.events, json.dumps(after.answers, separators=(",", ":")))
-            )
+            changed.append((name, after.loads, after.events, _encode(after.answers)))
             loaded += bool(after.loads) - bool(before and before.loads)
             last_time = max(last_time, after.time)
             for each in after.answers:
                 if each.digest and each not in had:
-                    exports[each.digest] = exports.get(each.digest, 0) + (each.status == "loaded")
+                    loads = [gtc_order(name)] if each.status == "loaded" else []
+                    exports[each.digest, each.time, each.source] += loads
         names = json.dumps([row[0] for row in changed])
         with self._ledger.transaction():
             self._db.executemany("REPLACE INTO receipts VALUES (?, ?, ?, ?)", changed)
@@ -125,8 +144,9 @@ class ReceiptTables:
             )
             self._db.execute(f"{_OPEN} AND m.name IN (SELECT value FROM json_each(?))", (names,))
             self._db.executemany(
-                "INSERT INTO exports VALUES (?1, ?2) ON CONFLICT DO UPDATE SET loads = loads + ?2",
-                exports.items(),
+                "INSERT INTO exports VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (digest) DO UPDATE "
+                "SET loads = loads + ?4, first = coalesce(min(first, ?5), first, ?5)",
+                ((*origin, len(own), min(own, default=None)) for origin, own in exports.items()),
             )
             self._db.execute(
                 "UPDATE receipt_totals SET loaded = loaded + ?, last_time = max(coalesce(last_time, 0), ?)",
@@ -137,10 +157,12 @@ class ReceiptTables:
         """List the receipts of these MEFs, which are not delivered, among the `unmatched`."""
         self._db.executemany("INSERT OR IGNORE INTO open_receipts (name) VALUES (?)", ((n,) for n in names))
 
-    def export_loads(self, digest: str) -> int | None:
-        """How many answers `loaded` came first from the CSV file with this digest. None if nothing did."""
-        rows = self._db.execute("SELECT loads FROM exports WHERE digest = ?", (digest,)).fetchall()
-        return rows[0][0] if rows else None
+    def exports(self, digests: Iterable[str]) -> dict[str, ExportSummary]:
+        """Those of these CSV files from which an answer came."""
+        query = "SELECT e.* FROM json_each(?) CROSS JOIN exports e ON digest = value"
+        return {
+            row[0]: ExportSummary(*row[1:]) for row in self._db.execute(query, (json.dumps(list(digests)),))
+        }
 
     def awaiting(self, since: date | None, due_by: float) -> tuple[int, int, float | None]:
         """How many delivered MEFs have no receipt, how many of them came by that time, and the first time."""
@@ -197,10 +219,3 @@ def names_like(ledger: Ledger, stem: str) -> list[str]:
         "SELECT name FROM mefs WHERE name > ?1 AND name < ?1 || '0' OR name > ?1 || ':' AND name < ?1 || '~'"
     )
     return [name for (name,) in ledger.connection.execute(query, (stem,))]
-
-
-def _receipt(name: str, answers: str) -> Receipt:
-    try:
-        return Receipt.of(name, [Answer(*each) for each in json.loads(answers)])
-    except (TypeError, ValueError, LookupError):
-        raise sqlite3.DatabaseError(f"its receipt for {name} is unreadable") from None

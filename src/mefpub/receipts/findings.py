@@ -46,3 +46,11 @@ def difference(receipt: Receipt, events: int | None, target: str) -> Finding | N
 def unknown_finding(receipt: Receipt, target: str) -> Finding:
     cause = f"the consumer {receipt.status} it, and it was not delivered to this target"
     return receipt_finding("unknown-file", cause, receipt.name, target)
+
+
+def refusal_finding(name: str, cause: str, target: str, path: str | None = None) -> Finding:
+    """For a file with the `path` that the command was given, or else in the polled folder."""
+    again = command("receipts", path, "--target", target)
+    otherwise = "" if path else ", or move it away"
+    message = f"{cause}{otherwise}, then run {again}. None of it was taken in"
+    return Finding("unreadable-receipt", message, name, target)

@@ -9,7 +9,7 @@ from mefpub.formats.wording import counted
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.receipts import ReceiptTables, Unmatched
 from mefpub.ledger.rows import State
-from mefpub.receipts.findings import difference, receipt_finding, unknown_finding
+from mefpub.receipts.findings import difference, receipt_finding, refusal_finding, unknown_finding
 from mefpub.storage.target import Target
 
 # Of each kind. A consumer that is down for a day leaves thousands, all for one cause.
@@ -64,12 +64,6 @@ def receipt_status(target: Target, ledger: Ledger, now: float) -> ReceiptStatus 
         last_receipt=totals.last_time or None,
         findings=tuple(findings),
     )
-
-
-def refusal_finding(name: str, cause: str, target: str) -> Finding:
-    again = command("receipts", "--target", target)
-    message = f"{cause}; none of it was taken in. Once that is done, or the file is moved away, run {again}"
-    return Finding("unreadable-receipt", message, name, target)
 
 
 def _finding(each: Unmatched, target: Target) -> Finding | None:

@@ -7,7 +7,6 @@ and nothing wrong.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from itertools import chain
 
@@ -65,10 +64,18 @@ class StoredReceipts:
     def _list(self) -> dict[date, list[str]]:
         control, paths = self._target.control, defaultdict(list)
         for file in control.files(control.layout.receipts, brief=("",)):
-            if match := _FILE.fullmatch(file.name.rpartition("/")[2]):
-                with suppress(ValueError):
-                    paths[date.fromisoformat(match[1])].append(file.name)
+            if day := day_of_path(file.name):
+                paths[day].append(file.name)
         return dict(paths)
+
+
+def day_of_path(path: str) -> date | None:
+    """None for a file that is not ours."""
+    match = _FILE.fullmatch(path.rpartition("/")[2])
+    try:
+        return date.fromisoformat(match[1]) if match else None
+    except ValueError:
+        return None
 
 
 def takes_receipts(target: Target, stored: StoredReceipts) -> bool:

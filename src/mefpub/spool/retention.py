@@ -5,12 +5,14 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from datetime import date
 
 from mefpub.config.settings import Config
 from mefpub.errors import StateError
 from mefpub.formats.groups import in_groups
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import unproved_advice
+from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.spool.folder import SpoolFile, list_spool
@@ -76,6 +78,7 @@ def _had_by_all(
         unproved[target.name] += len(ledger.unproved(names))
         records = ledger.records([file.name for file in files])
         had = {file.name for file in files if _has(records.get(file.name), file, latest)}
+        had -= _awaiting_consumer(target, ledger, [records[name] for name in had])
         delivered |= had
         start = target.settings.start_gtc or 0
         files = [file for file in files if file.name in had or file.mef.gtcs.max_gtc < start]
@@ -87,6 +90,19 @@ def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
         return False
     has_ended = (record.state is State.DELIVERED and record.reported) or record.state is State.WAIVED
     return has_ended and record.is_proved and record.time is not None and record.time <= latest
+
+
+def _awaiting_consumer(target: Target, ledger: Ledger, records: Sequence[Record]) -> set[str]:
+    """One that was rejected or counted differently may have to be sent again, whatever the settings."""
+    receipts = ReceiptTables(ledger).of(record.name for record in records)
+    waits, since = target.settings.keep_until_receipt, target.settings.receipts_since or date.min
+
+    def awaits(record: Record) -> bool:
+        if receipt := receipts.get(record.name):
+            return not receipt.confirms(record.events)
+        return waits and record.state is State.DELIVERED and (record.day or since) >= since
+
+    return {record.name for record in records if awaits(record)}
 
 
 def _remove(file: SpoolFile) -> bool:

@@ -1,0 +1,106 @@
+"""Keeps the target's receipts and the ledger's copy of them in step, under the lease."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+
+from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
+from mefpub.formats.receipts import Answer, DayReceipts
+from mefpub.ledger.receipts import ReceiptTables
+from mefpub.publish.session import Session
+from mefpub.receipts.store import (
+    StoredReceipts,
+    by_filing_day,
+    day_of_path,
+    read_answers,
+    unreadable_finding,
+    write_answers,
+)
+
+# A day's files are merged at this many. More would slow a statement, and fewer a poll.
+_MOST_FILES = 8
+_TICK = 0.001
+
+
+class ReceiptRecord:
+    def __init__(self, session: Session) -> None:
+        self._session, self._target, self._ledger = session, session.target, session.ledger
+        self.tables = ReceiptTables(session.ledger)
+        self.tables.create()
+
+    @property
+    def is_current(self) -> bool:
+        """Whoever else had the lease has caused a reconcile, which changes this time."""
+        return self.tables.totals.copied_at == self._ledger.header.reconciled_at
+
+    def next_time(self) -> float:
+        """Later than every answer so far, whatever another publisher's clock said."""
+        return round(max(self._target.clock.time(), (self.tables.totals.last_time or 0) + _TICK), 3)
+
+    def catch_up(self) -> list[Finding]:
+        """Copy the files that the ledger lacks, and restore what the target has lost."""
+        stored, copied = StoredReceipts(self._target), set(self.tables.stored_paths())
+        gone = copied.difference(*stored.paths.values())
+        findings: list[Finding] = []
+        for paths in stored.paths.values():
+            if new := [path for path in paths if path not in copied]:
+                read, errors = self._read(new)
+                findings += (unreadable_finding(self._target, path, str(e)) for path, e in errors.items())
+                with self._ledger.transaction():
+                    for receipts in in_groups(read.receipts()):
+                        self.tables.add({each.name: each.answers for each in receipts})
+                    self.tables.note_stored(path for path in new if path not in errors)
+                self._session.lease.keep()
+        if gone:
+            self._restore(stored, {day for path in gone if (day := day_of_path(path))})
+            self.tables.note_stored((), gone)
+        for old, paths in stored.paths.items():
+            if len(paths) > 1 and old < self._session.lease.calendar.today - timedelta(days=2):
+                self._merge(old, 2)
+        self.tables.note_copied(self._ledger.header.reconciled_at)
+        return findings
+
+    def add(self, answers: Mapping[str, Sequence[Answer]], unknown: set[str]) -> None:
+        """First on the target, so that the ledger never has an answer that would not outlive it."""
+        for day, names in sorted(by_filing_day(answers).items()):
+            self.tables.note_copied(None)
+            path = self._write(day, own := {name: answers[name] for name in names})
+            with self._ledger.transaction():
+                self.tables.add(own)
+                self.tables.watch(unknown.intersection(names))
+                self.tables.note_stored([path])
+            self._merge(day, _MOST_FILES)
+            self.tables.note_copied(self._ledger.header.reconciled_at)
+
+    def _read(self, paths: Sequence[str]) -> tuple[DayReceipts, dict[str, Exception]]:
+        found = read_answers(self._target, paths)
+        groups = [group for each in found.values() if isinstance(each, list) for group in each]
+        return DayReceipts(groups), {
+            path: each for path, each in found.items() if isinstance(each, Exception)
+        }
+
+    def _write(self, day: date, answers: Mapping[str, Sequence[Answer]]) -> str:
+        self._session.lease.check()
+        return write_answers(self._target, day, answers)
+
+    def _merge(self, day: date, least: int) -> None:
+        paths = self.tables.stored_paths(f"{self._target.control.layout.receipts}/{day.isoformat()}")
+        if len(paths) < least:
+            return
+        receipts, errors = self._read(paths)
+        if len(paths := [path for path in paths if path not in errors]) > 1:
+            merged = self._write(day, {each.name: each.answers for each in receipts.receipts()})
+            self._target.control.writable_filesystem.rm(paths)
+            self.tables.note_stored([merged], paths)
+
+    def _restore(self, stored: StoredReceipts, days: set[date]) -> None:
+        """Mostly another publisher has merged these days' files, and nothing is lacking."""
+        wanted: dict[date, list[str]] = {day: [] for day in days}
+        for names in in_groups(self.tables.names()):
+            for day, own in by_filing_day(names).items():
+                wanted.get(day, []).extend(own)
+        for day, names in wanted.items():
+            there = {each.name: each for each in stored.read(day).receipts()}
+            lacking = {n: each.answers for n, each in self.tables.of(names).items() if each != there.get(n)}
+            if lacking:
+                self.tables.note_stored([self._write(day, lacking)])
