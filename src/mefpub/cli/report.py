@@ -9,11 +9,11 @@ from mefpub.cli.invocation import Invocation, dry_run_option, shared_options, sp
 from mefpub.cli.passes import show_passes
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
-from mefpub.publish.api import side_by_side
 from mefpub.publish.report_commands import purge_target, reconcile_target
 from mefpub.publish.summary import TargetResult
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
+from mefpub.system.threads import side_by_side
 
 
 @click.command()

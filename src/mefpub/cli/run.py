@@ -6,14 +6,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import click
 
 from mefpub.cli.invocation import Invocation, dry_run_option, site_options
 from mefpub.cli.logs import log_as_a_service
 from mefpub.cli.output import print_json, say
+from mefpub.config.settings import Config
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 @click.command()
@@ -23,14 +25,23 @@ def run(invocation: Invocation, dry_run: bool) -> int:
     """Do everything that is configured, continuously.
 
     It publishes each MEF as it appears, closes days, purges and audits. With a [stream] it also fills,
-    archives, expires and generates. A second instance waits as the standby. SIGTERM or SIGINT ends it.
+    archives, expires and generates. A second instance waits as the standby. SIGHUP makes it read the
+    configuration again, and SIGTERM or SIGINT ends it.
     """
-    with _stopped_by_signals() as stop:
+    hung_up = threading.Event()
+
+    def reload() -> Config | None:
+        if not hung_up.is_set():
+            return None
+        hung_up.clear()
+        return _settings(invocation.load_again())
+
+    with _stopped_by_signals(hung_up) as stop:
         # After the handlers, so that a signal during the imports ends it cleanly too.
         from mefpub.service.run import run_service
 
         log_as_a_service()
-        result = run_service(invocation.config, stop=stop, dry_run=dry_run)
+        result = run_service(_settings(invocation), stop=stop, dry_run=dry_run, reload=reload)
     if invocation.as_json:
         print_json({**vars(result), "dry_run": dry_run})
     elif dry_run:
@@ -43,8 +54,14 @@ def run(invocation: Invocation, dry_run: bool) -> int:
     return 0
 
 
+def _settings(invocation: Invocation) -> Config:
+    """With only the engines of `--engine`."""
+    site, chosen = invocation.config, {each.engine for each in invocation.engines}
+    return replace(site, engines={name: each for name, each in site.engines.items() if name in chosen})
+
+
 @contextmanager
-def _stopped_by_signals() -> Iterator[threading.Event]:
+def _stopped_by_signals(hung_up: threading.Event) -> Iterator[threading.Event]:
     stop = threading.Event()
 
     reader, writer = os.pipe()
@@ -55,7 +72,7 @@ def _stopped_by_signals() -> Iterator[threading.Event]:
         with open(reader, "rb", buffering=0) as numbers:
             while number := numbers.read(1):
                 if number[0] in _SIGNALS:
-                    stop.set()
+                    (hung_up if number[0] == signal.SIGHUP else stop).set()
 
     threading.Thread(target=watch, daemon=True).start()
     wakeup_before = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

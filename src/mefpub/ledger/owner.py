@@ -62,14 +62,30 @@ class _Owner:
         return f"{name} with {folders}" if folders else name
 
 
-def require_own_state(config: Config, *, claim: bool = False) -> None:
-    """Raise `ConfigError` if the state directory is another engine's. With `claim`, take one that is free."""
-    state = config.state_folder
-    paths = {"spool": config.spool.path, "tree": config.stream.path}
-    if state is None or not (config.engine or any(paths.values())):
+def require_own_state(config: Config) -> None:
+    """Raise `ConfigError` if the state directory is another engine's."""
+    _owners(config)
+
+
+def claim_state(config: Config) -> None:
+    """`require_own_state`, and take one that is free."""
+    ours, recorded = _owners(config)
+    if not (ours and config.state_folder):
         return
-    file = state / _FILE
-    ours = _Owner(config.engine, {kind: _Folder.at(path, state) for kind, path in paths.items() if path})
+    # The folders are recorded as they are now, so that the next move is judged from there.
+    owner = _Owner(ours.engine or recorded.engine, recorded.folders | ours.folders) if recorded else ours
+    if owner != recorded:
+        # A full disk must not stop the pass that frees it. The next one writes the file.
+        with suppress(OSError):
+            (config.state_folder / _FILE).write_text(json.dumps(asdict(owner)) + "\n")
+
+
+def _owners(config: Config) -> tuple[_Owner | None, _Owner | None]:
+    """This engine and the recorded one, if they are the same."""
+    state = config.state_folder
+    if state is None or not (config.engine or config.spool.path or config.stream.path):
+        return None, None
+    file, ours = state / _FILE, _owner_of(config, state)
     recorded = _read(file)
     if recorded and not ours.is_recorded_as(recorded):
         raise ConfigError(
@@ -77,12 +93,25 @@ def require_own_state(config: Config, *, claim: bool = False) -> None:
             "`state` of its own, or a standby and its active instance the same `engine` name. If it is the "
             f"same engine, moved or renamed, stop mefpub and run `rm {shlex.quote(str(file))}`"
         )
-    # The folders are recorded as they are now, so that the next move is judged from there.
-    owner = _Owner(ours.engine or recorded.engine, recorded.folders | ours.folders) if recorded else ours
-    if claim and owner != recorded:
-        # A full disk must not stop the pass that frees it. The next one writes the file.
-        with suppress(OSError):
-            file.write_text(json.dumps(asdict(owner)) + "\n")
+    if config.is_of_site and not recorded:
+        _require_no_earlier_state(config, state)
+    return ours, recorded
+
+
+def _owner_of(config: Config, state: Path) -> _Owner:
+    paths = {"spool": config.spool.path, "tree": config.stream.path}
+    return _Owner(config.engine, {kind: _Folder.at(path, state) for kind, path in paths.items() if path})
+
+
+def _require_no_earlier_state(config: Config, state: Path) -> None:
+    """Under `[engines]` the state is elsewhere by default, and a new one would lack the ledgers."""
+    for earlier in (state.parent, config.spool.path and config.spool.path / ".mefpub"):
+        recorded = earlier and earlier != state and _read(earlier / _FILE)
+        if earlier and recorded and recorded.folders and _owner_of(config, earlier).is_recorded_as(recorded):
+            raise ConfigError(
+                f"{earlier}: this is the engine's state directory so far; to go on with it, set "
+                f"state = {json.dumps(str(earlier), ensure_ascii=False)} under [engines.{config.engine}]"
+            )
 
 
 def state_owner(configured: Config, with_spool: Config) -> Config:

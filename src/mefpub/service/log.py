@@ -5,15 +5,19 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.findings import Finding
 from mefpub.registry.plugins import Registry
 from mefpub.system.clock import Clock
+from mefpub.system.engine_scope import current_engine
 
 _log = logging.getLogger("mefpub.service")
 
 
 def log_event(event: str, message: str, level: int = logging.INFO, /, **fields: object) -> None:
     """A log line, with fields for those who read JSON."""
+    if engine := current_engine():
+        message, fields = for_engine(message, engine), {"engine": engine, **fields}
     _log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
 
 
@@ -47,4 +51,4 @@ class FindingLog:
         for finding in new:
             fields = {"kind": finding.kind, "target": finding.target, "file": finding.file}
             log_event("finding", f"{finding.kind}: {finding}", logging.WARNING, **fields)
-        Registry.announce(self._plugins, new)
+        Registry.announce(self._plugins, for_engine(new, current_engine()))

@@ -83,7 +83,7 @@ class WatchTask(Task):
     def __init__(self, context: Context, rescan: RescanTask) -> None:
         super().__init__("watch the spool", context)
         self._rescan = rescan
-        self._watcher = Watcher(self.config, self.clock, context.stop)
+        self._watcher = Watcher(self.config, self.clock, context.shared.notifier, self.woken)
         self._must_list = False
 
     def step(self) -> float:
@@ -93,7 +93,7 @@ class WatchTask(Task):
         if self._must_list:
             self._list()
             self._must_list = False
-        return max(self.config.service.poll, time.thread_time() - start) if self._watcher.is_polling else 0.0
+        return max(self.config.service.poll, time.thread_time() - start)
 
     def close(self) -> None:
         self._watcher.close()

@@ -10,9 +10,20 @@ from mefpub.errors import MefpubError
 from mefpub.registry.plugins import Registry
 from mefpub.service.election import Election
 from mefpub.service.log import describe_crash, log_event
+from mefpub.spool.notifier import Notifier
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
+from mefpub.system.engine_scope import working_for
+from mefpub.system.processes import ProcessPool
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all engines share."""
+
+    processes: ProcessPool
+    notifier: Notifier
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class Context:
     targets: Sequence[Target]
     election: Election
     scanner: Scanner
+    shared: Shared
 
 
 def backoff(failures: int) -> float:
@@ -72,6 +84,10 @@ class Task:
 
     def run(self) -> None:
         """Until the context's `stop` is set, and then `woken`."""
+        with working_for(self.config.engine_label):
+            self._run()
+
+    def _run(self) -> None:
         stop = self.context.stop
         while not stop.is_set():
             if not self.step_if_due():

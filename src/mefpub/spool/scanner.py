@@ -4,6 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 
 from mefpub.events.counter import EventCounter
 from mefpub.events.scan import Scan, ScanFailure, scan_files
@@ -21,16 +23,27 @@ _PROCESS_BYTES = 16 * 1024 * 1024
 _MOST_CORES = 6
 
 
+def counting_processes() -> ProcessPool:
+    return ProcessPool(min(cores(), _MOST_CORES))
+
+
+@dataclass(slots=True)
+class _Reading:
+    task: Future[list[Scan | ScanFailure]]
+    at: int
+    readers_left: int
+
+
 class Scanner:
-    def __init__(self, counter: EventCounter, *, shared: bool = True) -> None:
-        """If it is not `shared` by several targets, it forgets each result that it has given."""
+    def __init__(self, counter: EventCounter, readers: int = 1, processes: ProcessPool | None = None) -> None:
+        """It keeps a result until each of the `readers` has had it. `processes` are shared with others."""
         self.counter = counter
-        self._shared = shared
-        self._pool = ProcessPool(min(cores(), _MOST_CORES))
+        self._readers = readers
+        self._pool, self._processes = counting_processes(), processes
         self._may_use_processes = counter.is_portable and cores() > 1
         self._bytes = 0
         self._lock = threading.Lock()
-        self._tasks: OrderedDict[SpoolFile, tuple[Future[list[Scan | ScanFailure]], int]] = OrderedDict()
+        self._tasks: OrderedDict[SpoolFile, _Reading] = OrderedDict()
 
     def close(self) -> None:
         self._pool.close()
@@ -46,10 +59,11 @@ class Scanner:
             tasks = [self._tasks[file] for file in files]
             while len(self._tasks) > _REMEMBERED:
                 self._tasks.popitem(last=False)
-        results = [task.result()[at] for task, at in tasks]
+        results = [each.task.result()[each.at] for each in tasks]
         with self._lock:
-            for file, result in zip(files, results, strict=True):
-                if isinstance(result, ScanFailure) or not self._shared:
+            for file, reading, result in zip(files, tasks, results, strict=True):
+                reading.readers_left -= 1
+                if isinstance(result, ScanFailure) or reading.readers_left <= 0:
                     self._tasks.pop(file, None)
         return results
 
@@ -64,12 +78,15 @@ class Scanner:
         self._bytes += sum(file.size for file in new)
         for group in in_batches(new, len(new), _TASK_BYTES):
             task = self._pool.submit(self._scan, [f"{file.folder}/{file.name}" for file in group])
-            self._tasks.update((file, (task, at)) for at, file in enumerate(group))
+            self._tasks.update((file, _Reading(task, at, self._readers)) for at, file in enumerate(group))
 
     def _scan(self, paths: Sequence[str]) -> list[Scan | ScanFailure]:
         """In a child process if there is enough to do. Otherwise, or failing that, in this one."""
         if self._may_use_processes and self._bytes >= _PROCESS_BYTES:
             try:
+                if shared := self._processes:
+                    # No more of ours wait there than we have threads, so a backlog starves no engine.
+                    return shared.submit(partial(shared.call, scan_files, paths, self.counter)).result()
                 return self._pool.call(scan_files, paths, self.counter)
             except WorkerError:
                 self._may_use_processes = False

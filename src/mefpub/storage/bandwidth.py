@@ -12,6 +12,12 @@ from mefpub.system.clock import Clock
 _BURST_SECONDS = 0.4
 
 
+class _Account:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.paid_until: float | None = None
+
+
 class Limiter:
     def __init__(
         self, clock: Clock, timetable: Sequence[TimedLimit] = (), zone: ZoneInfo | None = None
@@ -21,8 +27,13 @@ class Limiter:
         self.on_sent: Callable[[int], None] | None = None
         """Told of each piece of a MEF, from any thread."""
         self._clock, self._zone = clock, zone
-        self._lock = threading.Lock()
-        self._paid_until: float | None = None
+        self._account = _Account()
+
+    def sharer(self) -> "Limiter":
+        """For another engine: the two together keep to the limit, and each has its own `on_sent`."""
+        other = Limiter(self._clock, self.timetable, self._zone)
+        other._account = self._account
+        return other
 
     @property
     def limit(self) -> int | None:
@@ -38,11 +49,12 @@ class Limiter:
         """Note bytes that are sent without waiting. Returns how long the others must now wait."""
         if not (limit := self.limit):
             return 0.0
-        with self._lock:
+        account = self._account
+        with account.lock:
             now = self._clock.monotonic()
-            paid = now if self._paid_until is None else max(self._paid_until, now - _BURST_SECONDS)
-            self._paid_until = paid + size / limit
-            return self._paid_until - now
+            paid = now if account.paid_until is None else max(account.paid_until, now - _BURST_SECONDS)
+            account.paid_until = paid + size / limit
+            return account.paid_until - now
 
     def wait(self, size: int) -> None:
         """Return when that many bytes may be sent."""

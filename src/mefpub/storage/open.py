@@ -16,6 +16,7 @@ from mefpub.registry.plugins import Registry, installed
 from mefpub.storage.bandwidth import Limiter
 from mefpub.storage.connection import Connection
 from mefpub.storage.location import is_url, locate
+from mefpub.storage.sharing import active_sharing
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
 
@@ -119,10 +120,15 @@ def make_target(
             raise ConfigError(f"file_mode: the {kind.name} backend's files have no modes; remove the setting")
         options = build(kind.Options, settings.options, where="options", folder=folder)
         location = replace(location, file_mode=settings.file_mode)
-        connection = Connection(
-            name, location, lambda place: kind(place, options, filesystem), settings.retries, clock
-        )
-        connection.limiter = Limiter(clock, settings.bandwidth, timezone)
+        if filesystem is None and (shared := active_sharing()):
+            make_backend = shared.backends(name, kind, options, settings, clock)
+            connection = Connection(name, location, make_backend, settings.retries, clock)
+            connection.limiter = shared.limiter(name, settings, timezone, clock)
+        else:
+            connection = Connection(
+                name, location, lambda place: kind(place, options, filesystem), settings.retries, clock
+            )
+            connection.limiter = Limiter(clock, settings.bandwidth, timezone)
         if settings.control:
             own = _control_settings(settings, location, folder, plugins)
             control = make_target(
