@@ -74,6 +74,10 @@ def check_target(
         mefs.verdicts["write"], mefs.error = Verdict(outcome, mefs.verdicts["write"].detail, _UNTRIED), None
     verdicts = {**mefs.verdicts, **warnings, **_keys(target)}
     verdicts |= {f"control {name}": each for name, each in (control.verdicts if control else {}).items()}
+    if target.settings.receipts:
+        from mefpub.check.receipts import try_receipts
+
+        verdicts["receipts"] = try_receipts(target, config)
     failed = [f"{name}: {v.detail}; {v.hint}" for name, v in verdicts.items() if v.outcome == "failed"]
     findings = (*(Finding("check", message, None, target.name) for message in failed), *risks)
     target.plugins.announce(findings)
