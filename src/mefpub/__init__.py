@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         reconcile_target as reconcile_target,
     )
     from mefpub.publish.summary import TargetResult as TargetResult
+    from mefpub.receipts.api import ReceiptResult as ReceiptResult, take_receipts as take_receipts
     from mefpub.recover.api import Recovery as Recovery, recover_target as recover_target
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends
@@ -76,6 +77,7 @@ _HOMES = {
     "publish.api": "PublishResult publish_spool",
     "publish.report_commands": "purge_target reconcile_target",
     "publish.summary": "TargetResult",
+    "receipts.api": "ReceiptResult take_receipts",
     "check.api": "check_target",
     "service.run": "run_service",
     "statement.api": "make_statement",

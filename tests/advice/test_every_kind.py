@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import mefpub
-from advice import audit_scenes, publish_scenes, verify_scenes  # noqa: F401
+from advice import audit_scenes, publish_scenes, receipt_scenes, verify_scenes  # noqa: F401
 from advice.rig import SCENES
 from mefpub.ledger.rows import State
 
@@ -22,6 +22,14 @@ COMPUTED = {
     # It speaks of a MEF that a pass has held, whose scene is here.
     ("generate/recut.py", "State.HELD.value"): [],
     ("report/index.py", "kind"): ["unreadable-file", "unreadable-line"],
+    ("receipts/findings.py", "kind"): [
+        "no-receipt",
+        "rejected",
+        "loaded-twice",
+        "count-differs",
+        "unknown-file",
+    ],
+    ("receipts/standing.py", "kind"): [],
     ("publish/summary.py", "kind"): [],
 }
 

@@ -134,7 +134,7 @@ class TargetSettings:
     receipts: str | None = field(default=None, repr=False, metadata=_PLACE)
     receipts_options: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=_OPTIONS)
     receipt_within: Period | None = None
-    receipts_csv: CsvSettings = CsvSettings()
+    receipts_csv: CsvSettings = field(default_factory=CsvSettings)
     receipts_every: Period = 30.0
     receipts_remove: bool = False
     receipts_shared: bool = False

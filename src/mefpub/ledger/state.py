@@ -42,6 +42,9 @@ class StateFolder:
     def ledger(self, target: Target) -> Path:
         return self._file(target, ".ledger.sqlite")
 
+    def ledgers(self) -> list[Path]:
+        return list(self.path.glob("*.ledger.sqlite"))
+
     def index(self, target: Target) -> Path:
         return self._file(target, ".cache")
 

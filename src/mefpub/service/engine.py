@@ -54,6 +54,10 @@ class Engine:
             [*publishers, WatchTask(context, self._rescan), self._rescan] if targets else []
         )
         self.tasks += [*self._audits, *stream_tasks(context, publishers)]
+        if receiving := [task for task in publishers if task.target.settings.expects_receipts]:
+            from mefpub.service.receipt_task import ReceiptTask
+
+            self.tasks += (ReceiptTask(context, task) for task in receiving)
         if not self.tasks:
             raise ConfigError(
                 "there is nothing to run; set a spool and a target, or a stream, in mefpub.toml"

@@ -1,11 +1,14 @@
 """Publishes to one target: a pass for each new file, and enough others to keep the lease and the calendar."""
 
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from mefpub.errors import BusyError, MefpubError
+from mefpub.backend import TransientError
+from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
 from mefpub.formats.wording import counted
@@ -56,6 +59,7 @@ class PublishTask(Task):
         self._ledger_mtime: int | None = None
         self._released_serial: int | None = None
         self._next_pass = 0.0
+        self._jobs: deque[tuple[Callable[[Session], None], Future[None]]] = deque()
         for connection in {target.connection, target.control.connection}:
             connection.timeout_listeners.append(self.note_timeout)
         self.election.subscribers.append(self.woken)
@@ -68,6 +72,12 @@ class PublishTask(Task):
         self._queue.new.add(names)
         if not self.is_standby:
             self.woken.set()
+
+    def submit(self, job: Callable[[Session], None]) -> Future[None]:
+        """Have the next pass do another task's work that needs the lease, after its MEFs."""
+        self._jobs.append((job, future := Future[None]()))
+        self.woken.set()
+        return future
 
     def step(self) -> float:
         require_state(self.config)
@@ -155,7 +165,8 @@ class PublishTask(Task):
 
     def _pass_if_due(self) -> None:
         names, settings, start = self._queue.take_due(), self.target.settings, self.clock.monotonic()
-        if names == set() and start < self._next_pass and self._ledger_mtime == self._read_ledger_mtime():
+        is_idle = names == set() and not self._jobs
+        if is_idle and start < self._next_pass and self._ledger_mtime == self._read_ledger_mtime():
             return
         to_cut: set[Finding] = set()
         midnight, file_error = 0.0, None
@@ -168,6 +179,7 @@ class PublishTask(Task):
                     self._send(session, names, to_cut)
                     file_error = str(session.summary.result().error) if self._queue.failed else None
                     resync.purge(session, resync.if_due(session))
+                    self._do_job(session)
         result, self._ledger_mtime = session.result, self._read_ledger_mtime()
         _log_pass(result, self.clock.monotonic() - start)
         self._findings.update(each for each in self._for_operator(result) if each not in to_cut)
@@ -180,6 +192,21 @@ class PublishTask(Task):
         self.note_partial_failure(str(result.error) if result.error else file_error)
         period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
         self._next_pass = min(self.clock.monotonic() + period, midnight)
+
+    def _do_job(self, session: Session) -> None:
+        """Its failure is its own task's, and must not make this one back off."""
+        if not self._jobs:
+            return
+        job, future = self._jobs.popleft()
+        try:
+            job(session)
+        except Exception as error:
+            is_unsure = isinstance(error, TransientError)
+            future.set_exception(TargetError(f"{self.target.name}: {error}") if is_unsure else error)
+            if not isinstance(error, TargetError):
+                raise
+        else:
+            future.set_result(None)
 
     def _send(self, session: Session, names: set[str] | None, to_cut: set[Finding]) -> None:
         """Adds to `to_cut` the findings of the held MEFs that the service cuts again by itself."""
