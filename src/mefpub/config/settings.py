@@ -142,6 +142,7 @@ class TargetSettings:
     keep_until_receipt: bool = False
     overlaps: Literal["send", "hold", "trim"] = "send"
     engines: tuple[EngineName, ...] | None = None
+    connections: Count = 4
     max_disk_use: Percent = 85
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.consumption import Consumption, file_key, load, state_files, state_lock
 from mefpub.generate.cutter import StagedMef
 from mefpub.generate.fingerprints import thinned
-from mefpub.ledger.owner import require_own_state
+from mefpub.ledger.owner import claim_state, require_own_state
 from mefpub.system import disk
 from mefpub.tree.files import EventFile
 from mefpub.tree.runs import (
@@ -149,7 +149,7 @@ def open_handover(store: EventStore) -> Iterator[Handover]:
         for file in files:
             disk.make_folder(file.parent)
             locks.enter_context(state_lock(file))
-        require_own_state(config, claim=True)
+        claim_state(config)
         handover = Handover(store)
         handover.resume()
         yield handover

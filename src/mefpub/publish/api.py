@@ -1,23 +1,23 @@
 """Publishes a spool to its targets, side by side."""
 
 import logging
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from mefpub.config.settings import Config
-from mefpub.errors import BusyError, ConfigError
+from mefpub.errors import BusyError, ConfigError, MefpubError
 from mefpub.events.counter import EventCounter
+from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.findings import Finding
-from mefpub.ledger.owner import require_own_state
+from mefpub.ledger.owner import claim_state, require_own_state
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.due import due_files
+from mefpub.publish.engines import engine_progress, for_engines
 from mefpub.publish.prefetch import Prefetch
 from mefpub.publish.progress import Progress
 from mefpub.publish.repeats import without_repeats
@@ -31,11 +31,10 @@ from mefpub.spool.retention import remove_delivered
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
+from mefpub.system.processes import ProcessPool
+from mefpub.system.threads import side_by_side
 
 log = logging.getLogger(__name__)
-
-
-Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class PublishResult:
     targets: tuple[TargetResult, ...]
     removed: int = 0
     """Spool files that `spool.keep` let go."""
+    engines: "Mapping[str, PublishResult]" = field(default_factory=dict)
+    """For a site, each engine's part of the above."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -65,7 +66,26 @@ def publish_spool(
     A target that fails has its `error` in the result, and stops no other. `progress` is called, from
     any thread, with a target's name, the files dealt with and their total.
     """
-    return publish_for(config, config, targets, dry_run=dry_run, progress=progress)
+    if config.engines and targets is None:
+        return _publish_site(config, dry_run=dry_run, progress=progress)
+    result = publish_for(config, config, targets, dry_run=dry_run, progress=progress)
+    return for_engine(result, config.engine_label)
+
+
+def _publish_site(site: Config, *, dry_run: bool, progress: Progress | None) -> PublishResult:
+    def work(config: Config, processes: ProcessPool) -> PublishResult:
+        own = engine_progress(progress, config)
+        return publish_for(config, config, None, dry_run=dry_run, progress=own, processes=processes)
+
+    configs, engines = [each for each in site.each_engine() if each.spool.path and each.targets], {}
+    if not configs:
+        raise ConfigError("no engine has both a spool and a target")
+    for config, answer in zip(configs, for_engines(configs, work), strict=True):
+        if isinstance(answer, MefpubError):
+            answer = PublishResult(tuple(TargetResult(target=name, error=answer) for name in config.targets))
+        engines[config.engine or ""] = for_engine(answer, config.engine)
+    results = tuple(result for each in engines.values() for result in each.targets)
+    return PublishResult(results, sum(each.removed for each in engines.values()), engines)
 
 
 def publish_for(
@@ -75,6 +95,7 @@ def publish_for(
     *,
     dry_run: bool,
     progress: Progress | None,
+    processes: ProcessPool | None = None,
 ) -> PublishResult:
     """`owner` is the engine that has the state. Its spool is another if `--spool` names one for this run."""
     spool = require_folder(config.require_spool())
@@ -87,7 +108,7 @@ def publish_for(
         if not targets:
             raise ConfigError("no target is given")
         counter = EventCounter(config.events, targets[0].plugins)
-        scanner = stack.enter_context(closing(Scanner(counter, shared=len(targets) > 1)))
+        scanner = stack.enter_context(closing(Scanner(counter, len(targets), processes)))
         require_own_state(owner)
         if dry_run:
             from mefpub.publish.dry_run import preview_publish
@@ -95,7 +116,7 @@ def publish_for(
             results = side_by_side(partial(preview_publish, config, scanner), targets)
             return PublishResult(tuple(results), remove_delivered(config, targets, dry_run=True))
         stack.enter_context(state.as_publisher(shared=True))
-        require_own_state(owner, claim=True)
+        claim_state(owner)
         keep = partial(remove_delivered, config, targets, said={})
         removed = keep() if config.spool.keep is not None and state.is_full() else 0
         try:
@@ -145,27 +166,3 @@ def _log_ignored(spool: Path) -> None:
     if example := next(names, None):
         count = 1 + sum(1 for _ in names)
         log.info("%s: files ignored, since not named mef_*.gz: %d, such as %s", spool, count, example)
-
-
-def side_by_side(work: Callable[[Target], Answer], targets: Sequence[Target]) -> list[Answer]:
-    """Run `work` for each target in a thread of its own, so that a slow target delays no other."""
-    if len(targets) == 1:
-        return [work(targets[0])]
-    answers: dict[int, Answer] = {}
-    errors: list[BaseException] = []
-
-    def run(at: int) -> None:
-        try:
-            answers[at] = work(targets[at])
-        except BaseException as error:
-            errors.append(error)
-
-    # Daemons, so that an interrupt ends the process at once: the protocol is safe at any point.
-    threads = [threading.Thread(target=run, args=(at,), daemon=True) for at in range(len(targets))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
-    return [answers[at] for at in range(len(targets))]

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -15,12 +14,12 @@ from mefpub.events.counter import EventCounter
 from mefpub.publish.repeats import generates
 from mefpub.service.election import Election, Role
 from mefpub.service.log import QuietRegistry, log_event
-from mefpub.service.metrics import gauge, status_metrics, write_text_file
+from mefpub.service.metrics import gauge, status_metrics
 from mefpub.service.monitor_tasks import AuditTask, StandbyTask, WaitLogTask
 from mefpub.service.publish_task import PublishTask
 from mefpub.service.spool_tasks import RescanTask, WatchTask
 from mefpub.service.stream_tasks import stream_tasks
-from mefpub.service.tasks import Context, Task
+from mefpub.service.tasks import Context, Shared, Task
 from mefpub.spool.mount import require_state
 from mefpub.spool.scanner import Scanner
 from mefpub.status.alarms import with_alarms
@@ -31,19 +30,19 @@ from mefpub.system.clock import Clock
 
 # One crash may be bad luck. After this many in a row, a restart is more likely to help.
 _MOST_CRASHES = 3
-_TEXT_FILE_EVERY = 15.0
 
 
 class Engine:
     """Making it checks the settings, and neither connects nor writes."""
 
     def __init__(
-        self, config: Config, stop: threading.Event, clock: Clock, plugins: Sequence[object]
+        self, config: Config, stop: threading.Event, clock: Clock, plugins: Sequence[object], shared: Shared
     ) -> None:
         registry = QuietRegistry(plugins)
         targets = _targets(config, registry, clock)
-        election, scanner = Election(t.name for t in targets), Scanner(EventCounter(config.events, registry))
-        self.context = context = Context(config, clock, registry, stop, targets, election, scanner)
+        election = Election(t.name for t in targets)
+        scanner = Scanner(EventCounter(config.events, registry), len(targets), shared.processes)
+        self.context = context = Context(config, clock, registry, stop, targets, election, scanner, shared)
         self.standby = StandbyTask(context)
         self._threads: list[threading.Thread] = []
         publishers = [PublishTask(context, target) for target in targets]
@@ -64,8 +63,6 @@ class Engine:
             )
         if targets or generates(config):
             self.tasks.append(WaitLogTask(context, self.status))
-        if config.service.metrics_file:
-            self.tasks.append(_MetricsFileTask(self, config.service.metrics_file))
 
     def start(self) -> None:
         self._threads = [threading.Thread(target=t.run, name=t.name, daemon=True) for t in self.tasks]
@@ -156,14 +153,3 @@ def _targets(config: Config, plugins: QuietRegistry, clock: Clock) -> list[Targe
             raise ConfigError(f"{target.name}: control: {url} is in use already; give it a place of its own")
         places.add(url)
     return list(targets.values())
-
-
-class _MetricsFileTask(Task):
-    def __init__(self, engine: Engine, path: Path) -> None:
-        super().__init__("write the metrics", engine.context)
-        self._engine, self._path = engine, path
-        self.election.subscribers.append(self.woken)
-
-    def step(self) -> float:
-        write_text_file(self._path, self._engine.metrics())
-        return _TEXT_FILE_EVERY
