@@ -37,13 +37,13 @@ def _step() -> re.Pattern[bytes]:
 
 def count_containers(window: Window) -> int:
     events = 0
-    while _next_container(window):
-        _skip_container(window)
+    while next_container(window):
+        skip_container(window)
         events += 1
     return events
 
 
-def _next_container(window: Window) -> bool:
+def next_container(window: Window) -> bool:
     """Step into the next top-level container. False at the end of the content."""
     while True:
         space = _SPACE.match(window.data, window.start, window.end)
@@ -64,7 +64,7 @@ def _enter(window: Window) -> None:
     window.start += header.end()
 
 
-def _skip_container(window: Window) -> None:
+def skip_container(window: Window) -> None:
     step = _step().match
     awaited = [_CONTAINER]
     while awaited:
@@ -81,7 +81,7 @@ def _skip_container(window: Window) -> None:
             if not window.more():
                 raise window.damage("the CMDC ends inside a container")
         elif window.data[window.start] == ord("("):
-            _skip_string(window)
+            skip_string(window)
         elif window.data[window.start] == ord("<"):
             _enter(window)
             awaited.append(_CONTAINER)
@@ -91,7 +91,7 @@ def _skip_container(window: Window) -> None:
             raise window.damage(f"the CMDC nests deeper than the limit of {MAX_NESTING:,}")
 
 
-def _skip_string(window: Window) -> None:
+def skip_string(window: Window) -> None:
     """Step over `(n:...)`, or over `()`, which is empty."""
     prefix = _LENGTH.match(window.peek(22))
     if not prefix:

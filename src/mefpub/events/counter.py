@@ -103,7 +103,7 @@ class EventCounter:
             name = next((each for each in self._plugins if self._recognises(each, head)), name)
         if name in self._plugins:
             return name, lambda window: self._count_by_plugin(name, window)
-        head = _first_content(window)
+        head = first_content(window)
         if not head:
             return "empty" if name == "auto" else name, lambda window: 0
         found = "cmdc" if looks_like_cmdc(head) else "xml" if looks_like_xml(head) else None
@@ -178,7 +178,7 @@ def count_events(
         raise StateError(f"{os.fspath(path)}: cannot be read: {error.strerror}") from None
 
 
-def _first_content(window: Window) -> bytes:
+def first_content(window: Window) -> bytes:
     """The head of the content, from its first byte that is not blank."""
     head = window.peek(256)
     # Blanks before UTF-16's zeros stay, or its pairs would be cut in two.

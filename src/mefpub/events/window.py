@@ -23,6 +23,11 @@ class Window:
         self.end = 0
         self._passed = 0
 
+    @property
+    def offset(self) -> int:
+        """Of `start`, in the whole content."""
+        return self._passed + self.start
+
     def more(self) -> bool:
         """Read on, keeping the buffered bytes. False at the end of the content."""
         kept = self.data[self.start : self.end]
@@ -52,7 +57,7 @@ class Window:
         return piece
 
     def damage(self, cause: str) -> DamagedFileError:
-        return DamagedFileError(f"{cause}, at byte {self._passed + self.start:,} of the content")
+        return DamagedFileError(f"{cause}, at byte {self.offset:,} of the content")
 
 
 def fill_from(next_piece: Callable[[], bytes]) -> Fill:

@@ -21,7 +21,7 @@ _LONGEST_SEPARATOR = 512
 # A header and a trailer may both have an element, so two of a kind are no records yet.
 _FEWEST_RECORDS = 3
 _QUOTED = rb""""[^"<]*+"|'[^'<]*+'"""
-_WHOLE_TAG = re.compile(rb"""<(?:[^<>"']++|%b)*+>""" % _QUOTED)
+WHOLE_TAG = re.compile(rb"""<(?:[^<>"']++|%b)*+>""" % _QUOTED)
 _DOCTYPE = re.compile(
     rb"""<!DOCTYPE(?:[^"'\[>]++|"[^"]*+"|'[^']*+')*+"""
     rb"""(?:\[(?:[^"'\]<]++|"[^"]*+"|'[^']*+'|<!--.*?-->|<\?.*?\?>|<!(?!--))*+\]\s*+)?>""",
@@ -66,7 +66,7 @@ class XmlCounter:
         self._mention = re.compile(rb"%b(?![\w.-])(?<!</%b)" % (self._word, self._word))
 
     @functools.cached_property
-    def _event(self) -> re.Pattern[bytes]:
+    def event_start(self) -> re.Pattern[bytes]:
         prefix = b"" if ":" in self._element else rb"(?:[^\s<>/:!?]++:)?"
         other_attribute = rb"\s++(?!name[\s=])[^\s<>=]++\s*+=\s*+(?:%b)" % _QUOTED
         value = b"".join(
@@ -90,7 +90,7 @@ class XmlCounter:
                 if window.start < window.end:
                     raise window.damage("the XML ends inside a tag")
                 return events
-            if not _skip_section(window) and (doctype := _take_doctype(window)):
+            if not skip_section(window) and (doctype := take_doctype(window)):
                 from mefpub.events.xml_parser import count_with_parser
 
                 return events + count_with_parser(doctype, window, self._element, encoding)
@@ -103,7 +103,7 @@ class XmlCounter:
         start = head.end()
         if _find(_BANG, b"!", data, start, end) < end or _find(_QUERY, b"?", data, start, end) < end:
             return None
-        is_whole = _WHOLE_TAG.match(data, data.rfind(b"<", start, end), end)
+        is_whole = WHOLE_TAG.match(data, data.rfind(b"<", start, end), end)
         return self._count_tags(data, start, end) if is_whole else None
 
     def _count_buffered(self, window: Window) -> int:
@@ -121,7 +121,7 @@ class XmlCounter:
             if not _skip_buffered_section(window):
                 return events
         last = data.rfind(b"<", start, end)
-        window.start = end if last < 0 or _WHOLE_TAG.match(data, last, end) else last
+        window.start = end if last < 0 or WHOLE_TAG.match(data, last, end) else last
         return events + self._count_tags(data, start, window.start)
 
     def _count_alike(self, data: bytearray, start: int, end: int) -> int | None:
@@ -158,7 +158,7 @@ class XmlCounter:
         events, seen = 0, start
         for mention in sorted(mentions):
             opening, seen = data.rfind(b"<", seen, mention), mention
-            events += opening >= 0 and self._event.match(data, opening, end) is not None
+            events += opening >= 0 and self.event_start.match(data, opening, end) is not None
         return events
 
 
@@ -200,7 +200,7 @@ def _skip_buffered_section(window: Window) -> bool:
     return False
 
 
-def _skip_section(window: Window) -> bool:
+def skip_section(window: Window) -> bool:
     """Step over a comment, CDATA section or instruction of any length. False if none begins here."""
     for opening, closing, kind in _SKIPPED:
         if window.peek(len(opening)) == opening:
@@ -214,7 +214,7 @@ def _skip_section(window: Window) -> bool:
     return False
 
 
-def _take_doctype(window: Window) -> bytes | None:
+def take_doctype(window: Window) -> bytes | None:
     """Step over a DOCTYPE. It is returned if it declares what can change the count."""
     if window.peek(9) != b"<!DOCTYPE":
         raise window.damage("'<!' begins no comment, CDATA section or DOCTYPE")

@@ -1,12 +1,15 @@
 """What a ledger knows of overlapping and of trimmed MEFs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
-from mefpub.formats.ranges import GtcRange
+from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import PROOF, Record, State
+from mefpub.spool.folder import SpoolFile, list_spool
 from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
     from mefpub.overlaps.record import Trim
 
 _LARGEST = 2**63 - 1
+# A failover is taken to repeat no more than the MEFs of this time, some thirty of them.
+_REPEATED_NS = 15 * 60 * 10**9
 # A cast reads the digits at the start of a text, and gives the largest integer for any number above that.
 _OVERLAPPING = """
     SELECT name FROM (
@@ -38,8 +43,8 @@ def latest_proved(ledger: Ledger, most: int) -> dict[str, bytes]:
 
 
 def trim_totals(ledger: Ledger) -> tuple[int, int]:
-    """How many trimmed MEFs were delivered, and the events that they dropped. It reads only their rows."""
-    query = "SELECT count(*), total(dropped) FROM mefs WHERE dropped > 0 AND state = 'delivered'"
+    """How many trimmed MEFs are finished, and the events that they dropped. It reads only their rows."""
+    query = "SELECT count(*), total(dropped) FROM mefs WHERE dropped > 0 AND state IN ('delivered', 'waived')"
     files, events = ledger.connection.execute(query).fetchone()
     return files, int(events)
 
@@ -79,3 +84,23 @@ def learn_trims(target: Target, ledger: Ledger, own_files: Iterable[str]) -> Non
             record.mtime_ns = None
         note_trim(record, trim, info.name if info else record.path or target.layout.mef_path(trim.name))
     ledger.save([rows[trim.name] for trim in trims])
+
+
+def needed_for_trimming(target: Target, ledger: Ledger, spool: Path) -> Callable[[SpoolFile], bool]:
+    """Tells the spool files that a trim may have to read, where the target will not give them back."""
+    settings = target.settings
+    is_readable = not (settings.drained or settings.encrypts or ledger.header.has_undeclared_consumer)
+    if settings.overlaps == "send" or is_readable:
+        return lambda file: False
+    waiting, highest = GtcSet(), None
+    for files in in_groups(list_spool(spool)):
+        states = ledger.states([file.name for file in files])
+        for file in files:
+            state, gtcs = states.get(file.name), file.mef.gtcs
+            if state == State.DELIVERED:
+                highest = max(highest or file, file, key=lambda each: each.mef.gtcs.max_gtc)
+            elif state != State.WAIVED and gtcs.max_gtc >= (settings.start_gtc or 0):
+                waiting.add(gtcs)
+    # Not by the clock, since an engine may be down for any time before its standby repeats these.
+    since = highest.mtime_ns - _REPEATED_NS if highest and settings.overlaps == "trim" else float("inf")
+    return lambda file: file.mtime_ns >= since or waiting.missing(file.mef.gtcs) != [file.mef.gtcs]

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from mefpub.formats.groups import in_batches
@@ -12,6 +13,7 @@ from mefpub.publish.progress import BacklogProgress, Progress
 from mefpub.publish.select import Selector
 from mefpub.publish.session import Session
 from mefpub.publish.stage import Stager
+from mefpub.publish.trimming import Trimming
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.location import is_url
@@ -42,8 +44,10 @@ def send_files(
     target, ledger, limiter = session.target, session.ledger, session.target.connection.limiter
     counter = BacklogProgress(target, ledger.enqueue(files), progress)
     backlog = Backlog(target, ledger.queued(folder))
-    with open_encryptor(target, session.state) as encryptor:
-        selector, stager = Selector(ledger, scanner, session.summary), Stager(session, encryptor)
+    assert session.config
+    trimming = Trimming(session.config, target, ledger, scanner, session.state.trimming(target))
+    with closing(trimming), open_encryptor(target, session.state) as encryptor:
+        selector, stager = Selector(ledger, scanner, session.summary, trimming), Stager(session, encryptor)
         try:
             current = backlog.first_batch(selector, stager)
             while current and not (stop and stop.is_set()):
@@ -53,6 +57,7 @@ def send_files(
                 stager.next_batch(selector.read_ahead(following))
                 batch.deliver(session, selector, stager, current)
                 stager.end_batch(current)
+                trimming.clear()
                 session.lease.keep()
                 backlog.note_speed(current, target.clock.monotonic() - started)
                 counter.end_batch()

@@ -10,11 +10,13 @@ from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
 from mefpub.ledger.findings import CUT_OFF
 from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.publish.digests import write_anew, write_digests
 from mefpub.publish.done_files import commit_done_files, finish_done_files, stage_done_files
 from mefpub.publish.outgoing import commit_files, make_folders, remove_visible
+from mefpub.publish.overlaps import without_overlaps
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
-from mefpub.publish.select import Candidate, Selector
+from mefpub.publish.select import Candidate, Selector, waive_repeated
 from mefpub.publish.session import Session
 from mefpub.publish.stage import Stager, Start
 from mefpub.report.meta import write_meta
@@ -51,6 +53,11 @@ class Unsent:
 
 def deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
     """Deliver and report what can be. The rest ends as a finding or a failure in the summary."""
+    for part in without_overlaps(session.target, files):
+        _deliver(session, selector, stager, part)
+
+
+def _deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
     summary, budget = session.summary, session.target.connection.budget()
     while files:
         before = summary.published
@@ -65,6 +72,7 @@ def deliver(session: Session, selector: Selector, stager: Stager, files: Sequenc
             files = []
         retried = {file.name for file in files}
         summary.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
+    write_digests(session)
     # 7. Report. Only now, since a MEF enters a report only once it has really been published.
     report_delivered(session)
     if session.has_forced_commits:
@@ -74,9 +82,14 @@ def deliver(session: Session, selector: Selector, stager: Stager, files: Sequenc
 def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> Unsent:
     target, unsent = session.target, Unsent()
     # 1. Select. Those that are `present` on the target need only a meta file.
-    to_send, present = selector.select(files, session.lease.calendar)
+    to_send, present, repeated, trims = selector.select(files, session.lease.calendar)
+    # The record of a trim comes before anything that it explains.
+    for trim in trims:
+        write_anew(session, target.layout.trim(trim.name), trim.encode())
+        log.log(logging.INFO if trim.dropped else logging.WARNING, "%s: %s", target.name, trim.reason)
+    waive_repeated(session.ledger, session.summary, repeated)
     # 2. Stage. Staged files are hidden, so they can travel while they are still being checked and counted.
-    answers, start = stager.stage([candidate.file for candidate in to_send])
+    answers, start = stager.stage([candidate.outgoing for candidate in to_send])
     valid = selector.check(to_send)
     ready = _with_done_files(session, _ready(session, stager, valid, answers, unsent), unsent)
     stager.start_following()

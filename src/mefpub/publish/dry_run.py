@@ -1,9 +1,10 @@
 """A dry run: the decisions of a pass, made on a copy of the ledger, with nothing written to the target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import gettempdir
 from typing import NamedTuple
 
 from mefpub.config.settings import Config
@@ -14,18 +15,20 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger, ledger_errors
-from mefpub.ledger.rows import State
+from mefpub.ledger.rows import Evidence, State
 from mefpub.ledger.state import StateFolder
 from mefpub.ledger.unfinished import learn_unfinished
 from mefpub.publish.backlog import batches
 from mefpub.publish.due import due_files
 from mefpub.publish.encryption import keys_of
 from mefpub.publish.fence import open_index
+from mefpub.publish.overlaps import without_overlaps
 from mefpub.publish.ownership import follow_target
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.resync import plan_with_ledger
-from mefpub.publish.select import Selector
+from mefpub.publish.select import Selector, waive_repeated
 from mefpub.publish.summary import PassSummary, TargetResult
+from mefpub.publish.trimming import Trimming
 from mefpub.report.history import oldest_needed
 from mefpub.report.meta import meta_name
 from mefpub.report.orphans import orphan_findings
@@ -34,6 +37,7 @@ from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
 from mefpub.storage.journal import last_mark, read_journal
+from mefpub.storage.layout import unique
 from mefpub.storage.lease import choose_zone
 from mefpub.storage.lease_record import read_lease
 from mefpub.storage.risks import risk_findings
@@ -112,9 +116,12 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
             summary.add_findings(risk_findings(target))
             summary.planned += (record.name for record in ledger.unreported(State.COMMITTING))
             ledger.enqueue(without_repeats(config, ledger, summary, due_files(config, summary)))
-            selector = Selector(ledger, scanner, summary)
-            for files in batches(ledger.queued(spool), target):
-                _preview_batch(preview, selector, files)
+            folder = Path(gettempdir(), f"mefpub-trimming-{unique()}")
+            with closing(Trimming(config, target, ledger, scanner, folder)) as trimming:
+                selector = Selector(ledger, scanner, summary, trimming)
+                for files in batches(ledger.queued(spool), target):
+                    for part in without_overlaps(target, files):
+                        _preview_batch(preview, selector, trimming, part)
             return preview.result()
 
     try:
@@ -123,10 +130,16 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
         return TargetResult(target=target.name, error=error)
 
 
-def _preview_batch(preview: Preview, selector: Selector, files: list[SpoolFile]) -> None:
+def _preview_batch(
+    preview: Preview, selector: Selector, trimming: Trimming, files: Sequence[SpoolFile]
+) -> None:
     ledger, summary = preview.ledger, preview.summary
-    to_send, present = selector.select(files, preview.calendar)
+    to_send, present, repeated, trims = selector.select(files, preview.calendar)
+    for trim in trims:
+        trimming.trimmer.unrecorded[trim.name] = trim
+    waive_repeated(ledger, summary, repeated)
     valid = selector.check(to_send)
+    summary.trimmed.update((each.file.name, each.record.dropped) for each in valid if each.record.dropped)
     summary.planned += (each.file.name for each in valid)
     summary.events += sum(each.record.events or 0 for each in valid)
     summary.bytes += sum(each.file.size for each in valid)
@@ -135,6 +148,7 @@ def _preview_batch(preview: Preview, selector: Selector, files: list[SpoolFile])
         entries = [Entry(each.file.mef, each.record.events) for each in unnamed]
         summary.meta_files.append(meta_name(entries, unnamed[0].file.mtime_ns // 10**9).text)
     for each in both:
-        each.record.state = State.DELIVERED
+        each.record.state, each.record.evidence = State.DELIVERED, Evidence.ANSWERED
     ledger.save([each.record for each in both])
     ledger.cover(each.file.mef.gtcs for each in both)
+    trimming.clear()

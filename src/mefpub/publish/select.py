@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mefpub.backend import FileInfo
-from mefpub.events.scan import Scan
+from mefpub.events.scan import Scan, ScanFailure
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
@@ -18,12 +18,18 @@ from mefpub.ledger.findings import (
     finding_for,
 )
 from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.ledger.trims import note_trim, trims_of
 from mefpub.publish.comparison import Copy, compare
 from mefpub.publish.delivered import compare_with_ledger, compare_with_target, spool_digest
+from mefpub.publish.overlaps import Hold, warn_of_overlaps
 from mefpub.publish.summary import PassSummary
+from mefpub.publish.trimming import Trimming
 from mefpub.report.meta import MetaFile
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
+
+if TYPE_CHECKING:
+    from mefpub.overlaps.record import Trim
 
 log = logging.getLogger(__name__)
 
@@ -44,17 +50,29 @@ class Candidate:
     record: Record
     is_known: bool = True
     """The ledger has a row for it."""
+    trim: "Trim | None" = None
+    trimmed: SpoolFile | None = None
+    """What is sent in place of `file`."""
+
+    @property
+    def outgoing(self) -> SpoolFile:
+        return self.trimmed or self.file
 
 
 class Selection(NamedTuple):
     to_send: list[Candidate]
     present: list[Candidate]
     """On the target with the same content. They only need a meta file and a report line."""
+    repeated: list[Candidate]
+    """Nothing is left of them once they are trimmed, and other MEFs have all their GTCs."""
+    trims: "list[Trim]"
+    """The records that the target lacks."""
 
 
 class Selector:
-    def __init__(self, ledger: Ledger, scanner: Scanner, summary: PassSummary) -> None:
+    def __init__(self, ledger: Ledger, scanner: Scanner, summary: PassSummary, trimming: Trimming) -> None:
         self._ledger = ledger
+        self._trimming = trimming
         self._scanner = scanner
         self._summary = summary
         self._target = summary.target
@@ -63,6 +81,8 @@ class Selector:
         header = ledger.header
         self._inherited, self._unlisted_until = header.inherited_gtcs, header.unlisted_until
         self._archived_until = header.archived_until
+        settings = self._target.settings
+        self._holds_duplicates = settings.duplicates == "hold" and settings.overlaps != "trim"
         self._last_mef = None if self._target.settings.drained else header.last_mef
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
@@ -88,15 +108,16 @@ class Selector:
                 candidates.append(candidate)
         self._compare_delivered(delivered)
         batch = self._look_at_target(candidates, calendar)
-        if self._target.settings.duplicates == "hold":
+        if self._holds_duplicates:
             batch = batch._replace(to_send=self._without_duplicates(batch.to_send))
+        batch = self._without_overlaps(batch)
         self._save_held()
         return batch
 
     def check(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Wait for the files to be read, and return those that are valid and still as they were."""
         valid = self._scanned(candidates)
-        if self._target.settings.duplicates == "hold":
+        if self._holds_duplicates:
             ranges: set[GtcRange] = set()
             firsts = []
             for candidate in valid:
@@ -109,7 +130,32 @@ class Selector:
                     firsts.append(candidate)
             valid = firsts
         self._save_held()
+        if self._target.settings.overlaps == "send":
+            new = [each.file.mef for each in valid if each.record.state is not State.RESEND]
+            warn_of_overlaps(self._target, self._ledger, new)
         return valid
+
+    def _without_overlaps(self, batch: Selection) -> Selection:
+        outcomes = self._trimming.outcomes([(each.file, each.record) for each in batch.to_send])
+        if not outcomes:
+            return batch
+        to_send = []
+        for each in batch.to_send:
+            outcome = outcomes.get(each.file.name)
+            if isinstance(outcome, Hold):
+                each.record.digest = each.record.evidence = None
+                self._hold(each, State.HELD, outcome.note)
+            elif isinstance(outcome, ScanFailure):
+                self._refuse(each, outcome)
+            elif outcome is None:
+                to_send.append(each)
+            elif each.file.is_unchanged():
+                each.trim, each.trimmed = outcome.trim, outcome.file
+                batch.trims.extend([] if outcome.is_recorded else [outcome.trim])
+                is_needed = outcome.trim.sent.events or each.record.state is State.RESEND
+                is_needed = is_needed or not self._ledger.covers(each.file.mef.gtcs)
+                (to_send if is_needed else batch.repeated).append(each)
+        return batch._replace(to_send=to_send)
 
     def _is_known_damage(self, candidate: Candidate) -> bool:
         file, record = candidate.file, candidate.record
@@ -123,6 +169,10 @@ class Selector:
             file, record = candidate.file, candidate.record
             if not file.is_unchanged():
                 log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
+            elif trim := candidate.trim:
+                if scan.digest in (trim.original.digest, trim.sent.digest):
+                    self._note_trimmed(candidate, trim)
+                    valid.append(candidate)
             elif record.resend and not (scan.digest and record.digest in (None, scan.digest)):
                 log.info("%s: %s is not the file that is to be sent again", self._target.name, file.name)
             elif isinstance(scan, Scan) or (record.forced and scan.digest and scan.digest == record.digest):
@@ -137,19 +187,34 @@ class Selector:
                 valid.append(candidate)
                 if isinstance(scan, Scan) and scan.is_suspect:
                     suspect.append(file.name)
-            elif scan.is_damage:
-                record.digest, record.evidence, record.forced = scan.digest, None, False
-                self._hold(candidate, State.DAMAGED, self._rule + scan.cause)
             else:
-                self._summary.find("unreadable-file", file.name, scan.cause)
+                self._refuse(candidate, scan)
         if suspect:
             more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
             log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
         return valid
 
+    def _note_trimmed(self, candidate: Candidate, trim: "Trim") -> None:
+        file, record = candidate.file, candidate.record
+        if record.events != trim.sent.events and not record.resend:
+            record.meta = record.day = None
+        record.forget_sent()
+        note_trim(record, trim, file.name)
+        # A resend may bring the trimmed copy, while the row goes on describing the spool's original.
+        if file.size == trim.original.size:
+            record.mtime_ns = file.mtime_ns
+
+    def _refuse(self, candidate: Candidate, failure: ScanFailure) -> None:
+        record = candidate.record
+        if failure.is_damage:
+            record.digest, record.evidence, record.forced = failure.digest, None, False
+            self._hold(candidate, State.DAMAGED, self._rule + failure.cause)
+        else:
+            self._summary.find("unreadable-file", record.name, failure.cause)
+
     def _look_at_target(self, candidates: Sequence[Candidate], calendar: Calendar) -> Selection:
         infos = self._stat(candidates)
-        batch = Selection([], [])
+        batch = Selection([], [], [], [])
         taken = []
         for candidate in candidates:
             record = candidate.record
@@ -168,6 +233,7 @@ class Selector:
             if candidate.record.state in (State.PENDING, State.HELD):
                 candidate.record.state = State.FOUND
         self._ledger.save([candidate.record for candidate in taken])
+        self._find_trims(taken, infos)
         taken = self._scanned(taken)
         copies = compare(
             self._target, [each.record for each in taken], [infos[each.file.name] for each in taken]
@@ -181,6 +247,18 @@ class Selector:
             else:
                 self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
         return batch
+
+    def _find_trims(self, taken: Sequence[Candidate], infos: dict[str, FileInfo | None]) -> None:
+        """A file of another size under the name may be what an earlier publisher left of this one."""
+        others = {
+            each.file.name: (each, info.size)
+            for each in taken
+            if (info := infos[each.file.name]) and info.size != each.file.size
+        }
+        for name, trim in trims_of(self._target, others).items():
+            each, size = others[name]
+            if size == trim.sent.size and spool_digest(each.file, self._summary) == trim.original.digest:
+                each.trim = trim
 
     def _stat(self, candidates: Sequence[Candidate]) -> dict[str, FileInfo | None]:
         """The MEFs by name, their meta files, and the last pass's last MEF, in one batch if possible."""
@@ -267,6 +345,11 @@ class Selector:
         unknown = [(file, record) for file, record in pairs if record.digest is None]
         for file, record in compare_with_target(self._ledger, self._summary, unknown):
             self._hold(Candidate(file, record), State.CONFLICT, DIFFERENT)
+        # The record of a trim gives the digest that a report lacks.
+        trimmed = [r for _, r in pairs if r.dropped is not None and r.evidence is Evidence.REPORTED]
+        infos = self._target.stat_mefs([record.name for record in trimmed]) if trimmed else []
+        for record, copy in zip(trimmed, compare(self._target, trimmed, infos), strict=True):
+            record.evidence = Evidence.SEEN if copy is Copy.SAME else record.evidence
         compare_with_ledger(self._ledger, self._summary, [pair for pair in pairs if pair[1].digest])
 
     def _hold(self, candidate: Candidate, state: State, note: str) -> None:
@@ -281,6 +364,15 @@ class Selector:
         known = self._ledger.records([record.name for record in self._held]) if self._held else {}
         self._ledger.save([record for record in self._held if record != known.get(record.name)])
         self._held = []
+
+
+def waive_repeated(ledger: Ledger, summary: PassSummary, repeated: Sequence[Candidate]) -> None:
+    for each in repeated:
+        assert each.trim
+        record = Record(each.file.name, State.WAIVED, mtime_ns=each.file.mtime_ns, evidence=Evidence.SEEN)
+        note_trim(record, each.trim, record.name)
+        ledger.save([replace(record, time=summary.target.clock.time())])
+        summary.trimmed[record.name] = each.trim.dropped
 
 
 def _was_compared(candidate: Candidate) -> bool:

@@ -42,6 +42,8 @@ class Stager:
         self._target = session.target
         self._encryptor = encryptor
         self._ciphertexts: dict[str, Ciphertext] = {}
+        self._sources: dict[str, SpoolFile] = {}
+        """The file from which each MEF was last staged."""
         self._ahead: tuple[EarlyStaging, Start, list[str]] | None = None
         self._following: Sequence[SpoolFile] = ()
         self._was_declined = self._target.layout.current.direct
@@ -88,6 +90,10 @@ class Stager:
         if self._first:
             (first, start), self._first = self._first, None
             answers |= first
+        # One that started early is the original, and may have been trimmed since.
+        outdated = [answers.pop(f.name) for f in wanted if f.name in answers and self._sources[f.name] != f]
+        if outdated:
+            target.uploads.discard([each for each in outdated if isinstance(each, Staged)])
         rest = self._uploads([file for file in wanted if file.name not in answers], answers)
         answers.update(zip(rest, stage_files(target, list(rest.values())), strict=True))
         if self._is_due:
@@ -109,11 +115,15 @@ class Stager:
     def describe(self, record: Record, staged: Staged) -> None:
         """Note in a record where its staged copy is to show, and as which bytes."""
         record.path = staged.name
-        sent = self._ciphertexts.get(record.name)
-        record.sent_size, record.sent_digest = (sent.size, sent.digest) if sent else (None, None)
+        if sent := self._ciphertexts.get(record.name):
+            record.sent_size, record.sent_digest = sent.size, sent.digest
+        elif record.dropped is None:
+            record.sent_size = record.sent_digest = None
 
     def end_batch(self, files: Sequence[SpoolFile]) -> None:
         """Ciphertext is kept until its MEF is delivered, so that a retry sends the same bytes."""
+        for file in files:
+            self._sources.pop(file.name, None)
         if self._encryptor:
             states = self._session.ledger.states([file.name for file in files])
             self._encryptor.remove(name for name, state in states.items() if state == State.DELIVERED)
@@ -178,6 +188,7 @@ class Stager:
         for file, source in zip(
             files, self._encryptor.results(files) if self._encryptor else files, strict=True
         ):
+            self._sources[file.name] = file
             if isinstance(source, str):
                 answers[file.name] = PermanentError(f"cannot be encrypted: {source}")
                 continue
