@@ -7,6 +7,7 @@ from itertools import combinations, pairwise
 from typing import TYPE_CHECKING
 
 from mefpub.formats.limits import MAX_LIST_BYTES
+from mefpub.formats.names import MefName
 from mefpub.formats.wording import counted
 
 if TYPE_CHECKING:
@@ -101,7 +102,10 @@ def resolving(trims: Mapping[str, Trim], counts: Mapping[str, int | None]) -> li
         trims[name] for name, events in counts.items() if name in trims and trims[name].describes(events)
     ]
     resolved = {frozenset((trim.name, other)) for trim in valid for other in counts if trim.resolves(other)}
-    if resolved and all(frozenset(pair) in resolved for pair in combinations(counts, 2)):
+    mefs = [mef for name in counts if (mef := MefName.parse(name))]
+    # One run of overlapping GTCs can have MEFs that share none with each other.
+    pairs = (frozenset((a.text, b.text)) for a, b in combinations(mefs, 2) if a.gtcs.overlaps(b.gtcs))
+    if resolved and len(mefs) == len(counts) and all(pair in resolved for pair in pairs):
         return [trim for trim in valid if any(map(trim.resolves, counts))]
     return None
 
