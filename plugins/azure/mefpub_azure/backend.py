@@ -49,6 +49,8 @@ class AzureBackend(api.ObjectStore):
         super().__init__(replace(location, host=container, user=None), options, filesystem)
         self._account = (host[1], f"{host[1]}.blob.{host[2]}") if host else (options.account_name, None)
 
+    change_folder = api.ObjectStore.change_folder
+
     def connect(self) -> Any:
         from adlfs import AzureBlobFileSystem
 

@@ -83,6 +83,9 @@ class FtpBackend(Backend):
         log_in = partial(Session, self.location, self.options, self.tls_context())
         return FtpFileSystem(Pool(log_in, self.options.connections))
 
+    def change_folder(self, location: Location) -> None:
+        self.location = location
+
     def disconnect(self, filesystem: "AbstractFileSystem") -> None:
         filesystem.pool.close()
 
@@ -202,6 +205,8 @@ class FtpsBackend(FtpBackend):
 
     def check_warnings(self) -> list[str]:
         return []
+
+    change_folder = FtpBackend.change_folder
 
     def tls_context(self) -> "SSLContext":
         from mefpub_ftps.session import tls_context

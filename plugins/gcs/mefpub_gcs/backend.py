@@ -73,6 +73,8 @@ class GcsBackend(ObjectStore):
             raise ConfigError("a subclass of GCSFileSystem cannot apply storage_class; set it on the bucket")
         self._has_moved = False
 
+    change_folder = ObjectStore.change_folder
+
     def connect(self) -> "AbstractFileSystem":
         from mefpub_gcs.filesystem import open_filesystem
 

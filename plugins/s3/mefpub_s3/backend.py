@@ -39,6 +39,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _MEF_PREFIX = "mef_"
+_MOST_TAGS = 10_000
 
 
 class S3Backend(ObjectStore):
@@ -75,6 +76,8 @@ class S3Backend(ObjectStore):
         )
         self._tags: dict[str | None, dict[int, str]] = {}
         """The parts of the uploads that this connection staged, by token."""
+
+    change_folder = ObjectStore.change_folder
 
     def connect(self) -> "AbstractFileSystem":
         from mefpub_s3.client import bucket_regions
@@ -139,6 +142,9 @@ class S3Backend(ObjectStore):
 
     def stage_copy(self, upload: Upload) -> Staged:
         unfinished, tags = self._writer.stage(self.prefix + upload.name, upload)
+        if len(self._tags) >= _MOST_TAGS:
+            # Other connections have committed these. Without its tags, an upload's parts are listed.
+            self._tags.clear()
         self._tags[unfinished.id] = tags
         return Staged(upload.name, unfinished.id, upload)
 

@@ -113,6 +113,12 @@ class SftpBackend(FsspecSftpBackend):
 
         return SftpFileSystem(self.client)
 
+    def change_folder(self, location: Location) -> None:
+        self.location = location
+        self._base = posixpath.join(self.root, "")
+        self.client.change_folder(self.root)
+        self.start()
+
     def start(self) -> None:
         server = self.client.server
         self._learn_mtimes(server)

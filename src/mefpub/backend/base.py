@@ -99,6 +99,15 @@ class Backend:
         """Connect, and learn `abilities` if they depend on the server. Called before any operation."""
         _ = self.fs
 
+    def change_folder(self, location: Location) -> None:
+        """Go on over this connection at a `location` that differs only in its `url` and `path`.
+
+        If a backend's own class has this method, the engines of a site share its connections. It is called
+        before each of their requests, so it must be quick for a folder that it has seen. It checks the folder
+        and sets `abilities` as `start` does.
+        """
+        raise NotImplementedError
+
     def check_warnings(self) -> list[str]:
         """Risks of this target's settings, for `mefpub check`, each as "cause; what to do". After `start`."""
         return []

@@ -87,6 +87,10 @@ class ObjectStore(Backend):
             self.abilities = replace(self.abilities, staged_uploads=False, put_once=False)
         self._large_file = threading.Lock()
 
+    def change_folder(self, location: Location) -> None:
+        self.location = replace(self.location, url=location.url, path=location.path)
+        self.prefix = posixpath.join(location.path.strip("/"), "")
+
     def pages(self, prefix: str) -> Iterator[list[FileInfo]]:
         """The objects and folders whose key has the prefix and no later `/`, a request at a time.
 

@@ -67,12 +67,26 @@ class Client:
         self._kept_open = {}
         if server.is_openssh and server.fsync and not server.options.open_files:
             self._kept_open[root] = main.ask(packets.OPEN, name + packets.FOR_READING)
+        self._main, self._asks_mount = main, mount is not None
+        self._folders = {root: (seen, mount)}
+        self.change_folder(root)
+
+    def change_folder(self, root: str) -> None:
+        """See that `root` exists, and take on what the server says of it. It is asked once a folder."""
+        if root not in self._folders:
+            name, ask = packets.path(root), self._main.ask
+            mount = (
+                ask(packets.EXTENDED, packets.string(packets.STATVFS) + name) if self._asks_mount else None
+            )
+            self._folders[root] = ask(packets.STAT, name), mount
+        seen, mount = self._folders.pop(root)
         _require_folder(self._scheduler.wait(seen), root)
-        server.denies_looks = seen.code == packets.PERMISSION_DENIED
+        self.server.denies_looks = seen.code == packets.PERMISSION_DENIED
         if mount is not None:
             if self._scheduler.wait(mount).lost:
                 raise mount.error()
-            server.take_file_system(mount)
+            self.server.take_file_system(mount)
+        self._folders[root] = seen, mount
 
     def close(self) -> None:
         self._scheduler.close()
