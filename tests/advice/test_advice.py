@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 
-from advice import audit_scenes, publish_scenes, receipt_scenes, verify_scenes  # noqa: F401
 from advice.rig import SCENES, Site
 
 

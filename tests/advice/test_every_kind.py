@@ -6,7 +6,6 @@ from operator import attrgetter
 from pathlib import Path
 
 import mefpub
-from advice import audit_scenes, publish_scenes, receipt_scenes, verify_scenes  # noqa: F401
 from advice.rig import SCENES
 from mefpub.ledger.rows import State
 
