@@ -11,9 +11,9 @@ from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any
 
 from mefpub.errors import ConfigError
-from mefpub.service.engine import Engine
 from mefpub.service.log import describe_crash, log_event
 from mefpub.service.metrics import as_text
+from mefpub.service.site import Site
 from mefpub.system.clock import Clock
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ _HANGS = b"reading the status hangs; see whether the spool and the state directo
 class Listener:
     """Without an address, it does nothing."""
 
-    def __init__(self, address: str | None, engine: Engine) -> None:
-        self._address, self._engine = address, engine
+    def __init__(self, address: str | None, site: Site) -> None:
+        self._address, self._site = address, site
         self._server: _Server | None = None
 
     def open(self) -> None:
         if self._address and not self._server:
-            self._server = _Server(self._address, self._engine)
+            self._server = _Server(self._address, self._site)
 
     def close(self) -> None:
         if self._server:
@@ -40,19 +40,13 @@ class Listener:
             self._server.server_close()
 
 
-class _Alone:
-    def __init__(self, engine: Engine) -> None:
-        self.config, self.engines, self.reload_error = engine.context.config, (engine,), None
-        self.failures: dict[str | None, str] = {}
-
-
 class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: str, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, address: str, site: Site) -> None:
+        self.site = site
         self._page: Page | None = None
         self._lock = threading.Lock()
         host, _, port = address.rpartition(":")
@@ -71,7 +65,7 @@ class _Server(ThreadingTCPServer):
         from mefpub.service.page import Page
 
         with self._lock:
-            self._page = self._page or Page(_Alone(self.engine), Clock())
+            self._page = self._page or Page(self.site, Clock())
             return self._page
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -89,9 +83,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/":
             self._answer_with_page()
         elif path == "/metrics":
-            self._answer(HTTPStatus.OK, _METRICS_TYPE, as_text(self.server.engine.metrics()))
+            self._answer(HTTPStatus.OK, _METRICS_TYPE, as_text(self.server.site.metrics()))
         elif path == "/healthz":
-            health = self.server.engine.health()
+            health = self.server.site.health()
             status = HTTPStatus.OK if health["healthy"] else HTTPStatus.SERVICE_UNAVAILABLE
             self._answer(status, "application/json", json.dumps(health).encode() + b"\n")
         else:

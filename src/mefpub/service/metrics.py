@@ -154,10 +154,10 @@ def write_text_file(path: Path, metrics: Iterable[Metric]) -> None:
         raise StateError(f"{path}: cannot write the metrics: {error.strerror}") from None
 
 
-def write_metrics(
-    path: Path, config: Config, targets: Sequence[Target], results: Sequence[TargetResult]
-) -> None:
-    """Write the metrics after a pass. `results` add the failures that a ledger could not record."""
+def pass_metrics(
+    config: Config, targets: Sequence[Target], results: Sequence[TargetResult]
+) -> Iterator[Metric]:
+    """The metrics after a pass. `results` add the failures that a ledger could not record."""
     # An earlier run that is still at work is no failure.
     errors = {r.target: str(r.error) for r in results if r.error and not isinstance(r.error, BusyError)}
     try:
@@ -166,4 +166,4 @@ def write_metrics(
         status = replace(read, targets=each)
     except MefpubError:
         status = None
-    write_text_file(path, status_metrics(status))
+    return status_metrics(status)
