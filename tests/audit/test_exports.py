@@ -90,16 +90,21 @@ def test_a_browser_shows_one_gtc_in_2_to_the_64_and_runs_no_text(cli, local_stor
     assert all(text in seen["text"] for text in ("mefpub recover", str(FAR), "line 5:"))
 
 
-def test_a_year_with_thousands_of_findings_lays_out_only_the_first_rows(cli, local_store, tmp_path, browser):
+def test_a_year_of_gaps_on_a_later_target_shows_first_and_lays_out_few_rows(cli, local_store, tmp_path, browser):
     for day in range(365):
         name = ReportName.of(date(2023, 1, 1) + timedelta(day), UTC, closed=True)
         local_store.put(str(name), b"".join(line(n * 10, n * 10 + 8) for n in range(day * 20, day * 20 + 20)))
-    cli("audit", local_store.url, "--html", "audit.html")
+    (tmp_path / "fine").mkdir()
+    (tmp_path / "fine" / EXAMPLE_REPORT_NAME).write_bytes(line(1, 10))
+    cli("audit", "./fine", local_store.url, "--tz", "Asia/Tokyo", "--html", "audit.html")
 
     seen = browser(
         "audit.html",
         """page => ({
-            days: page.querySelectorAll(".days i").length,
+            header: page.querySelector("header").innerText,
+            verdict: page.querySelector("header + .verdict.bad h2").innerText,
+            totals: page.querySelector(".verdict + .totals").getBoundingClientRect().bottom,
+            days: page.querySelector(".days").children.length,
             rows: [...page.querySelectorAll(".gaps tbody")].filter((row) => row.checkVisibility()).length,
             marks: page.querySelector("path.gap").getAttribute("d").split("M").length - 1,
             text: page.body.innerText,
@@ -107,5 +112,6 @@ def test_a_year_with_thousands_of_findings_lays_out_only_the_first_rows(cli, loc
     )
 
     assert (seen["days"], seen["rows"], seen["marks"]) == (365, 100, 1)
-    assert "7,299 gaps" in seen["text"]
+    assert (seen["verdict"], seen["totals"] < 600) == ("7,299 gaps", True)
+    assert all(words in seen["header"] for words in ("all days", "Asia/Tokyo", "JST"))
     assert "2,299 more" in seen["text"]
