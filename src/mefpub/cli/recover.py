@@ -51,6 +51,7 @@ _NO_TREE = (
 @click.option("--delivered", metavar="NAME", multiple=True, help="Take this one as delivered. Repeatable.")
 @click.option("--done", metavar="NAME", multiple=True, help="Write this MEF's done file again. Repeatable.")
 @click.option("--release", is_flag=True, help="Let spool.keep remove what the consumer has confirmed.")
+@click.option("--reason", metavar="TEXT", help="Why, for the record that `history` shows.")
 @dry_run_option
 @shared_options
 def recover(
@@ -62,6 +63,7 @@ def recover(
     delivered: tuple[str, ...],
     done: tuple[str, ...],
     release: bool,
+    reason: str | None,
     dry_run: bool,
 ) -> int:
     """Repair gaps, or resolve a file in doubt.
@@ -77,11 +79,17 @@ def recover(
     if done:
         if apply or resend or delivered or release or dry_run:
             raise ConfigError("give --done without --apply, --resend, --delivered, --release and --dry-run")
-        return _restore(invocation, config, _only_target(config, targets, done), done)
+        return _restore(invocation, config, _only_target(config, targets, done), done, reason)
     if resend or delivered or release:
         with _only_target(config, targets, [*resend, *delivered]) as chosen:
             result = settle_files(
-                config, chosen, resend=resend, delivered=delivered, dry_run=dry_run, release=release
+                config,
+                chosen,
+                resend=resend,
+                delivered=delivered,
+                dry_run=dry_run,
+                release=release,
+                reason=reason,
             )
         removed = remove_delivered(config, [chosen]) if release and not dry_run else 0
         if invocation.as_json or result.published or result.planned:
@@ -101,13 +109,17 @@ def recover(
             say(f"spool: removed {counted(removed, 'delivered MEF')}")
         print_findings(result.findings)
         return FINDINGS if result.findings else 0
-    outcomes = on_each(targets, lambda each: recover_target(config, each, apply=apply and not dry_run))
+    outcomes = on_each(
+        targets, lambda each: recover_target(config, each, apply=apply and not dry_run, reason=reason)
+    )
     return conclude(invocation, outcomes, print_recovery)
 
 
-def _restore(invocation: Invocation, config: Config, target: Target, names: Sequence[str]) -> int:
+def _restore(
+    invocation: Invocation, config: Config, target: Target, names: Sequence[str], reason: str | None
+) -> int:
     with target:
-        written = restore_done_files(config, target, names)
+        written = restore_done_files(config, target, names, reason)
     if invocation.as_json:
         print_json({"target": target.name, "done_files": written})
     else:

@@ -1,6 +1,6 @@
 """An operator's decision on MEFs: to be sent, or delivered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.done_files import end_done_files
 from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.on_record import Recorder, checked_reason
 from mefpub.publish.outgoing import remove_visible
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
@@ -40,12 +41,14 @@ def settle_files(
     delivered: Sequence[str] = (),
     dry_run: bool = False,
     release: bool = False,
+    reason: str | None = None,
 ) -> TargetResult:
     """End whatever state these MEFs are in: send them from the spool, or take them as delivered.
 
     One that is taken as delivered is reported, unless it was held or damaged. A proved delivery is sent
     again only if the target has lost it or the spool's content is another. `release` confirms every
-    delivery that is only inferred or reported, so that `spool.keep` applies to it.
+    delivery that is only inferred or reported, so that `spool.keep` applies to it. Each decision goes on
+    record on the target, with the `reason`.
     """
     names = [*resend, *delivered]
     for name in names:
@@ -54,7 +57,9 @@ def settle_files(
         if name in resend and name in delivered:
             raise ConfigError(f"{name} cannot be both resent and taken as delivered")
     with closing(Scanner(EventCounter(config.events, target.plugins))) as scanner:
-        decision = _Decision(config, target, scanner, resend, delivered, release=release)
+        decision = _Decision(
+            config, target, scanner, resend, delivered, release=release, reason=checked_reason(reason)
+        )
         if dry_run:
             return decision.preview()
         decision.prepare()
@@ -94,6 +99,7 @@ class _Decision:
         delivered: Sequence[str],
         *,
         release: bool,
+        reason: str | None,
     ) -> None:
         self._target, self._scanner, self._state = target, scanner, StateFolder.of(config)
         self._spool = config.require_spool() if release else config.spool.path
@@ -106,13 +112,16 @@ class _Decision:
         self._inferred: set[str] = set()
         """Likewise. Nobody has confirmed what only this very pass infers."""
         self._is_recorded = False
+        self._recorder = Recorder(reason)
         self.released: list[str] = []
 
     def preview(self) -> TargetResult:
         with preview_reconcile(self._target, self._state) as preview:
             self._note_before(preview.ledger)
             self._require_open(preview.ledger)
-            released = self._confirm_all(preview.ledger, preview.summary)
+            released = [
+                each.name for group in self._confirm_all(preview.ledger, preview.summary) for each in group
+            ]
         planned = tuple(file.name for file in self._to_send)
         return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
@@ -149,6 +158,9 @@ class _Decision:
         # The decision is for one delivery, so a repeated attempt must not give it again.
         if not self._is_recorded:
             records = self._require_open(session.ledger)
+            taken = [name for name in self._names if name not in self._resend]
+            self._recorder.record(session, "recover --delivered", taken)
+            self._recorder.record(session, "recover --resend", self._resend)
             self._fence(session, records)
             with session.ledger.transaction():
                 for record in records:
@@ -157,10 +169,14 @@ class _Decision:
             self._is_recorded = True
         if self._names and session.target.settings.drained:
             session.advance([])
-        self.released += self._confirm_all(session.ledger, session.summary)
+        for confirmed in self._confirm_all(session.ledger, session.summary):
+            self._recorder.record(session, "recover --release", [record.name for record in confirmed])
+            session.ledger.save(confirmed)
+            self.released += (record.name for record in confirmed)
         if self._spool and self._to_send:
             send_files(session, self._scanner, self._spool, self._to_send)
         report_delivered(session)
+        self._recorder.record_sent(session, "recover --resend", self._resend)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
         target, known = self._target, ledger.records(self._names)
@@ -239,6 +255,9 @@ class _Decision:
     def _allow(self, session: Session, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
+        if record.resend and record.state is State.DELIVERED and self._digest(record.name) != record.digest:
+            # Other content is a delivery of its own, with its meta file and its count.
+            record.resend = None
         record.forced = record.state is State.DAMAGED or session.ledger.covers(record.mef.gtcs)
         record.state, record.reported = State.RESEND, False
         record.evidence = record.token = record.target_time = record.note = None
@@ -291,8 +310,7 @@ class _Decision:
         record.day = record.day or session.lease.calendar.today
         session.record_delivered([record], evidence, sent=False)
 
-    def _confirm_all(self, ledger: Ledger, summary: PassSummary) -> list[str]:
-        names: list[str] = []
+    def _confirm_all(self, ledger: Ledger, summary: PassSummary) -> Iterator[list[Record]]:
         for files in in_groups(list_spool(self._spool)) if self._release and self._spool else ():
             unproved = ledger.unproved([file.name for file in files]).items()
             records = ledger.records(
@@ -300,12 +318,7 @@ class _Decision:
             )
             files = [file for file in files if file.name in records]
             self._scanner.start(files)
-            confirmed = [
-                each for file in files if (each := self._confirmed(records[file.name], file, summary))
-            ]
-            ledger.save(confirmed)
-            names += (record.name for record in confirmed)
-        return names
+            yield [each for file in files if (each := self._confirmed(records[file.name], file, summary))]
 
     def _confirmed(self, record: Record, file: SpoolFile | None, summary: PassSummary) -> Record | None:
         """The spool's file must agree with what is known of the delivered one: its digest, or its count."""

@@ -20,6 +20,7 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.on_record import Recorder, checked_reason
 from mefpub.publish.session import Session
 from mefpub.recover.archived_gtcs import archived_gtcs
 from mefpub.recover.plan import RepairStep, plan_repair
@@ -33,6 +34,7 @@ from mefpub.system.disk import disk_errors
 
 # Steps fetched before any is sent. It bounds the disk space that a large repair needs.
 _STEPS_AT_ONCE = 100
+_ACTION = "recover --apply"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,15 +49,18 @@ class Recovery:
     """`stream.path` is set, so a `logs` step can go through `stream fill`."""
 
 
-def recover_target(config: Config, target: Target, *, apply: bool = False) -> Recovery:
+def recover_target(
+    config: Config, target: Target, *, apply: bool = False, reason: str | None = None
+) -> Recovery:
     """Plan the repair of each gap, from the spool, the other configured targets and the event files.
 
-    With `apply`, carry out what needs no operator. Nothing is sent that would make an overlap.
+    With `apply`, carry out what needs no operator. Nothing is sent that would make an overlap. What is
+    sent goes on record on the target, with the `reason`.
     """
     with ExitStack() as stack:
         others = configured_targets(config) if config.targets else []
         sources = Sources(config, target, [stack.enter_context(t) for t in others if t.url != target.url])
-        repair = _Repair(config, target, sources)
+        repair = _Repair(config, target, sources, Recorder(checked_reason(reason)))
         if apply:
             repair.apply()
         else:
@@ -91,7 +96,8 @@ class _Repair:
     announced: Sequence[Finding] = ()
     """The findings of the pass, which listeners have already heard of."""
 
-    def __init__(self, config: Config, target: Target, sources: Sources) -> None:
+    def __init__(self, config: Config, target: Target, sources: Sources, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._config, self._target, self._sources = config, target, sources
         self._sent: list[str] = []
         self.tried: list[RepairStep] = []
@@ -183,12 +189,14 @@ class _Repair:
         for place in dict.fromkeys(path.parent for path in paths):
             files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
             names = [file.name for file in files]
+            self._recorder.record(session, _ACTION, names)
             _allow(session.ledger, names)
             try:
                 send_files(session, scanner, place, files)
             finally:
                 states = session.ledger.states(names)
                 self._sent += (name for name in names if states.get(name) == State.DELIVERED)
+            self._recorder.record_sent(session, _ACTION, names)
         for path in paths:
             if path.parent == folder:
                 with disk_errors(folder):
@@ -206,5 +214,5 @@ def _allow(ledger: Ledger, names: Sequence[str]) -> None:
         if record.state is not State.FOUND:
             is_counted = ledger.covers(record.mef.gtcs)
             record.forced, record.reported, record.evidence = is_counted, False, None
-            record.put_back()
+            record.put_back().resend = None
     ledger.save(records)

@@ -12,6 +12,7 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.comparison import digest_of
 from mefpub.publish.done_files import stage_done_files
+from mefpub.publish.on_record import Recorder, checked_reason
 from mefpub.publish.outgoing import commit_files
 from mefpub.publish.session import Session
 from mefpub.storage.target import Target
@@ -19,14 +20,19 @@ from mefpub.verify.done_files import confirms, read_done_files
 from mefpub.verify.mefs import find_mefs
 
 
-def restore_done_files(config: Config, target: Target, names: Sequence[str]) -> list[str]:
+def restore_done_files(
+    config: Config, target: Target, names: Sequence[str], reason: str | None = None
+) -> list[str]:
     """Returns the paths that were written. A done file that is right is left alone, and no MEF is sent."""
     written: list[str] = []
+    recorder = Recorder(checked_reason(reason))
     with Session(target, StateFolder.of(config), config) as session:
         for attempt in session.attempts():
             with attempt:
                 resync.if_needed(session)
-                for record in [_as_found(session, name) for name in dict.fromkeys(names)]:
+                records = [_as_found(session, name) for name in dict.fromkeys(names)]
+                recorder.record(session, "recover --done", names)
+                for record in records:
                     written += _write(session, record)
     if session.result.error:
         raise session.result.error

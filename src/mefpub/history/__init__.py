@@ -1,0 +1,1 @@
+"""`history`: what was delivered when, and what operators decided."""

@@ -1,0 +1,1 @@
+"""`resend`: delivered MEFs, sent again on purpose."""

@@ -1,0 +1,189 @@
+"""A fault at every step of a resend. The same command then runs again, and each MEF has gone out twice."""
+
+import os
+import random
+
+import pytest
+
+from faults.every_step import CRASHES, faults_for
+from faults.partner_stories import TOGETHER
+from faults.steps import Fault, at
+from faults.world import DAY, LEASE
+from mefpub import Resend, cancel_resend, resume_resend
+from mefpub.resend import sender
+from resend.rig import site_of, states
+
+WAYS = {
+    "drained": {},
+    "kept": {"drained": False},
+    "partner": {**TOGETHER, "control": "aside"},
+    "drop box": {"control": "rename", "denies_looks": True},
+    "direct": {"upload": "direct"},
+}
+
+
+def restart(site):
+    return site.node
+
+
+def a_pass_first(site):
+    assert site.node.publish().error is None
+    return site.node
+
+
+def failover(site):
+    site.time.sleep(LEASE + 2)
+    assert site.standby.publish().error is None
+    return site.standby
+
+
+def failover_and_back(site):
+    failover(site)
+    return site.node
+
+
+def all_is_lost(site):
+    site.lose_ledger()
+    (site.store.control or site.store).files.pop(".mefpub-journal", None)
+    return site.node
+
+
+MEANWHILE = [restart, a_pass_first, failover, failover_and_back, all_is_lost]
+EVERY_STEP = [("rename", "drained", restart)]
+SAMPLED = [
+    ("rename", "drained", failover),
+    ("rename", "drained", all_is_lost),
+    ("rename", "partner", failover),
+    ("rename", "kept", all_is_lost),
+    ("multipart", "drained", a_pass_first),
+    ("put", "drained", failover_and_back),
+    ("rename", "drop box", restart),
+    ("rename", "direct", restart),
+]
+ALL = bool(os.environ.get("ALL_FAULTS"))
+EVERYTHING = [
+    (kind, way, meanwhile)
+    for kind in ("rename", "multipart", "put")
+    for way in WAYS
+    for meanwhile in MEANWHILE
+    if kind == "rename" or way not in ("direct", "drop box")
+]
+
+
+@pytest.fixture(autouse=True)
+def small_windows(monkeypatch):
+    monkeypatch.setattr(sender, "WINDOW", 2)
+
+
+def delivered_yesterday(site):
+    names = site.deliver(3, then_wait=DAY)
+    site.deliver(then_wait=60)
+    site.clear()
+    if not site.drained:
+        # The operator has moved these away, and no consumer.
+        assert site.node.report(adopt=True).error is None
+    return names
+
+
+def answer_doubts(site, node, result):
+    unsure = [each.file for each in result.findings if each.kind == "in-doubt"]
+    got = [name for name in dict.fromkeys(unsure) if site.arrived[name] > 1]
+    if unsure:
+        assert node.decide(delivered=got, resend=sorted(set(unsure) - set(got))).error is None
+    return unsure
+
+
+@pytest.mark.parametrize(
+    ("kind", "way", "meanwhile"),
+    EVERYTHING if ALL else EVERY_STEP + SAMPLED,
+    ids=lambda each: getattr(each, "__name__", each),
+)
+def test_each_mef_goes_out_once_more_through_any_fault(kind, way, meanwhile):
+    with site_of(kind, **WAYS[way]) as site:
+        names = delivered_yesterday(site)
+        lists, go_back, steps = site.lists(), site.checkpoint(), []
+        assert set(states(site.resend(gtcs="1-15", plan=steps.append)).values()) == {"sent"}
+        cases = [(n, step, fault) for n, step in enumerate(steps) for fault in faults_for(step)]
+        if not ALL:
+            crashes = [case for case in cases if case[1].writes and case[2] is Fault.CRASH_AFTER]
+            rest = random.Random(1).sample([case for case in cases if case[1].writes], 6)
+            is_full = (kind, way, meanwhile) in EVERY_STEP
+            cases = rest + (crashes if is_full else random.Random(2).sample(crashes, 10))
+        is_resolved = kind == "rename" and way not in ("direct", "drop box")
+        may_doubt = way != "kept" and not (is_resolved and meanwhile in (restart, a_pass_first, failover))
+        for number, step, fault in cases:
+            go_back()
+            try:
+                site.resend(gtcs="1-15", plan=at(lambda _: True, fault, skip=number))
+                node = meanwhile(site)
+                result = site.resend(gtcs="1-15", node=node)
+                assert isinstance(result, Resend), result
+                assert not answer_doubts(site, node, result) or may_doubt or fault not in CRASHES
+                result = site.resend(gtcs="1-15", node=node)
+                assert (states(result), result.findings) == (dict.fromkeys(names, "sent before"), ())
+                assert node.publish().findings == ()
+                assert [site.arrived[name] for name in names] == [2, 2, 2]
+                assert way != "partner" or min(site.announced[name] for name in names) >= 2
+                assert site.lists() == lists
+                history = site.history(names[0], node=node)
+                assert [each.number for each in history.deliveries] == [1, 2]
+                assert "ticket 7" in [each.reason for each in history.decisions]
+            except AssertionError as error:
+                error.add_note(f"The fault was {fault.name} at step {number}: {step}")
+                raise
+
+
+def interrupted(site, names):
+    """The first window has gone, and the third MEF is about to be staged."""
+    is_third = at(lambda step: step.action == "stage" and step.name == names[2], Fault.CRASH_BEFORE)
+    assert site.resend(since="25h ago", until="1h ago", plan=is_third) is None
+
+
+def test_the_same_command_finishes_it_though_its_times_have_moved_on():
+    with site_of() as site:
+        names = delivered_yesterday(site)
+        interrupted(site, names)
+        site.time.sleep(DAY)
+
+        assert states(site.resend(since="25h ago", until="1h ago"))[names[2]] == "sent"
+        assert [site.arrived[name] for name in names] == [2, 2, 2]
+
+
+def test_another_resend_waits_until_the_interrupted_one_has_ended():
+    with site_of() as site:
+        names = delivered_yesterday(site)
+        interrupted(site, names)
+
+        assert "`mefpub resend target --resume`" in str(site.resend(*names, reason="ticket seven"))
+        assert [each.kind for each in site.history().findings] == ["unfinished-resend"]
+        assert states(site.call(resume_resend)) == {names[2]: "sent"}
+        assert [site.arrived[name] for name in names] == [2, 2, 2]
+
+
+def test_cancelling_leaves_the_rest_as_it_was():
+    with site_of() as site:
+        names = delivered_yesterday(site)
+        before = site.history(names[2]).deliveries
+        interrupted(site, names)
+
+        assert states(site.call(cancel_resend, reason="the wrong day")) == {names[2]: "not sent"}
+
+        assert site.node.publish().published == 0
+        assert [site.arrived[name] for name in names] == [2, 2, 1]
+        history = site.history(names[2])
+        assert (history.deliveries, history.findings) == (before, ())
+        assert [(each.action, each.reason) for each in history.decisions] == [
+            ("resend", "ticket 7"),
+            ("resend --cancel", "the wrong day"),
+        ]
+
+
+def test_a_pass_does_not_finish_it_with_a_file_that_has_changed_since():
+    with site_of() as site:
+        names = delivered_yesterday(site)
+        interrupted(site, names)
+        (site.node.spool / names[2]).write_bytes(site.made[names[0]].data)
+
+        assert site.node.publish().published == 0
+        assert [each.kind for each in site.call(resume_resend).findings] == ["no-copy"]
+        assert site.arrived[names[2]] == 1
