@@ -2,14 +2,13 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterator
 
-from mefpub.config.settings import Config
 from mefpub.formats.findings import command
 from mefpub.service.election import Role
 from mefpub.service.engine import Engine
 from mefpub.service.monitor_tasks import AuditTask
+from mefpub.service.site import Site
 from mefpub.status.notes import Level, Note, finding_notes
 from mefpub.status.overview import EngineView
 from mefpub.status.page import status_page
@@ -30,19 +29,8 @@ _ROLES = {
 }
 
 
-class Shown(Protocol):
-    @property
-    def config(self) -> Config: ...
-    @property
-    def engines(self) -> Sequence[Engine]: ...
-    @property
-    def failures(self) -> Mapping[str | None, str]: ...
-    @property
-    def reload_error(self) -> str | None: ...
-
-
 class Page:
-    def __init__(self, site: Shown, clock: Clock) -> None:
+    def __init__(self, site: Site, clock: Clock) -> None:
         self._site, self._clock = site, clock
         self._lock = threading.Lock()
         self._body: bytes | None = None
@@ -63,8 +51,8 @@ class Page:
             self._lock.release()
 
 
-def _make(site: Shown) -> str:
-    config, engines, failures = site.config, site.engines, dict(site.failures)
+def _make(site: Site) -> str:
+    config, engines, failures = site.config, site.engines, site.failures
     views = {engine.context.config.engine_label: _view(engine) for engine in engines}
     for each in config.each_engine():
         if cause := failures.get(each.engine_label):
@@ -93,8 +81,8 @@ def _view(engine: Engine) -> EngineView:
 
 def _service_notes(engine: Engine, status: Status) -> Iterator[Note]:
     targets = {each.target: each for each in status.targets}
-    if engine.role in _ROLES:
-        yield Note(engine.role.value, _ROLES[engine.role], Level.WARNING)
+    if (role := engine.role) in _ROLES:
+        yield Note(role.value, _ROLES[role], Level.WARNING)
     for task, problem in engine.problems().items():
         if problem and task not in (f"publish {name}" for name in targets):
             yield Note("failing", f"{task}: {problem}", Level.WARNING)

@@ -15,7 +15,6 @@ from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding, command
 from mefpub.ledger.rows import Header
 from mefpub.ledger.state import StateFolder
-from mefpub.pgp.keys import date_text
 from mefpub.status.results import Disk, KeyExpiry, Status
 from mefpub.status.wording import moment, span
 from mefpub.storage.target import Target
@@ -124,7 +123,7 @@ def _keys(status: Status, config: Config, targets: Sequence[Target], now: float)
 def _key_finding(key: KeyExpiry, now: float) -> Finding:
     return Finding(
         "key-expiry",
-        f"{key.title} {'expired' if key.expires <= now else 'expires'} on {date_text(key.expires)}; have its "
+        f"{key.title} {'expired' if key.expires <= now else 'expires'} on {moment(key.expires)}; have its "
         f"owner extend or replace it, export it to this file, and run {command('check')}",
         key.file,
     )
