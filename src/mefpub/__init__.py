@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mefpub.formats.ranges import GtcRange as GtcRange
     from mefpub.generate.api import generate_mefs as generate_mefs
     from mefpub.generate.recut import recut_mefs as recut_mefs
+    from mefpub.overlaps.api import trimmed_mefs as trimmed_mefs
     from mefpub.publish.api import PublishResult as PublishResult, publish_spool as publish_spool
     from mefpub.publish.decisions import settle_files as settle_files
     from mefpub.publish.report_commands import (
@@ -73,6 +74,7 @@ _HOMES = {
     "formats.findings": "Finding",
     "formats.ranges": "GtcRange",
     "events.counter": "count_events",
+    "overlaps.api": "trimmed_mefs",
     "publish.decisions": "settle_files",
     "publish.api": "PublishResult publish_spool",
     "publish.report_commands": "purge_target reconcile_target",

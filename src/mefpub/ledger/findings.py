@@ -16,7 +16,7 @@ CUT_OFF = "its direct upload was cut off, and a consumer may have taken a part o
 UNREADABLE = "the target has a file under this name that we may not read"
 UNLISTED = "an earlier publisher may have delivered its GTCs, though no report that can be read lists them"
 OVERLAPS = "overlaps\n"
-"""Begins the note of a MEF that the setting `overlaps` holds. The rest is its whole message."""
+"""Begins the note of a MEF that the setting `overlaps` holds. The last line is its whole message."""
 
 _ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
 _ADVICE = {
@@ -51,7 +51,7 @@ _ADVICE_IF_GZIP = (
 def finding_for(record: Record, target: str) -> Finding:
     """For a record that is in doubt, committing, held, in conflict or damaged."""
     if record.state is State.HELD and record.note and record.note.startswith(OVERLAPS):
-        return Finding(record.state.value, record.note.removeprefix(OVERLAPS), record.name, target)
+        return Finding(record.state.value, record.note.rpartition("\n")[2], record.name, target)
     cause = (record.note or "its commit has not ended").rpartition("\n")[2]
     advice = _ADVICE_BY_CAUSE.get(cause, _ADVICE[record.state])
     if record.state is State.HELD and record.is_proved:
