@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mefpub.formats.ranges import GtcRange as GtcRange
     from mefpub.generate.api import generate_mefs as generate_mefs
     from mefpub.generate.recut import recut_mefs as recut_mefs
+    from mefpub.history.api import History as History, read_history as read_history
     from mefpub.overlaps.api import trimmed_mefs as trimmed_mefs
     from mefpub.publish.api import PublishResult as PublishResult, publish_spool as publish_spool
     from mefpub.publish.decisions import settle_files as settle_files
@@ -40,6 +41,12 @@ if TYPE_CHECKING:
     from mefpub.recover.api import Recovery as Recovery, recover_target as recover_target
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends
+    from mefpub.resend.api import (
+        cancel_resend as cancel_resend,
+        resend_files as resend_files,
+        resume_resend as resume_resend,
+    )
+    from mefpub.resend.results import Resend as Resend
     from mefpub.service.run import run_service as run_service
     from mefpub.statement.api import make_statement as make_statement
     from mefpub.statement.csv_export import statement_csv as statement_csv
@@ -65,6 +72,9 @@ _HOMES = {
     "recover.api": "Recovery recover_target",
     "audit.results": "Audit",
     "audit.csv_export": "audit_csv",
+    "history.api": "History read_history",
+    "resend.api": "cancel_resend resend_files resume_resend",
+    "resend.results": "Resend",
     "recover.trace": "Trace trace_gtc",
     "verify.api": "Verification verify_target",
     "registry.catalogue": "list_backends",

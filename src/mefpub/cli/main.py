@@ -10,7 +10,7 @@ import click
 
 # A pass may run every 30 seconds, so only the command that is asked for is imported.
 _COMMANDS = (
-    "demo publish report purge audit verify statement count recover trace receipts "
+    "demo publish report purge audit verify statement count recover trace receipts history resend "
     "stream generate run status check backends"
 )
 _MODULES = {name: name for name in _COMMANDS.split()} | {"purge": "report"}

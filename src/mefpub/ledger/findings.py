@@ -2,7 +2,7 @@
 
 import shlex
 
-from mefpub.formats.findings import Finding
+from mefpub.formats.findings import Finding, command
 from mefpub.ledger.rows import Header, Record, State
 from mefpub.storage.target import Target
 
@@ -75,6 +75,16 @@ def unproved_advice(count: int, target: str) -> str:
         f"run `mefpub recover --release {shlex.quote(target)}` (--dry-run lists them, and --resend NAME "
         "sends one that it lacks)"
     )
+
+
+def resend_findings(target: str, header: Header) -> list[Finding]:
+    return [unfinished_resend(target)] if header.resending else []
+
+
+def unfinished_resend(target: str) -> Finding:
+    resume, cancel = (command("resend", target, flag) for flag in ("--resume", "--cancel"))
+    message = f"a resend has not ended; unless it is running, {resume} sends the rest, and {cancel} does not"
+    return Finding("unfinished-resend", message, None, target)
 
 
 def header_findings(target: Target, header: Header) -> list[Finding]:
