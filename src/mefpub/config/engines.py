@@ -164,7 +164,7 @@ def _check_target(site: Config, name: str, target: TargetSettings) -> None:
             f"{where}.start_gtc: each engine has GTCs of its own; "
             f"write start_gtc = {{ {name} = GTC }} under [engines.NAME] instead"
         )
-    for setting in ("url", "control", "receipts"):
+    for setting in ("url", "control"):
         if (place := getattr(target, setting)) and ENGINE_FIELD not in place:
             raise ConfigError(
                 f"{where}.{setting}: several engines use this target, and each needs a place of its own; "
@@ -198,5 +198,4 @@ def _places(config: Config) -> Iterator[tuple[str, str | Path]]:
     for name, target in config.targets.items():
         places[f"target {name}"] = target.url
         places[f"control place of {name}"] = target.control
-        places[f"receipts of {name}"] = target.receipts
     return ((what, place) for what, place in places.items() if place)
