@@ -153,9 +153,13 @@ class ReceiptTables:
                 (loaded, last_time),
             )
 
-    def watch(self, names: Iterable[str]) -> None:
-        """List the receipts of these MEFs, which are not delivered, among the `unmatched`."""
-        self._db.executemany("INSERT OR IGNORE INTO open_receipts (name) VALUES (?)", ((n,) for n in names))
+    def watch(self, names: Sequence[str]) -> None:
+        """List among the `unmatched` the receipts of those MEFs that are not delivered."""
+        self._db.execute(
+            "INSERT OR IGNORE INTO open_receipts (name) SELECT value FROM json_each(?) "
+            "LEFT JOIN mefs ON name = value WHERE state IS NOT 'delivered'",
+            (json.dumps(names),),
+        )
 
     def exports(self, digests: Iterable[str]) -> dict[str, ExportSummary]:
         """Those of these CSV files from which an answer came."""

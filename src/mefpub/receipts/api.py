@@ -77,9 +77,9 @@ def take_receipts(
     totals = ("receipted", "awaiting", "overdue", "rejected", "differing")
     return ReceiptResult(
         target=target.name,
-        new=poll.tally.new,
-        repeated=poll.tally.repeated,
-        skipped=poll.tally.skipped,
+        new=poll.new,
+        repeated=poll.repeated,
+        skipped=poll.skipped,
         resolved=tuple(poll.resolved),
         waiting=tuple(poll.waiting),
         findings=tuple(dict.fromkeys((*(each for each in findings if each.file not in poll.resolved), *own))),
@@ -96,8 +96,8 @@ def _jobs(
     if folder:
         with closing(folder):
             yield from poll.folder(folder, retry_refused=True)
-    if accept:
-        yield from poll.accept(accept, plain_name(f"{operator()}: {reason.strip()}"))
+    if mentions := [mention for name in accept if (mention := Mention.parse(name))]:
+        yield from poll.accept(mentions, plain_name(f"{operator()}: {reason.strip()}"))
     yield from poll.confirmations()
 
 

@@ -61,15 +61,20 @@ def confirm(session: Session, names: Iterable[str], counted: Mapping[str, Counte
     ledger, target = session.ledger, session.target
     records = [_with_content(each, counted.get(each.name)) for each in answered(ledger, names)]
     proved = [each for each in records if each.state is State.DELIVERED and each.digest]
-    ledger.save([replace(each, evidence=Evidence.RECEIPTED) for each in proved])
+    receipts = ReceiptTables(ledger).of(each.name for each in proved)
+    ledger.save([replace(each, evidence=_evidence(receipts[each.name])) for each in proved])
     doubts = [each for each in records if each.state is State.IN_DOUBT]
     if doubts:
-        doubts = _deliver(session, doubts)
+        _deliver(session, doubts)
         end_needless_doubts(target, ledger)
         if target.settings.drained:
             session.advance([])
         report_delivered(session)
     return [each.name for each in (*doubts, *proved)]
+
+
+def _evidence(receipt: Receipt) -> Evidence:
+    return Evidence.DECIDED if receipt.is_accepted else Evidence.RECEIPTED
 
 
 def _with_content(record: Record, counted: Counted | None) -> Record:
@@ -83,11 +88,10 @@ def _with_content(record: Record, counted: Counted | None) -> Record:
     return replace(record, events=scan.events, digest=scan.digest, size=file.size, mtime_ns=file.mtime_ns)
 
 
-def _deliver(session: Session, records: list[Record]) -> list[Record]:
+def _deliver(session: Session, records: list[Record]) -> None:
     target = session.target
     # A staged copy that is still there must never be committed now.
     target.uploads.discard([copy for each in records if each.token for copy in each.copies])
-    delivered = []
     for record, info in zip(records, target.stat_mefs([each.name for each in records]), strict=True):
         if info and info.name != record.path:
             record.forget_sent()
@@ -95,8 +99,6 @@ def _deliver(session: Session, records: list[Record]) -> list[Record]:
         record.done = record.done_token = None
         record.day = record.day or session.lease.calendar.today
         session.summary.forget(record.name)
-        delivered.append(record)
     # Without a digest the spool's copy is not known to be what arrived, and stays to be confirmed.
-    session.record_delivered([each for each in delivered if each.digest], Evidence.RECEIPTED, sent=False)
-    session.record_delivered([each for each in delivered if not each.digest], Evidence.REPORTED, sent=False)
-    return delivered
+    session.record_delivered([each for each in records if each.digest], Evidence.RECEIPTED, sent=False)
+    session.record_delivered([each for each in records if not each.digest], Evidence.REPORTED, sent=False)

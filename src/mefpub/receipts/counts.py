@@ -7,6 +7,7 @@ from collections.abc import Collection
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}([,.'\u2019\s_])(?:[0-9]{2,3}\2)*[0-9]{3})(?:(?!\2)[.,]0+)?")
 _PLAIN = re.compile(r"([0-9]+)(?:[.,]0+)?")
 _EITHER = re.compile(r"[1-9][0-9]{0,2}([.,])000")
+_NO_COUNT = ("", "-", "null", "n/a", "\\n")
 _MOST_DIGITS = 18
 
 
@@ -31,7 +32,7 @@ def read_counts(cells: Collection[str], separator: str) -> dict[str, int | None]
 
 
 def _count(cell: str) -> int | None:
-    if not cell:
+    if cell.casefold() in _NO_COUNT:
         return None
     match = _GROUPED.fullmatch(cell) or _PLAIN.fullmatch(cell)
     digits = re.sub("[^0-9]", "", match[1]) if match else ""

@@ -1,127 +1,116 @@
-"""Turns acks, naks, CSV files and an operator's word into answers, and records those that are new."""
+"""Turns acks, naks, CSV files and an operator's word into the answers that are new. It writes nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mefpub.config.receipts import Repeats
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, DamagedFileError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.receipts import Answer
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
-from mefpub.publish.session import Session
 from mefpub.receipts.export import Export, Row
-from mefpub.receipts.names import Matches, Mention, match_names
-from mefpub.receipts.record import ReceiptRecord
+from mefpub.receipts.names import Mention, match_names
 from mefpub.receipts.repeats import Origin, SharedLoads, new_answers
+from mefpub.storage.target import Target
+
+_TICK = 0.001
+_ByName = dict[str, list[Row]]
 
 
-@dataclass
-class Tally:
-    new: int = 0
+class News(NamedTuple):
+    answers: dict[str, list[Answer]]
     repeated: int = 0
     skipped: int = 0
-    names: set[str] = field(default_factory=set)
-    """The MEFs with new answers whose deliveries a receipt could prove."""
 
 
 class Intake:
-    """For one session. Taking the same thing in again, as after a lost reply, changes nothing."""
+    """For a ledger that has caught up with the target's receipts."""
 
-    def __init__(self, config: Config, session: Session, record: ReceiptRecord, tally: Tally) -> None:
-        self._config, self._session, self._record, self._tally = config, session, record, tally
+    def __init__(self, config: Config, target: Target, ledger: Ledger) -> None:
+        self._config, self._target, self._ledger = config, target, ledger
+        self._tables = ReceiptTables(ledger)
+        # Later than every answer so far, whatever another publisher's clock said.
+        self._time = round(max(target.clock.time(), (self._tables.totals.last_time or 0) + _TICK), 3)
 
-    def take_acks(self, rows: Sequence[Row]) -> None:
+    def acks(self, rows: Sequence[Row]) -> News:
         """An ack is a MEF's first load, however often it is written."""
-        by_name, unknown = self._by_name(rows, self._match(rows))
-        time, answers = self._record.next_time(), {}
+        by_name, answers = self._by_name(rows), {}
         for name, own, known in self._with_answers(by_name):
-            statuses = {row.status for row in own} - {each.status for each in known}
-            if statuses:
+            if statuses := {row.status for row in own} - {each.status for each in known}:
                 answers[name] = [
-                    Answer(status, time=time, source="ack" if status == "loaded" else "nak")
+                    Answer(status, time=self._time, source="ack" if status == "loaded" else "nak")
                     for status in sorted(statuses, reverse=True)
                 ]
-        self._add(answers, unknown, by_name, len(rows))
+        return _news(answers, by_name, len(rows))
 
-    def take_export(self, source: str, export: Export, repeats: Repeats) -> None:
-        """Raises `DamagedFileError`, and takes nothing, if the file is ambiguous."""
-        matches, tables = self._match(export.rows), self._record.tables
-        if (last := export.open_row) and last.mention in matches.unknown and not last.mention.is_whole:
+    def export(self, source: str, export: Export, repeats: Repeats) -> News:
+        """Raises `DamagedFileError` if the file is ambiguous."""
+        if (last := export.open_row) and not last.mention.is_whole and self._is_unknown(last.mention):
             raise DamagedFileError(f"it ends in {last.mention.text}, which may be cut off; complete it")
-        by_name, unknown = self._by_name(export.rows, matches)
+        by_name, shared = self._by_name(export.rows), SharedLoads()
         # One that was taken in before keeps its first name and time, and so comes to the same answers.
-        before = tables.exports([export.digest]).get(export.digest)
-        time, source = (before.time, before.source) if before else (self._record.next_time(), source)
-        origin, shared = Origin(time, source, export.digest), SharedLoads()
+        before = self._tables.exports([export.digest]).get(export.digest)
+        time, source = (before.time, before.source) if before else (self._time, source)
         if repeats == "new" or (repeats == "auto" and not before):
             for each in self._with_answers(by_name):
                 shared.note(*each)
-        earlier = tables.exports(shared.counts)
+        earlier = self._tables.exports(shared.counts)
         if repeats == "auto" and (ambiguity := shared.ambiguity(earlier)):
             raise DamagedFileError(ambiguity)
-        versions = shared.versions(earlier)
+        origin, versions = Origin(time, source, export.digest), shared.versions(earlier)
         answers = {
             name: new
             for name, rows, known in self._with_answers(by_name)
             if (new := new_answers(rows, known, origin, repeats, versions))
         }
-        self._add(answers, unknown, by_name, len(export.rows) + export.skipped)
+        return _news(answers, by_name, len(export.rows) + export.skipped)
 
     def is_whole(self, export: Export) -> bool:
         """Whether more bytes could not change what its last row says: the row agrees with the ledger."""
         if (row := export.open_row) is None:
             return True
-        name = self._match([row]).ours.get(row.mention)
-        record = self._session.ledger.records([name]).get(name) if name else None
-        return record is not None and not row.id and row.events in (None, record.events)
+        records = self._ledger.records(list(self._by_name([row]))).values()
+        return not row.id and any(row.events in (None, record.events) for record in records)
 
-    def accept(self, names: Sequence[str], why: str) -> None:
-        """Record that the answers so far come to one correct load."""
-        ledger, target, time = self._session.ledger, self._session.target, self._record.next_time()
-        rows = [Row(mention, "accepted") for name in names if (mention := Mention.parse(name))]
-        ours = self._match(rows).ours
-        names = [ours.get(row.mention, row.mention.guess) for row in rows]
-        receipts, states, answers = self._record.tables.of(names), ledger.states(names), {}
+    def acceptance(self, mentions: Sequence[Mention], why: str) -> News:
+        """The answers so far about each MEF come to one correct load."""
+        ours = match_names(self._config, self._ledger, mentions, shared=True).ours
+        names = sorted({ours.get(each, each.guess) for each in mentions})
+        told, states, answers = self._tables.answers(names), self._ledger.states(names), {}
         for name in names:
-            known = receipts[name].answers if name in receipts else ()
+            known = told.get(name, ())
             if not known and states.get(name) != State.DELIVERED:
-                raise ConfigError(
-                    f"{target.name}: {name} is not delivered and has no receipt; check its name"
-                )
+                cause = "is not delivered and has no receipt; check its name"
+                raise ConfigError(f"{self._target.name}: {name} {cause}")
             if not known or (known[-1].status, known[-1].source) != ("accepted", why):
                 last = max((each.number for each in known if each.status != "rejected"), default=1)
-                answers[name] = [Answer("accepted", last, time=time, source=why)]
-        self._add(answers, set(), {row.mention.text: [row] for row in rows}, len(rows))
+                answers[name] = [Answer("accepted", last, time=self._time, source=why)]
+        return News(answers, len(names) - len(answers))
 
-    def _match(self, rows: Sequence[Row]) -> Matches:
-        shared = self._session.target.settings.receipts_shared
-        return match_names(self._config, self._session.ledger, (row.mention for row in rows), shared=shared)
+    def _is_unknown(self, mention: Mention) -> bool:
+        shared = self._target.settings.receipts_shared
+        return bool(match_names(self._config, self._ledger, [mention], shared=shared).unknown)
 
-    def _by_name(self, rows: Sequence[Row], matches: Matches) -> tuple[dict[str, list[Row]], set[str]]:
-        by_name = defaultdict(list)
-        for row in rows:
-            if name := matches.ours.get(row.mention) or matches.unknown.get(row.mention):
-                by_name[name].append(row)
-        return by_name, set(matches.unknown.values())
+    def _by_name(self, rows: Sequence[Row]) -> _ByName:
+        """Without the rows about other publishers' MEFs."""
+        by_name, shared = defaultdict(list), self._target.settings.receipts_shared
+        for group in in_groups(rows, 20_000):
+            ours, unknown = match_names(self._config, self._ledger, (r.mention for r in group), shared=shared)
+            for row in group:
+                if name := ours.get(row.mention) or unknown.get(row.mention):
+                    by_name[name].append(row)
+        return by_name
 
-    def _with_answers(
-        self, by_name: dict[str, list[Row]]
-    ) -> Iterator[tuple[str, list[Row], tuple[Answer, ...]]]:
+    def _with_answers(self, by_name: _ByName) -> Iterator[tuple[str, list[Row], tuple[Answer, ...]]]:
         for names in in_groups(by_name):
-            known = self._record.tables.answers(names)
+            known = self._tables.answers(names)
             yield from ((name, by_name[name], known.get(name, ())) for name in names)
 
-    def _add(
-        self, answers: dict[str, list[Answer]], unknown: set[str], by_name: dict[str, list[Row]], rows: int
-    ) -> None:
-        ledger, tally = self._session.ledger, self._tally
-        for names in in_groups(answers):
-            unknown |= {name for name, state in ledger.states(names).items() if state != State.DELIVERED}
-            tally.names.update(ledger.unproved(names))
-        self._record.add(answers, unknown)
-        new, ours = sum(map(len, answers.values())), sum(map(len, by_name.values()))
-        tally.new += new
-        tally.repeated += ours - new
-        tally.skipped += rows - ours
+
+def _news(answers: dict[str, list[Answer]], by_name: _ByName, rows: int) -> News:
+    ours = sum(map(len, by_name.values()))
+    return News(answers, ours - sum(map(len, answers.values())), rows - ours)

@@ -30,7 +30,7 @@ class Mention(NamedTuple):
         if not _NAME.fullmatch(name):
             return None
         mention = cls(name if name.endswith(".gz") else _AFTER_NAME.sub("", name), folder)
-        return mention if (name.islower() and MefName.parse(name)) or MefName.parse(mention.guess) else None
+        return mention if MefName.parse(mention.guess) else None
 
     @property
     def stem(self) -> str:

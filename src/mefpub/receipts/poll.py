@@ -16,16 +16,18 @@ from mefpub.events.counter import EventCounter
 from mefpub.events.scan import Scan
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
+from mefpub.formats.receipts import Answer
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.receipts import Polled, ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.session import Session
 from mefpub.receipts.confirm import Counted, answered, confirm
-from mefpub.receipts.export import MAX_EXPORT_BYTES, Export, Row, read_export
+from mefpub.receipts.export import MAX_EXPORT_BYTES, Row, read_export
 from mefpub.receipts.findings import refusal_finding
 from mefpub.receipts.folder import TOO_LARGE, ReceiptFolder, ack_row, plain_name
-from mefpub.receipts.intake import Intake, Tally
+from mefpub.receipts.intake import Intake, News
+from mefpub.receipts.names import Mention
 from mefpub.receipts.record import ReceiptRecord
 from mefpub.spool.folder import list_spool, mef_names
 from mefpub.spool.scanner import Scanner
@@ -34,7 +36,8 @@ from mefpub.storage.target import Target
 Job = Callable[[Session], None]
 """It may be run again after a failure. Ask for the next one only once it has succeeded."""
 
-_ACKS_AT_ONCE = 20_000
+# A job takes about half a second for this many.
+_MEFS_AT_ONCE = 10_000
 
 
 class Poll:
@@ -43,7 +46,8 @@ class Poll:
         self._repeats = repeats or target.settings.receipts_csv.repeats
         self._has_caught_up = False
         self._noted: dict[str, Polled] = {}
-        self.tally = Tally()
+        self._unproved: set[str] = set()
+        self.new = self.repeated = self.skipped = 0
         self.findings: list[Finding] = []
         self.resolved: list[str] = []
         self.waiting: list[str] = []
@@ -71,10 +75,14 @@ class Poll:
         for path in (each for each in paths if each not in acks):
             try:
                 export = read_export(_content(path), self._target.settings.receipts_csv)
+                with self._intake() as intake:
+                    news = intake.export(plain_name(path.name), export, self._repeats)
             except DamagedFileError as error:
-                self._refuse(path, error)
+                name = plain_name(str(path))
+                self.findings.append(refusal_finding(name, str(error), self._target.name, name))
             else:
-                yield partial(self._take_given, path, export)
+                del export
+                yield from self._recording(news)
 
     def folder(self, folder: ReceiptFolder, *, retry_refused: bool = False) -> Iterator[Job]:
         with self.ledger() as ledger:
@@ -87,12 +95,14 @@ class Poll:
         for names in in_groups(listing.removable):
             folder.place.remove(names)
 
-    def accept(self, names: Sequence[str], why: str) -> Iterator[Job]:
-        yield lambda session: self._intake(session).accept(names, why)
+    def accept(self, mentions: Sequence[Mention], why: str) -> Iterator[Job]:
+        with self._intake() as intake:
+            news = intake.acceptance(mentions, why)
+        yield from self._recording(news)
 
     def confirmations(self) -> Iterator[Job]:
         """Last, for whatever the receipts now prove."""
-        spool, names = self._config.spool.path, set(self.tally.names)
+        spool, names = self._config.spool.path, set(self._unproved)
         with self.ledger() as ledger:
             names.update(record.name for record in ledger.unreported(State.IN_DOUBT))
             for group in in_groups(mef_names(spool)) if spool and self._has_caught_up else ():
@@ -104,57 +114,51 @@ class Poll:
             if counted or any(record.digest or record.state is State.IN_DOUBT for record in records):
                 yield partial(self._confirm, [record.name for record in records], counted)
 
-    def _intake(self, session: Session) -> Intake:
+    @contextmanager
+    def _intake(self) -> Iterator[Intake]:
+        with self.ledger() as ledger:
+            yield Intake(self._config, self._target, ledger)
+
+    def _acks(self, rows: list[Row]) -> Iterator[Job]:
+        for group in in_groups(rows, _MEFS_AT_ONCE):
+            with self._intake() as intake:
+                news = intake.acks(group)
+            yield from self._recording(news)
+
+    def _polled(self, folder: ReceiptFolder, file: FileInfo) -> Iterator[Job]:
+        name, stamp, may_be_cut = plain_name(file.name), folder.stamp(file), False
+        try:
+            if (data := folder.read(file)) is None:
+                return
+            # In UTF-16 and UTF-32, zeros may follow the last line's end.
+            may_be_cut = folder.is_fresh(file) and not data.rstrip(b"\0").endswith((b"\n", b"\r"))
+            export = read_export(data, self._target.settings.receipts_csv)
+            with self._intake() as intake:
+                if may_be_cut and not intake.is_whole(export):
+                    raise DamagedFileError("its last row may be cut off")
+                news = intake.export(name, export, self._repeats)
+        except DamagedFileError as error:
+            self._noted[name] = Polled("") if may_be_cut else Polled(stamp, str(error))
+            self.waiting += [name] if may_be_cut else []
+        else:
+            self._noted[name] = Polled(stamp)
+            yield from self._recording(news)
+
+    def _recording(self, news: News) -> Iterator[Job]:
+        self.repeated += news.repeated
+        self.skipped += news.skipped
+        # By name, so that a job has few filing days.
+        for names in in_groups(sorted(news.answers), _MEFS_AT_ONCE):
+            answers = {name: news.answers.pop(name) for name in names}
+            yield partial(self._record, answers)
+            self.new += sum(map(len, answers.values()))
+
+    def _record(self, answers: dict[str, list[Answer]], session: Session) -> None:
         record = ReceiptRecord(session)
         if not record.is_current:
             self.catch_up(session)
-        return Intake(self._config, session, record, self.tally)
-
-    def _acks(self, rows: list[Row]) -> Iterator[Job]:
-        return (partial(self._take_acks, group) for group in in_groups(rows, _ACKS_AT_ONCE))
-
-    def _take_acks(self, rows: list[Row], session: Session) -> None:
-        self._intake(session).take_acks(rows)
-
-    def _take_given(self, path: Path, export: Export, session: Session) -> None:
-        try:
-            self._intake(session).take_export(plain_name(path.name), export, self._repeats)
-        except DamagedFileError as error:
-            self._refuse(path, error)
-
-    def _refuse(self, path: Path, error: DamagedFileError) -> None:
-        name = plain_name(str(path))
-        self.findings.append(refusal_finding(name, str(error), self._target.name, name))
-
-    def _polled(self, folder: ReceiptFolder, file: FileInfo) -> Iterator[Job]:
-        name, is_open = plain_name(file.name), False
-        self._noted[name] = Polled(folder.stamp(file))
-        try:
-            if (data := folder.read(file)) is None:
-                del self._noted[name]
-                return
-            # In UTF-16 and UTF-32, zeros may follow the last line's end.
-            is_open = folder.is_fresh(file) and not data.rstrip(b"\0").endswith((b"\n", b"\r"))
-            export = read_export(data, self._target.settings.receipts_csv)
-        except DamagedFileError as error:
-            self._note_refusal(name, error, is_open)
-        else:
-            yield partial(self._take_polled, name, export, is_open)
-
-    def _take_polled(self, name: str, export: Export, is_open: bool, session: Session) -> None:
-        """A file `is_open` if it is fresh and ends within a line."""
-        intake = self._intake(session)
-        try:
-            if is_open and not intake.is_whole(export):
-                raise DamagedFileError("its last row may be cut off")
-            intake.take_export(name, export, self._repeats)
-        except DamagedFileError as error:
-            self._note_refusal(name, error, is_open)
-
-    def _note_refusal(self, name: str, error: DamagedFileError, is_open: bool) -> None:
-        self._noted[name] = Polled("") if is_open else self._noted[name]._replace(refusal=str(error))
-        if is_open:
-            self.waiting.append(name)
+        record.add(answers)
+        self._unproved.update(session.ledger.unproved(list(answers)))
 
     def _count(self, names: list[str]) -> dict[str, Counted]:
         if not (names and self._config.spool.path):

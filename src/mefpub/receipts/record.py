@@ -19,7 +19,6 @@ from mefpub.receipts.store import (
 
 # A day's files are merged at this many. More would slow a statement, and fewer a poll.
 _MOST_FILES = 8
-_TICK = 0.001
 
 
 class ReceiptRecord:
@@ -32,10 +31,6 @@ class ReceiptRecord:
     def is_current(self) -> bool:
         """Whoever else had the lease has caused a reconcile, which changes this time."""
         return self.tables.totals.copied_at == self._ledger.header.reconciled_at
-
-    def next_time(self) -> float:
-        """Later than every answer so far, whatever another publisher's clock said."""
-        return round(max(self._target.clock.time(), (self.tables.totals.last_time or 0) + _TICK), 3)
 
     def catch_up(self) -> list[Finding]:
         """Copy the files that the ledger lacks, and restore what the target has lost."""
@@ -60,14 +55,14 @@ class ReceiptRecord:
         self.tables.note_copied(self._ledger.header.reconciled_at)
         return findings
 
-    def add(self, answers: Mapping[str, Sequence[Answer]], unknown: set[str]) -> None:
+    def add(self, answers: Mapping[str, Sequence[Answer]]) -> None:
         """First on the target, so that the ledger never has an answer that would not outlive it."""
         for day, names in sorted(by_filing_day(answers).items()):
             self.tables.note_copied(None)
             path = self._write(day, own := {name: answers[name] for name in names})
             with self._ledger.transaction():
                 self.tables.add(own)
-                self.tables.watch(unknown.intersection(names))
+                self.tables.watch([name for name in names if own[name][-1].status != "accepted"])
                 self.tables.note_stored([path])
             self._merge(day, _MOST_FILES)
             self.tables.note_copied(self._ledger.header.reconciled_at)

@@ -37,6 +37,8 @@ class StoredReceipts:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._unreadable: dict[str, str] = {}
+        self.changed_at: dict[date, float] = {}
+        """When each day's newest file was written."""
         self.paths = self._list()
 
     @property
@@ -63,9 +65,10 @@ class StoredReceipts:
 
     def _list(self) -> dict[date, list[str]]:
         control, paths = self._target.control, defaultdict(list)
-        for file in control.files(control.layout.receipts, brief=("",)):
+        for file in control.files(control.layout.receipts):
             if day := day_of_path(file.name):
                 paths[day].append(file.name)
+                self.changed_at[day] = max(self.changed_at.get(day, 0), file.mtime_ns / 1e9)
         return dict(paths)
 
 

@@ -66,7 +66,7 @@ class ReceiptTask(Task):
             self._log_findings(poll)
             raise
         self._log_findings(poll)
-        if new := poll.tally.new:
+        if new := poll.new:
             log_event("receipts", f"{name}: took in {counted(new, 'receipt')}", target=name, receipts=new)
         if proved := len(poll.resolved):
             message = f"{name}: receipts proved the delivery of {counted(proved, 'MEF')}"
