@@ -45,7 +45,8 @@ class DirectUploads(Transfers[None]):
         return super().weight(path) + min(self._files[path].size, WINDOW)
 
     def transfer(self, channel: Channel, path: str) -> Job[None]:
-        name, pieces = packets.path(path), read_pieces(self._files[path], self.server.write_size)
+        name = packets.path(path)
+        pieces = read_pieces(self.scheduler, self._files[path], self.server.write_size)
         try:
             # A source that cannot be read fails before its name shows.
             first = list(islice(pieces, 1))

@@ -76,9 +76,10 @@ class Uploads(Transfers[Attributes]):
     def transfer(self, channel: Channel, path: str) -> Job[Attributes]:
         server, file, name = self.server, self._files[path], packets.path(path)
         self._sync.expect(path)
-        guess = channel.free_handle if server.reuses_handles and file.size <= WINDOW else None
+        read_at_once = server.write_size if file.on_read else WINDOW
+        guess = channel.free_handle if server.reuses_handles and file.size <= read_at_once else None
         # A guess is safe only if nothing comes between the opening and the close, so read the file first.
-        pieces = list(read_pieces(file, server.write_size)) if guess else []
+        pieces = list(read_pieces(self.scheduler, file, server.write_size)) if guess else []
         opened = channel.ask(packets.OPEN, name + packets.TO_WRITE + packets.with_mode(self._mode))
         if guess:
             changed, described = self._ask_for_mode(channel, guess)
@@ -98,7 +99,7 @@ class Uploads(Transfers[Attributes]):
             changed, described = self._ask_for_mode(channel, handle)
             try:
                 writes = yield from write_pieces(
-                    channel, server, handle, read_pieces(file, server.write_size)
+                    channel, server, handle, read_pieces(self.scheduler, file, server.write_size)
                 )
             except StorageError:
                 yield channel.close_file(handle)
@@ -182,11 +183,16 @@ def channels_for(files: Mapping[str, Upload]) -> int:
     return min(1 + max(len(files) // _FILES_PER_CHANNEL, total // _BYTES_PER_CHANNEL), len(files))
 
 
-def read_pieces(file: Upload, size: int) -> Iterator[bytes]:
+def read_pieces(scheduler: Scheduler, file: Upload, size: int) -> Iterator[bytes]:
     left = file.size
     try:
         with file.open() as source:
-            while left >= 0 and (piece := source.read(min(size, left + 1))):
+            while left >= 0:
+                if file.on_read:
+                    # Reading waits for the bandwidth, and what is queued must travel meanwhile.
+                    scheduler.flush()
+                if not (piece := source.read(min(size, left + 1))):
+                    break
                 left -= len(piece)
                 yield piece
     except OSError as error:
