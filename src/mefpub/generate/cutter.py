@@ -25,6 +25,7 @@ from mefpub.tree.runs import (
 from mefpub.tree.store import EventStore
 
 _GZIP = 31
+_PIECE = 256 * 1024
 # More than the declaration and the root element take.
 _WRAPPING = 100
 MAX_CAUSES = 100
@@ -61,6 +62,7 @@ class _Mef:
         self._foot = f"</{_root(config)}>".encode()
         self.file = CompressedFile(path) if path else None
         self._deflater = isal_zlib.compressobj(LEVEL, wbits=_GZIP)
+        self._rest = b""
 
     def begin(self, is_xml: bool) -> None:
         self.is_xml = is_xml
@@ -71,15 +73,22 @@ class _Mef:
     def write(self) -> None:
         if self.file and self.lines:
             self.lines.append(b"")
-            self.file.write_block(partial(self._deflater.compress, b"\n".join(self.lines)))
+            self.file.write_block(partial(self._compress, b"\n".join(self.lines)))
         self.lines.clear()
+
+    def _compress(self, data: bytes) -> bytes:
+        """In pieces of one size: the output depends on them, and a rebuilt MEF must have the same bytes."""
+        view = memoryview(self._rest + data)
+        end = len(view) - len(view) % _PIECE
+        self._rest = bytes(view[end:])
+        return b"".join(self._deflater.compress(view[at : at + _PIECE]) for at in range(0, end, _PIECE))
 
     def finish(self) -> None:
         if self.is_xml:
             self.lines.append(self._foot)
         self.write()
         if self.file:
-            self.file.write_block(self._deflater.flush)
+            self.file.write_block(lambda: self._deflater.compress(self._rest) + self._deflater.flush())
             self.file.sync()
             self.file.close()
 
