@@ -67,6 +67,8 @@ def _target_rows(target: TargetTrace) -> Iterator[Row]:
         state = "present" if mef.present else absent or gone
         events = "" if mef.events is None else f", {counted(mef.events, 'event')}"
         yield target.target, "MEF", mef.path or mef.name, state + events
+        if mef.trimmed:
+            yield target.target, "trim", mef.name, mef.trimmed.removeprefix(f"{mef.name} was ")
         yield from ((target.target, "meta file", name, "") for name in mef.meta_files)
         if not mef.meta_files:
             yield target.target, "meta file", _NONE, "none; may be purged" if mef.reports else "none names it"

@@ -13,6 +13,7 @@ from mefpub.generate import consumption
 from mefpub.generate.api import build_mefs, generate_mefs
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
+from mefpub.overlaps.record import look_up_trims
 from mefpub.recover.plan import Available, Copy, RepairStep
 from mefpub.report.files import scan_with_folders
 from mefpub.spool.folder import list_spool
@@ -166,6 +167,7 @@ class Sources:
         try:
             place = MefPlace(other)
             found = _mefs_on(place, lambda mef: missing.covers(mef.gtcs))
+            trims = look_up_trims(other.control.filesystem, other.layout, map(str, found))
         except (TargetError, ConfigError) as error:
             self._others = [each for each in self._others if each is not other]
             self._note((), [str(error)])
@@ -174,6 +176,12 @@ class Sources:
         if place.unseen:
             message = f"{other.name} is no source, since {place.unseen}; put any copy from there {then}"
             self._no_sources.append((GtcRange(0, MAX_GTC), message, None))
+        for mef in list(found):
+            # It lacks events of its GTCs, which only that target has in other MEFs.
+            if (trim := trims.get(mef.text)) and (isinstance(trim, str) or trim.dropped):
+                path = found.pop(mef)
+                message = f"{other.name}'s {path} is trimmed, and so no source; put the original {then}"
+                self._no_sources.append((mef.gtcs, message, mef.text))
         for mef, path in found.items():
             self._paths[other.name, mef.text] = path
             if is_encrypted(path):

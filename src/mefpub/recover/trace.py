@@ -9,6 +9,7 @@ from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.ranges import MAX_GTC
+from mefpub.overlaps.record import read_trims
 from mefpub.report.files import parse_report, scan_with_folders
 from mefpub.spool.folder import list_spool
 from mefpub.storage.mef_place import MefPlace
@@ -38,6 +39,8 @@ class TracedMef:
     reports: tuple[str, ...]
     path: str | None = None
     """Where it lies on the target, if it is present."""
+    trimmed: str | None = None
+    """What was dropped from it and why, if it was trimmed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +165,8 @@ def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace
             place = MefPlace(target)
             present |= _placed(place, gtc)
             unchecked = place.unseen
+        counts = metas.events | reports.events
+        trims = read_trims(target.control.filesystem, target.layout, counts)
     except MefpubError as error:
         return TargetTrace(target.name, error=error)
     target.plugins.announce(found := metas.findings + reports.findings)
@@ -174,6 +179,7 @@ def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace
             tuple(sorted(metas.files.get(name, ()))),
             tuple(reports.files.get(name, ())),
             present.get(name),
+            trims[name].reason if name in trims and trims[name].describes(counts[name]) else None,
         )
         for name in sorted({*present, *metas.files, *reports.files})
     )
