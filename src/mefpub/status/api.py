@@ -13,7 +13,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import ledger_errors
-from mefpub.ledger.findings import finding_for, header_findings
+from mefpub.ledger.findings import finding_for, header_findings, resend_findings
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
@@ -143,6 +143,7 @@ def _target_status(
             *(Finding("unreadable-file", cause, file, name) for file, cause in unusable),
             *backlog.future,
             *header_findings(target, summary),
+            *resend_findings(target.name, summary),
         ),
         committing=len(committing),
         oldest_commit_age=round(max(ages), 3) if ages else None,
