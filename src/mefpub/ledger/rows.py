@@ -153,6 +153,8 @@ class Header:
     """The day, zone and trust in the clock at the last full reconcile. A change calls for another."""
     last_success: float | None = None
     last_error: str | None = None
+    is_standby: bool = False
+    """The last pass found the lease to be another publisher's."""
     skew: float | None = None
     lacks_evidence: bool = False
     """Its deliveries were recorded under schema 1, which did not say how each was known."""

@@ -178,6 +178,7 @@ class Session:
         if is_stale or error != header.last_error:
             success = header.last_success if error else now
             skew = header.skew if result.skew is None else result.skew
+            header = replace(header, is_standby=isinstance(result.error, BusyError))
             self.ledger.save_header(replace(header, last_success=success, last_error=error, skew=skew))
         self.ledger.reserve_room()
 

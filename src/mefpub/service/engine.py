@@ -120,11 +120,8 @@ class Engine:
             return None
         status = replace(status, targets=tuple(map(self._with_tasks, status.targets)))
         now = self.context.clock.time()
-        if self.role is Role.STANDBY:
-            # Its own spool may get no MEFs.
-            unwatched = replace(config, spool=replace(config.spool, expect_every=None))
-            return with_alarms(status, unwatched, self.context.targets, now)
-        return with_tree(with_alarms(status, config, self.context.targets, now), config, now)
+        status = with_alarms(status, config, self.context.targets, now)
+        return status if self.role is Role.STANDBY else with_tree(status, config, now)
 
     def _with_tasks(self, status: TargetStatus) -> TargetStatus:
         """Add what no ledger has: a pass that hangs or could not be recorded, and the rescan's counts."""
