@@ -1,10 +1,14 @@
 """The consumer's folder, read by the command and by the service."""
 
 import os
+from contextlib import closing
 
 import pytest
 
-from mefpub import configured_targets, take_receipts
+from clocks import FakeClock
+from mefpub import configured_targets, load_config, open_target, take_receipts
+from mefpub.ledger.database import Ledger
+from mefpub.receipts.folder import ReceiptFolder
 from mefpub_local.backend import LocalBackend
 from receipts.billing import A, B, Billing, C
 from samples import mef_name, write_config, write_mef
@@ -141,6 +145,27 @@ def test_the_service_polls_and_the_command_works_beside_it(billing, start, caplo
 
     wait_until(lambda: billing.in_spool() == [], "the second answer")
     assert service.health()["role"] == "active"
+
+
+def test_a_folder_of_old_acks_is_not_listed_at_every_poll(billing, monkeypatch):
+    monkeypatch.setattr("mefpub.receipts.folder._NAMES_FOR_A_POLL", 1)
+    billing.publish(1, 11, 21)
+    billing.drop(f"{A}.gpg.ack")
+    billing.run()
+    config, clock = load_config(billing.folder / "mefpub.toml"), FakeClock(0)
+    [file] = (billing.spool / ".mefpub").glob("*.ledger.sqlite")
+    target = open_target(billing.store.url, receipts="acks", clock=clock)
+
+    with closing(ReceiptFolder(config, target)) as folder, closing(Ledger(file)) as ledger:
+        assert folder.look(ledger).acks == []
+        billing.drop(f"{B}.gpg.ack")
+        billing.drop("new.csv")
+        between = folder.look(ledger)
+        clock.advance(30)
+        whole = folder.look(ledger)
+
+    assert ([row.mention.text for row in between.acks], between.exports) == ([B], [])
+    assert [each.name for each in whole.exports] == ["new.csv"]
 
 
 def test_a_folder_that_is_down_delays_no_mef(billing, start):

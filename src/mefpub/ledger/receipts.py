@@ -182,6 +182,11 @@ class ReceiptTables:
         )
         return [name for (name,) in self._db.execute(query, (str(since or ""), due_by, most))]
 
+    def newest_open(self, most: int) -> list[str]:
+        """The MEFs that were delivered last, of those without a receipt."""
+        query = f"SELECT name FROM {self._lacking} WHERE day >= '' ORDER BY day DESC, time DESC LIMIT ?"
+        return [name for (name,) in self._db.execute(query, (most,))]
+
     def unmatched(self) -> list[Unmatched]:
         query = (
             "SELECT o.name, r.loads, r.events, m.state, m.events FROM open_receipts o "

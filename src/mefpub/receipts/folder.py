@@ -12,6 +12,7 @@ from mefpub.formats.names import MEF_PREFIX
 from mefpub.formats.receipts import Status
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.receipts import Polled, ReceiptTables
+from mefpub.ledger.rows import State
 from mefpub.receipts.export import MAX_EXPORT_BYTES, Row
 from mefpub.receipts.names import Mention, match_names
 from mefpub.storage.location import locate
@@ -22,6 +23,10 @@ TOO_LARGE = f"it has more than {MAX_EXPORT_BYTES // 2**20} MiB; split it"
 _STATUSES: dict[str, Status] = {"ack": "loaded", "nak": "rejected"}
 # Beyond `max_clock_skew`, a file that has not changed for this long is no longer being written.
 _STILL_WRITTEN = 60.0
+# A folder of ten times as many names is listed at every tenth poll.
+_NAMES_FOR_A_POLL = 2000
+_MOST_AWAITED = 100
+_MOST_ENDINGS = 4
 
 
 def ack_row(file_name: str) -> Row | None:
@@ -62,6 +67,9 @@ class ReceiptFolder:
     def __init__(self, config: Config, target: Target) -> None:
         self._config, self._settings = config, target.settings
         self.place = _place(config, target)
+        self._next_listing = 0.0
+        self._endings = {".ack", ".nak"}
+        """What the consumer has put after MEFs' names."""
 
     def close(self) -> None:
         self.place.close()
@@ -70,16 +78,24 @@ class ReceiptFolder:
         return self.place.listing(brief=(MEF_PREFIX,))
 
     def look(self, ledger: Ledger) -> Listing:
-        """One listing. It reads no file."""
+        """It reads no file. Between the listings of a large folder, it looks only for what is awaited."""
         listing, exports, tables = Listing(), dict[str, FileInfo](), ReceiptTables(ledger)
-        for files in in_groups(self.scan()):
+        start, size = self.place.clock.monotonic(), 0
+        is_whole = start >= self._next_listing
+        for files in in_groups(self.scan() if is_whole else self._awaited(ledger, tables)):
+            size += len(files)
             exports.update((file.name, file) for file in files if is_export(file))
             self._add_acks(listing, ledger, tables, {f.name: row for f in files if (row := ack_row(f.name))})
         # The listing has no details of names that begin like a MEF's.
         brief = [name for name in exports if name.startswith(MEF_PREFIX)]
         exports.update((file.name, file) for file in (self.place.stat(brief) if brief else ()) if file)
         polled = tables.polled()
-        listing.gone = polled.keys() - set(map(plain_name, exports))
+        if is_whole:
+            listing.gone = polled.keys() - set(map(plain_name, exports))
+            polls = size // _NAMES_FOR_A_POLL
+            self._next_listing = start + min(
+                polls * self._settings.receipts_every, self._settings.reconcile_every
+            )
         for file in sorted(exports.values(), key=lambda each: (each.mtime_ns, each.size, each.name)):
             before = polled.get(plain_name(file.name), Polled(""))
             if before.stamp != self.stamp(file):
@@ -108,6 +124,14 @@ class ReceiptFolder:
             raise DamagedFileError(f"it cannot be read: {answer}; correct its permissions")
         return answer.data if answer else None
 
+    def _awaited(self, ledger: Ledger, tables: ReceiptTables) -> Iterator[FileInfo]:
+        names = [
+            *(each.name for each in ledger.unreported(State.IN_DOUBT)),
+            *tables.newest_open(_MOST_AWAITED),
+        ]
+        paths = [name + ending for name in names[:_MOST_AWAITED] for ending in sorted(self._endings)]
+        return filter(None, self.place.stat(paths))
+
     def _add_acks(
         self, listing: Listing, ledger: Ledger, tables: ReceiptTables, rows: dict[str, Row]
     ) -> None:
@@ -119,6 +143,8 @@ class ReceiptFolder:
             if name := names.get(row.mention):
                 if name not in loads or (row.status == "loaded" and not loads[name]):
                     listing.acks.append(row)
+                if file.startswith(name) and len(self._endings) < _MOST_ENDINGS:
+                    self._endings.add(file.removeprefix(name))
                 if self._settings.receipts_remove and row.mention in ours:
                     listing.removable.append(file)
 

@@ -19,7 +19,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.receipts import Answer
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.receipts import Polled, ReceiptTables
-from mefpub.ledger.rows import State
+from mefpub.ledger.rows import Evidence, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.session import Session
 from mefpub.receipts.confirm import Counted, answered, confirm
@@ -44,9 +44,9 @@ class Poll:
     def __init__(self, config: Config, target: Target, repeats: Repeats | None = None) -> None:
         self._config, self._target = config, target
         self._repeats = repeats or target.settings.receipts_csv.repeats
-        self._has_caught_up = False
+        self._spool_may_be_proved = False
         self._noted: dict[str, Polled] = {}
-        self._unproved: set[str] = set()
+        self._inferred: set[str] = set()
         self.new = self.repeated = self.skipped = 0
         self.findings: list[Finding] = []
         self.resolved: list[str] = []
@@ -61,7 +61,7 @@ class Poll:
 
     def catch_up(self, session: Session) -> None:
         self.findings += ReceiptRecord(session).catch_up()
-        self._has_caught_up = True
+        self._spool_may_be_proved = True
 
     def if_behind(self) -> Iterator[Job]:
         with self.ledger() as ledger:
@@ -102,10 +102,10 @@ class Poll:
 
     def confirmations(self) -> Iterator[Job]:
         """Last, for whatever the receipts now prove."""
-        spool, names = self._config.spool.path, set(self._unproved)
+        spool, names = self._config.spool.path, set(self._inferred)
         with self.ledger() as ledger:
             names.update(record.name for record in ledger.unreported(State.IN_DOUBT))
-            for group in in_groups(mef_names(spool)) if spool and self._has_caught_up else ():
+            for group in in_groups(mef_names(spool)) if spool and self._spool_may_be_proved else ():
                 names.update(ledger.unproved(group))
         for group in in_groups(sorted(names)):
             with self.ledger() as ledger:
@@ -158,7 +158,11 @@ class Poll:
         if not record.is_current:
             self.catch_up(session)
         record.add(answers)
-        self._unproved.update(session.ledger.unproved(list(answers)))
+        for name, evidence in session.ledger.unproved(list(answers)).items():
+            # One that a report lists has no digest, and is proved only together with its spool file.
+            if evidence is Evidence.INFERRED:
+                self._inferred.add(name)
+            self._spool_may_be_proved = True
 
     def _count(self, names: list[str]) -> dict[str, Counted]:
         if not (names and self._config.spool.path):

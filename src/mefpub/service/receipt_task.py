@@ -46,8 +46,9 @@ class ReceiptTask(Task):
             self._jobs, self._submitted = jobs, self._publisher.submit(job)
             self._submitted.add_done_callback(lambda _: self.woken.set())
             return every
-        # However full the folder, listing it takes no more than a twentieth of one core.
-        pause, self._cpu_seconds = max(every, 20 * self._cpu_seconds), 0.0
+        # A large CSV file that keeps changing takes no more than a twentieth of one core.
+        pause = max(every, min(20 * self._cpu_seconds, self._target.settings.reconcile_every))
+        self._cpu_seconds = 0.0
         return pause
 
     def close(self) -> None:
