@@ -90,7 +90,7 @@ def test_a_browser_shows_one_gtc_in_2_to_the_64_and_runs_no_text(cli, local_stor
     assert all(text in seen["text"] for text in ("mefpub recover", str(FAR), "line 5:"))
 
 
-def test_a_year_of_gaps_on_a_later_target_shows_first_and_lays_out_few_rows(cli, local_store, tmp_path, browser):
+def test_a_later_targets_year_of_gaps_shows_first_and_in_few_rows(cli, local_store, tmp_path, browser):
     for day in range(365):
         name = ReportName.of(date(2023, 1, 1) + timedelta(day), UTC, closed=True)
         local_store.put(str(name), b"".join(line(n * 10, n * 10 + 8) for n in range(day * 20, day * 20 + 20)))

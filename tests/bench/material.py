@@ -1,13 +1,19 @@
 """The benchmark's files: MEFs, a target with a history, reports and transactions."""
 
 import gzip
+import itertools
 import json
 import os
 import random
 import time
 from datetime import UTC, datetime
 
+from mefpub import open_target
+from mefpub.formats.receipts import Answer, filing_day
+from mefpub.receipts.store import write_answers
+
 DAY = 86400
+MONTH, MONTH_START = "2023-11", 1698796800
 SMALL, LARGE = 200, 100_000
 _FIELDS = (
     *("AggregationStatus", "ApplicationId", "BalanceTemplateId", "CatalogItemId", "CurrencyCode"),
@@ -77,6 +83,31 @@ def fill_history(folder, mefs, metas, *, with_mefs=True):
     for name, lines in reports.items():
         (folder / name).write_text("".join(lines))
     return folder
+
+
+def _month(mefs):
+    """Each MEF's time, line and name, from a few hours' worth before the month to as many after it."""
+    for index in range(-(mefs // 100), mefs + mefs // 100):
+        made, low = MONTH_START + index * 30 * DAY // mefs, 10**10 + index * SMALL
+        name = f"mef_{made}_{low}_{low + SMALL - 1}.xml.gz"
+        yield made, f"{low},{low + SMALL - 1},{SMALL},{name}\n", name
+
+
+def fill_month(folder, mefs, delay):
+    """The reports of a target that gets each MEF `delay` seconds after it is made."""
+    for name, own in itertools.groupby(_month(mefs), key=lambda mef: report_name(mef[0] + delay)):
+        (folder / name).write_text("".join(line for _, line, _ in own))
+    return folder
+
+
+def fill_receipts(folder, mefs):
+    """As they are stored when a consumer has answered every hour."""
+    with open_target(folder) as target:
+        for day, own in itertools.groupby(_month(mefs), key=lambda mef: filing_day(mef[0])):
+            answers = {
+                name: [Answer("loaded", 1, SMALL, time=(made // 3600 + 1) * 3600)] for made, _, name in own
+            }
+            write_answers(target, day, answers)
 
 
 def write_transactions(path, count):

@@ -382,6 +382,47 @@ def audit(bench):
     yield ours, peer
 
 
+def month_end(bench, with_receipts):
+    mefs = bench.sized(300_000)
+    # The lake is a minute behind, so no day's report is the same on both.
+    folders = {
+        "billing": material.fill_month(bench.fresh(), mefs, 0),
+        "lake": material.fill_month(bench.fresh(), mefs, 60),
+    }
+    for name in with_receipts:
+        material.fill_receipts(folders[name], mefs)
+    config = bench.config(targets={name: {"url": folder} for name, folder in folders.items()})
+
+    def ours():
+        run, result = mefpub("statement", "-c", config, "--month", material.MONTH)
+        billing = result["targets"][0]
+        figures = (result["verdict"], billing["files"], billing["loaded_events"])
+        require(figures == ("agreed", mefs, mefs * SMALL), figures)
+        require(
+            bench.scale > 1 or (run.megabytes or 0) <= 200, f"it took {run.megabytes} MB, and may take 200"
+        )
+        return run
+
+    def peer():
+        run = measure(
+            ["sort", "-t,", "-n", *sorted(path for each in folders.values() for path in each.glob("cmr_*"))]
+        )
+        require(run.output.count("\n") >= 2 * mefs, "lines are missing")
+        return Run(run.seconds, run.cpu, run.megabytes)
+
+    return ours, peer
+
+
+@row("statement", "A month's statement of 300,000 MEFs on two targets, one with receipts", "sort -t, -n", 8)
+def statement(bench):
+    yield month_end(bench, ["billing"])
+
+
+@row("statement-both", "The same, with receipts on both", "sort -t, -n", 8)
+def statement_both(bench):
+    yield month_end(bench, ["billing", "lake"])
+
+
 def streaming(bench):
     count = bench.sized(1_000_000)
     source = material.write_transactions(bench.folder / "transactions.jsonl", count)

@@ -74,9 +74,14 @@ def site(tmp_path):
 def troubled(site):
     """November has one difference of each kind about a file. Gives their names by kind."""
     kinds = ("fine", "no-receipt", "rejected", "loaded-twice", "count-differs", "targets-differ")
-    names = {kind: site.report(f"2020-11-{n + 1:02}", n * 10 + 1, n * 10 + 10, on="billing") for n, kind in enumerate(kinds)}
+    names = {
+        kind: site.report(f"2020-11-{n + 1:02}", n * 10 + 1, n * 10 + 10, on="billing")
+        for n, kind in enumerate(kinds)
+    }
     for n, kind in enumerate(kinds):
-        site.report(f"2020-11-{n + 1:02}", n * 10 + 1, n * 10 + 10, 12 if kind == "targets-differ" else 10, on="lake")
+        site.report(
+            f"2020-11-{n + 1:02}", n * 10 + 1, n * 10 + 10, 12 if kind == "targets-differ" else 10, on="lake"
+        )
     names["one-target-only"] = site.report("2020-11-07", 61, 70, 38, on="lake")
     names["unknown-file"] = mef_name(901, 910, noon("2020-11-08"))
     for kind in ("fine", "loaded-twice", "targets-differ", "unknown-file"):

@@ -36,7 +36,9 @@ def test_the_metrics_have_no_figure_that_is_not_known(cli, site, troubled):
 
     families = text_string_to_metric_families((site.folder / "statement.prom").read_text())
     values = {
-        family.name.removeprefix("mefpub_statement_"): {s.labels.get("target"): s.value for s in family.samples}
+        family.name.removeprefix("mefpub_statement_"): {
+            s.labels.get("target"): s.value for s in family.samples
+        }
         for family in families
     }
     assert values["complete"] == {"billing": 1, "lake": 1, "absent": 0}

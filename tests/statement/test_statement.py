@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 import mefpub
+from advice.rig import content
 from mefpub.storage.filesystem import TargetFileSystem
 from samples import mef_name, write_config, write_mef
 
@@ -15,7 +16,10 @@ def steps(statement, at=1):
 
 def test_a_month_that_agrees(site):
     site.report("2020-10-31", 1, 10)
-    for name, events in ((site.report("2020-11-01", 11, 20), 10), (site.report("2020-11-30", 21, 30, 7), None)):
+    for name, events in (
+        (site.report("2020-11-01", 11, 20), 10),
+        (site.report("2020-11-30", 21, 30, 7), None),
+    ):
         site.answer(name, events)
     site.report("2020-12-01", 31, 40)
 
@@ -32,7 +36,9 @@ def test_each_difference_names_its_file(cli, troubled):
     outcome = cli("statement", "--month", "2020-11", "--json")
 
     assert (outcome.code, outcome.json["verdict"]) == (3, "differences")
-    assert sorted((each["kind"], each["file"]) for each in outcome.json["findings"]) == sorted(troubled.items())
+    assert sorted((each["kind"], each["file"]) for each in outcome.json["findings"]) == sorted(
+        troubled.items()
+    )
     billing, lake = outcome.json["targets"]
     assert (billing["events"], billing["loaded_files"], billing["loaded_events"]) == (60, 4, 10 + 20 + 7 + 10)
     assert [day["differences"] for day in billing["days"]] == [0, 1, 1, 1, 1, 0, 1, 1]
@@ -69,7 +75,11 @@ def test_a_mef_that_is_listed_twice_counts_once(site):
 
     statement = site.statement()
 
-    assert (statement.verdict, statement.targets[0].files, statement.targets[0].loaded_events) == ("agreed", 1, 10)
+    assert (statement.verdict, statement.targets[0].files, statement.targets[0].loaded_events) == (
+        "agreed",
+        1,
+        10,
+    )
 
 
 def test_start_gtc_and_accepted_excuse_a_target(site):
@@ -170,15 +180,22 @@ def test_a_target_that_cannot_be_read_is_never_agreed(cli, site):
     outcome = cli("statement", "--month", "2020-11", "--json")
 
     assert (outcome.code, outcome.json["verdict"]) == (1, "incomplete")
-    assert [(each["kind"], each["target"]) for each in outcome.json["findings"]] == [("unavailable", "billing")]
-    assert [(each["verdict"], each["files"]) for each in outcome.json["targets"]] == [("incomplete", 0), ("agreed", 1)]
+    assert [(each["kind"], each["target"]) for each in outcome.json["findings"]] == [
+        ("unavailable", "billing")
+    ]
+    assert [(each["verdict"], each["files"]) for each in outcome.json["targets"]] == [
+        ("incomplete", 0),
+        ("agreed", 1),
+    ]
 
 
 @pytest.mark.parametrize("damaged", ["report", "receipts"])
 def test_nor_is_one_with_a_file_that_cannot_be_read(site, damaged):
     site.answer(site.report("2020-11-01", 1, 10))
     [receipts] = site.folder.glob("billing/*receipts/*")
-    os.truncate(*((receipts, 5) if damaged == "receipts" else (site.report_path("billing", "2020-11-01"), 2**28)))
+    os.truncate(
+        *((receipts, 5) if damaged == "receipts" else (site.report_path("billing", "2020-11-01"), 2**28))
+    )
 
     assert site.statement().verdict == "incomplete"
     assert ("unreadable-file", "billing") in [each[:2] for each in site.found()]
@@ -231,7 +248,10 @@ def test_one_statement_covers_every_engine(cli, tmp_path):
 
     outcome = cli("statement", "--from", "2020-01-01", "--json")
 
-    assert [(each["target"], each["events"]) for each in outcome.json["totals"]] == [("billing", 12), ("lake", 7)]
+    assert [(each["target"], each["events"]) for each in outcome.json["totals"]] == [
+        ("billing", 12),
+        ("lake", 7),
+    ]
     [finding] = outcome.json["findings"]
     assert (outcome.code, finding["engine"], finding["target"]) == (3, "west", "lake")
     assert "`mefpub publish --engine west --to lake`" in finding["message"]
@@ -239,6 +259,22 @@ def test_one_statement_covers_every_engine(cli, tmp_path):
     assert len(mefpub.make_statement(mefpub.load_config(), first_day="2020-01-01").targets) == 4
     assert cli("audit", "--html", "audit.html", "--csv", "audit.csv").code == 0
     assert all("east" in (text := path.read_text()) and "west" in text for path in tmp_path.glob("audit.*"))
+
+
+def test_a_trimmed_mef_is_no_difference(cli, site, spool):
+    site.configure(billing={"overlaps": "trim"})
+    for low, high in ((1, 10), (9, 15)):
+        (spool / mef_name(low, high)).write_bytes(content(low, high))
+        cli("publish", "--spool", spool)
+
+    def found():
+        statement = site.statement(first_day="2020-01-01")
+        return [(each.kind, each.target) for each in statement.findings], steps(statement)
+
+    assert found() == ([("overlap", "lake")], [("trimmed", 0, 2)])
+    [report] = site.folder.glob("lake/[rc][em][pr]_*")
+    report.write_text(report.read_text().replace("9,15,7,", "9,15,8,"))
+    assert ("targets-differ", "lake") in found()[0]
 
 
 def test_on_every_backend(cli, store, spool, tmp_path):
@@ -258,7 +294,9 @@ def test_a_month_reads_few_reports_of_years(site, monkeypatch):
         day = date(2019, 11, 1) + timedelta(n)
         site.report(str(day), n * 10 + 1, n * 10 + 10, on="billing" if n == 380 else None)
     read, cat = set(), TargetFileSystem.cat
-    monkeypatch.setattr(TargetFileSystem, "cat", lambda fs, paths, **how: read.update(paths) or cat(fs, paths, **how))
+    monkeypatch.setattr(
+        TargetFileSystem, "cat", lambda fs, paths, **how: read.update(paths) or cat(fs, paths, **how)
+    )
 
     assert [each[0] for each in site.found()] == ["one-target-only"]
     assert 30 < len(read) < 45
@@ -289,4 +327,6 @@ def test_it_finds_what_a_look_at_every_file_finds(make_targets, tmp_path, seed):
     assert [each for each in site.found() if each[0] != "gap"] == sorted(expected)
     assert [each.events for each in statement.targets] == list(events.values())
     for at in (1, 2):
-        assert events["billing"] + sum(step[2] for step in steps(statement, at)) == statement.targets[at].events
+        assert (
+            events["billing"] + sum(step[2] for step in steps(statement, at)) == statement.targets[at].events
+        )

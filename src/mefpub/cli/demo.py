@@ -1,5 +1,6 @@
-"""`mefpub demo`: the whole job on made-up transactions, with one MEF lost and repaired."""
+"""`mefpub demo`: the whole job on made-up transactions, from a lost MEF to the statement."""
 
+import gzip
 import io
 import json
 import tempfile
@@ -12,6 +13,7 @@ import click
 
 from mefpub.audit.api import audit_target
 from mefpub.audit.results import Audit
+from mefpub.cli.exports import write_output
 from mefpub.cli.invocation import Invocation, shared_options
 from mefpub.cli.output import print_json, say
 from mefpub.config.load import load_config
@@ -19,7 +21,11 @@ from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.wording import counted
 from mefpub.generate.api import generate_mefs
 from mefpub.publish.api import publish_spool
+from mefpub.receipts.api import take_receipts
 from mefpub.recover.api import recover_target
+from mefpub.statement.api import make_statement
+from mefpub.statement.html_export import statement_html
+from mefpub.statement.wording import label
 from mefpub.storage.open import configured_targets
 from mefpub.stream.archive import archive_stream
 from mefpub.stream.write import write_stream
@@ -50,8 +56,9 @@ max_events = 1000
 def demo(invocation: Invocation, folder: Path | None) -> int:
     """Run the whole job on made-up data.
 
-    It stores transactions, makes MEFs, loses one, publishes the rest, finds the gap and repairs it. DIR
-    must be new or empty, and keeps the files. Without it, a temporary directory is used.
+    It stores transactions, makes MEFs, loses one, publishes the rest, finds the gap and repairs it. Then
+    it takes in billing's receipts and makes the statement. DIR must be new or empty, and keeps the files.
+    Without it, a temporary directory is used.
     """
 
     def step(command: str, outcome: str) -> None:
@@ -72,7 +79,8 @@ def demo(invocation: Invocation, folder: Path | None) -> int:
         print_json({"folder": folder, **document})
     elif folder:
         say()
-        say(f"The files are in {folder}. Go there and try `mefpub status` or `mefpub trace 2500`.")
+        say(f"The files are in {folder}, with the page statement.html.")
+        say("Go there and try `mefpub statement`, `mefpub status` or `mefpub trace 2500`.")
     return 0
 
 
@@ -102,9 +110,30 @@ def _run(folder: Path, step: Callable[[str, str], None]) -> dict[str, object]:
         step("recover --apply", f"rebuilt GTCs {rebuilt}")
         after = audit_target(target)
         step("audit", _summary(after))
+        loaded = _load(folder / "billing", folder / "loaded.csv")
+        step("(billing)", f"loads {counted(loaded, 'MEF')}, and lists them in loaded.csv")
+        receipts = take_receipts(config, target, [folder / "loaded.csv"])
+        step("receipts", f"took in {counted(receipts.new, 'receipt')}")
+        statement = make_statement(config, [target], first_day=after.days[0].day)
+    [total] = statement.totals
+    verdict = label(total).text.lower()
+    step("statement", f"{total.events:,} events delivered, {total.loaded_events:,} loaded: {verdict}")
+    write_output(str(folder / "statement.html"), statement_html(statement), "the statement")
     if [gap.gtcs for gap in before.gaps] != [lost.gtcs] or after.findings or after.events != events:
         raise MefpubError("the demo did not end with every event on the target once")
-    return {"lost": lost, "before": before, "recovery": recovery, "after": after}
+    if statement.verdict != "agreed" or total.loaded_events != events:
+        raise MefpubError("the demo did not end with every event loaded once")
+    return {"lost": lost, "before": before, "recovery": recovery, "after": after, "statement": statement}
+
+
+def _load(incoming: Path, export: Path) -> int:
+    """Play the consumer, which counts for itself."""
+    rows = [
+        f"{path.name},{gzip.decompress(path.read_bytes()).count(b'</MtxEventRecordData>')},loaded\n"
+        for path in sorted(incoming.glob("mef_*"))
+    ]
+    export.write_text("".join(["file,events,status\n", *rows]))
+    return len(rows)
 
 
 def _summary(audit: Audit) -> str:
