@@ -15,6 +15,7 @@ from mefpub.ledger.findings import unproved_advice
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import Record, State
 from mefpub.ledger.state import StateFolder
+from mefpub.ledger.trims import needed_for_trimming
 from mefpub.spool.folder import SpoolFile, list_spool
 from mefpub.storage.lease_record import lease_in_folder
 from mefpub.storage.open import configured_targets
@@ -55,9 +56,11 @@ def remove_delivered(
                 if not dry_run:
                     # A full disk may have left no room to migrate the ledger.
                     ledger.supply_evidence(drained=target.settings.drained)
+            needs = [needed_for_trimming(*each, config.require_spool()) for each in ledgers]
             for files in in_groups(list_spool(config.require_spool())):
                 for file in _had_by_all(files, ledgers, latest, unproved):
-                    removed += dry_run or _remove(file)
+                    if not any(is_needed(file) for is_needed in needs):
+                        removed += dry_run or _remove(file)
             for _, ledger in ledgers if removed and not dry_run else ():
                 ledger.reserve_room()
     except StateError as error:
@@ -87,6 +90,9 @@ def _had_by_all(
 
 def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
     if record is None or (record.size, record.mtime_ns) != (file.size, file.mtime_ns):
+        return False
+    if record.dropped:
+        # The target never had this file, and only it can show what was dropped.
         return False
     has_ended = (record.state is State.DELIVERED and record.reported) or record.state is State.WAIVED
     return has_ended and record.is_proved and record.time is not None and record.time <= latest
