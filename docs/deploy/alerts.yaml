@@ -10,7 +10,10 @@ groups:
         annotations:
           summary: No instance of mefpub is publishing, or none is scraped.
       - alert: MefpubEngineNotActive
-        expr: count by (engine) (mefpub_task_failing) unless count by (engine) (mefpub_active == 1)
+        # Two instances that each own some of its targets are both called standbys.
+        expr: >-
+          count by (engine) (mefpub_task_failing)
+          unless count by (engine) (mefpub_active == 1 or mefpub_last_success_timestamp_seconds)
         for: 5m
         labels: { severity: critical }
         annotations:

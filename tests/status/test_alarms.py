@@ -221,3 +221,15 @@ def test_a_key_file_that_is_no_key_is_left_to_the_pass(cli, configure, tmp_path)
     (tmp_path / "key.asc").write_text("Dear colleague,")
     configure({"encrypt_to": [tmp_path / "key.asc", tmp_path / "missing.asc"]})
     assert cli("status", "--json").json["keys"] == []
+
+
+def test_a_standby_does_not_call_its_own_empty_spool_silent(cli, start, configure, spool, tmp_path):
+    (tmp_path / "other").mkdir()
+    settings = configure(expect_every="1h")
+    start({**settings, "spool": {"path": tmp_path / "other"}}).wait_for_role("active")
+    assert cli("publish").code == 4
+    os.utime(spool, (time.time() - DAY,) * 2)
+    assert alarms(cli)[1] == []
+    (standby := start(settings)).wait_for("spool_readable", 1)
+    standby.wait_for_role("standby")
+    assert "expect_every_seconds" not in standby.metrics()

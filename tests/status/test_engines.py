@@ -7,6 +7,7 @@ import time
 import pytest
 
 from samples import write_config, write_mef
+from servers.gnupg import GnuPG
 from status.test_page import no_cache, text_of, wait_for_page  # noqa: F401
 
 
@@ -61,3 +62,10 @@ def test_an_engine_without_its_spool_hides_no_other(cli, start, site, tmp_path):
     wait_for_page(service := start(site), "it cannot start")
     page = text_of(wait_for_page(service, "1 MEF with 3 events"))
     assert page.startswith("Nothing is known to be delivered from east.")
+
+
+def test_a_key_that_all_engines_use_is_named_once(cli, site, tmp_path):
+    with GnuPG() as gpg:
+        (tmp_path / "key.asc").write_bytes(gpg.private(gpg.new_key("mefpub", expires=time.time() + 86400)))
+    write_config(tmp_path / "mefpub.toml", {**site, "seal": {"key": tmp_path / "key.asc"}})
+    assert cli("status").out.count("key-expiry:") == 1

@@ -23,10 +23,11 @@ from stream_rig import lines
 
 DEPLOY = Path(__file__).parents[2] / "docs/deploy"
 DAY = 86400
+GONE, GONE_FOR_ALL = object(), object()
 # For each alert, metrics of the engine `east` that must raise it and no other. Times are from the start.
 CAUSES = {
-    "MefpubNotPublishing": {"last_success_timestamp_seconds": None},
-    "MefpubEngineNotActive": {"active": 0},
+    "MefpubNotPublishing": {"last_success_timestamp_seconds": GONE_FOR_ALL},
+    "MefpubEngineNotActive": {"active": 0, "last_success_timestamp_seconds": GONE},
     "MefpubEngineSilent": {"last_arrival_timestamp_seconds": -DAY},
     "MefpubSpoolUnreadable": {"spool_readable": 0},
     "MefpubNoRecentSuccess": {"last_success_timestamp_seconds": -3600},
@@ -104,10 +105,10 @@ def hour_of(found, began, changes):
         short = name.removeprefix("mefpub_")
         value = AT_THE_LIMIT.get(short, value - began if short.endswith("timestamp_seconds") else value)
         step = 300 if short == "last_success_timestamp_seconds" else 0
-        if short in changes and changes[short] is None:
-            continue
         if short in changes and labels.get("engine", "east") == "east":
             value, step = changes[short], 0
+        if value is GONE or changes.get(short) is GONE_FOR_ALL:
+            continue
         selector = ",".join(f"{key}={json.dumps(text)}" for key, text in labels.items())
         yield {"series": f"{name}{{{selector}}}", "values": f"{value:f}+{step}x12"}
 

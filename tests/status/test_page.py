@@ -138,6 +138,20 @@ def test_a_standby_says_that_it_is_one(start, settings, tmp_path, has_own_state)
     assert "standby" not in text_of(active.get("/")[1])
 
 
+def test_a_standby_for_one_target_still_judges_the_other(start, cli, settings, spool, tmp_path):
+    write_mef(spool, 1, 10)
+    start(settings).wait_for_role("active")
+    (tmp_path / "copy").mkdir()
+    second = {**settings, "state": tmp_path / "state"}
+    second["targets"] = {**settings["targets"], "copy": {"url": str(tmp_path / "copy")}}
+    write_config(tmp_path / "mefpub.toml", second)
+    assert cli("publish").code == 4
+    verdict = "Everything in the spool is delivered. This is the standby for billing."
+    assert cli("status").out.startswith(verdict)
+    assert cli("status", "billing").out.startswith("This is a standby.")
+    wait_for_page(start(second), verdict)
+
+
 def test_what_the_audit_finds_is_on_the_page(start, settings, spool):
     write_mef(spool, 1, 10), write_mef(spool, 8, 20)
     service = start({**settings, "service": {"audit_every": "50ms"}})

@@ -16,7 +16,7 @@ from mefpub.ledger.owner import require_own_state
 from mefpub.status.api import read_status
 from mefpub.status.chart import Chart
 from mefpub.status.notes import Note, engine_facts, receipts_text, target_facts
-from mefpub.status.overview import EngineView, verdict
+from mefpub.status.overview import EngineView, shared_notes, verdict
 from mefpub.status.results import TargetStatus, is_behind
 from mefpub.status.wording import ago, span
 from mefpub.storage.open import configured_targets
@@ -79,8 +79,10 @@ def _show(engines: Sequence[EngineView], now: float) -> None:
         say()
         print_table(list(rows[0]), (list(row.values()) for row in rows))
     _paragraph([line for engine in engines for line in _facts(engine, now)])
+    shared = shared_notes(engines)
+    _paragraph([f"{note.kind}: {note.text}" for note in shared])
     for engine in engines:
-        for notes in (engine.own_notes(), *map(engine.notes_of, engine.status.targets)):
+        for notes in (engine.own_notes(shared), *map(engine.notes_of, engine.status.targets)):
             _paragraph([_line(engine, note) for note in notes])
 
 
@@ -113,7 +115,7 @@ def _row(engine: EngineView, each: TargetStatus, now: float) -> dict[str, object
         "Events": f"{each.events:,}",
         "Last GTC": "-" if each.last_gtc is None else each.last_gtc,
         "Gaps": f"{len(each.gaps):,}",
-        "Stuck": f"{len(each.findings):,}",
+        "Stuck": f"{each.stuck:,}",
         "Receipts": receipts_text(each),
         "Last success": ago(each.last_success, now),
     }

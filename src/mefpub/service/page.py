@@ -3,16 +3,17 @@
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mefpub.formats.findings import command
-from mefpub.service.election import Role
+from mefpub.service.election import LeaseState, Role
 from mefpub.service.engine import Engine
 from mefpub.service.monitor_tasks import AuditTask
 from mefpub.service.site import Site
 from mefpub.status.notes import Level, Note, finding_notes
 from mefpub.status.overview import EngineView
 from mefpub.status.page import status_page
-from mefpub.status.results import Status
+from mefpub.status.results import Status, TargetStatus
 from mefpub.status.wording import ago
 from mefpub.system.clock import Clock
 
@@ -70,12 +71,19 @@ def _make(site: Site) -> str:
 
 
 def _view(engine: Engine) -> EngineView:
-    config, is_standby, error = engine.context.config, engine.role is Role.STANDBY, None
+    config, error, leases = engine.context.config, None, engine.context.election.leases
+    is_standby = engine.role is Role.STANDBY and LeaseState.OURS not in leases.values()
     status = engine.status() if config.spool.path else Status(())
     if status is None:
         status = Status(())
         error = f"the spool or the state directory cannot be read; mount it, and run {command('check')}"
     notes = tuple(_service_notes(engine, status))
+    others = (
+        TargetStatus(target=name, standby=True, error="another publisher has its lease")
+        for name, lease in leases.items()
+        if lease is LeaseState.THEIRS and not is_standby
+    )
+    status = replace(status, targets=(*status.targets, *others))
     return EngineView(config, status, error, _PATIENCE, is_standby, notes)
 
 

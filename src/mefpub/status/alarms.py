@@ -25,10 +25,12 @@ KEY_NOTICE = 30 * 86400
 def with_alarms(status: Status, config: Config, targets: Sequence[Target], now: float) -> Status:
     spool, state, limit = config.require_spool(), StateFolder.of(config).path, config.spool.max_disk_use
     state = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
+    # A standby's own spool may get no MEFs, and its ledgers lag.
+    is_standby = bool(targets) and all(each.standby for each in status.targets)
     status = replace(
         status,
         last_arrival=status.last_arrival or _last_change(spool),
-        expect_every=config.spool.expect_every,
+        expect_every=None if is_standby else config.spool.expect_every,
         spool_disk=_disk(_local_space(spool), limit),
         state_disk=_disk(_local_space(state), limit),
         keys=_keys(status, config, targets, now),

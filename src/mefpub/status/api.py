@@ -152,6 +152,7 @@ def _target_status(
         awaiting_done=len(done_ages),
         oldest_done_age=round(max(done_ages), 3) if done_ages else None,
         last_day=tally.slots,
+        standby=summary.is_standby,
     )
 
 

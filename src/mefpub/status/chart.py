@@ -52,5 +52,5 @@ class Chart:
 
     def ticks(self, zone: tzinfo) -> list[tuple[int, str]]:
         """The places of some full hours, away from the two ends."""
-        times = ((at, datetime.fromtimestamp(self.slots[at].start, zone)) for at in range(4, SLOTS - 8))
+        times = ((at, datetime.fromtimestamp(self.slots[at].start, zone)) for at in range(5, SLOTS - 13))
         return [(at, f"{t:%H:%M}") for at, t in times if not (t.minute or t.hour % _HOURS_BETWEEN_TICKS)]

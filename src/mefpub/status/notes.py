@@ -59,8 +59,12 @@ def engine_notes(status: Status) -> Iterator[Note]:
 
 def target_notes(each: TargetStatus, spool: SpoolSettings, patience: float) -> Iterator[Note]:
     name, publish = each.target, command("publish", "--to", each.target)
+    cause = (each.error or "").removeprefix(f"{name}: ")
+    if each.standby:
+        yield Note("standby", f"{name}: {cause}", Level.GOOD)
+        yield from finding_notes(name, each.findings)
+        return
     if each.error:
-        cause = each.error.removeprefix(f"{name}: ")
         advice = "" if "`mefpub " in cause else f"; {command('check', name)} tests each step"
         yield Note("failing", f"{name}: {cause}{advice}", Level.BAD)
     if has_late_backlog(each, spool, patience):

@@ -1,5 +1,6 @@
 """All engines at a glance. The terminal and the page both show this."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,6 @@ from mefpub.status.notes import (
 from mefpub.status.results import Status, TargetStatus
 from mefpub.status.wording import listed
 
-_UNSENT = ("committing", "future-file")
 _NOTHING = Status(())
 
 
@@ -30,6 +30,7 @@ class EngineView:
     patience: float = 0.0
     """Seconds for which what is due counts as on its way. A busy service always has some."""
     is_standby: bool = False
+    """By the service's role. Without a service, each target's ledger says so."""
     service_notes: tuple[Note, ...] = ()
     """What only the running service knows."""
 
@@ -40,9 +41,14 @@ class EngineView:
     def place(self, target: str) -> str:
         return f"{self.name}/{target}" if self.name else target
 
-    def own_notes(self) -> list[Note]:
+    @property
+    def active_targets(self) -> list[TargetStatus]:
+        return [each for each in self.status.targets if not (self.is_standby or each.standby)]
+
+    def own_notes(self, shared: Sequence[Note]) -> list[Note]:
         failure = [Note("failing", self.error, Level.BAD)] if self.error else []
-        return for_engine([*failure, *engine_notes(self.status), *self.service_notes], self.name)
+        own = [note for note in engine_notes(self.status) if note not in shared]
+        return for_engine([*failure, *own, *self.service_notes], self.name)
 
     def notes_of(self, each: TargetStatus) -> list[Note]:
         return for_engine(list(target_notes(each, self.config.spool, self.patience)), self.name)
@@ -51,14 +57,36 @@ class EngineView:
         return (
             has_late_backlog(each, self.config.spool, self.patience)
             or has_late_done_files(each, self.patience)
-            or any((each.held, each.in_doubt, each.conflicts, each.damaged))
-            or any(finding.kind in _UNSENT for finding in each.findings)
+            or each.stuck > 0
         )
 
 
+def shared_notes(engines: Sequence[EngineView]) -> list[Note]:
+    """A key that several engines use is named once."""
+    notes = (note for engine in engines for note in engine_notes(engine.status) if note.kind == "key-expiry")
+    return [note for note, count in Counter(notes).items() if count > 1]
+
+
+def is_standby(engines: Sequence[EngineView]) -> bool:
+    """For all that it has."""
+    return bool(engines) and all(
+        (engine.is_standby or engine.status.targets) and not engine.active_targets for engine in engines
+    )
+
+
 def verdict(engines: Sequence[EngineView], site_notes: Sequence[Note] = ()) -> str:
-    """One sentence, on the worst that is so."""
-    targets = [(engine, each) for engine in engines for each in engine.status.targets]
+    """The worst that is so, and what another instance must be asked about."""
+    if is_standby(engines):
+        return "This is a standby. Another instance delivers, and has the verdict."
+    others = [engine.name or "" for engine in engines if engine.is_standby]
+    others += (
+        engine.place(each.target) for engine in engines for each in engine.status.targets if each.standby
+    )
+    return _worst(engines, site_notes) + f" This is the standby for {listed(others)}." * bool(others)
+
+
+def _worst(engines: Sequence[EngineView], site_notes: Sequence[Note]) -> str:
+    targets = [(engine, each) for engine in engines for each in engine.active_targets]
     if failed := [engine.name or "the spool" for engine in engines if engine.error]:
         return f"Nothing is known to be delivered from {listed(failed)}."
     if behind := [engine.place(each.target) for engine, each in targets if engine.lacks_files(each)]:
@@ -72,7 +100,7 @@ def verdict(engines: Sequence[EngineView], site_notes: Sequence[Note] = ()) -> s
         verb = "needs" if len(named) == 1 else "need"
         return f"Everything in the spool is delivered, but {listed(named)} {verb} attention."
     rest = ""
-    if waiting := sum(max((each.backlog for each in e.status.targets), default=0) for e in engines):
+    if waiting := sum(max((each.backlog for each in e.active_targets), default=0) for e in engines):
         why = "on the way" if any(each.overdue for _, each in targets) else "younger than spool.delay"
         rest = f", but for {counted(waiting, 'MEF')} {why}"
     gaps = " Some GTCs are missing, though." if any(each.gaps for _, each in targets) else ""

@@ -15,11 +15,10 @@ from mefpub.ledger.tally import Slot
 from mefpub.status import wording
 from mefpub.status.chart import SLOTS, Chart
 from mefpub.status.notes import Level, Note, engine_facts, receipts_text, target_facts
-from mefpub.status.overview import EngineView, verdict
+from mefpub.status.overview import EngineView, is_standby, shared_notes, verdict
 from mefpub.status.results import TargetStatus
 
 _MOST_NOTES = 200
-_STANDBY = "This is a standby. Another instance delivers, and its page has the verdict."
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,12 @@ class _Row:
 def status_page(
     engines: Sequence[EngineView], site_notes: Sequence[Note], now: float, zone: tzinfo | None
 ) -> str:
-    notes: list[tuple[str | None, Note]] = [(None, note) for note in site_notes]
+    shared = shared_notes(engines)
+    notes: list[tuple[str | None, Note]] = [(None, note) for note in (*site_notes, *shared)]
     groups: list[tuple[EngineView, list[_Row]]] = []
     delivered: dict[str, list[Slot]] = {}
     for engine in engines:
-        notes += ((engine.name, note) for note in engine.own_notes())
+        notes += ((engine.name, note) for note in engine.own_notes(shared))
         groups.append((engine, rows := []))
         for each in engine.status.targets:
             own = engine.notes_of(each)
@@ -46,11 +46,9 @@ def status_page(
             delivered.setdefault(each.target, []).extend(each.last_day)
     notes.sort(key=lambda pair: -pair[1].level)
     level = notes[0][1].level if notes else Level.GOOD
-    is_standby = bool(engines) and all(engine.is_standby for engine in engines)
     return _template().render(
-        verdict=_STANDBY if is_standby else verdict(engines, site_notes),
-        level="standby" if is_standby and not level else level.name.lower(),
-        standbys=[] if is_standby else [engine.name for engine in engines if engine.is_standby],
+        verdict=verdict(engines, site_notes),
+        level="standby" if is_standby(engines) and not level else level.name.lower(),
         groups=groups,
         charts={name: Chart.of(slots, now) for name, slots in delivered.items()},
         notes=notes[:_MOST_NOTES],
@@ -76,10 +74,12 @@ def content_policy() -> str:
 
 def _row(engine: EngineView, each: TargetStatus, notes: Sequence[Note], now: float) -> _Row:
     level = max((note.level for note in notes), default=Level.GOOD)
-    if each.error:
+    if each.standby:
+        word = "standby"
+    elif each.error:
         word = "failing"
     elif engine.lacks_files(each):
-        word = "behind"
+        word = "stuck" if each.stuck else "behind"
     elif level:
         word = "attention"
     else:

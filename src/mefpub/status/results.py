@@ -83,6 +83,14 @@ class TargetStatus:
     decisions: int = 0
     resending: bool = False
     """A resend has begun and has not ended."""
+    standby: bool = False
+    """The last pass found the lease to be another publisher's, so this ledger lags."""
+
+    @property
+    def stuck(self) -> int:
+        """Files that go nowhere until an operator acts."""
+        others = sum(finding.kind in ("committing", "future-file") for finding in self.findings)
+        return self.held + self.in_doubt + self.conflicts + self.damaged + others
 
 
 @dataclass(frozen=True)
