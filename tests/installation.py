@@ -27,7 +27,7 @@ def mefpub(request, tmp_path):
 
 
 def test_the_demo_runs_and_every_backend_is_listed(mefpub, tmp_path):
-    assert run(mefpub, "demo", cwd=tmp_path).rstrip().endswith("no gap, no overlap")
+    assert run(mefpub, "demo", cwd=tmp_path).rstrip().endswith("6,000 loaded: no difference")
 
     listed = json.loads(run(mefpub, "backends", "--json", cwd=tmp_path))
     names = {each["name"] for each in listed["backends"]}

@@ -30,6 +30,7 @@ COMPUTED = {
     ],
     ("receipts/standing.py", "kind"): [],
     ("publish/summary.py", "kind"): [],
+    ("statement/findings.py", "finding.kind"): [],
 }
 
 
