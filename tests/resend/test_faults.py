@@ -187,3 +187,19 @@ def test_a_pass_does_not_finish_it_with_a_file_that_has_changed_since():
         assert site.node.publish().published == 0
         assert [each.kind for each in site.call(resume_resend).findings] == ["no-copy"]
         assert site.arrived[names[2]] == 1
+
+
+@pytest.mark.parametrize(("meanwhile", "last"), [("publish", "sent"), ("cancel", "not sent")])
+def test_a_long_resend_lets_other_commands_have_their_turn(monkeypatch, meanwhile, last):
+    with site_of() as site:
+        names = delivered_yesterday(site)
+        new, results = site.make_mef().name, []
+        other = site.node.publish if meanwhile == "publish" else lambda: site.call(cancel_resend)
+        monkeypatch.setattr(sender, "_TURN_SECONDS", 0)
+        monkeypatch.setattr(site.time, "sleep", lambda seconds: results.append(other()))
+
+        assert list(states(site.resend(*names)).values()) == ["sent", "sent", last]
+
+        assert len(results) == 1
+        expected = [2, 2, 2, 1] if meanwhile == "publish" else [2, 2, 1, 0]
+        assert [site.arrived[name] for name in (*names, new)] == expected

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from partners import FOLDER
-from samples import mef_bytes, write_mef
+from samples import mef_bytes, mef_name, write_mef
 from servers import wait_until
 from servers.store import FolderStore
 from stream_rig import Engine, through
@@ -238,3 +238,45 @@ def test_both_work_while_the_service_runs(partner, local_store, spool):
         finally:
             service.terminate()
     assert list(take(local_store)) == [second]
+
+
+def events(low, high):
+    body = "".join(f"<MtxEventRecordData><id>{n}</id></MtxEventRecordData>" for n in range(low, high + 1))
+    return gzip.compress(f"<events>{body}</events>".encode(), mtime=0)
+
+
+@pytest.mark.parametrize("source", ["spool", "lake"])
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_a_trimmed_mef_goes_out_trimmed_again(partner, local_store, lake, spool, source, has_ledger):
+    partner.configure(local_store, drained=True, overlaps="trim", others={"lake": lake.settings()})
+    for low, high in ((1, 10), (8, 15)):
+        (mef := spool / mef_name(low, high)).write_bytes(events(low, high))
+        partner.run("publish")
+    trimmed = take(local_store)[mef.name]
+    assert gzip.decompress(trimmed).count(b"<id>") == 5
+    if source == "lake":
+        mef.unlink()
+    if not has_ledger:
+        partner.lose_state()
+
+    assert resend(partner, mef.name, *APPLY) == [("sent", source, "digest")]
+
+    assert take(local_store) == {mef.name: trimmed}
+    deliveries = partner.run("history", "billing", mef.name, "--json").json["deliveries"]
+    assert [(e["events"], e["sent_sha256"]) for e in deliveries] == [
+        (5, hashlib.sha256(trimmed).hexdigest())
+    ] * 2
+    partner.run("publish", "--to", "billing")
+
+
+def test_each_delivery_shows_its_own_receipt(partner, mefs):
+    def answer(status):
+        (partner.folder / f"{status}.csv").write_text(f"file,status\n{mefs[0].name},{status}\n")
+        partner.cli("receipts", f"{status}.csv", "--target", "billing")
+
+    answer("rejected")
+    partner.run("resend", "billing", mefs[0].name, *APPLY)
+    answer("loaded")
+
+    deliveries = partner.run("history", "billing", "--json").json["deliveries"]
+    assert [each["receipt"] for each in deliveries] == ["rejected", "loaded", None]

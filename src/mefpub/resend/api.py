@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -35,6 +36,10 @@ from mefpub.storage.decisions import Decision, DecisionLog, Delivery, read_decis
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 
+Work = Callable[[Session, Sender], None]
+
+# The service looks twice a second whether the ledger is free.
+_PAUSE_SECONDS = 1.0
 _BLIND = (
     "the account may not look for files, so ask the consumer whether it has taken the earlier copies; "
     "where one is still there, the server refuses the new one, which may leave that MEF in doubt"
@@ -65,7 +70,7 @@ def resend_files(
         raise ConfigError("give --reason, which goes on record with your name")
     with _opened(config, target, checked_reason(reason)) as job:
         if apply:
-            job.under_lease(lambda session, log: job.apply(session, log, selection, accept_rebuilt))
+            job.under_lease(partial(job.apply, selection=selection, accept_rebuilt=accept_rebuilt))
         else:
             with_attempts(target, lambda: job.plan(selection, accept_rebuilt))
         return job.result(applied=apply)
@@ -119,38 +124,48 @@ class _Job:
                     name = copy.file.name
                     tally.add(ResentMef(name, "planned", chosen[name].events, copy.source, copy.checked))
 
-    def apply(self, session: Session, log: DecisionLog, selection: Selection, accept_rebuilt: bool) -> None:
-        sender = Sender(session, log, self._copies, self._tally)
-        if unfinished := self._unfinished(log, selection):
+    def apply(self, session: Session, sender: Sender, selection: Selection, accept_rebuilt: bool) -> None:
+        if unfinished := self._unfinished(sender.log, selection):
             sender.resume(unfinished)
-        if chosen := self._choose(session.ledger, log, selection, session.lease.calendar.zone):
-            decision = new_decision(session, "resend", self._tally.reason, ())
-            sender.begin(
-                replace(decision, mefs=chosen, selection=str(selection), accept_rebuilt=accept_rebuilt)
-            )
-        sender.close()
+        zone = session.lease.calendar.zone
+        if not sender.paused and (chosen := self._choose(session.ledger, sender.log, selection, zone)):
+            decision = replace(new_decision(session, "resend", self._tally.reason, ()), mefs=chosen)
+            sender.begin(replace(decision, selection=str(selection), accept_rebuilt=accept_rebuilt))
 
-    def resume(self, session: Session, log: DecisionLog) -> None:
-        sender = Sender(session, log, self._copies, self._tally)
-        while unfinished := log.unfinished():
+    def resume(self, session: Session, sender: Sender) -> None:
+        if unfinished := sender.log.unfinished():
             self._tally.reason = unfinished.reason
             sender.resume(unfinished)
-        sender.close()
 
-    def cancel(self, session: Session, log: DecisionLog) -> None:
-        sender = Sender(session, log, self._copies, self._tally)
-        while unfinished := log.unfinished():
+    def cancel(self, session: Session, sender: Sender) -> None:
+        if unfinished := sender.log.unfinished():
             decision = new_decision(session, "resend --cancel", self._tally.reason, ())
-            record_decision(session, replace(decision, mefs=dict.fromkeys(log.unended(unfinished))))
+            record_decision(session, replace(decision, mefs=dict.fromkeys(sender.log.unended(unfinished))))
             sender.cancel(unfinished)
-        sender.close()
 
-    def under_lease(self, work: Callable[[Session, DecisionLog], None]) -> None:
+    def under_lease(self, work: Work) -> None:
+        while paused := self._one_session(work):
+            self._target.clock.sleep(_PAUSE_SECONDS)
+            work = partial(self._go_on, paused)
+
+    def _go_on(self, paused: str, session: Session, sender: Sender) -> None:
+        unfinished = sender.log.unfinished()
+        if unfinished and unfinished.id == paused:
+            sender.resume(unfinished)
+            return
+        # Another command may have finished or cancelled it meanwhile.
+        for name, outcome in sender.log.outcomes[paused].items():
+            if name not in self._tally.mefs:
+                self._tally.add(ResentMef(name, "sent before" if outcome.delivery else "not sent"))
+
+    def _one_session(self, work: Work) -> str | None:
         with Session(self._target, StateFolder.of(self._config), self._config) as session:
             for attempt in session.attempts():
                 with attempt:
                     resync.if_needed(session)
-                    work(session, _readable(read_decisions(self._target)))
+                    log = _readable(read_decisions(self._target))
+                    work(session, sender := Sender(session, log, self._copies, self._tally))
+                    sender.close()
                     resync.if_due(session)
         self._findings, error = session.result.findings, session.result.error
         if error and not isinstance(error, ConfigError) and self._tally.mefs:
@@ -158,6 +173,7 @@ class _Job:
             raise type(error)(f"{error}; it did send {sent}, and the same command sends only the rest")
         if error:
             raise error
+        return sender.paused
 
     def result(self, *, applied: bool) -> Resend:
         tally = self._tally

@@ -16,7 +16,7 @@ Check = Literal["digest", "count", "gzip"]
 class ResentMef:
     name: str
     state: Literal["planned", "sent", "sent before", "not sent"]
-    """`sent before`: it has gone out again for this very reason. For `not sent` there is a finding."""
+    """`sent before`: it has gone out for this very reason. `not sent` has a finding, or was cancelled."""
     events: int | None = None
     source: str | None = None
     """`spool`, `event files`, or a target's name."""

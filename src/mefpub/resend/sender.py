@@ -22,34 +22,45 @@ from mefpub.resend.plan import STUCK, absent, can_go_again, is_waiting
 from mefpub.resend.results import ResentMef, Tally
 from mefpub.storage.decisions import Decision, DecisionLog, Delivery, Outcome
 
+# After this long a resend lets go of the ledger, so that a publisher can deliver the new MEFs.
+_TURN_SECONDS = 15.0
+
 
 class Sender:
+    """For one session."""
+
     def __init__(self, session: Session, log: DecisionLog, copies: Copies, tally: Tally) -> None:
-        self._session, self._log, self._copies, self._tally = session, log, copies, tally
+        self._session, self.log, self._copies, self._tally = session, log, copies, tally
         self._ledger, self._target = session.ledger, session.target
+        self.paused: str | None = None
+        """The id of the resend whose rest is left to the next session."""
 
     def begin(self, decision: Decision) -> None:
         self._name_in_header(decision.id)
         record_decision(self._session, decision)
-        self._log.add(decision)
+        self.log.add(decision)
         self.resume(decision)
 
     def resume(self, decision: Decision) -> None:
         self._take_over(decision)
         folder = self._session.state.scratch(self._target)
+        clock = self._target.clock
+        end = clock.monotonic() + _TURN_SECONDS
         try:
-            for names in in_groups(self._log.unended(decision), WINDOW):
+            for number, names in enumerate(in_groups(self.log.unended(decision), WINDOW)):
+                if number and clock.monotonic() >= end:
+                    self.paused = decision.id
+                    return
                 self._send_window(decision, names)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
     def cancel(self, decision: Decision) -> None:
         self._take_over(decision)
-        self._end(decision, self._log.unended(decision))
+        self._end(decision, self.log.unended(decision))
 
     def close(self) -> None:
-        """Once no recorded resend is unfinished."""
-        if self._ledger.header.resending:
+        if self._ledger.header.resending and not self.log.unfinished():
             self._name_in_header(None)
 
     def _name_in_header(self, key: str | None, records: Sequence[Record] = ()) -> None:
@@ -64,7 +75,7 @@ class Sender:
         """Another ledger began it, and no journal says how far it came: its next window may have gone."""
         if self._ledger.header.resending == decision.id:
             return
-        known = self._ledger.records(self._log.unended(decision)[:WINDOW]).values()
+        known = self._ledger.records(self.log.unended(decision)[:WINDOW]).values()
         records = [each for each in known if each.resend != decision.id and can_go_again(each)]
         if not self._target.settings.drained:
             infos = self._target.stat_mefs([each.name for each in records])
@@ -130,7 +141,7 @@ class Sender:
                 tally.mefs.setdefault(name, ResentMef(name, "not sent"))
                 if planned:
                     tally.has_no_copy(name, ["its copy changed or went while it was being sent"])
-        self._log.add(record_outcomes(self._session, decision, outcomes))
+        self.log.add(record_outcomes(self._session, decision, outcomes))
         header, count = self._ledger.header, sum(each.state == "sent" for each in outcomes.values())
         self._ledger.save_header(replace(header, resent=header.resent + count))
 
