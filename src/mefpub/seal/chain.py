@@ -39,12 +39,9 @@ def find_head(fs: "TargetFileSystem", files: SealFiles, remembered: Head | None)
     if not files.last:
         return remembered
     newest = max(files.last.values())
-    head = _highest(fs, [newest], remembered)
-    if head and head.serial == len(files.seals):
-        return head
     since = files.seals[newest].mtime_ns
     later = {name for name in files.last.values() if files.seals[name].mtime_ns >= since}
-    head = _highest(fs, later - {newest}, head)
+    head = _highest(fs, later, remembered)
     if head and head.serial >= len(files.seals):
         return head
     # There are more seals than that serial allows, so the mtimes are those of a copy.

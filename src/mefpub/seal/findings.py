@@ -20,7 +20,7 @@ def key_finding(cause: str, target: str) -> Finding:
 
 def unsealed_finding(first: date, last: date, cause: str, target: str) -> Finding:
     days = f"{first} is" if first == last else f"the days from {first} to {last} are"
-    message = f"{days} not sealed: {cause}; run {command('report', target)} with [seal] key set"
+    message = f"{days} not sealed: {cause}; when nothing stands in the way, {command('report', target)} seals what is due"
     return Finding("unsealed", message, None, target)
 
 

@@ -1,0 +1,79 @@
+"""Seals as a step of a pass, and of `report`. Only a target that has a seal key imports this."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from mefpub.errors import ConfigError
+from mefpub.ledger.database import Ledger
+from mefpub.publish.session import Session
+from mefpub.publish.summary import PassSummary
+from mefpub.report.reconcile import ReconcilePlan
+from mefpub.seal.amend import accept_report, restore_report
+from mefpub.seal.findings import key_finding
+from mefpub.seal.progress import Progress, key_stamp, load_progress, progress_file, save_progress
+from mefpub.seal.sealer import Sealer, load_seal_key
+from mefpub.seal.status import has_expired
+from mefpub.storage.lease import Lease
+
+
+@dataclass(frozen=True)
+class Correction:
+    """An operator's word on one day's report: with a `reason` it is accepted, and without one restored."""
+
+    day: date
+    by: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Sealing:
+    lease: Lease
+    ledger: Ledger
+    summary: PassSummary
+    key: Path | None
+    spool: Path | None = None
+    file: Path | None = None
+    """Where its progress is kept."""
+
+    @classmethod
+    def of(cls, session: Session) -> "Sealing":
+        file = progress_file(session.state, session.target)
+        return cls(session.lease, session.ledger, session.summary, session.seal_key, session.spool, file)
+
+    def is_due(self) -> bool:
+        """Whether the key is new, has been changed, has expired or works again. If not, findings stand."""
+        assert self.key
+        progress, now = load_progress(self.file), self.lease.target.clock.time()
+        if progress.key_stamp != key_stamp(self.key):
+            return True
+        if progress.key_problem is None:
+            return has_expired(progress, now)
+        try:
+            load_seal_key(self.key, now)
+        except ConfigError:
+            return False
+        return True
+
+    def repeat_findings(self) -> None:
+        self._tell(load_progress(self.file))
+
+    def run(self, plan: ReconcilePlan, correction: Correction | None = None) -> None:
+        sealer = Sealer(self.lease, self.ledger, plan, self.spool, load_progress(self.file))
+        progress = None
+        try:
+            if correction and correction.reason:
+                accept_report(sealer, correction.day, self.key, correction.by, correction.reason)
+            elif correction and (update := restore_report(sealer, correction.day, self.key, correction.by)):
+                self.summary.add_report(update)
+            if self.key:
+                self._tell(progress := sealer.seal_due(self.key))
+        finally:
+            self.summary.sealed += map(str, sealer.made)
+            if self.key:
+                save_progress(self.file, progress or sealer.progress())
+
+    def _tell(self, progress: Progress) -> None:
+        if progress.key_problem:
+            self.summary.add_findings([key_finding(progress.key_problem, self.lease.target.name)])
+        self.summary.add_findings(progress.findings)
