@@ -1,0 +1,41 @@
+"""Takes what a ledger knows at first hand into the inventory, so that reports can be held against it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from mefpub.errors import StateError
+from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.seal.digests import as_sent, is_first_hand, was_committed_here
+from mefpub.storage.mef_place import MefPlace
+from mefpub.verify.inventory import Delivery, Inventory
+
+
+def is_latest(ledger: Ledger, place: MefPlace) -> bool:
+    """Whether it is the ledger that last published to the target."""
+    last = place.lease.ledger if place.lease else None
+    return last is not None and last.id == ledger.header.id
+
+
+def read_deliveries(place: MefPlace, file: Path | None, inventory: Inventory) -> str | None:
+    """Returns why there are none. The target can be verified without them."""
+    try:
+        if file is None or not file.is_file():
+            return "there is no ledger for it"
+        # A copy, since a long read of the ledger would hold up a publisher's commits.
+        with ledger_errors(file), closing(Ledger.copy_of(file)) as ledger:
+            if place.lease and ledger.header.target_id not in (None, place.lease.target_id):
+                return f"{file} is the ledger of another target"
+            inventory.add_deliveries(_deliveries(ledger, has_sizes=is_latest(ledger, place)))
+    except (StateError, OSError) as error:
+        return str(error)
+    return None
+
+
+def _deliveries(ledger: Ledger, *, has_sizes: bool) -> Iterator[tuple[str, Delivery, int | None]]:
+    # What was delivered before `report --adopt` went with the target that was emptied.
+    adopted = ledger.header.watched_since
+    for record in ledger.delivered():
+        if record.reported and record.day and is_first_hand(record) and (record.time or 0) >= adopted:
+            sent = as_sent(record) if has_sizes and was_committed_here(record) else None
+            yield record.name, Delivery(str(record.day), record.events), sent.size if sent else None

@@ -1,0 +1,109 @@
+"""Holds the MEFs on a target against its seals, by their SHA-256 alone, so that it needs no counting rule."""
+
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import date
+
+from mefpub.audit.files import ListFile, read_reports
+from mefpub.audit.findings import damaged_finding, resend_text
+from mefpub.formats.findings import Finding, command
+from mefpub.formats.groups import in_groups
+from mefpub.formats.names import MEF_PREFIX, MefName
+from mefpub.formats.ranges import GtcRange
+from mefpub.formats.wording import counted
+from mefpub.report.files import MAKE_READABLE, find_reports
+from mefpub.seal.digests import hash_files
+from mefpub.seal.document import SealedMef, gtcs_of
+from mefpub.storage.mef_place import MefPlace
+from mefpub.storage.target import Target
+from mefpub.verify.contents import Contents
+from mefpub.verify.in_flight import LeaseWatch
+from mefpub.verify.inventory import Inventory
+from mefpub.verify.mefs import name_at
+
+
+class SealedMefs:
+    def __init__(self, place: MefPlace, mefs: Target | None, inventory: Inventory) -> None:
+        """`mefs` is where they are, if not on the target of `place`."""
+        self._place, self._target, self._inventory = place, place.target, inventory
+        self._store, self._lease = mefs or place.target, LeaseWatch(place)
+        self._folders = {""}
+        self.sealed = self.matching = self.absent = self.without_digest = self._denied = 0
+
+    @property
+    def unchecked(self) -> str | None:
+        if self._store is self._target and self._place.unseen and self.absent:
+            advice = "; give --mefs with that place or its copy" if self._place.elsewhere else ""
+            return f"{counted(self.absent, 'MEF')}, since {self._place.unseen}{advice}"
+        return f"the account may not read {counted(self._denied, 'MEF')}" if self._denied else None
+
+    def list_mefs(self) -> None:
+        if self._store is self._target:
+            Contents(self._place, self._inventory).list_mefs()
+
+    def compare(
+        self, *, is_drained: bool, total: int, progress: Callable[[int, int], None] | None
+    ) -> Iterator[Finding]:
+        is_drained |= self._place.is_drained
+        for group in in_groups(self._inventory.sealed()):
+            yield from self._compare(group, is_drained=is_drained)
+            self.sealed += len(group)
+            if progress:
+                progress(self.sealed, max(total, self.sealed))
+
+    def _compare(self, group: Sequence[SealedMef], *, is_drained: bool) -> Iterator[Finding]:
+        target, by_path = self._target, {mef.file: mef for mef in group}
+        self._folders.update(map(posixpath.dirname, by_path))
+        there = [file for file in self._store.stat(list(by_path)) if file and not file.is_folder]
+        self.without_digest += sum(mef.sha256 is None for mef in group)
+        gone = by_path.keys() - {file.name for file in there}
+        for file, digest in hash_files(self._store, (file for file in there if by_path[file.name].sha256)):
+            mef = by_path[file.name]
+            if digest == mef.sha256:
+                self.matching += 1
+            elif isinstance(digest, str):
+                cause = "its SHA-256 is not that of the file that was sealed"
+                yield damaged_finding(mef.name, cause, target.name, drained=is_drained)
+            elif isinstance(digest, FileNotFoundError):
+                gone.add(file.name)
+            elif target.is_drop_box:
+                self._denied += 1
+            else:
+                yield Finding("unreadable-file", f"cannot be read: {digest}; {MAKE_READABLE}", mef.name, target.name)
+        may_be_absent = is_drained or (self._store is target and self._place.unseen)
+        excused = target.settings.excused
+        for mef in map(by_path.__getitem__, sorted(gone)):
+            if may_be_absent or excused.covers(gtcs_of(mef.name)):
+                self.absent += 1
+                continue
+            message = (
+                f"it is sealed, but {mef.file} is not there; if this is a copy of a `control` place, give "
+                f"--mefs; otherwise put it back, or, {resend_text(mef.name, target.name)}"
+            )
+            yield Finding("missing", message, mef.name, target.name)
+
+    def unlisted(self, span: GtcRange, sealed_days: Collection[date]) -> Iterator[Finding]:
+        """MEFs that were put there, or whose day was removed with its report and seal."""
+        target, inventory = self._target, self._inventory
+        if self._store is not target or self._place.lease is None:
+            # No lease says where MEFs lie, so they are looked for beside the sealed ones.
+            for folder in sorted(self._folders):
+                files = self._place_of(folder)
+                inventory.add_mefs((name_at(f.name), f) for f in files if MefName.parse(name_at(f.name)))
+
+        def add(reports: Iterator[ListFile]) -> None:
+            for report in reports:
+                inventory.add_lines(report)
+
+        listed = find_reports(target.control.filesystem, target.layout)
+        read_reports(target, add, [pair for pair in listed if pair[0].day not in sealed_days])
+        busy_since = self._lease.busy_since()
+        for name, mtime_ns in inventory.unknown_mefs():
+            is_inside = span.min_gtc <= span.max_gtc and gtcs_of(name).overlaps(span)
+            if is_inside and not (busy_since is not None and mtime_ns >= busy_since * 1e9):
+                message = (
+                    "no seal has it, and no report of an unsealed day; if it was delivered, "
+                    f"{command('report', target.name)} lists and seals it, or says what is needed; if not, "
+                    "move it out of the target"
+                )
+                yield Finding("orphan", message, name, target.name)
