@@ -72,7 +72,7 @@ def check_target(
     if may_filter and not fits:
         outcome: Outcome = "warning" if has_delivered else "failed"
         mefs.verdicts["write"], mefs.error = Verdict(outcome, mefs.verdicts["write"].detail, _UNTRIED), None
-    verdicts = {**mefs.verdicts, **warnings, **_keys(target)}
+    verdicts = {**mefs.verdicts, **warnings, **_keys(target), **_seal_key(target, config)}
     verdicts |= {f"control {name}": each for name, each in (control.verdicts if control else {}).items()}
     if target.settings.receipts:
         from mefpub.check.receipts import try_receipts
@@ -123,6 +123,21 @@ def _backend_warnings(target: Target) -> dict[str, Verdict]:
         f"backend {number}".removesuffix(" 1"): failure(warning)._replace(outcome="warning")
         for number, warning in enumerate(target.backend.check_warnings(), 1)
     }
+
+
+def _seal_key(target: Target, config: Config | None) -> dict[str, Verdict]:
+    if not (path := (config.seal.key if config else None) or target.seal_key):
+        return {}
+    from mefpub.seal.sealer import load_seal_key
+
+    now = target.clock.time()
+    try:
+        key = load_seal_key(path, now)
+    except ConfigError as error:
+        return {"seal key": failure(error, "correct key under [seal]")}
+    if key.expires > now + _KEY_NOTICE_SECONDS:
+        return {"seal key": Verdict("ok", f"{key.title} signs, and is valid for more than 30 days")}
+    return {"seal key": failure(key.expiry_message(now))._replace(outcome="warning")}
 
 
 def _keys(target: Target) -> dict[str, Verdict]:

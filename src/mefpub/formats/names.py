@@ -11,6 +11,7 @@ from mefpub.formats.ranges import GtcRange, parse_range
 MEF_PREFIX = "mef_"
 META_PREFIX = "lst_"
 REPORT_PREFIXES = ("rep_", "cmr_")
+SEAL_PREFIX = "seal_"
 
 _NUMBER = "([0-9]{1,20})"
 # The suffix admits no separator or quote, so a name is safe both in a line and in a path.

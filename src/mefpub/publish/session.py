@@ -38,6 +38,7 @@ class Session:
         """A caller that supplies the `ownership` keeps the lease afterwards, and releases it itself."""
         self.target, self.state, self.config = target, state, config
         self.spool = config.spool.path if config else None
+        self.seal_key = (config.seal.key if config else None) or target.seal_key
         self.keeps_lease = ownership is not None
         self._ownership = ownership or Ownership(target, config)
         self.lease, self.journal = self._ownership.lease, self._ownership.journal
@@ -118,6 +119,7 @@ class Session:
         for record in records:
             record.state, record.time, record.evidence = State.DELIVERED, now, evidence
             record.token = record.note = record.atomic = None
+            self.summary.has_resent |= record.forced
             if record.path == record.name:
                 record.path = None
             if not (record.done or record.reported):

@@ -43,6 +43,8 @@ class TargetResult:
     """The MEFs that were sent without their repeated events."""
     dropped: int = 0
     """Those events. They are not in `events`."""
+    sealed: tuple[str, ...] = ()
+    """The seals that were written."""
 
 
 @dataclass
@@ -57,6 +59,9 @@ class PassSummary:
     planned: list[str] = field(default_factory=list)
     trimmed: dict[str, int] = field(default_factory=dict)
     """Each with the events that it dropped."""
+    sealed: list[str] = field(default_factory=list)
+    has_resent: bool = False
+    """A MEF was delivered on an operator's word, so a seal may have another digest for it."""
     skew: float | None = None
     failures: dict[str, str] = field(default_factory=dict)
     """MEFs that the target did not take this time, with the cause."""
@@ -71,6 +76,10 @@ class PassSummary:
     def add_report(self, update: "ReportUpdate") -> None:
         self._updates.append(update)
         self.reported += update.lines
+
+    @property
+    def has_written_closed_report(self) -> bool:
+        return any(update.name.closed for update in self._updates)
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
         self._findings.update(dict.fromkeys(findings))
@@ -103,6 +112,7 @@ class PassSummary:
             skew=self.skew,
             findings=tuple(self._findings),
             error=error,
+            sealed=tuple(self.sealed),
             trimmed=tuple(self.trimmed),
             dropped=sum(self.trimmed.values()),
         )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from zoneinfo import ZoneInfo
 
@@ -56,6 +57,8 @@ class Target:
         self.is_declared_drained = settings.drained
         self.has_settings = True
         """False for a URL that no configuration names, which is delivered to as its lease records."""
+        self.seal_key: Path | None = None
+        """`[seal] key` of the configuration that opened it, so that whatever closes a day seals it."""
         self.treat_as_drained(False)
 
     def __enter__(self) -> Self:
