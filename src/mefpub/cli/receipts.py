@@ -21,7 +21,7 @@ from mefpub.storage.open import configured_targets
     help="A MEF that an earlier CSV file listed too is the same load, or a new one.",
 )
 @click.option("--accept", metavar="NAME", multiple=True, help="Take this MEF as loaded once. Repeatable.")
-@click.option("--reason", metavar="TEXT", default="", help="Why, for the record of --accept.")
+@click.option("--reason", metavar="TEXT", help="Why, for the record of --accept.")
 @shared_options
 def receipts(
     invocation: Invocation,
@@ -29,7 +29,7 @@ def receipts(
     target: str | None,
     repeats: Repeats | None,
     accept: tuple[str, ...],
-    reason: str,
+    reason: str | None,
 ) -> int:
     """Take in what a consumer has loaded or rejected.
 

@@ -12,8 +12,9 @@ from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
+from mefpub.publish.on_record import checked_reason
 from mefpub.publish.session import Session
-from mefpub.receipts.folder import ReceiptFolder, plain_name
+from mefpub.receipts.folder import ReceiptFolder
 from mefpub.receipts.names import Mention
 from mefpub.receipts.poll import Job, Poll
 from mefpub.receipts.standing import receipt_status
@@ -50,7 +51,7 @@ def take_receipts(
     *,
     repeats: Repeats | None = None,
     accept: Sequence[str] = (),
-    reason: str = "",
+    reason: str | None = None,
 ) -> ReceiptResult:
     """Take in CSV, `.ack` and `.nak` files or, without any, what is new in the target's `receipts` folder.
 
@@ -61,7 +62,7 @@ def take_receipts(
     for name in accept:
         if not Mention.parse(name):
             raise ConfigError(f"{name!r} is not the name of a MEF")
-    if bool(accept) != bool(reason.strip()):
+    if bool(accept) != bool(reason := checked_reason(reason) or ""):
         raise ConfigError("--accept and --reason go together")
     if repeats not in (None, "auto", "same", "new"):
         raise ConfigError('repeats must be "auto", "same" or "new"')
@@ -97,7 +98,7 @@ def _jobs(
         with closing(folder):
             yield from poll.folder(folder, retry_refused=True)
     if mentions := [mention for name in accept if (mention := Mention.parse(name))]:
-        yield from poll.accept(mentions, plain_name(f"{operator()}: {reason.strip()}"))
+        yield from poll.accept(mentions, f"{operator()}: {reason}")
     yield from poll.confirmations()
 
 
