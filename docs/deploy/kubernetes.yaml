@@ -1,6 +1,8 @@
-# An active pod and a standby. They share the spool, and each has a state directory of its own.
+# An active pod and a standby. They share the spools, and each has a state directory of its own.
 # You provide the image, the ReadWriteMany claim mef-spool, and the Secret mefpub-ssh with the keys
 # id_ed25519 and known_hosts.
+# The status page: kubectl port-forward mefpub-0 9464, and open http://localhost:9464/.
+# Once a changed ConfigMap has reached a pod: kubectl exec mefpub-0 -- sh -c 'kill -HUP 1', and so for mefpub-1.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -10,12 +12,14 @@ data:
     timezone = "America/Los_Angeles"
     state = "/var/lib/mefpub"
 
-    [spool]
-    path = "/var/spool/mef"
-    keep = "24h"
+    [engines.east]
+    spool = { path = "/var/spool/mef/east", keep = "24h", expect_every = "10m" }
+
+    [engines.west]
+    spool = { path = "/var/spool/mef/west", keep = "24h", expect_every = "10m" }
 
     [targets.billing]
-    url = "sftp://mef@billing.example.net/srv/incoming"
+    url = "sftp://mef@billing.example.net/srv/incoming/{engine}"
     options = { key_file = "/secrets/id_ed25519", known_hosts = "/secrets/known_hosts" }
 
     [service]
