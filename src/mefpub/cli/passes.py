@@ -41,14 +41,23 @@ def _row(result: TargetResult) -> list[str]:
 def _summary(result: TargetResult) -> Iterator[str]:
     if result.published:
         yield f"published {counted(result.published, 'MEF')} with {counted(result.events, 'event')}"
+    if result.trimmed:
+        yield f"dropped {_repeats(result)}"
     if result.reports:
         yield f"added {counted(result.reported, 'line')} to {_some(result.reports)}"
     if result.closed:
         yield f"closed {_some(result.closed)}"
     if result.purged:
         yield f"purged {counted(len(result.purged), 'meta file')}"
-    if not (result.published or result.reports or result.closed or result.purged or result.error):
+    if not (
+        result.published or result.reports or result.closed or result.purged or result.trimmed or result.error
+    ):
         yield "nothing new"
+
+
+def _repeats(result: TargetResult) -> str:
+    mefs = result.trimmed[0] if len(result.trimmed) == 1 else counted(len(result.trimmed), "MEF")
+    return f"{counted(result.dropped, 'repeated event')} from {mefs}"
 
 
 def _some(reports: Sequence[str]) -> str:
@@ -59,6 +68,7 @@ def _plan(result: TargetResult) -> Iterator[str]:
     steps = [
         *(f"would write {name}" for name in result.meta_files),
         *(f"would publish {name}" for name in result.planned),
+        *([f"would drop {_repeats(result)}"] if result.trimmed else []),
         *(f"would update {name}" for name in result.reports),
         *(f"would close {name}" for name in result.closed),
         *(f"would purge {name}" for name in result.purged),
