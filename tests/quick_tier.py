@@ -19,6 +19,8 @@ SLOW = (
     "formats/test_limits",
     "publish/test_full_disks",
     "audit/test_exports",
+    "status/test_monitoring",
+    "status/test_page",
 )
 SERVER = re.compile("ssh|ftp|s3|minio|moto|gcs|azur|rclone|drop_box|public_key")
 

@@ -16,11 +16,11 @@ DOCS = Path(__file__).parents[2] / "docs"
 DEPLOY = DOCS / "deploy"
 
 
-def test_alerts_and_the_manual_name_the_metrics_that_exist(start, spool, local_store):
+def test_alerts_and_the_manual_name_the_metrics_that_exist(start, spool, local_store, tmp_path):
     write_mef(spool, 1, 10)
-    settings = {"spool": {"path": spool}, "targets": {"t": local_store.settings()}}
-    service = start({**settings, "service": {"audit_every": "50ms"}})
-    service.wait_for("audit_gaps:t", 0), service.wait_for("last_gtc:t", 10)
+    settings = {"engines": {"e": {"spool": {"path": spool}}}, "targets": {"t": local_store.settings()}}
+    service = start({**settings, "state": tmp_path / "state", "service": {"audit_every": "50ms"}})
+    service.wait_for("audit_gaps:e:t", 0), service.wait_for("last_gtc:e:t", 10)
     served = set(re.findall(r"^# TYPE (\w+)", service.get("/metrics")[1], re.MULTILINE))
     [group] = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"]
     used = {name for rule in group["rules"] for name in re.findall(r"mefpub_\w+", rule["expr"])}
@@ -38,7 +38,8 @@ def test_the_manifest_agrees_with_its_configuration(tmp_path):
     (file := tmp_path / "mefpub.toml").write_text(settings["data"]["mefpub.toml"])
     config = load_config(file)
     [container] = pods["spec"]["template"]["spec"]["containers"]
-    needed = {config.state, config.spool.path, Path(parses(container["args"])["config_file"]).parent}
+    needed = {config.state, Path(parses(container["args"])["config_file"]).parent}
+    needed |= {engine.spool.path.parent for engine in config.each_engine()}
     needed |= {Path(path).parent for path in config.targets["billing"].options.values()}
     assert needed <= {Path(mount["mountPath"]) for mount in container["volumeMounts"]}
     assert config.service.listen == f"0.0.0.0:{container['ports'][0]['containerPort']}"
