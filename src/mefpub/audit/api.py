@@ -25,6 +25,7 @@ from mefpub.formats.days import parse_day_label
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.placement import ENCRYPTED_SUFFIX
+from mefpub.overlaps.resolved import ResolvedOverlap, sort_overlaps
 from mefpub.registry.plugins import installed
 from mefpub.report.files import scan_mefs
 from mefpub.storage.lease_record import target_zone
@@ -130,6 +131,10 @@ def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
         for rest in acceptance.rest_of_overlap(overlap)
         if any(name in day_of for name in rest.files)
     ]
+    resolved: list[ResolvedOverlap] = []
+    if target and overlaps:
+        counts = lines.counts({name for each in overlaps for name in each.files})
+        overlaps, resolved = sort_overlaps(target, overlaps, counts)
     excused = [
         *(run for gap in all_gaps for run in acceptance.inside("gap", gap.gtcs)),
         *(run for overlap in all_overlaps for run in acceptance.inside("overlap", overlap.gtcs)),
@@ -168,6 +173,7 @@ def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
         accepted=tuple(sorted(excused, key=lambda run: run.min_gtc)),
         days=tuple(totals),
         findings=tuple(findings),
+        resolved=tuple(resolved),
     )
 
 

@@ -53,6 +53,8 @@ def _rows(audit: Audit) -> Iterator[dict[str, object]]:
         yield from ({"kind": "lost-if-deleted", **_run(run), "file": name} for run in runs)
     for accepted in audit.accepted:
         yield {"kind": f"accepted-{accepted.kind}", **_run(accepted.gtcs), "detail": accepted.reason}
+    for each in audit.resolved:
+        yield {"kind": "resolved-overlap", **_run(each.gtcs), "files": len(each.files), "detail": each.reason}
     for finding in audit.findings:
         if finding.kind not in ("gap", "overlap"):
             yield {"kind": finding.kind, "file": finding.file, "detail": finding.message}

@@ -71,6 +71,14 @@ class ReportLines:
             found |= dict.fromkeys(names.intersection(self.names[at]), day)
         return found
 
+    def counts(self, names: set[str]) -> dict[str, int | None]:
+        """None also for a MEF whose lines disagree."""
+        found: dict[str, int | None] = {}
+        for name, events in zip(self.names, self._events, strict=True):
+            if name in names and found.setdefault(name, events) != events:
+                found[name] = None
+        return found
+
     def totals(self, repeats: Iterable[int]) -> tuple[list[DayTotal], int]:
         """Each day that is shown, and how many of their files have no count. `repeats` are left out."""
         skipped = sorted(repeats)

@@ -8,6 +8,7 @@ from typing import Literal
 from mefpub.formats.coverage import Gap, Overlap
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange
+from mefpub.overlaps.resolved import ResolvedOverlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +65,5 @@ class Audit:
     accepted: tuple[AcceptedRun, ...]
     days: tuple[DayTotal, ...]
     findings: tuple[Finding, ...]
+    resolved: tuple[ResolvedOverlap, ...] = ()
+    """The overlaps whose repeated events were trimmed away. They are not in `overlaps`."""

@@ -124,11 +124,13 @@ def print_audit(audit: Audit) -> None:
     if len(audit.days) > 1:
         say()
         _print_days(audit)
-    if audit.findings or audit.accepted:
+    if audit.findings or audit.accepted or audit.resolved:
         say()
     print_findings(audit.findings)
     for run in audit.accepted:
         say(f"accepted {run.kind}: {run_text(run.gtcs)}" + (f": {run.reason}" if run.reason else ""))
+    for each in audit.resolved:
+        say(f"resolved overlap: {run_text(each.gtcs)}: {each.reason}")
     if audit.lost_if_deleted:
         say()
         print_table(
