@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from mefpub.audit.period import ALL_DAYS, Period
 from mefpub.errors import DamagedFileError, TargetError
@@ -75,32 +75,46 @@ class _VanishedError(TargetError):
     pass
 
 
+class Unparsed(NamedTuple):
+    name: str
+    content: bytes | Exception
+    day: date
+
+
 def read_reports(
-    target: Target,
-    consume: Callable[[Iterator[ListFile]], Answer],
-    listed: Reports | None = None,
-    period: Period = ALL_DAYS,
+    target: Target, consume: Callable[[Iterator[ListFile]], Answer], listed: Reports | None = None
 ) -> Answer:
-    """Give the period's reports to `consume` by day, and from the start again if one vanishes under it.
+    """Give the reports to `consume` by day, and from the start again if one vanishes under it.
 
     A caller that has just `listed` them saves the first listing.
     """
+    needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
+
+    def parsed(file: Unparsed) -> ListFile:
+        report = ListFile.parse(*file)
+        report.archived = isinstance(file.content, Exception) and is_archived_report(
+            file.name, file.content, needed_from
+        )
+        return report
+
+    return read_unparsed(target, lambda files: consume(map(parsed, files)), listed, ALL_DAYS)
+
+
+def read_unparsed(
+    target: Target, consume: Callable[[Iterator[Unparsed]], Answer], listed: Reports | None, period: Period
+) -> Answer:
+    """The same, with the bytes of a period's reports."""
     budget, listings = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE), iter([listed])
-    return budget.run(lambda: consume(_reports(target, next(listings, None), period)), on=_VanishedError)
+    return budget.run(lambda: consume(_contents(target, next(listings, None), period)), on=_VanishedError)
 
 
-def _reports(target: Target, listed: Reports | None, period: Period) -> Iterator[ListFile]:
+def _contents(target: Target, listed: Reports | None, period: Period) -> Iterator[Unparsed]:
     fs = target.control.filesystem
     reports = find_reports(fs, target.layout) if listed is None else sorted(listed, key=lambda pair: pair[0])
     days = {file: name.day for name, file in reports if name.day in period}
-    needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
     for file, content in read_files(fs, days):
         if isinstance(content, FileNotFoundError):
             raise _VanishedError(
                 f"{target.name}: {file.name}: is listed, but gone each time that it is read; run again"
             )
-        report = ListFile.parse(file.name, content, days[file])
-        report.archived = isinstance(content, Exception) and is_archived_report(
-            file.name, content, needed_from
-        )
-        yield report
+        yield Unparsed(file.name, content, days[file])

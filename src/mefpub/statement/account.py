@@ -15,6 +15,7 @@ from mefpub.statement.coverage import PeriodCoverage, period_coverage
 from mefpub.statement.day_list import gtcs_of
 from mefpub.statement.findings import dated, gap_finding
 from mefpub.statement.loads import Loads, delivered
+from mefpub.statement.parser import ReportParser
 from mefpub.statement.reports import Reports
 from mefpub.statement.results import DayTotals, StatementFinding, TargetStatement, Verdict, added_up
 from mefpub.storage.target import Target
@@ -69,8 +70,8 @@ class Account:
         )
 
 
-def read_account(target: Target, period: Period, zone: ZoneInfo) -> Account:
-    reports = Reports(target, period)
+def read_account(target: Target, period: Period, zone: ZoneInfo, parser: ReportParser) -> Account:
+    reports = Reports(target, period, parser)
     coverage, stored = period_coverage(reports), StoredReceipts(target)
     findings, takes = [], takes_receipts(target, stored)
     if takes:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import permutations
 from typing import get_args
 
 from mefpub.errors import MefpubError
@@ -78,13 +79,10 @@ class Comparison:
 
     def _set_odd_lines(self) -> None:
         for day in sorted({day for side in self._sides for day in side.days}):
-            lists = [side.days.get(day) or DayList.of(day, []) for side in self._sides]
-            if all(each.has_lines_of(lists[0]) for each in lists[1:]):
-                continue
-            lines = [set(zip(each.names, each.events, strict=True)) for each in lists]
-            for side, own in zip(self._sides, lines, strict=True):
-                for odd in (own - other for other in lines if other is not own):
-                    side.odd.update((name, Line(name, events, day)) for name, events in odd)
+            for side, other in permutations(self._sides, 2):
+                if day in side.days:
+                    lines = side.days[day].not_in(other.days.get(day) or DayList(day))
+                    side.odd.update((line.name, line) for line in lines)
 
     def _look_outside(self, side: Side) -> None:
         excused, lacking = side.reports.target.settings.excused, self._odd.keys() - side.odd.keys()

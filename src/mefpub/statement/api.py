@@ -16,6 +16,7 @@ from mefpub.statement.account import Account, read_account
 from mefpub.statement.across import Comparison
 from mefpub.statement.findings import unavailable_finding
 from mefpub.statement.months import check_days, month_period
+from mefpub.statement.parser import ReportParser
 from mefpub.statement.results import (
     SiteTotals,
     Statement,
@@ -113,7 +114,8 @@ def _source(config: Config, target: Target) -> _Source:
 
 
 def _of_engine(sources: Sequence[_Source], period: Period, zone: ZoneInfo) -> Iterator[_Part]:
-    read = [source.error or _account(source, period, zone) for source in sources]
+    parser = ReportParser()
+    read = [source.error or _account(source, period, zone, parser) for source in sources]
     sides = [each.side for each in read if isinstance(each, Account)]
     Comparison(sides)
     base = next((side for side in sides if not side.error), None)
@@ -130,9 +132,9 @@ def _of_engine(sources: Sequence[_Source], period: Period, zone: ZoneInfo) -> It
         yield statement, findings
 
 
-def _account(source: _Source, period: Period, zone: ZoneInfo) -> Account | MefpubError:
+def _account(source: _Source, period: Period, zone: ZoneInfo, parser: ReportParser) -> Account | MefpubError:
     try:
-        return read_account(source.target, period, source.zone or zone)
+        return read_account(source.target, period, source.zone or zone, parser)
     except MefpubError as error:
         return error
 

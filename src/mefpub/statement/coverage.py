@@ -9,7 +9,7 @@ from itertools import chain, islice, pairwise
 from mefpub.audit.acceptance import Acceptance
 from mefpub.formats.coverage import Overlap, coverage_of
 from mefpub.formats.ranges import GtcRange, GtcSet
-from mefpub.overlaps.record import read_trims, resolving
+from mefpub.overlaps.resolved import sort_overlaps
 from mefpub.statement.day_list import DayList, Line, gtcs_of
 from mefpub.statement.reports import Reports
 
@@ -90,10 +90,6 @@ def _overlaps(reports: Reports, lines: dict[str, Line]) -> Iterator[tuple[Overla
     acceptance = Acceptance(target.settings.accepted)
     found = coverage_of((name, gtcs_of(name)) for name in lines).overlaps
     overlaps = [rest for overlap in found for rest in acceptance.rest_of_overlap(overlap)]
-    names = sorted({name for overlap in overlaps for name in overlap.files})
-    trims = read_trims(target.control.filesystem, target.layout, names)
-    for overlap in overlaps:
-        day = max(lines[name].day for name in overlap.files)
-        counts = {name: lines[name].events for name in overlap.files}
-        if day in reports.days and resolving(trims, counts) is None:
+    for overlap in sort_overlaps(target, overlaps, {name: line.events for name, line in lines.items()})[0]:
+        if (day := max(lines[name].day for name in overlap.files)) in reports.days:
             yield overlap, day

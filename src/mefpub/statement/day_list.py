@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
-from itertools import chain, compress, count, islice, pairwise, repeat
+from itertools import compress, count, islice, pairwise, repeat
 from operator import ne, sub
 from typing import NamedTuple, Self
 
@@ -34,25 +34,37 @@ class Line(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class DayList:
     day: date
-    joined_names: str
-    """A string for each would take three times the memory."""
-    events: list[int | None]
-    runs: list[GtcRange]
+    joined_names: str = ""
+    """A line for each. A string for each would take three times the memory."""
+    events: list[int | None] = field(default_factory=list)
+    runs: list[GtcRange] = field(default_factory=list)
     """Of lines that follow each other with no gap or overlap. Most days are one run."""
 
     @classmethod
-    def of(cls, day: date, reports: Iterable[Columns]) -> Self:
-        every = list(reports)
-        names = "\n".join(chain.from_iterable(each.names for each in every))
-        events = list(chain.from_iterable(each.events for each in every))
-        return cls(day, names, events, [run for each in every for run in _runs(each)])
+    def of(cls, day: date, columns: Columns) -> Self:
+        return cls(day, _as_lines(columns.names), columns.events, _runs(columns))
 
     @property
     def names(self) -> list[str]:
-        return self.joined_names.split("\n") if self.events else []
+        return self.joined_names.split("\n")[:-1]
 
-    def has_lines_of(self, other: "DayList") -> bool:
-        return self.joined_names == other.joined_names and self.events == other.events
+    def __add__(self, other: "DayList") -> "DayList":
+        names = self.joined_names + other.joined_names
+        return DayList(self.day, names, self.events + other.events, self.runs + other.runs)
+
+    def part(self, lines: slice) -> "DayList":
+        """Some lines of a list that is one run."""
+        names = self.names[lines]
+        run = GtcRange(gtcs_of(names[0]).min_gtc, gtcs_of(names[-1]).max_gtc)
+        return DayList(self.day, _as_lines(names), self.events[lines], [run])
+
+    def not_in(self, other: "DayList") -> list[Line]:
+        shared = shared_lines(self.joined_names, other.joined_names)
+        if shared and self.events[shared.ours] == other.events[shared.theirs]:
+            ours, theirs = self._outside(shared.ours), other._outside(shared.theirs)
+        else:
+            ours, theirs = self._outside(slice(0, 0)), other._outside(slice(0, 0))
+        return [Line(name, events, self.day) for name, events in ours - theirs]
 
     def touching(self, gtcs: GtcSet) -> Iterator[Line]:
         for name, events in zip(self.names, self.events, strict=True):
@@ -65,7 +77,50 @@ class DayList:
         for name, events in zip(self.names, self.events, strict=True):
             if name not in names and kept.get(name) is None:
                 kept[name] = events
-        return DayList(self.day, "\n".join(kept), list(kept.values()), list(GtcSet(map(gtcs_of, kept))))
+        return DayList(self.day, _as_lines(kept), list(kept.values()), list(GtcSet(map(gtcs_of, kept))))
+
+    def _outside(self, lines: slice) -> set[tuple[str, int | None]]:
+        after = len(self.events) - lines.stop
+        first = self.joined_names.split("\n", lines.start)[: lines.start]
+        last = self.joined_names.rsplit("\n", after + 1)[-after - 1 : -1]
+        return set(zip(first + last, self.events[: lines.start] + self.events[lines.stop :], strict=True))
+
+
+class SharedLines(NamedTuple):
+    """Where two texts have the same lines, by line and, in the first, by character."""
+
+    ours: slice
+    theirs: slice
+    start: int
+    stop: int
+
+
+def shared_lines(ours: str, theirs: str) -> SharedLines | None:
+    """For texts of whole lines that differ only at their ends, as two targets' days do around midnight."""
+    start, their_start = _start_in(ours, theirs), 0
+    if start < 0:
+        start, their_start = 0, _start_in(theirs, ours)
+    stop = min(len(ours), start + len(theirs) - their_start)
+    if their_start < 0 or not (
+        ours[start:stop].endswith("\n") and theirs.startswith(ours[start:stop], their_start)
+    ):
+        return None
+    first, their_first = ours.count("\n", 0, start), theirs.count("\n", 0, their_start)
+    lines = ours.count("\n", start, stop)
+    return SharedLines(slice(first, first + lines), slice(their_first, their_first + lines), start, stop)
+
+
+def _start_in(text: str, other: str) -> int:
+    """Where `text` has the first line of `other`, or -1."""
+    line = other[: other.find("\n") + 1]
+    if text.startswith(line):
+        return 0
+    at = text.find(f"\n{line}")
+    return at + (at >= 0)
+
+
+def _as_lines(names: Iterable[str]) -> str:
+    return "\n".join([*names, ""])
 
 
 def _runs(columns: Columns) -> list[GtcRange]:

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import chain, groupby, zip_longest
 
-from mefpub.audit.files import ListFile, read_reports
+from mefpub.audit.files import Unparsed, read_unparsed
 from mefpub.audit.period import Period
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.report.files import find_reports
 from mefpub.statement.day_list import DayList, Line, gtcs_of, touches
+from mefpub.statement.parser import ReportParser
 from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 
@@ -22,8 +23,8 @@ _DAYS_KEPT = 16
 
 
 class Reports:
-    def __init__(self, target: Target, period: Period) -> None:
-        self.target = target
+    def __init__(self, target: Target, period: Period, parser: ReportParser) -> None:
+        self.target, self._parser = target, parser
         self.findings: dict[date | None, list[Finding]] = {}
         """About the period's reports."""
         self.unreadable: dict[date | None, list[Finding]] = {}
@@ -103,22 +104,24 @@ class Reports:
     def _day(self, day: date) -> DayList:
         if day in self._kept:
             return self._kept[day]
-        [read] = self._read(Period(day, day), self._listed[day]) or [DayList.of(day, [])]
+        [read] = self._read(Period(day, day), self._listed[day]) or [DayList(day)]
         if len(self._kept) < _DAYS_KEPT and day not in self._period:
             self._kept[day] = read
         return read
 
     def _read(self, period: Period, listed: Iterable[tuple[ReportName, FileInfo]]) -> list[DayList]:
-        return read_reports(self.target, lambda reports: list(self._by_day(reports)), list(listed), period)
+        return read_unparsed(self.target, lambda reports: list(self._by_day(reports)), list(listed), period)
 
-    def _by_day(self, reports: Iterator[ListFile]) -> Iterator[DayList]:
+    def _by_day(self, reports: Iterator[Unparsed]) -> Iterator[DayList]:
         for day, group in groupby(reports, key=lambda report: report.day):
-            assert day
-            files, name = list(group), self.target.name
+            lists, files = zip(
+                *(self._parser.parse(each, remember=day in self._period) for each in group), strict=True
+            )
+            found = [finding for file in files for finding in file.findings(self.target.name)]
             if day in self._period:
-                self.findings[day] = [finding for file in files for finding in file.findings(name)]
-            elif failed := [file for file in files if file.failure is not None]:
-                self.unreadable[day] = [finding for file in failed for finding in file.findings(name)]
-            read = DayList.of(day, (file.columns for file in files))
-            self._runs[day] = read.runs
-            yield read
+                self.findings[day] = found
+            elif failed := [each for each in found if each.kind == "unreadable-file"]:
+                self.unreadable[day] = failed
+            lines = sum(lists[1:], lists[0])
+            self._runs[day] = lines.runs
+            yield lines
