@@ -9,7 +9,7 @@ from faults.every_step import CRASHES, faults_for
 from faults.partner_stories import TOGETHER
 from faults.steps import Fault, at
 from faults.world import DAY, LEASE
-from mefpub import Resend, cancel_resend, resume_resend
+from mefpub import Resend, cancel_resend, read_status, resume_resend
 from mefpub.resend import sender
 from resend.rig import site_of, states
 
@@ -125,6 +125,10 @@ def test_each_mef_goes_out_once_more_through_any_fault(kind, way, meanwhile):
                 assert [site.arrived[name] for name in names] == [2, 2, 2]
                 assert way != "partner" or min(site.announced[name] for name in names) >= 2
                 assert site.lists() == lists
+                if meanwhile is restart and not may_doubt and fault in CRASHES:
+                    assert (
+                        site.call(lambda config, target: read_status(config, [target])).targets[0].resent == 3
+                    )
                 history = site.history(names[0], node=node)
                 assert [each.number for each in history.deliveries] == [1, 2]
                 assert "ticket 7" in [each.reason for each in history.decisions]

@@ -20,6 +20,7 @@ Gtcs = GtcRange | int | str | None
 
 _RANGE = re.compile(r"([0-9]{1,20})(?: *(?:[-\u2010-\u2015:]|\.\.|to) *([0-9]{1,20}))?")
 _THOUSANDS = re.compile(r"(?<=[0-9])[,_](?=[0-9]{3}(?![0-9]))")
+_GTCS_IN_NAME = re.compile("mef_[0-9]+_([0-9]+)_([0-9]+)")
 _NAMES_QUOTED = 3
 
 
@@ -72,7 +73,11 @@ class Selection:
         """By name and GTCs alone."""
         if self.names and name not in self.names:
             return False
-        return self.gtcs is None or bool((mef := MefName.parse(name)) and mef.gtcs.overlaps(self.gtcs))
+        if (gtcs := self.gtcs) is None:
+            return True
+        # It is asked of every row of a ledger, and `MefName.parse` would take most of the time.
+        match = _GTCS_IN_NAME.match(name)
+        return bool(match and int(match[2]) >= gtcs.min_gtc and int(match[1]) <= gtcs.max_gtc)
 
     def window(self, zone: ZoneInfo, now: float) -> Window:
         """A day without a time counts whole, at either end."""

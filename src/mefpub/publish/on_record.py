@@ -48,6 +48,7 @@ def new_decision(session: Session, action: str, reason: str | None, names: Seque
     return Decision(
         id=unique(),
         time=session.target.clock.time(),
+        serial=session.ledger.header.decisions + 1,
         who=operator(),
         action=action,
         reason=reason,

@@ -28,7 +28,7 @@ from mefpub.publish.session import Session
 from mefpub.resend.copies import Copies
 from mefpub.resend.expected import expected_of
 from mefpub.resend.plan import absent, choose
-from mefpub.resend.results import Resend, ResentMef, Tally
+from mefpub.resend.results import Check, Resend, ResentMef, Tally
 from mefpub.resend.sender import Sender
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.attempts import with_attempts
@@ -180,7 +180,7 @@ class _Job:
         own = [each for each in tally.findings.values() if each not in self._findings]
         self._target.plugins.announce(own)
         checks = Counter(each.checked for each in tally.mefs.values())
-        weaker = {"count": "its event count", "gzip": "being a valid gzip"}
+        weaker: dict[Check, str] = {"count": "its event count", "gzip": "being a valid gzip"}
         notes = (
             f"the first delivery's digest could not vouch for {counted(checks[check], 'MEF')}: each is "
             f"checked only by {what}"

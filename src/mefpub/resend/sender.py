@@ -34,6 +34,7 @@ class Sender:
         self._ledger, self._target = session.ledger, session.target
         self.paused: str | None = None
         """The id of the resend whose rest is left to the next session."""
+        self._count_sent()
 
     def begin(self, decision: Decision) -> None:
         self._name_in_header(decision.id)
@@ -142,8 +143,16 @@ class Sender:
                 if planned:
                     tally.has_no_copy(name, ["its copy changed or went while it was being sent"])
         self.log.add(record_outcomes(self._session, decision, outcomes))
-        header, count = self._ledger.header, sum(each.state == "sent" for each in outcomes.values())
-        self._ledger.save_header(replace(header, resent=header.resent + count))
+        self._count_sent()
+
+    def _count_sent(self) -> None:
+        """Each outcome is counted as its MEF leaves the header's window, and so once through a crash."""
+        header = self._ledger.header
+        outcomes = self.log.outcomes[header.resending or ""]
+        if ended := [outcomes[name] for name in header.resend_window if name in outcomes]:
+            rest = [name for name in header.resend_window if name not in outcomes]
+            resent = header.resent + sum(each.state == "sent" for each in ended)
+            self._ledger.save_header(replace(header, resend_window=rest, resent=resent))
 
 
 def _went(record: Record, decision: Decision) -> bool:

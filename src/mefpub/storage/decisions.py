@@ -49,6 +49,8 @@ class Decision:
     format: int = FORMAT
     id: str
     time: float
+    serial: int = 0
+    """Counts the decisions of one ledger, which orders those of one instant."""
     who: str
     action: str
     """`resend`, `resend --cancel`, or `recover` with its flag."""
@@ -142,7 +144,7 @@ def read_decisions(target: Target) -> DecisionLog:
                 log.findings.append(Finding("unreadable-file", message, name, target.name))
             else:
                 records.append(record)
-    for record in sorted(records, key=lambda each: each.time):
+    for record in sorted(records, key=lambda each: (each.time, getattr(each, "serial", 0))):
         log.add(record)
     return log
 
