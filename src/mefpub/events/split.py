@@ -62,6 +62,14 @@ class Content:
     def pieces(self) -> Iterator[Piece]:
         return _containers(self._window) if self.is_cmdc else _elements(self._window, self._element)
 
+    def rest(self) -> Iterator[bytes]:
+        """All that follows the last piece that was taken, cut anywhere."""
+        while True:
+            self._window.start = self._window.end
+            yield self._window.cut()
+            if not self._window.more():
+                return
+
 
 def _containers(window: _KeepingWindow) -> Iterator[Piece]:
     before = window.cut()

@@ -65,10 +65,10 @@ def note_trim(record: Record, trim: "Trim", path: str) -> None:
         record.sent_size, record.sent_digest = trim.sent.size, trim.sent.digest
 
 
-def learn_trims(target: Target, ledger: Ledger, own_files: Iterable[str]) -> None:
-    """For the deliveries that another ledger trimmed."""
-    if not (names := sorted(filter(None, map(target.layout.trimmed_mef, own_files)))):
-        return
+def learn_trims(target: Target, ledger: Ledger, files: Iterable[str]) -> list[str]:
+    """For the deliveries that another ledger trimmed. `files` may have their records, and any others."""
+    if not (names := sorted(filter(None, map(target.layout.trimmed_mef, files)))):
+        return []
     rows = {
         n: r for n, r in ledger.records(names).items() if r.state is State.DELIVERED and r.dropped is None
     }
@@ -84,6 +84,7 @@ def learn_trims(target: Target, ledger: Ledger, own_files: Iterable[str]) -> Non
             record.mtime_ns = None
         note_trim(record, trim, info.name if info else record.path or target.layout.mef_path(trim.name))
     ledger.save([rows[trim.name] for trim in trims])
+    return [trim.name for trim in trims]
 
 
 def needed_for_trimming(target: Target, ledger: Ledger, spool: Path) -> Callable[[SpoolFile], bool]:

@@ -6,6 +6,7 @@ import io
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from mefpub.events.split import Content
@@ -28,19 +29,20 @@ def write_without(original: Path, element: str, positions: Sequence[tuple[int, i
         content = Content(source, element)
         chunks = _chunks(content, positions)
         if content.encoding:
-            chunks = codecs.iterencode(map(bytes.decode, chunks), content.encoding)
+            chunks = codecs.iterencode(codecs.iterdecode(chunks, "utf-8"), content.encoding)
         sink.writelines(map(packer.compress, chunks))
         sink.write(packer.flush())
 
 
 def _chunks(content: Content, positions: Sequence[tuple[int, int]]) -> Iterator[bytes]:
     chunk = io.BytesIO()
-    for piece, is_dropped in marked(content.pieces(), positions):
+    for piece, is_dropped in marked(islice(content.pieces(), positions[-1][1]), positions):
         chunk.write(piece.before.rstrip() if is_dropped else piece.before + piece.event)
         if chunk.tell() >= _CHUNK_BYTES:
             yield chunk.getvalue()
             chunk = io.BytesIO()
     yield chunk.getvalue()
+    yield from content.rest()
 
 
 def remake(original: Path, trim: Trim, to: Path) -> Version:

@@ -10,13 +10,14 @@ from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
 from mefpub.ledger.findings import CUT_OFF
 from mefpub.ledger.rows import Evidence, Record, State
+from mefpub.publish.candidates import Candidate, waive_repeated
 from mefpub.publish.digests import write_anew, write_digests
 from mefpub.publish.done_files import commit_done_files, finish_done_files, stage_done_files
 from mefpub.publish.outgoing import commit_files, make_folders, remove_visible
-from mefpub.publish.overlaps import without_overlaps
+from mefpub.publish.overlaps import cut_at_overlaps
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
-from mefpub.publish.select import Candidate, Selector, waive_repeated
+from mefpub.publish.select import Selector
 from mefpub.publish.session import Session
 from mefpub.publish.stage import Stager, Start
 from mefpub.report.meta import write_meta
@@ -53,7 +54,7 @@ class Unsent:
 
 def deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
     """Deliver and report what can be. The rest ends as a finding or a failure in the summary."""
-    for part in without_overlaps(session.target, files):
+    for part in cut_at_overlaps(session.target, files):
         _deliver(session, selector, stager, part)
 
 

@@ -19,14 +19,15 @@ from mefpub.ledger.rows import Evidence, State
 from mefpub.ledger.state import StateFolder
 from mefpub.ledger.unfinished import learn_unfinished
 from mefpub.publish.backlog import batches
+from mefpub.publish.candidates import waive_repeated
 from mefpub.publish.due import due_files
 from mefpub.publish.encryption import keys_of
 from mefpub.publish.fence import open_index
-from mefpub.publish.overlaps import without_overlaps
+from mefpub.publish.overlaps import cut_at_overlaps
 from mefpub.publish.ownership import follow_target
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.resync import plan_with_ledger
-from mefpub.publish.select import Selector, waive_repeated
+from mefpub.publish.select import Selector
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.publish.trimming import Trimming
 from mefpub.report.history import oldest_needed
@@ -120,7 +121,7 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
             with closing(Trimming(config, target, ledger, scanner, folder)) as trimming:
                 selector = Selector(ledger, scanner, summary, trimming)
                 for files in batches(ledger.queued(spool), target):
-                    for part in without_overlaps(target, files):
+                    for part in cut_at_overlaps(target, files):
                         _preview_batch(preview, selector, trimming, part)
             return preview.result()
 

@@ -46,7 +46,7 @@ class Earlier:
         return next((record for record in self._unsure if record.mef.gtcs.overlaps(gtcs)), None)
 
 
-def without_overlaps(target: Target, files: Sequence[SpoolFile]) -> Iterator[Sequence[SpoolFile]]:
+def cut_at_overlaps(target: Target, files: Sequence[SpoolFile]) -> Iterator[Sequence[SpoolFile]]:
     """Cuts a batch so that a MEF is judged only when those that it overlaps have been delivered."""
     start, gtcs = 0, GtcSet()
     for at, file in enumerate(files) if target.settings.overlaps != "send" else ():

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
 
 from mefpub.backend import FileInfo
 from mefpub.events.scan import Scan, ScanFailure
@@ -18,7 +17,8 @@ from mefpub.ledger.findings import (
     finding_for,
 )
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.ledger.trims import note_trim, trims_of
+from mefpub.ledger.trims import learn_trims
+from mefpub.publish.candidates import Candidate, Selection, find_trims, note_trimmed, see_trimmed
 from mefpub.publish.comparison import Copy, compare
 from mefpub.publish.delivered import compare_with_ledger, compare_with_target, spool_digest
 from mefpub.publish.overlaps import Hold, warn_of_overlaps
@@ -27,9 +27,6 @@ from mefpub.publish.trimming import Trimming
 from mefpub.report.meta import MetaFile
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
-
-if TYPE_CHECKING:
-    from mefpub.overlaps.record import Trim
 
 log = logging.getLogger(__name__)
 
@@ -42,31 +39,6 @@ _NO_EVENTS = (
 )
 # Raise it when a change to the counting can make a damaged file valid, so that such files are read again.
 _COUNTING = 2
-
-
-@dataclass(slots=True)
-class Candidate:
-    file: SpoolFile
-    record: Record
-    is_known: bool = True
-    """The ledger has a row for it."""
-    trim: "Trim | None" = None
-    trimmed: SpoolFile | None = None
-    """What is sent in place of `file`."""
-
-    @property
-    def outgoing(self) -> SpoolFile:
-        return self.trimmed or self.file
-
-
-class Selection(NamedTuple):
-    to_send: list[Candidate]
-    present: list[Candidate]
-    """On the target with the same content. They only need a meta file and a report line."""
-    repeated: list[Candidate]
-    """Nothing is left of them once they are trimmed, and other MEFs have all their GTCs."""
-    trims: "list[Trim]"
-    """The records that the target lacks."""
 
 
 class Selector:
@@ -171,7 +143,7 @@ class Selector:
                 log.info("%s: %s changed while it was read, and waits", self._target.name, file.name)
             elif trim := candidate.trim:
                 if scan.digest in (trim.original.digest, trim.sent.digest):
-                    self._note_trimmed(candidate, trim)
+                    note_trimmed(candidate, trim)
                     valid.append(candidate)
             elif record.resend and not (scan.digest and record.digest in (None, scan.digest)):
                 log.info("%s: %s is not the file that is to be sent again", self._target.name, file.name)
@@ -193,16 +165,6 @@ class Selector:
             more = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
             log.warning("%s: %s%s: %s", self._target.name, suspect[0], more, _NO_EVENTS)
         return valid
-
-    def _note_trimmed(self, candidate: Candidate, trim: "Trim") -> None:
-        file, record = candidate.file, candidate.record
-        if record.events != trim.sent.events and not record.resend:
-            record.meta = record.day = None
-        record.forget_sent()
-        note_trim(record, trim, file.name)
-        # A resend may bring the trimmed copy, while the row goes on describing the spool's original.
-        if file.size == trim.original.size:
-            record.mtime_ns = file.mtime_ns
 
     def _refuse(self, candidate: Candidate, failure: ScanFailure) -> None:
         record = candidate.record
@@ -233,7 +195,7 @@ class Selector:
             if candidate.record.state in (State.PENDING, State.HELD):
                 candidate.record.state = State.FOUND
         self._ledger.save([candidate.record for candidate in taken])
-        self._find_trims(taken, infos)
+        find_trims(self._summary, taken, infos)
         taken = self._scanned(taken)
         copies = compare(
             self._target, [each.record for each in taken], [infos[each.file.name] for each in taken]
@@ -247,18 +209,6 @@ class Selector:
             else:
                 self._hold(candidate, State.CONFLICT, DIFFERENT if copy is Copy.DIFFERENT else UNREADABLE)
         return batch
-
-    def _find_trims(self, taken: Sequence[Candidate], infos: dict[str, FileInfo | None]) -> None:
-        """A file of another size under the name may be what an earlier publisher left of this one."""
-        others = {
-            each.file.name: (each, info.size)
-            for each in taken
-            if (info := infos[each.file.name]) and info.size != each.file.size
-        }
-        for name, trim in trims_of(self._target, others).items():
-            each, size = others[name]
-            if size == trim.sent.size and spool_digest(each.file, self._summary) == trim.original.digest:
-                each.trim = trim
 
     def _stat(self, candidates: Sequence[Candidate]) -> dict[str, FileInfo | None]:
         """The MEFs by name, their meta files, and the last pass's last MEF, in one batch if possible."""
@@ -344,12 +294,9 @@ class Selector:
         pairs = [(each.file, each.record) for each in delivered]
         unknown = [(file, record) for file, record in pairs if record.digest is None]
         for file, record in compare_with_target(self._ledger, self._summary, unknown):
-            self._hold(Candidate(file, record), State.CONFLICT, DIFFERENT)
-        # The record of a trim gives the digest that a report lacks.
-        trimmed = [r for _, r in pairs if r.dropped is not None and r.evidence is Evidence.REPORTED]
-        infos = self._target.stat_mefs([record.name for record in trimmed]) if trimmed else []
-        for record, copy in zip(trimmed, compare(self._target, trimmed, infos), strict=True):
-            record.evidence = Evidence.SEEN if copy is Copy.SAME else record.evidence
+            if not learn_trims(self._target, self._ledger, [self._target.layout.trim(file.name)]):
+                self._hold(Candidate(file, record), State.CONFLICT, DIFFERENT)
+        see_trimmed(self._target, [record for _, record in pairs])
         compare_with_ledger(self._ledger, self._summary, [pair for pair in pairs if pair[1].digest])
 
     def _hold(self, candidate: Candidate, state: State, note: str) -> None:
@@ -364,15 +311,6 @@ class Selector:
         known = self._ledger.records([record.name for record in self._held]) if self._held else {}
         self._ledger.save([record for record in self._held if record != known.get(record.name)])
         self._held = []
-
-
-def waive_repeated(ledger: Ledger, summary: PassSummary, repeated: Sequence[Candidate]) -> None:
-    for each in repeated:
-        assert each.trim
-        record = Record(each.file.name, State.WAIVED, mtime_ns=each.file.mtime_ns, evidence=Evidence.SEEN)
-        note_trim(record, each.trim, record.name)
-        ledger.save([replace(record, time=summary.target.clock.time())])
-        summary.trimmed[record.name] = each.trim.dropped
 
 
 def _was_compared(candidate: Candidate) -> bool:

@@ -1,6 +1,7 @@
 """Decides what is left of a MEF that overlaps delivered ones, and makes that file in a folder of its own."""
 
 import hashlib
+import logging
 import shutil
 import sqlite3
 from collections.abc import Sequence
@@ -17,8 +18,8 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import OVERLAPS
-from mefpub.ledger.rows import Record, State
-from mefpub.ledger.trims import delivered_within
+from mefpub.ledger.rows import UNPROVED, Record, State
+from mefpub.ledger.trims import delivered_within, learn_trims
 from mefpub.overlaps.keys import keys_in
 from mefpub.overlaps.match import CannotTrimError, Matcher
 from mefpub.overlaps.record import Compared, Trim, Version, look_up_trims
@@ -28,6 +29,8 @@ from mefpub.publish.overlaps import Earlier, Hold, listed, whole
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.target import Target
+
+log = logging.getLogger(__name__)
 
 # Raise it when a change can trim a MEF that was held for its content, so that such files are compared again.
 _MATCHING = 1
@@ -77,16 +80,16 @@ class Trimmer:
             cause = f"its GTCs {listed(unnamed)} may be published, in MEFs that no report lists just now"
             return Hold(f"{cause}; each pass tries again. Or {whole(self._target, file.mef)}")
         names = [mef.text for mef in mefs]
-        trims = self.records([file.name, *names])
-        # An interrupted pass has decided already, perhaps on a machine with copies that this one lacks.
-        own = trims.get(file.name)
-        if isinstance(own, Trim) and _is_current(own, names) and (again := self.by_record(file, own)):
-            return again
         inputs = (_MATCHING, self._rule, self._target.settings.duplicates, names, file.size, file.mtime_ns)
         stamp = hashlib.sha256(repr((self._target.name, inputs)).encode()).hexdigest()[:16]
         known = f"{OVERLAPS}{stamp}\n"
         if record.state is State.HELD and record.note and record.note.startswith(known):
             return Hold(record.note.removeprefix(known), stamp)
+        trims = self.records([file.name, *names])
+        # An interrupted pass has decided already, perhaps on a machine with copies that this one lacks.
+        own = trims.get(file.name)
+        if isinstance(own, Trim) and _is_current(own, names) and (again := self.by_record(file, own)):
+            return again
         try:
             outcome = self._compare(file, names, trims)
         except (CannotTrimError, DamagedFileError) as error:
@@ -110,6 +113,7 @@ class Trimmer:
         return Trimmed(replace(trim, sent=made[0]), made[1], is_recorded=made[0] == trim.sent)
 
     def _compare(self, file: SpoolFile, names: Sequence[str], trims: dict[str, Trim | str]) -> Outcome:
+        learn_trims(self._target, self._ledger, map(self._target.layout.trim, trims))
         folder, rows, copies = self._folder / "delivered", self._ledger.records(names), []
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
@@ -152,6 +156,11 @@ class Trimmer:
                 compared=tuple(compared),
                 positions=matcher.positions(),
             )
+        if self._rule.id and not trim.id and scan.events:
+            log.warning(
+                "%s: %s: no ids were found by id = %r under [events], so events are compared byte for byte",
+                *(self._target.name, file.name, self._rule.id),
+            )
         sent, made = self._write(file, trim)
         [check] = scan_files([str(made.path)], self._scanner.counter)
         if not isinstance(check, Scan):
@@ -182,6 +191,9 @@ class Trimmer:
         name = self._target.name
         if self._copies.proved_digest(other):
             cause, steps = "of which there is no copy with the delivered SHA-256", "put one in the spool"
+        elif other.evidence not in UNPROVED:
+            cause = "whose delivered SHA-256 is not known, so that no copy of it proves anything"
+            return Hold(f"it overlaps {other.name}, {cause}; {whole(self._target, file.mef)}")
         else:
             confirm = command("recover", "--delivered", other.name, name)
             cause = "whose delivery is not proved"
