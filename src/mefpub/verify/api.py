@@ -124,7 +124,7 @@ def verify_target(
                 cause = f"has {record.size} bytes, too few for a gzip file"
                 findings.add([damaged_finding(record.name, cause, target.name, drained=place.is_drained)])
         mefs, _ = inventory.mef_totals()
-    advised = with_ledger_advice(findings.kept, digests.ledger, target.name)
+    advised = with_ledger_advice(findings.kept, digests.ledger, place)
     kept = tuple(sorted(advised, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
     return Verification(
