@@ -185,8 +185,9 @@ def in_the_sample_to_learn_from(site):
 
 
 @scene("count-mismatch")
-def a_line_was_edited(site):
+def a_line_was_edited_and_no_ledger_knows(site):
     _publish_unseen(site)
+    site.lose_ledgers()
     report = site.only("rep_")
     _edit(site, report, b"1,10,10,", b"1,10,4,")
 

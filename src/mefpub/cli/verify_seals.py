@@ -58,7 +58,9 @@ def _print_statement(result: SealVerification) -> None:
         parts.append(f"{result.absent:,} no longer there to compare")
     if result.without_digest:
         parts.append(f"{result.without_digest:,} sealed without a SHA-256")
-    say(f"they state {counted(result.mefs, 'MEF')} with {counted(result.events, 'event')}: {', '.join(parts)}")
+    say(
+        f"they state {counted(result.mefs, 'MEF')} with {counted(result.events, 'event')}: {', '.join(parts)}"
+    )
     if result.unchecked:
         say(f"not checked: {result.unchecked}")
     for fingerprint, seals in result.signers.items():

@@ -29,7 +29,7 @@ def sign_detached(key: Key, data: bytes) -> bytes:
 
 
 class Keyring:
-    """The public parts of every key in some files. One that has expired still proves what it signed before."""
+    """The public keys in some files. One that has expired still proves what it signed before."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._certs: dict[str, Cert] = {}

@@ -1,12 +1,15 @@
 """`report` and `purge`: the full reconcile on its own, with the target's ledger or without one."""
 
 import os
+from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from mefpub.errors import BusyError, MefpubError
-from mefpub.ledger.database import ledger_errors
+from mefpub.errors import BusyError, ConfigError, MefpubError
+from mefpub.formats.names import SEAL_PREFIX
+from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.state import StateFolder
 from mefpub.ledger.unfinished import exclude_unfinished
 from mefpub.publish import resync
@@ -24,6 +27,9 @@ from mefpub.storage.lease_record import read_lease
 from mefpub.storage.placements import adopt_layout, follow_layout, require_history_moved
 from mefpub.storage.target import Target
 
+if TYPE_CHECKING:
+    from mefpub.publish.sealing import Correction
+
 
 class _Request(NamedTuple):
     """What the operator asked for beside the reconcile."""
@@ -31,6 +37,7 @@ class _Request(NamedTuple):
     purge: bool = False
     rezone: bool = False
     adopt: bool = False
+    correction: "Correction | None" = None
 
 
 def reconcile_target(
@@ -40,14 +47,27 @@ def reconcile_target(
     rezone: bool = False,
     adopt: bool = False,
     dry_run: bool = False,
+    restore: date | str | None = None,
+    accept: date | str | None = None,
+    reason: str | None = None,
 ) -> TargetResult:
     """List the target, add every published MEF to its day's report, and close past days.
 
     With the `state` directory of a publisher, its ledger adds the MEFs that a consumer has already
     taken. `rezone` adopts the target's `timezone`, and `adopt` a target that was emptied or replaced. That
     also makes it forget its engine, and that it was drained.
+
+    With a seal key, the days are sealed too. `restore` writes one day's report as its seal and the ledger
+    have it, and `accept`, with a `reason`, has them state it as it is.
     """
-    return (_preview if dry_run else _run)(target, _folder(state), _Request(rezone=rezone, adopt=adopt))
+    request = _Request(rezone=rezone, adopt=adopt)
+    if (restore, accept, reason) != (None, None, None):
+        from mefpub.publish.sealing import correction_of
+
+        if dry_run:
+            raise ConfigError("--restore and --accept have no dry run; `mefpub verify` shows what differs")
+        request = request._replace(correction=correction_of(target, restore, accept, reason))
+    return (_preview if dry_run else _run)(target, _folder(state), request)
 
 
 def purge_target(
@@ -74,7 +94,7 @@ def _run(target: Target, state: StateFolder | None, request: _Request) -> Target
         with Session(target, state, None) as session:
             for attempt in session.attempts(rezone=request.rezone, adopt=request.adopt):
                 with attempt:
-                    expired = resync.afresh(session)
+                    expired = resync.afresh(session, request.correction)
                     resync.purge(session, expired if request.purge else [])
         result = session.result
     else:
@@ -104,10 +124,18 @@ def _without_ledger(target: Target, request: _Request) -> TargetResult:
             ledger_errors(Path("the temporary directory")),
             open_index(target) as index,
         ):
+            is_sealing = bool(target.seal_key or request.correction)
+            index.also_lists = (SEAL_PREFIX,) if is_sealing else ()
             fence_all_but_mefs(lease, index)
             exclude_unfinished(target, index, lease.calendar)
             plan = plan_reconcile(index, lease.calendar, target.name)
-            if apply_plan(lease, plan, summary) is not None and request.purge:
+            is_complete = apply_plan(lease, plan, summary) is not None
+            if is_sealing:
+                from mefpub.publish.sealing import Sealing
+
+                with closing(Ledger(None)) as empty:
+                    Sealing(lease, empty, summary, target.seal_key, request.correction).run(plan)
+            if is_complete and request.purge:
                 purge_meta_files(lease, plan_purge(index, plan.calendar, target.settings), summary)
             summary.add_findings(orphan_findings(target.name, index.orphans(target.settings.start_gtc)))
         summary.skew = lease.reading.skew

@@ -7,13 +7,14 @@ import logging
 import shutil
 from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mefpub.backend import Staged
 from mefpub.errors import StateError
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import command
 from mefpub.formats.groups import in_groups
-from mefpub.formats.names import ReportName
+from mefpub.formats.names import SEAL_PREFIX, ReportName
 from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import State
@@ -30,6 +31,9 @@ from mefpub.report.reconcile import ReconcilePlan, plan_reconcile
 from mefpub.storage.risks import risk_findings
 from mefpub.storage.target import Target
 
+if TYPE_CHECKING:
+    from mefpub.publish.sealing import Correction, Sealing
+
 log = logging.getLogger(__name__)
 
 # With less free space than this beyond its own size, the cache is left alone and a temporary one is used.
@@ -40,18 +44,19 @@ def if_needed(session: Session) -> Expired:
     """Before anything is sent. After a pass that finished, only its open commits and lines are left."""
     expired: Expired = []
     if session.needs_resync:
-        expired = _reconcile(session)
+        expired = _reconcile(session, None)
     else:
         resolve(session, list(session.ledger.unreported(State.COMMITTING)))
         report_delivered(session)
     session.last_mef = session.ledger.header.last_mef
-    return expired
+    # Sealing waits for `if_due`, so that it never delays a MEF. It may need the meta files.
+    return [] if session.seal_key else expired
 
 
-def afresh(session: Session) -> Expired:
+def afresh(session: Session, correction: "Correction | None" = None) -> Expired:
     """In place of `if_needed`, and reading every meta file and report again."""
     _remove_cache(session)
-    return _reconcile(session)
+    return _reconcile(session, _sealing(session, correction))
 
 
 def if_due(session: Session) -> Expired:
@@ -63,7 +68,11 @@ def if_due(session: Session) -> Expired:
     )
     wrote_expired = any(is_expired(meta, calendar.now, target.settings) for meta in summary.meta_files)
     is_due = is_due or wrote_expired or header.reconciled_for != _occasion(calendar)
-    expired = _reconcile(session) if is_due else []
+    if (sealing := _sealing(session)) and not is_due:
+        is_late = summary.has_written_closed_report or summary.has_resent
+        if not (is_due := session.needs_resync or is_late or sealing.is_due()):
+            sealing.repeat_findings()
+    expired = _reconcile(session, sealing) if is_due else []
     summary.add_findings(risk_findings(target))
     return expired
 
@@ -79,7 +88,15 @@ def plan_with_ledger(target: Target, ledger: Ledger, index: Index, calendar: Cal
     return plan_reconcile(index, calendar, target.name)
 
 
-def _reconcile(session: Session) -> Expired:
+def _sealing(session: Session, correction: "Correction | None" = None) -> "Sealing | None":
+    if not (session.seal_key or correction):
+        return None
+    from mefpub.publish.sealing import Sealing
+
+    return Sealing.of(session, correction)
+
+
+def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
     target, ledger, lease = session.target, session.ledger, session.lease
     notice_consumer(session)
     is_rebuild, journal = ledger.header.needs_rebuild, session.journal.record
@@ -88,6 +105,7 @@ def _reconcile(session: Session) -> Expired:
         rebuild.distrust(target, ledger, journal)
         _remove_cache(session)
     with _open_cache(session) as index:
+        index.also_lists = (SEAL_PREFIX,) if sealing else ()
         fence_all(session, index)
         if is_rebuild and not journal:
             rebuild.require_readable(target, index, lease.calendar)
@@ -116,6 +134,8 @@ def _reconcile(session: Session) -> Expired:
         witnesses -= {record.witness for record in ledger.open_commits()}
         target.uploads.discard([Staged(target.layout.witness, token) for token in witnesses])
         session.has_reconciled = True
+        if sealing:
+            sealing.run(plan)
         return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
 
 

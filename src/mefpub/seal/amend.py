@@ -50,7 +50,9 @@ def accept_report(sealer: Sealer, when: date, key_file: Path | None, by: str, re
     if not (is_sealed or when in sealer.reports):
         raise ConfigError(f"{target.name}: {when} has no report and no seal; check the day")
     if is_sealed and key_file is None:
-        raise ConfigError(f"{target.name}: {when} is sealed, so accepting it needs a new seal; set [seal] key")
+        raise ConfigError(
+            f"{target.name}: {when} is sealed, so accepting it needs a new seal; set [seal] key"
+        )
     key = load_seal_key(key_file, target.clock.time()) if is_sealed and key_file else None
     day = sealer.read_day(when, None)
     if key_file and (name := sealer.files.last.get(when)):

@@ -10,7 +10,7 @@ from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Record
 from mefpub.report.changes import Changes, Counts, report_of
 from mefpub.report.index import Index
-from mefpub.seal.digests import as_sent, is_first_hand
+from mefpub.seal.digests import as_sent, counted_events, is_first_hand, was_committed_here
 from mefpub.seal.document import FileDigest, Seal, SealedMef, sha256
 
 
@@ -67,16 +67,19 @@ class Day:
 
     def with_ledger_counts(self, counts: Counts) -> dict[str, int | None]:
         """What the ledger counted itself stands, so that an edit on the open day is not sealed."""
-        rows = {name: row.events for name, row in self.records.items() if is_first_hand(row)}
+        rows = {name: counted_events(row) for name, row in self.records.items()}
         return {name: events if rows.get(name) is None else rows[name] for name, events in counts.items()}
 
     @cached_property
     def resent(self) -> dict[str, SealedMef]:
         """The sealed MEFs that have been sent again since, as other bytes or to another path."""
-        resent = {}
-        for mef in self.sealed.mefs if self.sealed else ():
-            record = self.records.get(mef.name)
-            is_newer = self.sealed and record and (record.time or 0) >= self.sealed.made
-            if record and is_newer and (sent := as_sent(record)) and (sent.sha256, sent.file) != mef[:2]:
-                resent[mef.name] = sent
-        return resent
+        if self.sealed is None:
+            return {}
+        made = self.sealed.made
+        newer = (row for row in self.records.values() if was_committed_here(row) and (row.time or 0) >= made)
+        sent = {mef.name: mef for mef in map(as_sent, newer) if mef}
+        return {
+            old.name: new
+            for old in self.sealed.mefs
+            if (new := sent.get(old.name)) and (new.sha256, new.file) != (old.sha256, old.file)
+        }

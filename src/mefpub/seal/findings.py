@@ -20,7 +20,7 @@ def key_finding(cause: str, target: str) -> Finding:
 
 def unsealed_finding(first: date, last: date, cause: str, target: str) -> Finding:
     days = f"{first} is" if first == last else f"the days from {first} to {last} are"
-    message = f"{days} not sealed: {cause}; when nothing stands in the way, {command('report', target)} seals what is due"
+    message = f"{days} not sealed: {cause}; {command('report', target)} seals what it can"
     return Finding("unsealed", message, None, target)
 
 
@@ -39,10 +39,14 @@ def _put_back(day: date, target: str) -> str:
     )
 
 
-def changed_finding(day: date, report: str, seal: str, changes: Changes, target: str) -> Finding:
+def changed_finding(day: date, report: str, seal: str, changes: Changes | None, target: str) -> Finding:
+    """Without `changes`, the report has been removed."""
+    cause = f"it is not the report that {seal} states: {changes}"
+    if changes is None:
+        cause = f"it has been removed, though {seal} states it"
     late = f"if those MEFs came late, {command('report', target)} seals them; otherwise "
     message = (
-        f"it is not the report that {seal} states: {changes}; {late if changes.only_adds else ''}"
+        f"{cause}; {late if changes and changes.only_adds else ''}"
         f"run {command('report', target, '--restore', day)} to write it as it was sealed, or, if the "
         f"change is right, {accept_day_text(day, target)}"
     )

@@ -6,9 +6,8 @@ from datetime import date
 from typing import Self
 
 from mefpub.formats.days import day_label
-from mefpub.formats.names import ReportName
+from mefpub.formats.names import SEAL_PREFIX, ReportName
 
-SEAL_PREFIX = "seal_"
 SIGNATURE_SUFFIX = ".asc"
 _SEAL = re.compile(r"seal_(.+)_([1-9][0-9]{0,8})\.json")
 

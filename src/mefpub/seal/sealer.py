@@ -13,7 +13,7 @@ from mefpub.errors import ConfigError, DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import read_columns
-from mefpub.formats.names import ReportName
+from mefpub.formats.names import SEAL_PREFIX, ReportName
 from mefpub.ledger.database import Ledger
 from mefpub.pgp.keys import Key, load_keys
 from mefpub.report.changes import counts_of
@@ -23,7 +23,7 @@ from mefpub.seal.chain import find_head
 from mefpub.seal.days import Day
 from mefpub.seal.document import Amendment, read_seal, sha256
 from mefpub.seal.files import SealFiles, read_file
-from mefpub.seal.names import SEAL_PREFIX, SealName
+from mefpub.seal.names import SealName
 from mefpub.seal.progress import Progress, key_stamp
 from mefpub.seal.schedule import DAY, days_from, unsealed_days
 from mefpub.seal.writer import SealWriter
@@ -72,7 +72,9 @@ class Sealer:
         if key and self.plan.calendar.trusted:
             self._seal_new(key)
         due, span = self._due(), self.writer.sealed_span
-        expires = key.expires if key else self._before.key_expires if stamp == self._before.key_stamp else None
+        expires = (
+            key.expires if key else self._before.key_expires if stamp == self._before.key_stamp else None
+        )
         return replace(
             self.progress(),
             last_sealed=span[1] if span else None,
@@ -88,7 +90,11 @@ class Sealer:
     def progress(self) -> Progress:
         record = self.lease.record
         return replace(
-            self._before, target_id=record.target_id, zone=record.zone, head=self.writer.head, listing=self._listing()
+            self._before,
+            target_id=record.target_id,
+            zone=record.zone,
+            head=self.writer.head,
+            listing=self._listing(),
         )
 
     def read_day(self, day: date, sealed: SealName | None) -> Day:
@@ -98,12 +104,24 @@ class Sealer:
         name = self.reports.get(day) or stated or ReportName.of(day, self.plan.calendar.zone, closed=True)
         try:
             report = read_file(self._fs, str(name), MAX_LIST_BYTES) if day in self.reports else None
-            return Day(name, report, counts_of(read_columns(report or b"")), seal, self.ledger, self.plan.index)
+            return Day(
+                name, report, counts_of(read_columns(report or b"")), seal, self.ledger, self.plan.index
+            )
         except DamagedFileError as error:
             raise TargetError(f"{self.target.name}: {name}: {error}") from None
 
     def seal(self, key: Key, day: Day, amendment: Amendment | None = None) -> None:
-        self.made.append(self.writer.seal(key, day, amendment))
+        seal = self.writer.seal(key, day, amendment)
+        self.made.append(seal.name)
+        if seal.report != day.digest:
+            self._findings.append(self._changed(replace(day, sealed=seal)))
+
+    def _changed(self, day: Day) -> Finding:
+        assert day.sealed
+        changes = None if day.report is None else day.changes
+        return findings.changed_finding(
+            day.date, str(day.name), str(day.sealed.name), changes, self.target.name
+        )
 
     def _listing(self) -> str:
         return sha256(" ".join(map(str, sorted(self.files.seals))).encode())
@@ -123,7 +141,7 @@ class Sealer:
             self.target.writable_filesystem.rm(names)
 
     def _days_to_check(self, now: float) -> Iterator[date]:
-        """The sealed days within `meta_retention`, and older ones whose reports are newer than their seals."""
+        """The sealed days within `meta_retention`, and older ones with a report newer than its seal."""
         if not (span := self.writer.sealed_span):
             return
         index, oldest = self.plan.index, self._oldest()
@@ -132,8 +150,12 @@ class Sealer:
         touched = self.changed.union(*map(index.days_listing, resent))
         for day in days_from(*span):
             name, report = self.files.last.get(day), index.files.get(str(self.reports.get(day)))
-            seal, signature = (self.files.seals[name], self.files.signatures.get(name)) if name else (None, None)
-            is_newer = seal and report and report.mtime_ns >= seal.mtime_ns and report.name not in index.archived
+            seal, signature = (
+                (self.files.seals[name], self.files.signatures.get(name)) if name else (None, None)
+            )
+            is_newer = (
+                seal and report and report.mtime_ns >= seal.mtime_ns and report.name not in index.archived
+            )
             if day < oldest and day not in touched and not is_newer:
                 continue
             stamp = sha256(repr((self.writer.last_of(day), seal, signature, report)).encode())[:16]
@@ -162,10 +184,8 @@ class Sealer:
             self._findings.append(finding)
 
     def _seal_late(self, day: Day, key: Key | None) -> Finding | None:
-        assert day.sealed
         if not (day.is_as_sealed or day.has_only_grown):
-            name = self.target.name
-            return findings.changed_finding(day.date, str(day.name), str(day.sealed.name), day.changes, name)
+            return self._changed(day)
         if day.is_as_sealed and not day.resent:
             return None
         if key is None:

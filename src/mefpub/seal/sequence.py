@@ -27,7 +27,8 @@ def gaps_beside(day: GtcSet, covered: GtcSet, start_gtc: int | None) -> list[Gtc
     return [
         GtcRange(max(hole.min_gtc, start), hole.max_gtc)
         for hole in holes
-        if hole.max_gtc >= start and any(day.covers(GtcRange(n, n)) for n in (hole.min_gtc - 1, hole.max_gtc + 1))
+        if hole.max_gtc >= start
+        and any(day.covers(GtcRange(n, n)) for n in (hole.min_gtc - 1, hole.max_gtc + 1))
     ]
 
 
@@ -56,12 +57,17 @@ class Reasons:
             own = MefName.parse(trim.name)
             for other in (MefName.parse(each.name) for each in trim.compared if trim.resolves(each.name)):
                 if own and other:
-                    low, high = max(own.gtcs.min_gtc, other.gtcs.min_gtc), min(own.gtcs.max_gtc, other.gtcs.max_gtc)
+                    low, high = (
+                        max(own.gtcs.min_gtc, other.gtcs.min_gtc),
+                        min(own.gtcs.max_gtc, other.gtcs.max_gtc),
+                    )
                     parts.append((GtcRange(low, high), f"trimmed: {trim.reason}"))
         return Irregularity(gtcs.min_gtc, gtcs.max_gtc, self._reason(gtcs, parts), files)
 
     def _reason(self, gtcs: GtcRange, known: Sequence[tuple[GtcRange, str]]) -> str:
-        accepted = [(each.gtcs, f"accepted: {each.reason or 'no reason given'}") for each in self.settings.accepted]
+        accepted = [
+            (each.gtcs, f"accepted: {each.reason or 'no reason given'}") for each in self.settings.accepted
+        ]
         parts = [(run, text) for run, text in (*known, *accepted) if run.overlaps(gtcs)]
         texts = list(dict.fromkeys(text for _, text in parts))
         if not GtcSet(run for run, _ in parts).covers(gtcs):

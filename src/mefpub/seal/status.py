@@ -1,4 +1,4 @@
-"""How far a target is sealed, by the state directory. It connects to nothing, and needs no access to the key."""
+"""How far a target is sealed, by the state directory. It connects to nothing, and reads no key."""
 
 from dataclasses import dataclass
 from datetime import date

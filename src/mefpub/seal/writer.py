@@ -46,7 +46,7 @@ class SealWriter:
         names = (self.files.last.get(day), self.head.name if self.head else None)
         return max((name for name in names if name and name.day == day), default=None)
 
-    def seal(self, key: Key, day: Day, amendment: Amendment | None = None) -> SealName:
+    def seal(self, key: Key, day: Day, amendment: Amendment | None = None) -> Seal:
         from mefpub.pgp.signatures import MAX_SIGNATURE_BYTES, sign_detached
 
         seal = self._statement(day, amendment)
@@ -62,7 +62,7 @@ class SealWriter:
         self.files.signatures[name] = FileInfo(name.signature, len(signature))
         self.head = Head.of(seal, data)
         self.lease.keep()
-        return name
+        return seal
 
     def _statement(self, day: Day, amendment: Amendment | None) -> Seal:
         target, head, last = self.lease.target, self.head, self.last_of(day.date)
@@ -94,7 +94,9 @@ class SealWriter:
     def _reported_before(self, day: date) -> GtcSet:
         """For the first seal only. The lines are those that the reconcile has read."""
         return GtcSet(
-            mef.gtcs for line in self.index.report_lines() if line.day < day and (mef := MefName.parse(line.mef))
+            mef.gtcs
+            for line in self.index.report_lines()
+            if line.day < day and (mef := MefName.parse(line.mef))
         )
 
     def _digests(self, day: Day, mefs: Iterable[MefName], counts: Counts) -> tuple[SealedMef, ...]:
@@ -125,7 +127,8 @@ class SealWriter:
     def _is_known(self, mef: MefName, day: Day, before: GtcSet, last: date) -> bool:
         """A MEF is on a second day's report once its meta file is re-dated, and is then no overlap."""
         return mef.text in day.sealed_counts or (
-            before.covers(mef.gtcs) and any(day.date != each <= last for each in self.index.days_listing(mef.text))
+            before.covers(mef.gtcs)
+            and any(day.date != each <= last for each in self.index.days_listing(mef.text))
         )
 
     @cached_property

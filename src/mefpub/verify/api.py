@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,15 +21,16 @@ from mefpub.verify.cluster import require_dask
 from mefpub.verify.comparison import Comparison
 from mefpub.verify.contents import Contents
 from mefpub.verify.deep import DeepRun
+from mefpub.verify.deliveries import read_deliveries
 from mefpub.verify.digests import Digests
 from mefpub.verify.done_files import missing_done_files
 from mefpub.verify.doubts import with_ledger_advice
+from mefpub.verify.findings import Findings
 from mefpub.verify.in_flight import LeaseWatch
 from mefpub.verify.inventory import Record, temporary_inventory
 from mefpub.verify.mefs import find_mefs
+from mefpub.verify.seal_reader import SealReader
 
-# One wrong setting can give a finding for each of a million MEFs.
-MOST_FINDINGS = 1000
 _LOOKUPS_AT_ONCE = 1000
 # A header and a trailer.
 _SMALLEST_GZIP = 18
@@ -57,9 +57,11 @@ class Verification:
     """By kind. `findings` has only the first 1,000 of each."""
     findings: tuple[Finding, ...]
     encrypted: Mapping[str, int] = field(default_factory=dict)
-    """With `deep`, the ciphertexts that were checked by the `ledger`, the `done_file` or the `framing`."""
+    """With `deep`, the ciphertexts by what checked them: `ledger`, `seal`, `done_file` or `framing`."""
     unchecked: str | None = None
     """Which MEFs could not be looked at, and why. It is no finding."""
+    seals: int = 0
+    """Those that reports and MEFs were held against. `verify_seals` also checks their signatures."""
 
 
 def verify_target(
@@ -78,8 +80,8 @@ def verify_target(
     With `deep`, each MEF is also read and counted by the rule `events`: on `workers` processes (by
     default one for each core), or on the Dask cluster at `scheduler`. An interrupted run goes on
     from the file `checkpoint`, and a finished one removes it. `progress` hears of (done, total) MEFs.
-    `state` is the state directory, whose ledger has the SHA-256 of each ciphertext that it sent, and
-    knows which MEFs are in doubt.
+    `state` is the state directory, whose ledger has the count, size and SHA-256 of each MEF that it sent,
+    and knows which MEFs are in doubt.
     """
     rule = events or EventSettings()
     if deep:
@@ -89,11 +91,15 @@ def verify_target(
         if scheduler is not None:
             require_dask()
     place = MefPlace(target)
-    zone, lease, findings = target_zone(target), LeaseWatch(place), _Findings()
-    digests = Digests(place, None if state is None else StateFolder(Path(state)).ledger(target))
+    zone, lease, findings = target_zone(target), LeaseWatch(place), Findings()
+    ledger = None if state is None else StateFolder(Path(state)).ledger(target)
     with temporary_inventory() as inventory:
-        contents = Contents(place, inventory)
+        digests, contents = Digests(place, ledger, inventory), Contents(place, inventory)
+        # The ledger first: what it has as reported is then in the reports, also beside a running publisher.
+        read_deliveries(place, ledger, inventory)
         findings.add(contents.read())
+        seals = SealReader(target, inventory, None)
+        findings.add(seals.read())
         busy_since = lease.busy_since()
         if busy_since is not None and target.layout.current.direct:
             # A direct upload shows before it is whole.
@@ -109,6 +115,7 @@ def verify_target(
             sees_mefs=not place.unseen,
             calendar=Calendar(zone, target.clock.time(), False, lease.former_zones),
             reports=contents.reports,
+            archived_days=contents.archived_days,
             excused=target.settings.excused,
             start_gtc=target.settings.start_gtc,
             reported=functools.cache(inventory.reported_gtcs),
@@ -123,8 +130,12 @@ def verify_target(
             if not deep and record.size is not None and record.size < _SMALLEST_GZIP:
                 cause = f"has {record.size} bytes, too few for a gzip file"
                 findings.add([damaged_finding(record.name, cause, target.name, drained=place.is_drained)])
+        for name, size, sent in () if deep else inventory.wrong_sizes():
+            if size >= _SMALLEST_GZIP:
+                cause = f"has {size:,} bytes, but was sent with {sent:,}"
+                findings.add([damaged_finding(name, cause, target.name, drained=place.is_drained)])
         mefs, _ = inventory.mef_totals()
-    advised = with_ledger_advice(findings.kept, digests.ledger, place)
+    advised = with_ledger_advice(findings.kept, ledger, place)
     kept = tuple(sorted(advised, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
     return Verification(
@@ -141,6 +152,7 @@ def verify_target(
         findings=kept,
         encrypted=dict(run.encrypted),
         unchecked=_unchecked(place, run.denied),
+        seals=len(seals.files.seals),
     )
 
 
@@ -167,17 +179,3 @@ def _with_late_arrivals(target: Target, records: Iterable[Record]) -> Iterator[R
 def _looked_up(target: Target, records: Mapping[str, Record]) -> Iterator[Record]:
     sizes = {name: file.size for name, file in find_mefs(target, list(records)).items()}
     return (record._replace(size=sizes.get(name)) for name, record in records.items())
-
-
-class _Findings:
-    """Counts every finding, and keeps the first of each kind."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.kept: list[Finding] = []
-
-    def add(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self.counts[finding.kind] += 1
-            if self.counts[finding.kind] <= MOST_FINDINGS:
-                self.kept.append(finding)

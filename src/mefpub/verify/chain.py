@@ -75,7 +75,9 @@ class Chain:
             cause = f"it has been removed, though {name} names it"
             return missing_finding(before.day, cause, str(before), self._target)
         if self._links[before].sha256 != link.previous.sha256:
-            return invalid_finding(before.day, f"it is not the seal that {name} names", str(before), self._target)
+            return invalid_finding(
+                before.day, f"it is not the seal that {name} names", str(before), self._target
+            )
         return None
 
     def _skipped_numbers(self, gone: set[SealName]) -> Iterator[Finding]:
@@ -83,7 +85,9 @@ class Chain:
             before = SealName(name.day, name.number - 1, name.epoch)
             is_skipped = before.number and before.number not in self._present[name.day]
             if is_skipped and before not in gone and self._counts(before):
-                yield missing_finding(name.day, f"it has been removed, though {name} follows it", str(before), self._target)
+                yield missing_finding(
+                    name.day, f"it has been removed, though {name} follows it", str(before), self._target
+                )
 
     def _skipped_days(self, told: set[date]) -> Iterator[Finding]:
         if not self._links:

@@ -1,6 +1,6 @@
 """Decides whether a MEF, its meta lines and its report lines agree."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from mefpub.audit.findings import accept_text, resend_text, some_of
@@ -9,9 +9,11 @@ from mefpub.formats.days import LONGEST_DAY, first_instant
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcSet
+from mefpub.formats.wording import counted
 from mefpub.report.history import is_before_start
 from mefpub.report.orphans import orphan_advice
-from mefpub.verify.inventory import Line, Record
+from mefpub.seal.findings import accept_day_text
+from mefpub.verify.inventory import Delivery, Line, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,8 @@ class Comparison:
     """False if the MEFs could not be listed, so that an absent one may well be there."""
     calendar: Calendar
     reports: Mapping[str, ReportName]
+    archived_days: Collection[str]
+    """Those whose reports the store will not give, as a ledger writes them."""
     excused: GtcSet
     start_gtc: int | None
     reported: Callable[[], GtcSet]
@@ -51,6 +55,8 @@ class Comparison:
             )
         if not self.complete or self.in_flight(record):
             return None
+        if record.delivery and not (record.metas and record.size is not None):
+            return self._removed_line(record, record.delivery)
         if not record.metas:
             if is_before_start(record.name, self.start_gtc):
                 return None
@@ -75,7 +81,22 @@ class Comparison:
             f"run {command('publish', '--to', self.target)}; if it is lost for good, {accept_text(mef.gtcs)}",
         )
 
+    def _removed_line(self, record: Record, delivery: Delivery) -> Finding | None:
+        if _inside(record, self.excused) or delivery.day in self.archived_days:
+            return None
+        return Finding(
+            "line-removed",
+            f"the ledger has it in the report of {delivery.day}, but no report lists it any more; run "
+            f"{command('report', self.target, '--restore', delivery.day)}; if that report was archived on "
+            "purpose, set start_gtc past it",
+        )
+
     def _counts(self, record: Record) -> Finding | None:
+        sent = record.delivery.events if record.delivery else None
+        wrong = [line for line in record.reports if line.events not in (None, sent)]
+        # If the MEF itself has yet another count, no line is known to be right.
+        if sent is not None and wrong and record.recounted in (None, sent, wrong[0].events):
+            return self._edited_count(wrong[0], sent, is_recounted=record.recounted is not None)
         lines = [*record.metas, *record.reports]
         if len({record.recounted, *(line.events for line in lines)} - {None}) < 2:
             return None
@@ -91,6 +112,16 @@ class Comparison:
             f"its event count is {record.recounted}, but {said}; correct each line that differs, and keep a "
             f"meta file's mtime; if most files differ, {command('count', '--learn', self.target)} finds the "
             "rule that they were counted by",
+        )
+
+    def _edited_count(self, line: Line, events: int, *, is_recounted: bool) -> Finding:
+        day = self.reports[line.file].day
+        return Finding(
+            "count-mismatch",
+            f"it was delivered with {counted(events, 'event')}, but {line.file} says {line.events}; run "
+            f"{command('report', self.target, '--restore', day)}; if the line was corrected on purpose, run "
+            f"{accept_day_text(day, self.target)}"
+            + ("" if is_recounted else f"; {command('verify', self.target, '--deep')} counts the MEF again"),
         )
 
     def _day(self, record: Record) -> Finding | None:

@@ -18,6 +18,7 @@ class Contents:
     def __init__(self, place: MefPlace, inventory: Inventory) -> None:
         self._place, self._target, self._inventory = place, place.target, inventory
         self.reports: dict[str, ReportName] = {}
+        self.archived_days: set[str] = set()
         self.meta_files = 0
 
     def read(self) -> Iterator[Finding]:
@@ -26,12 +27,15 @@ class Contents:
         A meta file comes before its MEFs, and goes only once a report lists them.
         """
         target, fs = self._target, self._target.control.filesystem
-        self._inventory.add_mefs(self._mefs())
+        self.list_mefs()
         for file, meta in read_metas(fs, find_metas(fs)):
             self.meta_files += 1
             self._inventory.add_lines(meta, file.mtime)
             yield from meta.findings(target.name) or _wrong_range(meta, target.name)
         yield from read_reports(target, self._add_reports)
+
+    def list_mefs(self) -> None:
+        self._inventory.add_mefs(self._mefs())
 
     def _mefs(self) -> Iterator[tuple[str, FileInfo]]:
         fs, layout = self._target.filesystem, self._target.layout
@@ -52,6 +56,7 @@ class Contents:
             self.reports[report.name] = name
             if report.archived:
                 archived.append(report)
+                self.archived_days.add(str(name.day))
                 continue
             self._inventory.add_lines(report)
             findings += report.findings(self._target.name)

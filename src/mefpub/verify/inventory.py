@@ -1,15 +1,17 @@
 """A target's MEFs, meta lines and report lines in a temporary database, so that memory stays flat."""
 
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 from mefpub.audit.files import ListFile
 from mefpub.errors import StateError
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
+from mefpub.seal.document import Seal, SealedMef
 from mefpub.storage.filesystem import FileInfo
 
 _SCHEMA = """
@@ -18,10 +20,13 @@ CREATE TABLE mefs (
     name TEXT PRIMARY KEY, size INTEGER, mtime_ns INTEGER, events INTEGER, path TEXT
 ) WITHOUT ROWID;
 CREATE TABLE others (path TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE delivered (name TEXT PRIMARY KEY, day TEXT, size INTEGER, events TEXT) WITHOUT ROWID;
+CREATE TABLE sealed (name TEXT PRIMARY KEY, rank INTEGER, path TEXT, size INTEGER, sha256 TEXT) WITHOUT ROWID;
 CREATE TABLE lines (name TEXT, file TEXT, meta_mtime INTEGER, events TEXT);
 """
 _REPORTED = "SELECT name FROM lines WHERE meta_mtime IS NULL"
 _PAGE = 2000
+_LAST_SERIAL = 2**62
 
 
 class Line(NamedTuple):
@@ -31,14 +36,22 @@ class Line(NamedTuple):
     """Of a meta file. It is 0 for a report."""
 
 
+class Delivery(NamedTuple):
+    """What the ledger knows at first hand of a MEF that it has seen into a report."""
+
+    day: str
+    events: int | None
+
+
 class Record(NamedTuple):
-    """All that the target says of one MEF. `size` is None if it is not there."""
+    """All that the target and the ledger say of one MEF. `size` is None if it is not there."""
 
     name: str
     size: int | None
     recounted: int | None
     metas: list[Line]
     reports: list[Line]
+    delivery: Delivery | None = None
 
 
 @contextmanager
@@ -85,6 +98,57 @@ class Inventory:
             ),
         )
 
+    def add_deliveries(self, deliveries: Iterable[tuple[str, Delivery, int | None]]) -> None:
+        """Each by its name, with the size that it was sent in if no other publisher can have changed that."""
+        self._database.executemany(
+            "INSERT INTO delivered VALUES (?, ?, ?, ?)",
+            ((name, day, size, None if n is None else str(n)) for name, (day, n), size in deliveries),
+        )
+
+    def add_seal(self, seal: Seal) -> None:
+        """The first seal with a MEF's digest counts, unless a later one says that it was sent again."""
+        resent, serial = set(seal.resent), min(max(seal.serial, 1), _LAST_SERIAL)
+
+        def rank(mef: SealedMef) -> int:
+            return -_LAST_SERIAL - 1 if mef.sha256 is None else serial if mef.name in resent else -serial
+
+        self._database.executemany(
+            "INSERT INTO sealed VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name) DO UPDATE "
+            "SET rank = ?2, path = ?3, size = ?4, sha256 = ?5 WHERE rank < ?2",
+            ((mef.name, rank(mef), mef.file, mef.size, mef.sha256) for mef in seal.mefs),
+        )
+
+    def sealed_digests(self, names: Sequence[str]) -> dict[str, str]:
+        """By path."""
+        query = "SELECT s.path, sha256 FROM json_each(?) CROSS JOIN sealed s ON name = value"
+        return {
+            path: digest for path, digest in self._database.execute(query, (json.dumps(names),)) if digest
+        }
+
+    def sealed(self) -> Iterator[SealedMef]:
+        rows = self._database.execute("SELECT sha256, path, name, NULL, size FROM sealed")
+        return starmap(SealedMef, rows)
+
+    def unknown_mefs(self) -> Iterator[tuple[str, int]]:
+        """Those that are there, and that no seal or line names, each with its mtime."""
+        return self._database.execute(
+            "SELECT name, mtime_ns FROM mefs WHERE name NOT IN (SELECT name FROM sealed) "
+            "AND name NOT IN (SELECT name FROM lines)"
+        )
+
+    def add_names(self, file: str, names: Iterable[str]) -> None:
+        self._database.executemany(
+            "INSERT INTO lines VALUES (?, ?, NULL, NULL)", ((name, file) for name in names)
+        )
+
+    def wrong_sizes(self) -> Iterator[tuple[str, int, int]]:
+        """The MEFs that are not as large as the ledger or else a seal says, each with both sizes."""
+        return self._database.execute(
+            "SELECT m.name, m.size, coalesce(d.size, s.size) AS sent FROM mefs m "
+            "LEFT JOIN delivered d USING (name) "
+            "LEFT JOIN sealed s ON s.name = m.name AND s.path = coalesce(m.path, m.name) WHERE m.size != sent"
+        )
+
     def forget_reports(self) -> None:
         self._database.execute("DELETE FROM lines WHERE meta_mtime IS NULL")
 
@@ -126,16 +190,19 @@ class Inventory:
     def records(self) -> Iterator[Record]:
         """One for each MEF that is there or is named anywhere."""
         rows = self._database.execute(
-            "SELECT name, NULL, size, events FROM mefs UNION ALL SELECT * FROM lines ORDER BY 1"
+            "SELECT name, NULL, size, events FROM mefs UNION ALL SELECT * FROM lines "
+            "UNION ALL SELECT name, '', day, events FROM delivered ORDER BY 1"
         )
         for name, group in groupby(rows, key=lambda row: row[0]):
-            size = recounted = None
+            size = recounted = delivery = None
             metas: list[Line] = []
             reports: list[Line] = []
             for _, file, number, text in group:
                 events = None if text is None else int(text)
                 if file is None:
                     size, recounted = number, events
+                elif not file:
+                    delivery = Delivery(number, events)
                 else:
                     (reports if number is None else metas).append(Line(file, events, number or 0))
-            yield Record(name, size, recounted, metas, reports)
+            yield Record(name, size, recounted, metas, reports, delivery)

@@ -37,7 +37,7 @@ class Recount(NamedTuple):
     events: int | None = None
     finding: Finding | None = None
     digest: bytes | None = None
-    """Of a ciphertext that is whole, or of a MEF that has a done file."""
+    """Of a file that is whole."""
     done: str | None = None
     """The path of its done file, if that could be read."""
     matches_done: bool = False
@@ -112,8 +112,6 @@ def _recount(
             if not is_drop_box:
                 raise PermissionError(f"its done file {done[0]}: {done[1]}")
             done = None
-        if not (done or is_encrypted(file.name)):
-            return Recount(file, _count(target, counter, file.name, content))
         events, digest = _count_and_hash(target, counter, file.name, content)
         if done is None:
             return Recount(file, events, None, digest)
@@ -128,13 +126,6 @@ def _recount(
     except DamagedFileError as error:
         drained = target.settings.drained
         return Recount(file, None, damaged_finding(name_at(file.name), error, target.name, drained=drained))
-
-
-def _count(target: Target, counter: EventCounter, path: str, content: object) -> int:
-    if isinstance(content, bytes):
-        return counter.count_whole(content)
-    with target.filesystem.open(path) as stream:
-        return counter.count(stream).events
 
 
 def _count_and_hash(

@@ -11,7 +11,6 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_batches
 from mefpub.formats.names import REPORT_PREFIXES, SEAL_PREFIX, ReportName
 from mefpub.report.changes import Changes, counts_of
-from mefpub.report.history import is_archived_report, oldest_needed
 from mefpub.seal.document import MAX_SEAL_BYTES, FileDigest, Seal, gtcs_of, read_seal, sha256
 from mefpub.seal.files import SealFiles, content_of
 from mefpub.seal.findings import changed_finding, invalid_finding
@@ -35,10 +34,14 @@ class _Day(NamedTuple):
 
 
 class SealReader:
-    """Without `signatures`, seals are taken as they are, and what `start_gtc` excuses may have been archived."""
+    """Without `signatures`, seals are trusted, and what `start_gtc` excuses may have been archived."""
 
     def __init__(
-        self, target: Target, inventory: Inventory, signatures: "Signatures | None", period: Period | None = None
+        self,
+        target: Target,
+        inventory: Inventory,
+        signatures: "Signatures | None",
+        period: Period | None = None,
     ) -> None:
         self._target, self._inventory, self._signatures = target, inventory, signatures
         self._fs, self._period = target.control.filesystem, period or Period()
@@ -115,18 +118,18 @@ class SealReader:
         found = [FileDigest(sha256(data), name) for name, data in files.items() if isinstance(data, bytes)]
         if len(found) < len(files):
             # Without signatures, this is a part of `verify`, which has said so already.
-            needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
-            for name, error in files.items():
-                if isinstance(error, Exception) and self._signatures:
-                    is_archived = is_archived_report(name, error, needed_from)
-                    yield from ListFile.parse(name, error).findings(target.name) if not is_archived else ()
+            for name, error in files.items() if self._signatures else ():
+                if isinstance(error, Exception):
+                    yield from ListFile.parse(name, error).findings(target.name)
             return
         if found == ([seal.report] if seal.report else []):
             return
         excused = target.settings.excused
-        if not files and all(excused.covers(gtcs_of(mef.name)) for mef in seal.mefs):
+        if not (files or self._signatures) and all(excused.covers(gtcs_of(mef.name)) for mef in seal.mefs):
             return
-        changes = Changes.between(seal.counts, counts_of(*(ListFile.parse(*each).columns for each in files.items())))
+        changes = Changes.between(
+            seal.counts, counts_of(*(ListFile.parse(*each).columns for each in files.items()))
+        )
         other = next((each for each in found if each != seal.report), seal.report)
         assert other
         yield changed_finding(day, other.file, str(seal.name), changes if files else None, target.name)

@@ -69,7 +69,9 @@ class SealedMefs:
             elif target.is_drop_box:
                 self._denied += 1
             else:
-                yield Finding("unreadable-file", f"cannot be read: {digest}; {MAKE_READABLE}", mef.name, target.name)
+                yield Finding(
+                    "unreadable-file", f"cannot be read: {digest}; {MAKE_READABLE}", mef.name, target.name
+                )
         may_be_absent = is_drained or (self._store is target and self._place.unseen)
         excused = target.settings.excused
         for mef in map(by_path.__getitem__, sorted(gone)):
@@ -88,7 +90,7 @@ class SealedMefs:
         if self._store is not target or self._place.lease is None:
             # No lease says where MEFs lie, so they are looked for beside the sealed ones.
             for folder in sorted(self._folders):
-                files = self._place_of(folder)
+                files = self._store.filesystem.scan(folder, prefixes=(MEF_PREFIX,))
                 inventory.add_mefs((name_at(f.name), f) for f in files if MefName.parse(name_at(f.name)))
 
         def add(reports: Iterator[ListFile]) -> None:

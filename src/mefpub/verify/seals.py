@@ -1,19 +1,17 @@
 """`verify_seals`: what an auditor can prove from a copy of the target and a public key."""
 
 import os
-import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from mefpub.audit.files import read_reports
-from mefpub.errors import ConfigError, DamagedFileError
+from mefpub.errors import ConfigError
 from mefpub.formats.days import day_of, parse_day
 from mefpub.formats.findings import Finding, command
 from mefpub.pgp.keys import require_library
-from mefpub.report.files import find_reports
+from mefpub.seal.document import Irregularity
 from mefpub.seal.findings import unsealed_finding
 from mefpub.seal.names import SealName
 from mefpub.seal.schedule import DAY
@@ -24,9 +22,8 @@ from mefpub.verify.chain import Period
 from mefpub.verify.findings import Findings
 from mefpub.verify.inventory import temporary_inventory
 from mefpub.verify.seal_reader import SealReader
-from mefpub.verify.sealed_mefs import SealedMefs
 from mefpub.verify.seal_summary import Amended, SealSummary
-from mefpub.seal.document import Irregularity
+from mefpub.verify.sealed_mefs import SealedMefs
 
 File = str | os.PathLike[str]
 
@@ -149,7 +146,7 @@ def _key_files(target: Target, keys: File | Sequence[File]) -> list[Path]:
     files = [Path(each) for each in ([keys] if isinstance(keys, str | os.PathLike) else keys)]
     if not (files or target.seal_key):
         raise ConfigError("--seals needs the publisher's public key; give --key FILE")
-    return files or [target.seal_key] if target.seal_key else files
+    return files or ([target.seal_key] if target.seal_key else [])
 
 
 def _period(target: Target, first: date | str | None, last: date | str | None) -> Period:
@@ -175,7 +172,9 @@ def _unsealed(reader: SealReader, period: Period, target: str) -> Iterator[Findi
         yield Finding("unsealed", message, None, target)
         return
     # A report that is still open shows that the day before it is over.
-    ended = [name.day if name.closed else name.day - DAY for names in reader.reports.values() for name in names]
+    ended = [
+        name.day if name.closed else name.day - DAY for names in reader.reports.values() for name in names
+    ]
     ended += [name.day for name in reader.files.signatures]
     last = max(ended, default=date.min) if period.last == date.max else period.last
     if (first := max(max(sealed) + DAY, period.first)) <= last:
@@ -183,5 +182,7 @@ def _unsealed(reader: SealReader, period: Period, target: str) -> Iterator[Findi
         yield unsealed_finding(first, last, cause, target)
     elif not any(day in period for day in sealed) and period.last == date.max:
         raise ConfigError(f"{target}: the last seal is of {max(sealed)}, before --from {period.first}")
-    elif period.last < min(sealed) and not any(link.first_day <= period.last for link in reader.links.values()):
+    elif period.last < min(sealed) and not any(
+        link.first_day <= period.last for link in reader.links.values()
+    ):
         raise ConfigError(f"{target}: sealing began with {min(sealed)}, after --to {period.last}")
