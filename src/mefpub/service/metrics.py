@@ -4,7 +4,7 @@ from calendar import timegm
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from prometheus_client import generate_latest, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -14,12 +14,8 @@ from mefpub.config.settings import Config
 from mefpub.errors import BusyError, MefpubError, StateError
 from mefpub.publish.summary import TargetResult
 from mefpub.status.api import read_status
-from mefpub.status.results import Disk, Status, TargetStatus
+from mefpub.status.results import Disk, Receipts, Seals, Status, TargetStatus
 from mefpub.storage.target import Target
-
-if TYPE_CHECKING:
-    from mefpub.receipts.standing import ReceiptStatus
-    from mefpub.seal.status import SealStatus
 
 Part = TypeVar("Part")
 
@@ -54,7 +50,7 @@ _OF_A_TARGET: tuple[tuple[str, str, Callable[[TargetStatus], float | None]], ...
     ("decisions", "Operators' decisions that this ledger has put on record.", lambda s: s.decisions),
 )
 
-_OF_RECEIPTS: "tuple[tuple[str, str, Callable[[ReceiptStatus], float | None]], ...]" = (
+_OF_RECEIPTS: tuple[tuple[str, str, Callable[[Receipts], float | None]], ...] = (
     ("receipted_files", "MEFs that the consumer has ever loaded.", lambda r: r.receipted),
     ("receipts_awaiting", "Delivered MEFs without a receipt.", lambda r: r.awaiting),
     ("receipts_overdue", "Those that have waited longer than receipt_within.", lambda r: r.overdue),
@@ -63,7 +59,7 @@ _OF_RECEIPTS: "tuple[tuple[str, str, Callable[[ReceiptStatus], float | None]], .
     ("last_receipt_timestamp_seconds", "When the last answer was taken in.", lambda r: r.last_receipt),
 )
 
-_OF_SEALS: "tuple[tuple[str, str, Callable[[SealStatus], float | None]], ...]" = (
+_OF_SEALS: tuple[tuple[str, str, Callable[[Seals], float | None]], ...] = (
     ("unsealed_days", "Days that are over and have no seal.", lambda s: s.unsealed_days),
     (
         "last_sealed_day_timestamp_seconds",

@@ -4,8 +4,9 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import pairwise
+from typing import TypeVar
 
 from mefpub.config.settings import Config
 from mefpub.errors import MefpubError, StateError
@@ -23,7 +24,7 @@ from mefpub.publish.repeats import awaits_cut, waiting_finding
 from mefpub.spool.folder import list_spool, require_folder, written_at
 from mefpub.status.alarms import target_disk, with_alarms
 from mefpub.status.backlog import Backlog, read_ledger
-from mefpub.status.results import Status as Status, TargetStatus as TargetStatus
+from mefpub.status.results import Receipts, Seals, Status as Status, TargetStatus as TargetStatus
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock
@@ -31,6 +32,8 @@ from mefpub.system.clock import Clock
 LATE_AFTER = 300.0
 """Seconds for which something may be due before it counts as not moving. Cron takes a minute or two."""
 DAY = 86400
+
+Figures = TypeVar("Figures", Receipts, Seals)
 
 
 def read_status(config: Config, targets: Sequence[Target] | None = None) -> Status:
@@ -176,14 +179,18 @@ def _with_records(status: TargetStatus, config: Config, backlog: Backlog) -> Tar
         status,
         findings=(*status.findings, *findings),
         disk=disk,
-        receipts=receipts,
-        seal=seal,
+        receipts=_figures(receipts, Receipts),
+        seal=_figures(seal, Seals),
         trimmed=trimmed,
         dropped=dropped,
         resent=header.resent,
         decisions=header.decisions,
         resending=header.resending is not None,
     )
+
+
+def _figures(source: object, kind: type[Figures]) -> Figures | None:
+    return kind(**{each.name: getattr(source, each.name) for each in fields(kind)}) if source else None
 
 
 def _gaps(coverage: Sequence[GtcRange], start: int | None, no_gap: GtcSet) -> tuple[GtcRange, ...]:

@@ -1,15 +1,11 @@
 """What `read_status` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from datetime import date
 
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcRange
 from mefpub.ledger.tally import Slot
-
-if TYPE_CHECKING:
-    from mefpub.receipts.standing import ReceiptStatus
-    from mefpub.seal.status import SealStatus
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,28 @@ class KeyExpiry:
     title: str
     """Of the key in that file that expires first."""
     expires: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipts:
+    """The figures of a `ReceiptStatus`, whose module only a target with receipts loads."""
+
+    receipted: int
+    awaiting: int
+    overdue: int
+    rejected: int
+    differing: int
+    oldest_awaiting: float | None
+    last_receipt: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seals:
+    """Likewise, those of a `SealStatus`."""
+
+    last_sealed: date | None
+    unsealed_days: int
+    key_expires: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +92,8 @@ class TargetStatus:
     """The quarters of an hour in the last 24 hours in which something was delivered."""
     disk: Disk | None = None
     """As a pass last saw it. None if the store cannot tell."""
-    receipts: "ReceiptStatus | None" = None
-    seal: "SealStatus | None" = None
+    receipts: Receipts | None = None
+    seal: Seals | None = None
     trimmed: int = 0
     dropped: int = 0
     """The repeated events that were left out of the `trimmed` MEFs."""
