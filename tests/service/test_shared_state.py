@@ -218,4 +218,7 @@ def test_the_service_starts_and_drains_on_a_full_disk(small_disk, tmp_path):
         finally:
             service.terminate()
     assert (service.returncode, store.names("mef_")) == (0, sorted(names))
+    still_filled = disk.mefpub("status", "-c", config)
+    assert still_filled.returncode == 3 and "but a disk needs attention" in still_filled.stdout
+    (disk.view / ".filler").unlink()
     assert disk.mefpub("status", "-c", config).returncode == 0
