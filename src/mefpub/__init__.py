@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from mefpub.stream.write import write_stream as write_stream
     from mefpub.verify.api import Verification as Verification, verify_target as verify_target
     from mefpub.verify.learn import learn_counting_rule as learn_counting_rule
+    from mefpub.verify.seals import SealVerification as SealVerification, verify_seals as verify_seals
 
 # Each name is imported when it is first used, so that a command pays only for its own.
 _HOMES = {
@@ -76,6 +77,7 @@ _HOMES = {
     "resend.api": "cancel_resend resend_files resume_resend",
     "resend.results": "Resend",
     "recover.trace": "Trace trace_gtc",
+    "verify.seals": "SealVerification verify_seals",
     "verify.api": "Verification verify_target",
     "registry.catalogue": "list_backends",
     "config.load": "load_config make_config",
