@@ -277,6 +277,32 @@ def test_a_trimmed_mef_is_no_difference(cli, site, spool):
     assert ("targets-differ", "lake") in found()[0]
 
 
+def test_the_zone_is_that_of_the_reports(cli, spool, local_store, tmp_path):
+    write_mef(spool, 1, 10)
+    cli("publish", "--spool", spool, "--to", local_store.url, "--tz", "Asia/Tokyo")
+
+    cli("audit", local_store.url, "--tz", "UTC", "--html", "audit.html")
+
+    assert cli("statement", local_store.url, "--tz", "UTC", "--json").json["timezone"] == "Asia/Tokyo"
+    assert "Asia/Tokyo" in (tmp_path / "audit.html").read_text()
+
+
+def test_a_mef_that_is_reported_while_the_statement_reads_is_no_difference(site, monkeypatch):
+    site.report("2020-11-01", 1, 10)
+    site.report("2020-11-01", 11, 20, on="lake")
+    closed = site.report_path("billing", "2020-11-01")
+    report, cat = closed.rename(closed.with_name(closed.name.replace("cmr", "rep"))), TargetFileSystem.cat
+
+    def cat_and_publish(fs, paths, **how):
+        content = cat(fs, paths, **how)
+        report.write_bytes(site.report_path("lake", "2020-11-01").read_bytes())
+        return content
+
+    monkeypatch.setattr(TargetFileSystem, "cat", cat_and_publish)
+
+    assert site.found() == []
+
+
 def test_on_every_backend(cli, store, spool, tmp_path):
     write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"t": store.settings()}})
     loaded, unanswered = write_mef(spool, 1, 10).name, write_mef(spool, 11, 20).name

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -18,10 +19,11 @@ from mefpub.cli.invocation import Invocation, on_each_engine, site_options
 from mefpub.cli.output import counted, print_findings, print_table, say
 from mefpub.cli.per_target import Failure, conclude, on_each
 from mefpub.config.settings import Config
-from mefpub.errors import ConfigError
+from mefpub.errors import ConfigError, MefpubError
+from mefpub.formats.days import zone_named
 from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.names import ReportName
-from mefpub.storage.lease_record import target_zone
+from mefpub.storage.lease_record import read_lease
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
@@ -69,8 +71,9 @@ def audit(
     zones: list[ZoneInfo] = []
 
     def audit_one(target: Target) -> Audit:
-        zones.extend([] if html is None else [target_zone(target)])
-        return audit_target(target, first_day=first, last_day=last)
+        result = audit_target(target, first_day=first, last_day=last)
+        zones.extend([] if html is None else _zone_of_reports(target))
+        return result
 
     parts: list[Part] = []
     calls: list[tuple[Config, Callable[[], int]]] = []
@@ -81,6 +84,14 @@ def audit(
         calls.append((engine, partial(conclude, invocation, outcomes, print_audit)))
     _export(parts, zones, html, csv)
     return on_each_engine(invocation, calls)
+
+
+def _zone_of_reports(target: Target) -> list[ZoneInfo]:
+    """If it is known. An audit does not need the lease."""
+    with suppress(MefpubError):
+        if (lease := read_lease(target)) and lease.record:
+            return [zone_named(lease.record.zone)]
+    return [target.timezone] if target.timezone else []
 
 
 def _part(outcome: Audit | Failure, engine: str | None) -> Part:

@@ -39,7 +39,7 @@ class _Source:
     target: Target
     engine: str | None
     zone: ZoneInfo | None = None
-    """As it was asked for, or as the target records it."""
+    """Of its reports' days, which no `--tz` can change."""
     error: MefpubError | None = None
 
 
@@ -107,7 +107,7 @@ def _source(config: Config, target: Target) -> _Source:
         lease = found.record if found else None
         if config.engine and target.has_settings:
             require_engine(target, lease, config.engine)
-        zone = target.timezone or (zone_named(lease.zone) if lease else None)
+        zone = zone_named(lease.zone) if lease else target.timezone
         return _Source(config, target, (lease.engine if lease else None) or config.engine, zone)
     except MefpubError as error:
         return _Source(config, target, config.engine, target.timezone, error)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from mefpub.formats.lines import Columns
 from mefpub.formats.ranges import GtcRange, GtcSet
 
-_GTCS = re.compile(r"mef_[0-9]+_([0-9]+)_([0-9]+)")
+_GTCS = re.compile(r"mef_[0-9]+_([0-9]{1,20})_([0-9]{1,20})")
 
 
 def gtcs_of(name: str) -> GtcRange:
@@ -19,6 +19,10 @@ def gtcs_of(name: str) -> GtcRange:
     match = _GTCS.match(name)
     assert match
     return GtcRange(int(match[1]), int(match[2]))
+
+
+def lowest_gtc(names: Iterable[str]) -> int:
+    return min((int(low) for low, _ in _GTCS.findall("\n".join(names))), default=0)
 
 
 def touches(known: GtcSet, gtcs: GtcRange) -> bool:

@@ -12,7 +12,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.report.files import find_reports
-from mefpub.statement.day_list import DayList, Line, gtcs_of, touches
+from mefpub.statement.day_list import DayList, Line, lowest_gtc, touches
 from mefpub.statement.parser import ReportParser
 from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
@@ -76,7 +76,7 @@ class Reports:
         wanted, found = set(names), dict[str, Line]()
         if not wanted:
             return found
-        for each in chain(self.around(min(gtcs_of(name).min_gtc for name in wanted)), self._grown()):
+        for each in chain(self.around(lowest_gtc(wanted)), self._grown()):
             listed = each.names
             hits = wanted.intersection(listed)
             counts = dict(zip(listed, each.events, strict=True)) if hits else {}
