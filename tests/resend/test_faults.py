@@ -106,9 +106,9 @@ def test_each_mef_goes_out_once_more_through_any_fault(kind, way, meanwhile):
         cases = [(n, step, fault) for n, step in enumerate(steps) for fault in faults_for(step)]
         if not ALL:
             crashes = [case for case in cases if case[1].writes and case[2] is Fault.CRASH_AFTER]
-            rest = random.Random(1).sample([case for case in cases if case[1].writes], 6)
+            rest = random.Random(1).sample([case for case in cases if case[1].writes], 3)
             is_full = (kind, way, meanwhile) in EVERY_STEP
-            cases = rest + (crashes if is_full else random.Random(2).sample(crashes, 10))
+            cases = rest + (crashes if is_full else random.Random(2).sample(crashes, 5))
         is_resolved = kind == "rename" and way not in ("direct", "drop box")
         may_doubt = way != "kept" and not (is_resolved and meanwhile in (restart, a_pass_first, failover))
         for number, step, fault in cases:

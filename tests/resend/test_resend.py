@@ -44,6 +44,7 @@ def resend(partner, *arguments, code=0):
     return [(each["state"], each["source"], each["checked"]) for each in document["mefs"]]
 
 
+@pytest.mark.parametrize("store", ["local", "openssh", "s3"], indirect=True)
 def test_it_sends_again_on_each_backend_and_adds_no_line(partner, store, spool):
     partner.configure(store, drained=True)
     mef = write_mef(spool, 1, 10)
