@@ -47,10 +47,18 @@ def _summary(result: TargetResult) -> Iterator[str]:
         yield f"added {counted(result.reported, 'line')} to {_some(result.reports)}"
     if result.closed:
         yield f"closed {_some(result.closed)}"
+    if result.sealed:
+        yield f"wrote {_some(result.sealed, 'seal')}"
     if result.purged:
         yield f"purged {counted(len(result.purged), 'meta file')}"
     if not (
-        result.published or result.reports or result.closed or result.purged or result.trimmed or result.error
+        result.published
+        or result.reports
+        or result.closed
+        or result.sealed
+        or result.purged
+        or result.trimmed
+        or result.error
     ):
         yield "nothing new"
 
@@ -60,8 +68,8 @@ def _repeats(result: TargetResult) -> str:
     return f"{counted(result.dropped, 'repeated event')} from {mefs}"
 
 
-def _some(reports: Sequence[str]) -> str:
-    return ", ".join(reports) if len(reports) <= 3 else counted(len(reports), "report")
+def _some(files: Sequence[str], noun: str = "report") -> str:
+    return ", ".join(files) if len(files) <= 3 else counted(len(files), noun)
 
 
 def _plan(result: TargetResult) -> Iterator[str]:

@@ -21,22 +21,35 @@ from mefpub.system.threads import side_by_side
 @spool_option
 @click.option("--rezone", is_flag=True, help="Make the zone of --tz or `timezone` the target's zone.")
 @click.option("--adopt", is_flag=True, help="Accept a target that was emptied or replaced on purpose.")
+@click.option("--restore", metavar="DAY", help="Write this day's report as its seal and the ledger have it.")
+@click.option("--accept", metavar="DAY", help="Have a seal and the ledger state this day's report as it is.")
+@click.option("--reason", metavar="TEXT", help="Why, for --accept. It goes into the new seal.")
 @dry_run_option
 @shared_options
 def report(
-    invocation: Invocation, target: str | None, spool: str | None, rezone: bool, adopt: bool, dry_run: bool
+    invocation: Invocation,
+    target: str | None,
+    spool: str | None,
+    rezone: bool,
+    adopt: bool,
+    dry_run: bool,
+    **correction: str | None,
 ) -> int:
     """Bring the daily reports up to date.
 
     Lists TARGET, adds every published MEF to the report of its meta file's day, and closes past days.
-    It needs no spool or ledger, and purges nothing.
+    With [seal] key it seals them. It needs no spool or ledger, and purges nothing.
     """
     if rezone and invocation.config.timezone is None:
         raise ConfigError("--rezone needs the new zone; give --tz, or set timezone")
+    if any(word is not None for word in correction.values()):
+        invocation.require_one_engine("--restore or --accept")
+        if target is None and len(invocation.config.targets) > 1:
+            raise ConfigError("--restore and --accept are for one target; name it")
     state = invocation.with_spool(spool).state_folder
     if adopt and state is None:
         raise ConfigError("--adopt changes the publisher's ledger; give its --spool DIR, or its -c FILE")
-    work = partial(reconcile_target, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run)
+    work = partial(reconcile_target, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run, **correction)
     return show_passes(invocation, _on_each(invocation.config, target, work), dry_run=dry_run)
 
 

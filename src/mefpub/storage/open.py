@@ -32,14 +32,16 @@ def open_target(
     timezone: str | ZoneInfo | None = None,
     plugins: Sequence[object] = (),
     clock: Clock | None = None,
+    seal_key: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Target:
     """A target at a URL or path, or at a path of a `filesystem` that the caller supplies and closes.
 
     `settings` are those of a `[targets.NAME]` table. `plugins` are objects with hook implementations,
-    used beside the installed ones. Nothing is connected until the target is used.
+    used beside the installed ones. `seal_key` is the setting `[seal] key`. Nothing is connected until the
+    target is used.
     """
-    return make_target(
+    target = make_target(
         build(TargetSettings, {"url": os.fspath(url), **settings}),
         name=name,
         timezone=zone_named(timezone) if isinstance(timezone, str) else timezone,
@@ -47,6 +49,8 @@ def open_target(
         plugins=Registry(plugins) if plugins else None,
         clock=clock,
     )
+    target.seal_key = None if seal_key is None else Path(seal_key)
+    return target
 
 
 def configured_targets(config: Config, wanted: Sequence[str] = ()) -> list[Target]:
@@ -58,6 +62,7 @@ def configured_targets(config: Config, wanted: Sequence[str] = ()) -> list[Targe
     targets: dict[str, Target] = {}
     for word in wanted or config.targets:
         target = _resolve(config, word)
+        target.seal_key = config.seal.key
         other = targets.setdefault(target.url, target)
         if other.name != target.name:
             raise ConfigError(f"the targets {other.name} and {target.name} are the same place; remove one")
