@@ -12,6 +12,7 @@ from mefpub.cli.invocation import FINDINGS, Invocation, exit_code, shared_option
 from mefpub.cli.output import by_target, print_json, say
 from mefpub.ledger.owner import state_owner
 from mefpub.storage.open import configured_targets
+from mefpub.storage.sharing import sharing
 
 
 @click.command()
@@ -26,7 +27,9 @@ def check(invocation: Invocation, target: str | None, spool: str | None) -> int:
     running. It exits 1 if no MEF could be delivered, and 3 if another check fails.
     """
     config = invocation.with_spool(spool)
-    targets = configured_targets(config, [target] if target else [])
+    # It tries the login too, and what a connection of its own may do.
+    with sharing(None):
+        targets = configured_targets(config, [target] if target else [])
     is_bare = config.spool.path is None and targets[0].name not in config.targets
     local = [] if is_bare else local_checks(config, state_owner(invocation.config, config))
     results = []

@@ -4,7 +4,8 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -106,7 +107,8 @@ def site_options(function: Callable[..., int]) -> Callable[..., None]:
         sys.stdout, sys.stderr = sys.stdout or _nowhere(), sys.stderr or _nowhere()
         start_logging(verbose=verbose, as_json=log_format == "json")
         try:
-            code = function(load(), **given)
+            with _sharing_targets(invocation := load()):
+                code = function(invocation, **given)
             sys.stdout.flush()
         except BrokenPipeError:
             _drop_output()
@@ -175,6 +177,17 @@ def on_each_engine(invocation: Invocation, calls: Sequence[tuple[Config, Callabl
     if invocation.as_json:
         print_json({"engines": documents})
     return worst(codes)
+
+
+@contextmanager
+def _sharing_targets(invocation: Invocation) -> Iterator[None]:
+    if len(invocation.engines) == 1:
+        yield
+        return
+    from mefpub.storage.sharing import Sharing, sharing
+
+    with closing(Sharing()) as shared, sharing(shared):
+        yield
 
 
 def _calls(

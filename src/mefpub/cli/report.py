@@ -46,6 +46,8 @@ def report(
         invocation.require_one_engine("--restore or --accept")
         if target is None and len(invocation.config.targets) > 1:
             raise ConfigError("--restore and --accept are for one target; name it")
+    if adopt:
+        invocation.require_one_engine("--adopt")
     state = invocation.with_spool(spool).state_folder
     if adopt and state is None:
         raise ConfigError("--adopt changes the publisher's ledger; give its --spool DIR, or its -c FILE")
