@@ -14,7 +14,7 @@ def fill_disks(monkeypatch, percents):
         for folder, percent in percents.items():
             if Path(path).is_relative_to(folder):
                 free = 10_000 * (100 - (percent() if callable(percent) else percent))
-                return os.statvfs_result((4096, 4096, 1_000_000, free, free, *real[5:]))
+                return os.statvfs_result((4096, 4096, 1_000_000, free, free, 0, 0, 0, *real[8:]))
         return real
 
     monkeypatch.setattr(os, "statvfs", statvfs)
