@@ -4,7 +4,7 @@ import shlex
 
 import click
 
-from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.invocation import Invocation, site_options
 from mefpub.cli.output import print_json, print_table, say
 from mefpub.registry.catalogue import BackendInfo, list_backends
 
@@ -26,7 +26,7 @@ def row(backend: BackendInfo) -> tuple[str, ...]:
 
 
 @click.command()
-@shared_options
+@site_options
 def backends(invocation: Invocation) -> int:
     """List the installed backends, and any broken plugin."""
     found = list_backends()

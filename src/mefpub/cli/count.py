@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import click
 
-from mefpub.cli.invocation import Invocation, shared_options, worst
+from mefpub.cli.engines import with_targets
+from mefpub.cli.invocation import Invocation, on_each_engine, site_options, worst
 from mefpub.cli.output import counted, print_findings, print_json, print_table, say
 from mefpub.cli.per_target import conclude, on_each
 from mefpub.cli.progress import progress_bars
-from mefpub.config.settings import EventSettings
+from mefpub.config.settings import Config, EventSettings
 from mefpub.errors import MefpubError
 from mefpub.events.counter import Count, EventCounter, count_events
 from mefpub.storage.open import configured_targets
@@ -26,20 +27,29 @@ log = logging.getLogger(__name__)
 @click.option(
     "--sample", type=click.IntRange(min=1), default=20, show_default=True, help="MEFs that --learn compares."
 )
-@shared_options
+@site_options
 def count(invocation: Invocation, names: tuple[str, ...], learn: bool, sample: int) -> int:
     """Check MEFs and count their events, or learn how a target counts them."""
     if learn:
-        config = invocation.config
-        learn_from = functools.partial(learn_counting_rule, current=config.events, sample=sample)
-        return conclude(invocation, on_each(configured_targets(config, names), learn_from), _show_learned)
+        calls = [
+            (config, functools.partial(_learn, invocation, config, words, sample))
+            for config, words in with_targets(invocation, names)
+        ]
+        return on_each_engine(invocation, calls)
     if not names:
         raise click.UsageError("name the MEFs to count, or give --learn and a target")
     return _count(invocation, names)
 
 
+def _learn(invocation: Invocation, config: Config, names: Sequence[str], sample: int) -> int:
+    learn_from = functools.partial(learn_counting_rule, current=config.events, sample=sample)
+    return conclude(invocation, on_each(configured_targets(config, names), learn_from), _show_learned)
+
+
 def _count(invocation: Invocation, names: Sequence[str]) -> int:
-    rule = invocation.config.events
+    rule, *others = {config.events for config in invocation.engines}
+    if others:
+        invocation.require_one_engine("the rule under `events`")
     # A wrong rule is one error, not one for each file.
     EventCounter(rule)
     answers: list[tuple[str, Count | MefpubError]] = []

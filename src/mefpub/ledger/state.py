@@ -25,6 +25,7 @@ class StateFolder:
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        config.require_one_engine()
         if config.state_folder is None:
             raise ConfigError(
                 "there is no state directory; set `state`, or path under [spool], in mefpub.toml"
