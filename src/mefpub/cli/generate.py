@@ -17,7 +17,7 @@ from mefpub.registry.plugins import installed
 @dry_run_option
 @shared_options
 def generate(invocation: Invocation, flush: bool, dry_run: bool) -> int:
-    """Make MEFs from the closed event files, into the spool."""
+    """Make MEFs from the event files, into the spool."""
     result = generate_mefs(invocation.config, flush=flush, dry_run=dry_run)
     if not dry_run:
         recut = recut_mefs(invocation.config)

@@ -8,26 +8,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mefpub.config.settings import Config
 from mefpub.errors import UnsetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import Entry
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.generate.billed import billed_before
-from mefpub.generate.consumption import Invalid, Pause, file_key
+from mefpub.generate.consumption import Invalid, Pause, Verdict, file_key
 from mefpub.generate.corrections import correction_times, invalid_events
 from mefpub.generate.cutter import MAX_CAUSES, MefCutter
 from mefpub.generate.fingerprints import thinned
 from mefpub.generate.handover import Handover, open_handover
+from mefpub.generate.open_files import LEAD, is_due, known_starts, only_grown
 from mefpub.generate.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.arrivals import Arrivals, read_arrivals
 from mefpub.tree.files import EventFile, TreeListing
 from mefpub.tree.reader import Piece, Reader, pieces_of
 from mefpub.tree.runs import (
     all_but,
+    span,
     touches,
 )
 from mefpub.tree.store import EventStore, list_files, open_store, stream_path
@@ -60,7 +65,7 @@ def generate_mefs(
     clock: Clock | None = None,
     plugins: Registry | None = None,
 ) -> GenerateResult:
-    """Put the events of every closed event file that no MEF has yet into MEFs in the spool.
+    """Put the events that no MEF has yet into MEFs in the spool: those of an open file once they are due.
 
     `flush` closes the last MEF now. `archive` is a connection from `open_archive` to use. `billed` are
     GTCs that another instance has put into MEFs, and that are skipped from now on.
@@ -72,30 +77,69 @@ def generate_mefs(
         with disk.disk_errors(config.require_spool()), open_handover(store) as handover:
             listing = own.list()
             archived, failures = list_files(store.archives, handover.consumed)
-            files = [file for file in (*listing.files, *archived) if file.state != "writing"]
+            arrivals = read_arrivals(store.root)
+            closed = [file for file in (*listing.files, *archived) if file.state != "writing"]
+            opened = [file for file in listing.files if arrivals is not None and file.state == "writing"]
+            files, arrivals = [*closed, *opened], arrivals or Arrivals()
             if files and handover.is_new:
                 handover.adopt(billed_before(store, files), billed)
             elif not (handover.is_new or all(map(handover.consumed.covers, billed))):
                 handover.adopt((), billed)
-            findings, pause = _resets(store, handover, listing, archived), None
+            due, young = _open_files(store, handover, files, arrivals, flush)
+            findings, pause = _resets(store, handover, listing, [*closed, *due]), None
             if not findings:
-                pause = _consume(store, handover, files, reader, flush)
+                pause = _consume(store, handover, _Sources(files, [*closed, *due], arrivals), reader, flush)
+                if starts := known_starts(handover.state, due):
+                    handover.update(known_starts=starts)
                 invalid = handover.state.invalid
                 findings = [*(pause.findings if pause else ()), *invalid_events(invalid.gtcs, invalid.causes)]
             if files or not handover.is_new:
                 handover.update(pause=pause, findings=tuple(findings))
     store.announce(findings)
     unreachable = tuple(map(str, (*failures, *reader.failures)))
+    waiting = [*young, *([pause.waiting] if pause and pause.waiting else ())]
     return GenerateResult(
-        tuple(handover.made), pause.waiting if pause else None, tuple(findings), unreachable
+        tuple(handover.made), span(waiting) if waiting else None, tuple(findings), unreachable
     )
 
 
+class _Sources(NamedTuple):
+    listed: Sequence[EventFile]
+    readable: Sequence[EventFile]
+    """The same, less the open files that are not due."""
+    arrivals: Arrivals
+
+
+def _open_files(
+    store: EventStore, handover: Handover, files: Sequence[EventFile], arrivals: Arrivals, flush: bool
+) -> tuple[list[EventFile], list[GtcRange]]:
+    """The open files whose events are due, and the GTCs that wait in the others."""
+    invalid = _still_invalid(store.config, handover, files)
+    pieces = pieces_of(files, [*handover.consumed, *invalid.gtcs])
+    pieces = [piece for piece in pieces if piece.file.state == "writing"]
+    max_age, now = store.config.generate.max_age, store.clock.time()
+    due = dict.fromkeys(
+        piece.file
+        for piece in pieces
+        if is_due(piece, arrivals, max_age, now) or (flush and piece.file.gtcs.min_gtc in arrivals.open)
+    )
+    return list(due), [piece.gtcs for piece in pieces if piece.file not in due]
+
+
+def _still_invalid(config: Config, handover: Handover, files: Sequence[EventFile]) -> Invalid:
+    known = handover.state.invalid
+    if known.gtcs and known.basis != _basis(config, pieces_of(files, handover.consumed), known.gtcs):
+        return Invalid()
+    return known
+
+
 def _resets(
-    store: EventStore, handover: Handover, listing: TreeListing, archived: Sequence[EventFile]
+    store: EventStore, handover: Handover, listing: TreeListing, files: Sequence[EventFile]
 ) -> list[Finding]:
     """Compare the files that are new under consumed GTCs, and record the verdicts."""
-    state, local = handover.state, listing.files
+    local, archived = [file for file in files if file.is_local], [file for file in files if not file.is_local]
+    grown: dict[str, Verdict] = dict.fromkeys(map(file_key, only_grown(handover.state, local)), "same")
+    state = replace(handover.state, verdicts=handover.state.verdicts | grown)
     # Of the archive, only the files that MEFs are to be made from count, and those just before them.
     wanted = [piece for piece in pieces_of([*local, *archived], handover.consumed) if not piece.file.is_local]
     before = GtcSet(GtcRange(piece.gtcs.min_gtc - 1, piece.gtcs.min_gtc) for piece in wanted)
@@ -114,13 +158,11 @@ def _resets(
 
 
 def _consume(
-    store: EventStore, handover: Handover, files: Sequence[EventFile], reader: Reader, flush: bool
+    store: EventStore, handover: Handover, sources: _Sources, reader: Reader, flush: bool
 ) -> Pause | None:
-    config, clock = store.config, store.clock
-    known, earlier, now = handover.state.invalid, handover.state.pause, clock.time()
-    if known.gtcs and known.basis != _basis(config, pieces_of(files, handover.consumed), known.gtcs):
-        known = Invalid()
-        handover.update(invalid=known)
+    config, clock, files = store.config, store.clock, sources.readable
+    known, earlier, now = _still_invalid(config, handover, sources.listed), handover.state.pause, clock.time()
+    handover.update(invalid=known)
     skip = [*handover.consumed, *known.gtcs]
     pieces = pieces_of(files, skip)
     if not pieces:
@@ -140,8 +182,11 @@ def _consume(
         since, until = now, now + _RETRY_SECONDS
         if last := cutter.open_gtcs:
             since = _waiting_since(last, pieces, earlier, now)
+            if (stored := sources.arrivals.time_of(last.min_gtc)) is not None:
+                since = min(since, stored - config.generate.max_age * LEAD)
             can_grow = all(gtcs.max_gtc <= last.max_gtc for gtcs in (pieces[-1].gtcs, *skip))
-            if flush or cutter.is_full or not can_grow or clock.time() - since >= config.generate.max_age:
+            is_old = pieces[-1].file.state == "writing" or clock.time() - since >= config.generate.max_age
+            if flush or cutter.is_full or not can_grow or is_old:
                 handover.add(cutter.cut())
             else:
                 until = since + config.generate.max_age
@@ -150,7 +195,7 @@ def _consume(
     invalid = tuple(GtcSet([*known.gtcs, *cutter.invalid]))
     if cutter.invalid:
         causes = dict(sorted((known.causes | cutter.causes).items())[:MAX_CAUSES])
-        basis = _basis(config, pieces_of(files, handover.consumed), invalid)
+        basis = _basis(config, pieces_of(sources.listed, handover.consumed), invalid)
         handover.update(invalid=Invalid(basis, invalid, causes))
     if not waiting and not reader.findings:
         return None
@@ -161,7 +206,9 @@ def _consume(
 def _basis(config: Config, pieces: Sequence[Piece], invalid: Sequence[GtcRange]) -> str:
     """Changes with all that could make an invalid transaction valid, or needless."""
     valid = GtcSet(all_but(invalid))
-    files = [(part, file_key(piece.file)) for piece in pieces for part in valid.missing(piece.gtcs)]
+    # An open file's key changes as it grows, and what it had stays the same.
+    keys = ((piece, "open" if piece.file.state == "writing" else file_key(piece.file)) for piece in pieces)
+    files = [(part, key) for piece, key in keys for part in valid.missing(piece.gtcs)]
     return _digest(config.events, correction_times(stream_path(config)), files)
 
 

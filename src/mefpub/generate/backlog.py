@@ -8,15 +8,17 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import GtcSet
 from mefpub.generate.consumption import states_in_use
 from mefpub.generate.resets import side_findings
+from mefpub.tree.arrivals import Arrivals, read_arrivals
+from mefpub.tree.reader import pieces_of
 from mefpub.tree.store import open_store
 
 
 @dataclass(frozen=True)
 class Waiting:
     gtcs: int = 0
-    """How many GTCs of closed event files are in no MEF yet."""
+    """How many GTCs of event files, open ones too, are in no MEF yet."""
     oldest_age: float | None = None
-    """Seconds since the oldest of those files was written."""
+    """Seconds since the oldest of them was stored."""
     findings: tuple[Finding, ...] = ()
     """What the last run of `generate` found."""
 
@@ -30,11 +32,12 @@ def waiting_in_tree(config: Config, now: float) -> Waiting:
         [state] = states_in_use(config)
         consumed = GtcSet(state.consumed)
         listing = store.own.list(lambda folder: not consumed.covers(folder.gtcs))
-    files = [file for file in listing.files if file.state != "writing" and not consumed.covers(file.gtcs)]
-    lacking = GtcSet(part for file in files for part in consumed.missing(file.gtcs))
+        arrivals = read_arrivals(root) or Arrivals()
+    pieces = pieces_of(listing.files, consumed)
+    times = (arrivals.since(piece.file, piece.gtcs.min_gtc) for piece in pieces)
     recorded = state.findings or (state.pause.findings if state.pause else ())
     return Waiting(
-        gtcs=sum(part.width for part in lacking),
-        oldest_age=max((max(now - file.mtime, 0.0) for file in files), default=None),
+        gtcs=sum(piece.gtcs.width for piece in pieces),
+        oldest_age=max((max(now - since, 0.0) for since in times), default=None),
         findings=tuple(dict.fromkeys((*side_findings(root), *recorded))),
     )

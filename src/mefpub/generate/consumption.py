@@ -49,6 +49,14 @@ class Pause(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
+class KnownStart(msgspec.Struct, frozen=True):
+    """The first bytes of an open file, which agree with what was billed and need no comparing again."""
+
+    gtcs: GtcRange
+    size: int
+    crc: int
+
+
 class Consumption(msgspec.Struct, frozen=True):
     version: int = _VERSION
     consumed: tuple[GtcRange, ...] = ()
@@ -65,6 +73,7 @@ class Consumption(msgspec.Struct, frozen=True):
     """Those of the last run."""
     accepted: tuple[str, ...] = ()
     """The archive's files that `stream same-sequence` took for repeats. `generate` does not list them."""
+    known_starts: tuple[KnownStart, ...] = ()
 
 
 class _Versioned(msgspec.Struct):
@@ -139,6 +148,6 @@ def states_in_use(config: Config) -> list[Consumption]:
 
 
 def unconsumed_gtcs(config: Config, gtcs: GtcRange = EVERY_GTC) -> tuple[GtcRange, ...]:
-    """The parts of a range that `generate` has not put into a MEF, and will once a closed file has them."""
+    """The parts of a range that `generate` has not put into a MEF, and will once a file has them."""
     lacking = (GtcSet(state.consumed).missing(gtcs) for state in states_in_use(config))
     return tuple(GtcSet(part for parts in lacking for part in parts))

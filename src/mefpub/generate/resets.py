@@ -104,7 +104,7 @@ def without_copies(local: Sequence[EventFile], archived: Sequence[EventFile]) ->
 def judge(
     store: EventStore, state: Consumption, files: Sequence[EventFile], budget: float = inf
 ) -> Judgement:
-    """A verdict on each closed file with consumed GTCs. Only files that the state does not know are read.
+    """A verdict on each file with consumed GTCs. Only files that the state does not know are read.
 
     With a `budget` in bytes, the files in the middle may be left for a later call.
     """
@@ -112,7 +112,7 @@ def judge(
     for file in files:
         if verdict := state.verdicts.get(file_key(file)):
             judgement.verdicts[file] = verdict
-        elif file.state != "writing" and touches(consumed, file.gtcs):
+        elif touches(consumed, file.gtcs):
             new.append(file)
     # The tree and the archive may each have another sequence.
     for is_local in (True, False):

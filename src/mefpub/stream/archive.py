@@ -12,14 +12,17 @@ from typing import BinaryIO
 from mefpub.config.settings import Config
 from mefpub.errors import DamagedFileError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.formats.stream_names import INCOMPLETE
+from mefpub.formats.stream_names import INCOMPLETE, StreamName
 from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
+from mefpub.stream.writer import ARCHIVE_WITHIN, Writer
 from mefpub.system import disk
 from mefpub.system.clock import Clock
+from mefpub.tree.arrivals import read_arrivals
 from mefpub.tree.compression import content
-from mefpub.tree.files import Tree, TreeFolder
-from mefpub.tree.locks import names_lock
+from mefpub.tree.files import EventFile, Tree, TreeFolder
+from mefpub.tree.locks import has_writer, names_lock
+from mefpub.tree.runs import span
 from mefpub.tree.store import EventStore, open_store
 
 log = logging.getLogger(__name__)
@@ -52,20 +55,44 @@ def archive_stream(
 ) -> ArchiveResult:
     """Copy each `rdy_` directory to the archive, verify it, and rename it `sef_` on both sides.
 
+    In a tree of `stream write`, it first seals the open directory if an event there is ten minutes old.
     It goes on from wherever an earlier run stopped, and does not connect if nothing is sealed.
     """
     findings: list[Finding] = []
     with open_store(config, plugins, clock, archive, dry_run) as store:
         own, shared = store.require_own(), store.archive
+        early = _to_seal(store)
+        if early and not dry_run:
+            writer = Writer(store)
+            writer.seal_early()
+            findings += writer.findings
         done = _sealed(own)
+        if early and dry_run:
+            name = StreamName.of("rdy", min(f.name.time for f in early), span(f.gtcs for f in early))
+            done.append(TreeFolder(name, early, []))
         if done and not dry_run:
             with store.lock("archive"):
                 outcomes = [(folder, _archive(store, shared, folder)) for folder in _sealed(own)]
             done = [folder for folder, conflicts in outcomes if not conflicts]
-            findings = [finding for _, conflicts in outcomes for finding in conflicts]
+            findings += [finding for _, conflicts in outcomes for finding in conflicts]
     store.announce(findings)
     names = tuple(str(folder.name.with_prefix("sef")) for folder in done)
     return ArchiveResult(names, sum(len(folder.files) for folder in done), tuple(findings))
+
+
+def _to_seal(store: EventStore) -> list[EventFile]:
+    """The files that are to be archived now, although their directory is not full."""
+    if (arrivals := read_arrivals(store.root)) is None:
+        return []
+    files, deadline = store.own.list(lambda folder: False).files, store.clock.time() - ARCHIVE_WITHIN
+    files = [file for file in files if file.state in ("writing", "rotated")]
+    old = [file for file in files if arrivals.since(file, file.gtcs.min_gtc) <= deadline]
+    if old and any(file.state == "writing" for file in files):
+        with names_lock(store.root):
+            if has_writer(store.root):
+                # It rotates its own files in time.
+                files = [file for file in files if file.state == "rotated"]
+    return files if set(old).intersection(files) else []
 
 
 def _sealed(tree: Tree) -> list[TreeFolder]:

@@ -107,7 +107,7 @@ def check_stream(
         gaps = graded_gaps(store, listing)
         if root and chosen.url == os.path.normpath(root):
             # Named by its path, the engine's tree is still read where it lies.
-            files = [file._replace(tree=store.own) for file in listing.files]
+            files = [file._replace(tree=store.own) for file in listing.files if file.state != "writing"]
             resets, missing = side_findings(root), gap_findings(store, gaps)
             for state in states_in_use(config):
                 resets += judge(store, state, files).findings(listing, own_gtcs(state))

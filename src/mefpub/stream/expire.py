@@ -92,7 +92,8 @@ def _resets(store: EventStore, ours: TreeListing, plan: _Plan, now: float) -> li
     if findings := side_findings(store.root):
         return findings
     for state in states_in_use(store.config):
-        judgement = judge(store, state, [*ours.files, *without_copies(ours.files, plan.shared)])
+        closed = (file for file in ours.files if file.state != "writing")
+        judgement = judge(store, state, [*closed, *without_copies(ours.files, plan.shared)])
         if findings := judgement.findings(ours, own_gtcs(state)):
             return findings
         if judgement.shortfall(ours, state.consumed):

@@ -13,8 +13,9 @@ from mefpub.formats.stream_names import CURRENT, StreamName
 from mefpub.stream.draft import Draft, write_drafts
 from mefpub.system import disk
 from mefpub.tree.advice import by_writing
+from mefpub.tree.arrivals import Arrivals, begin_arrivals, write_arrivals
 from mefpub.tree.files import gtcs_in
-from mefpub.tree.locks import names_lock, own_folder
+from mefpub.tree.locks import has_writer, names_lock, own_folder
 from mefpub.tree.reader import runs_in
 from mefpub.tree.runs import Run, gtcs_of, highest, span, touches, within
 from mefpub.tree.store import EventStore
@@ -25,8 +26,12 @@ OnStored = Callable[[GtcRange], object]
 
 _STEM = "write-"
 _SYNC_EVERY = 0.5
-# A file inside an old gap is closed once it has not grown for this long, since `generate` waits for that.
+# A file inside an old gap is closed once it has not grown for this long, since no more is likely to come.
 _LATE_TIMEOUT = 5.0
+ARCHIVE_WITHIN = 600.0
+"""With an archive, a file is rotated and a directory is sealed once its first event is this old."""
+# `generate` reads an open file from its start, and a quiet engine's has a gzip member for each transaction.
+_ROTATE_WITHIN = 3600.0
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +40,7 @@ class _OpenFile:
     is_late: bool
     """It lies below the tree's highest GTC, where `stream fill` may be at work too."""
     unreported: int
+    opened_at: float
     grown_at: float
 
 
@@ -71,6 +77,8 @@ class Writer:
         self._open: dict[bool, _OpenFile] = {}
         self._highest = -1
         self._synced_at = 0.0
+        self._arrivals = Arrivals()
+        self._longest_open = ARCHIVE_WITHIN if store.config.stream.archive else _ROTATE_WITHIN
         self.stored = GtcSet()
         self.files = 0
         self.sealed: list[str] = []
@@ -80,21 +88,36 @@ class Writer:
         """Finish what an interrupted run left, and give the GTCs that the tree knows."""
         disk.make_folder(self._root / CURRENT)
         disk.make_folder(own_folder(self._root))
-        disk.remove_drafts(own_folder(self._root), _STEM)
         with names_lock(self._root):
-            for name in _names_in(self._root / CURRENT, "mtx"):
-                self._rewrite(self._root / CURRENT / str(name), name.gtcs)
+            self._arrivals = begin_arrivals(self._root)
+            self._close_abandoned()
             self._rotate()
             known = self._store.own.list().known()
         self._highest = highest(known)
         return known
+
+    def seal_early(self) -> None:
+        """Seal the open directory, with the files of a writer that died. Another may be running."""
+        with names_lock(self._root):
+            try:
+                if not has_writer(self._root):
+                    self._close_abandoned()
+            except DamagedFileError as error:
+                self.findings.append(Finding("damaged", str(error), file=str(self._root / CURRENT)))
+            self._rotate(least=1)
+
+    def _close_abandoned(self) -> None:
+        disk.remove_drafts(own_folder(self._root), _STEM)
+        for name in _names_in(self._root / CURRENT, "mtx"):
+            self._rewrite(self._root / CURRENT / str(name), name.gtcs)
 
     def write(self, run: Run, now: float) -> None:
         is_late = run[0].gtc < self._highest
         self._highest = max(self._highest, run[-1].gtc)
         while run:
             if is_late not in self._open:
-                self._open[is_late] = _OpenFile(Draft(self._store, _STEM, run), is_late, run[0].gtc, now)
+                draft = Draft(self._store, _STEM, run)
+                self._open[is_late] = _OpenFile(draft, is_late, run[0].gtc, now, now)
             file = self._open[is_late]
             if file.draft.accepts(run):
                 run, file.grown_at = file.draft.append(run), now
@@ -102,10 +125,11 @@ class Writer:
                 self._commit(file, "evt")
 
     def tick(self, now: float) -> None:
-        """Close a late file that has stopped growing, and sync if that is due."""
-        late = self._open.get(True)
-        if late and now - late.grown_at >= _LATE_TIMEOUT:
-            self._commit(late, "evt")
+        """Close a file that is old, or late and no longer growing, and sync if that is due."""
+        for file in list(self._open.values()):
+            has_stalled = file.is_late and now - file.grown_at >= _LATE_TIMEOUT
+            if has_stalled or now - file.opened_at >= self._longest_open:
+                self._commit(file, "evt")
         if now - self._synced_at >= _SYNC_EVERY:
             self._synced_at = now
             self.sync()
@@ -140,6 +164,7 @@ class Writer:
             if prefix == "evt":
                 self._open.pop(file.is_late).draft.close()
                 self._rotate()
+        self._note_arrival(file)
         if file.unreported in draft.gtcs:
             new = GtcRange(file.unreported, draft.gtcs.max_gtc)
             file.unreported = new.max_gtc + 1
@@ -148,8 +173,17 @@ class Writer:
             if self._on_stored:
                 self._on_stored(new)
 
-    def _rotate(self) -> None:
-        """Move each closed file into the `dir_` directory, and seal that as `rdy_` once it is full.
+    def _note_arrival(self, file: _OpenFile) -> None:
+        arrivals = self._arrivals.with_open(each.draft.gtcs.min_gtc for each in self._open.values())
+        if file in self._open.values():
+            new = GtcRange(file.unreported, file.draft.gtcs.max_gtc)
+            arrivals = arrivals.with_stored(new, self._store.clock.time())
+        if arrivals != self._arrivals:
+            self._arrivals = arrivals
+            write_arrivals(self._root, arrivals)
+
+    def _rotate(self, least: int | None = None) -> None:
+        """Move each closed file into the `dir_` directory, and seal that when it is full or has `least`.
 
         Any step may have been the last before a crash, so the directory's name is corrected first.
         """
@@ -164,7 +198,7 @@ class Writer:
                 files.append(waiting.pop(0))
                 disk.rename(root / CURRENT / str(files[-1]), path / str(files[-1]))
             if files:
-                prefix = "rdy" if len(files) >= limit else "dir"
+                prefix = "rdy" if len(files) >= (least or limit) else "dir"
                 name = StreamName.of(prefix, min(f.time for f in files), span(f.gtcs for f in files))
                 if name != folder:
                     disk.rename(path, root / str(name))

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from mefpub.errors import BusyError
 from mefpub.system import disk
 from mefpub.system.locks import local_lock
 
@@ -23,7 +24,18 @@ def own_folder(root: Path) -> Path:
 def command_lock(root: Path, name: str, busy: str) -> AbstractContextManager[None]:
     """Taken for a whole command, to keep a second one of its kind out."""
     disk.make_folder(own_folder(root))
-    return local_lock(own_folder(root) / f"{name}.lock", f"{root}: {busy}")
+    # `has_writer` takes that lock for a moment.
+    wait = 0.2 if name == "write" else 0.0
+    return local_lock(own_folder(root) / f"{name}.lock", f"{root}: {busy}", wait=wait)
+
+
+def has_writer(root: Path) -> bool:
+    """Ask under `names_lock`, which a writer that starts just afterwards has to wait for."""
+    try:
+        with local_lock(own_folder(root) / "write.lock", ""):
+            return False
+    except BusyError:
+        return True
 
 
 def names_lock(root: Path) -> AbstractContextManager[None]:
