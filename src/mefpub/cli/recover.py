@@ -73,6 +73,8 @@ def recover(
     --apply it only shows the plan. --resend, --delivered, --done and --release act at once, and repair
     nothing else.
     """
+    if resend or delivered or done or release:
+        invocation.require_one_engine("--release" if release else "a MEF's name")
     config = invocation.with_spool(spool)
     require_own_state(state_owner(invocation.config, config))
     targets = configured_targets(config, [] if target is None else [target])
