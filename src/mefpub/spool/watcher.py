@@ -12,19 +12,26 @@ from mefpub.system.clock import Clock
 
 # A folder's mtime may not show a second change within this time of the first.
 _COARSEST_MTIME = 2.0
+_POLL_BESIDE_NOTIFICATIONS = 0.5
 
 
 class Watcher:
-    """Call `changes` every `service.poll`, and when `woken` is set."""
+    """Call `changes` after each `pause`, and when `woken` is set."""
 
     def __init__(self, config: Config, clock: Clock, notifier: Notifier, woken: threading.Event) -> None:
         self._folder, self._may_watch = config.require_spool(), config.service.watch
+        self._poll = config.service.poll
         self._clock, self._notifier, self._woken = clock, notifier, woken
         self._subscription: Subscription | None = None
         self._watched_inode: int | None = None
         self._known_stamp: tuple[int, int] | None = None
-        self._awaits_notification = False
+        self._awaits_notification = self._is_notified = False
         self._list_again_at = math.inf
+
+    @property
+    def pause(self) -> float:
+        """Once notifications have been seen to come, the mtime is only for those that do not."""
+        return max(self._poll, _POLL_BESIDE_NOTIFICATIONS) if self._is_notified else self._poll
 
     def changes(self) -> list[str] | None:
         """The MEFs that were notified, or None if only a listing can tell."""
@@ -41,12 +48,14 @@ class Watcher:
             self._known_stamp = stamp
             if names is None:
                 return None
+            self._is_notified = True
             return [name for name in names if _is_mef(name) and os.path.lexists(self._folder / name)]
         if stamp != self._known_stamp:
             if self._subscription and self._subscription.is_watched and not has_waited:
                 # Its notification is probably on the way, and saves the listing.
                 self._awaits_notification = True
                 return []
+            self._is_notified = False
             self._known_stamp, self._list_again_at = stamp, now + _COARSEST_MTIME
         elif now >= self._list_again_at:
             self._list_again_at = math.inf
