@@ -32,14 +32,16 @@ def xml_ids(event: bytes, name: bytes) -> list[bytes]:
 
 
 def _value(event: bytes, tag: re.Match[bytes], name: bytes) -> bytes | None:
-    attributes = {key: double or single for key, double, single in _ATTRIBUTE.findall(tag[0])}
+    attributes: dict[bytes, bytes] = {
+        key: double or single for key, double, single in _ATTRIBUTE.findall(tag[0])
+    }
     if name in attributes:
-        return bytes(attributes[name])
+        return attributes[name]
     whole, local = _NAME.findall(tag[0])[0]
     if name not in (whole, local, attributes.get(b"name")):
         return None
     text = None if tag[0].endswith(b"/>") else _TEXT.match(event, tag.end())
-    return bytes(attributes.get(b"value", text[1] if text else b""))
+    return attributes.get(b"value", text[1] if text else b"")
 
 
 def cmdc_ids(event: bytes, position: list[int]) -> list[bytes]:

@@ -75,9 +75,9 @@ class DeliveredCopies:
         self, record: Record, beside: SpoolFile, on_target: Callable[[], BinaryIO]
     ) -> Iterator[Callable[[], BinaryIO]]:
         if spool := self._config.spool.path:
-            yield partial(open, spool / record.name, "rb")
+            yield lambda: (spool / record.name).open("rb")
         if beside.mef.gtcs == record.mef.gtcs:
-            yield partial(open, beside.path, "rb")
+            yield lambda: beside.path.open("rb")
         yield on_target
         for other in self._others:
             if other.name not in self._failed:
