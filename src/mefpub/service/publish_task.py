@@ -1,5 +1,7 @@
 """Publishes to one target: a pass for each new file, and enough others to keep the lease and the calendar."""
 
+import math
+import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
@@ -56,6 +58,7 @@ class PublishTask(Task):
         longest = max(target.settings.reconcile_every, target.settings.lease, self.config.service.rescan, 300)
         self._findings = FindingLog(context.plugins, self.clock, memory=3 * longest)
         self._locked_since: float | None = None
+        self._ledger_file = str(self._state.ledger(target))
         self._ledger_mtime: int | None = None
         self._released_serial: int | None = None
         self._next_pass = 0.0
@@ -103,7 +106,14 @@ class PublishTask(Task):
             if not isinstance(error, MefpubError):
                 self.target.close()
             raise
-        return min(_LEDGER_POLL, self._next_pass - self.clock.monotonic(), self._queue.seconds_until_due())
+        # The watch calls `look_at_ledger`, since a poll in each target's own thread would cost far more.
+        poll = _LEDGER_POLL if self.config.service.poll > _LEDGER_POLL else math.inf
+        return min(poll, self._next_pass - self.clock.monotonic(), self._queue.seconds_until_due())
+
+    def look_at_ledger(self) -> None:
+        """Wake the task if another command has written to its ledger."""
+        if not self.is_standby and self._ledger_mtime != self._read_ledger_mtime():
+            self.woken.set()
 
     def close(self) -> None:
         # A target that cannot be reached would only delay the end. Its lease runs out by itself.
@@ -255,7 +265,7 @@ class PublishTask(Task):
 
     def _read_ledger_mtime(self) -> int | None:
         try:
-            return self._state.ledger(self.target).stat().st_mtime_ns
+            return os.stat(self._ledger_file).st_mtime_ns
         except OSError:
             return None
 
