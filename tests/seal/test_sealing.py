@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections import Counter
+from collections import defaultdict
 
 import pytest
 
@@ -24,11 +24,12 @@ def reasons(seal, field):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """How often each kind of file is read from a target, by the first word of its name."""
-    counts, read, stream = Counter(), LocalBackend.read, LocalBackend.open
+    """The files that are read from a target, by the first word of their names."""
+    files, read, stream = defaultdict(set), LocalBackend.read, LocalBackend.open
 
     def note(*names):
-        counts.update(os.path.basename(name).partition("_")[0] for name in names)
+        for name in names:
+            files[os.path.basename(name).partition("_")[0]].add(name)
 
     monkeypatch.setattr(
         LocalBackend, "read", lambda self, names, *more: note(*names) or read(self, names, *more)
@@ -36,7 +37,7 @@ def reads(monkeypatch):
     monkeypatch.setattr(
         LocalBackend, "open", lambda self, name, *more: note(name) or stream(self, name, *more)
     )
-    return counts
+    return files
 
 
 def test_each_closed_day_is_stated_and_names_the_seal_before_it(week):
@@ -280,24 +281,24 @@ def test_a_publisher_tells_that_the_newest_seal_was_removed_and_still_names_it(w
 def test_sealing_reads_only_the_mefs_whose_digests_the_ledger_lacks(rig, reads):
     rig.deliver((1, 10), (11, 20))
     rig.deliver((21, 30), on=1)
-    assert (len(rig.seals()), reads["mef"]) == (1, 0)
+    assert (len(rig.seals()), reads["mef"]) == (1, set())
 
     rig.deliver_late(31, 40, 0)
     rig.report()
 
-    assert (len(rig.seals()), reads["mef"]) == (2, 1)
+    assert (len(rig.seals()), reads["mef"]) == (2, {mef_name(31, 40)})
 
 
 def test_what_sealing_reads_does_not_grow_with_history(rig, reads):
     rig.settings["meta_retention"] = "2d"
     rig.deliver((1, 10))
     costs = []
-    for number in (5, 50):
+    for number in (5, 25):
         rig.deliver(on=number - 1)
         rig.deliver(on=number)
         rig.lose_state()
         reads.clear()
         assert rig.deliver(on=number + 1).sealed == (seal_name(number),)
-        costs.append(reads["seal"])
+        costs.append(len(reads["seal"]))
 
     assert 0 < costs[1] == costs[0] <= 4

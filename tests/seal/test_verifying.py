@@ -270,7 +270,7 @@ def test_seals_lie_in_the_control_place_and_a_passphrase_is_from_the_environment
         (tmp_path / "key").write_bytes(gpg.private(key, passphrase="open sesame"))
         (tmp_path / "public").write_bytes(gpg.public(key))
     (control := tmp_path / "control").mkdir()
-    (control / long_closed(local_store)).write_bytes(line(1, 10))
+    (report := control / long_closed(local_store)).write_bytes(line(1, 10))
     targets = {"billing": local_store.settings(control=control)}
     write_config(
         tmp_path / "mefpub.toml", {"spool": {"path": spool}, "seal": {"key": "key"}, "targets": targets}
@@ -281,6 +281,8 @@ def test_seals_lie_in_the_control_place_and_a_passphrase_is_from_the_environment
 
     monkeypatch.setenv("MEFPUB_PASSPHRASE", "open sesame")
     assert cli("report").code == cli("check", "billing").code == 0
+    edit(report, b",3,", b",2,")
+    assert (cli("verify", "--seals").code, cli("report", "--restore", report.name[-9:]).code) == (3, 0)
     (tmp_path / "mefpub.toml").unlink()
 
     assert local_store.names() == [MEF]

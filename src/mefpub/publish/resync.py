@@ -116,7 +116,8 @@ def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
         unreported = [record for record in ledger.unreported(State.DELIVERED) if not record.done]
         plan = plan_with_ledger(target, ledger, index, lease.calendar)
         reports = apply_plan(lease, plan, session.summary)
-        if reports is not None and target.settings.drained and not session.is_adopting:
+        was_asked = session.is_adopting or (sealing and sealing.correction)
+        if reports is not None and target.settings.drained and not was_asked:
             _tell_of_restored_lines(session, index, reports)
         with ledger.transaction():
             rebuild.learn(target, ledger, index, plan.calendar, journal)

@@ -64,7 +64,7 @@ class Sealing:
     def is_due(self) -> bool:
         """Whether the key is new, has been changed, has expired or works again. If not, findings stand."""
         assert self.key
-        progress, now = load_progress(self.file), self.lease.target.clock.time()
+        progress, now = load_progress(self.file), self.summary.target.clock.time()
         if progress.key_stamp != key_stamp(self.key):
             return True
         if progress.key_problem is None:
@@ -79,7 +79,9 @@ class Sealing:
         self._tell(load_progress(self.file))
 
     def run(self, plan: ReconcilePlan) -> None:
-        sealer = Sealer(self.lease, self.ledger, plan, self.spool, load_progress(self.file))
+        sealer = Sealer(
+            self.summary.target, self.lease, self.ledger, plan, self.spool, load_progress(self.file)
+        )
         progress, correction = None, self.correction
         try:
             if correction and correction.reason:
@@ -95,5 +97,5 @@ class Sealing:
 
     def _tell(self, progress: Progress) -> None:
         if progress.key_problem:
-            self.summary.add_findings([key_finding(progress.key_problem, self.lease.target.name)])
+            self.summary.add_findings([key_finding(progress.key_problem, self.summary.target.name)])
         self.summary.add_findings(progress.findings)

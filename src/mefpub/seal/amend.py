@@ -97,7 +97,7 @@ def _update_ledger(day: Day, right: Day) -> None:
 
 def _replace_report(sealer: Sealer, day: Day, restored: Day) -> None:
     target, name, guard = sealer.target, str(day.name), sealer.lease.check
-    fs = target.writable_filesystem
+    fs = target.control.writable_filesystem
     if day.report is not None:
         fs.replace(f"{target.layout.prefix}-replaced-{unique()}-{name}", day.report, guard)
     if restored.report is None:

@@ -28,6 +28,7 @@ from mefpub.seal.progress import Progress, key_stamp
 from mefpub.seal.schedule import DAY, days_from, unsealed_days
 from mefpub.seal.writer import SealWriter
 from mefpub.storage.lease import Lease
+from mefpub.storage.target import Target
 
 
 def load_seal_key(path: Path, now: float) -> Key:
@@ -38,18 +39,24 @@ def load_seal_key(path: Path, now: float) -> Key:
 
 class Sealer:
     def __init__(
-        self, lease: Lease, ledger: Ledger, plan: ReconcilePlan, spool: Path | None, progress: Progress
+        self,
+        target: Target,
+        lease: Lease,
+        ledger: Ledger,
+        plan: ReconcilePlan,
+        spool: Path | None,
+        progress: Progress,
     ) -> None:
         """The plan has been applied, and its index has listed the seals."""
         self.lease, self.ledger, self.plan = lease, ledger, plan
-        self.target, self._fs = lease.target, lease.target.control.filesystem
+        self.target, self._fs = target, target.control.filesystem
         # A target that was replaced and adopted begins a chain of its own.
         self._before = progress if progress.target_id == lease.record.target_id else Progress()
         self.files = SealFiles(plan.index.files.values())
         head = self._before.head
         if self._before.listing != self._listing():
             head = find_head(self._fs, self.files, head)
-        self.writer = SealWriter(lease, ledger, plan.index, spool, self.files, head)
+        self.writer = SealWriter(target, lease, ledger, plan.index, spool, self.files, head)
         self.reports = dict(plan.reports)
         self.changed = {day.day for day in plan.days}
         """The days whose reports have been written since the listing."""
@@ -138,7 +145,7 @@ class Sealer:
     def _remove_leftovers(self) -> None:
         layout, own = self.target.layout, self.plan.index.own_files
         if names := [name for name in own if (layout.moved_from(name) or "").startswith(SEAL_PREFIX)]:
-            self.target.writable_filesystem.rm(names)
+            self.target.control.writable_filesystem.rm(names)
 
     def _days_to_check(self, now: float) -> Iterator[date]:
         """The sealed days within `meta_retention`, and older ones with a report newer than its seal."""
@@ -165,10 +172,11 @@ class Sealer:
 
     def _check(self, day: date, key: Key | None) -> None:
         name, target = self.writer.last_of(day), self.target.name
+        finding: Finding | None
         try:
             if name is None or name not in self.files.seals:
                 cause = f"the seal of {day} has been removed"
-                finding = findings.missing_finding(day, cause, name and str(name), target)
+                finding = findings.missing_finding(day, cause, str(name) if name else None, target)
             elif name not in self.files.signatures:
                 finding = findings.invalid_finding(day, "its signature is missing", str(name), target)
             else:

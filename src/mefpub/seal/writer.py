@@ -23,12 +23,14 @@ from mefpub.seal.files import SealFiles
 from mefpub.seal.names import SealName
 from mefpub.seal.sequence import Reasons, gaps_beside, overlaps_of
 from mefpub.storage.lease import Lease
+from mefpub.storage.target import Target
 
 _KEPT_BACK = (State.DAMAGED, State.IN_DOUBT, State.CONFLICT, State.HELD, State.WAIVED, State.COMMITTING)
 
 
 @dataclass
 class SealWriter:
+    target: Target
     lease: Lease
     ledger: Ledger
     index: Index
@@ -50,7 +52,7 @@ class SealWriter:
         from mefpub.pgp.signatures import MAX_SIGNATURE_BYTES, sign_detached
 
         seal = self._statement(day, amendment)
-        data, name, fs = write_seal(seal), seal.name, self.lease.target.writable_filesystem
+        data, name, fs = write_seal(seal), seal.name, self.target.control.writable_filesystem
         signature = sign_detached(key, data)
         # The signature goes first. So no seal ever shows without one, and nothing that was read from the
         # target is signed after a crash. A signature that a crash left alone is replaced.
@@ -65,7 +67,7 @@ class SealWriter:
         return seal
 
     def _statement(self, day: Day, amendment: Amendment | None) -> Seal:
-        target, head, last = self.lease.target, self.head, self.last_of(day.date)
+        target, head, last = self.target, self.head, self.last_of(day.date)
         counts = day.counts if amendment else day.with_ledger_counts(day.counts) | _given(day.sealed_counts)
         is_edited = any(events not in (None, counts[name]) for name, events in day.counts.items())
         mefs = sorted(filter(None, map(MefName.parse, counts)))
@@ -102,7 +104,7 @@ class SealWriter:
     def _digests(self, day: Day, mefs: Iterable[MefName], counts: Counts) -> tuple[SealedMef, ...]:
         known = {mef.name: mef for mef in (day.sealed.mefs if day.sealed else ())} | day.resent
         lacking = {name: events for name, events in counts.items() if name not in known}
-        known |= {mef.name: mef for mef in find_digests(self.lease.target, lacking, day.records, self.spool)}
+        known |= {mef.name: mef for mef in find_digests(self.target, lacking, day.records, self.spool)}
         return tuple(known[mef.text]._replace(events=counts[mef.text]) for mef in mefs)
 
     def _overlaps(self, day: Day, mefs: list[MefName], before: GtcSet) -> tuple[Irregularity, ...]:
@@ -116,7 +118,7 @@ class SealWriter:
             mefs = [mef for mef in mefs if not self._is_known(mef, day, before, last)]
         found = [(each.gtcs, each.files) for each in (day.sealed.overlaps if day.sealed else ())]
         found += overlaps_of(mefs, before)
-        target, names = self.lease.target, sorted({name for _, files in found for name in files})
+        target, names = self.target, sorted({name for _, files in found for name in files})
         trims = read_trims(target.control.filesystem, target.layout, names)
         valid = {name: trim for name, trim in trims.items() if trim.describes(day.counts.get(name))}
         return tuple(
@@ -134,7 +136,7 @@ class SealWriter:
     @cached_property
     def _reasons(self) -> Reasons:
         records = sorted(self.ledger.unreported(*_KEPT_BACK), key=lambda record: record.mef)
-        return Reasons(self.lease.target.settings, records)
+        return Reasons(self.target.settings, records)
 
 
 def _given(counts: Counts) -> dict[str, int | None]:
