@@ -4,6 +4,7 @@ import functools
 import importlib
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from mefpub.cli.progress import progress_bars
 from mefpub.errors import ConfigError
 from mefpub.formats.findings import Finding
 from mefpub.storage.open import configured_targets
+from mefpub.storage.sharing import sharing
 from mefpub.storage.target import Target
 from mefpub.verify.api import Verification, verify_target
 from mefpub.verify.checkpoint import default_checkpoint
@@ -75,6 +77,8 @@ def verify(
         raise ConfigError("--checkpoint, --workers and --scheduler go with --deep; add it")
     if workers and scheduler is not None:
         raise ConfigError("give either --workers or --scheduler")
+    if checkpoint:
+        invocation.require_one_engine("--checkpoint")
     if scheduler is not None:
         _quieten_dask()
     config = invocation.config
@@ -94,7 +98,9 @@ def verify(
                 state=state,
             )
 
-        outcomes = on_each(configured_targets(config, places), of_target)
+        # The workers of --deep each keep a connection for as long as a download takes.
+        with sharing(None) if deep else nullcontext():
+            outcomes = on_each(configured_targets(config, places), of_target)
     return conclude(invocation, outcomes, _print)
 
 
