@@ -13,6 +13,7 @@ from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import Finding
 from mefpub.formats.wording import counted
 from mefpub.ledger.state import StateFolder
+from mefpub.overlaps.record import read_trims
 from mefpub.storage.lease_record import target_zone
 from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
@@ -119,6 +120,7 @@ def verify_target(
             excused=target.settings.excused,
             start_gtc=target.settings.start_gtc,
             reported=functools.cache(inventory.reported_gtcs),
+            trims=functools.partial(read_trims, target.control.filesystem, target.layout),
             busy_since=busy_since,
             complete=not findings.counts["unreadable-file"],
         )

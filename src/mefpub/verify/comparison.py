@@ -10,6 +10,7 @@ from mefpub.formats.findings import Finding, command
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcSet
 from mefpub.formats.wording import counted
+from mefpub.overlaps.record import Trim
 from mefpub.report.history import is_before_start
 from mefpub.report.orphans import orphan_advice
 from mefpub.seal.findings import accept_day_text
@@ -30,6 +31,7 @@ class Comparison:
     start_gtc: int | None
     reported: Callable[[], GtcSet]
     """The GTCs of all reports. It is seldom needed."""
+    trims: Callable[[list[str]], Mapping[str, Trim]]
     busy_since: float | None
     """A publisher is at work, and a meta file of this time or later may be that of its batch."""
     complete: bool
@@ -100,6 +102,12 @@ class Comparison:
         lines = [*record.metas, *record.reports]
         if len({record.recounted, *(line.events for line in lines)} - {None}) < 2:
             return None
+        # A meta file may have named the original before that came to be trimmed.
+        if trim := self.trims([record.name]).get(record.name):
+            counts = {line.events for line in record.metas} - {trim.original.events}
+            counts |= {record.recounted, *(line.events for line in record.reports)}
+            if counts <= {None, trim.sent.events}:
+                return None
         said = some_of([f"{line.file} says {line.events}" for line in lines if line.events is not None])
         if record.recounted is None:
             return Finding(
