@@ -87,13 +87,16 @@ class WatchTask(Task):
         self._must_list = False
 
     def step(self) -> float:
+        for publisher in self._rescan.publishers:
+            publisher.look_at_ledger()
         names, start = self._watcher.changes(), time.thread_time()
-        self._rescan.offer(names or (), self._rescan.publishers)
+        if names:
+            self._rescan.offer(names, self._rescan.publishers)
         self._must_list |= names is None
         if self._must_list:
             self._list()
             self._must_list = False
-        return max(self.config.service.poll, time.thread_time() - start)
+        return max(self._watcher.pause, time.thread_time() - start)
 
     def close(self) -> None:
         self._watcher.close()
