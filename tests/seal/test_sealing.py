@@ -258,6 +258,20 @@ def test_an_encrypted_mef_that_is_sent_again_is_sealed_again(rig):
     assert kinds(rig.audit()) == kinds(rig.verify(deep=True)) == []
 
 
+def test_a_resend_is_sealed_at_once_and_the_ledger_still_knows_its_line(rig):
+    rig.settings |= {"encrypt_to": [rig.pair.public], "drained": True}
+    rig.deliver((1, 10))
+    rig.deliver(on=1)
+    rig.remove("mef_", "lst_")
+
+    with rig.target() as target:
+        mefpub.resend_files(rig.config, target, [mef_name(1, 10)], reason="asked for", apply=True)
+
+    assert (rig.seal(0, 2)["resent"], kinds(rig.audit()), rig.audit().matching) == ([mef_name(1, 10)], [], 1)
+    edit(rig.folder / report_name(0), b",3,", b",2,")
+    assert kinds(rig.verify()) == ["count-mismatch", "report-changed"]
+
+
 def test_a_count_that_was_edited_on_the_open_day_is_not_sealed(rig):
     [report] = rig.deliver((1, 10)).reports
     edit(rig.folder / report, b",3,", b",2,")
