@@ -1,0 +1,1 @@
+"""`init`: a first configuration."""
