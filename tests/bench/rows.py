@@ -18,6 +18,7 @@ from bench import material
 from bench.encrypted import encrypted_delivery
 from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
+from bench.sealing import sealing
 from samples import write_config
 from servers import require_program, wait_until
 from servers.azurite import ACCOUNT, KEY, Azurite
@@ -421,6 +422,11 @@ def statement(bench):
 @row("statement-both", "The same, with receipts on both", "sort -t, -n", 8)
 def statement_both(bench):
     yield month_end(bench, ["billing", "lake"])
+
+
+@row("seal", "Sealing a day of 10,000 small MEFs, none of which it may read", "sha256sum", None)
+def seal(bench):
+    yield sealing(bench, bench.sized(10_000), publish, mefpub)
 
 
 def streaming(bench):

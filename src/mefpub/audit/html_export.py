@@ -71,11 +71,13 @@ def _notes(parts: Sequence[Part]) -> list[str]:
         return some_of([f"{part.name} of {part.engine}" if part.engine else part.name for part in own])
 
     accepted = sum(len(part.audit.accepted) for part in parts if part.audit)
+    resolved = sum(len(part.audit.resolved) for part in parts if part.audit)
     notes = {
         "Could not be read: {}.": named(part.error is not None for part in parts),
         "Look at {}.": len(parts) > 1 and named(part.audit and part.audit.findings for part in parts),
         "No report lists a file on {}.": len(parts) > 1
         and named(part.verdict.tone == "open" for part in parts),
         "That leaves out {} that an operator has accepted.": accepted and counted(accepted, "range"),
+        "Trimming has resolved {}.": resolved and counted(resolved, "overlap"),
     }
     return [text.format(words) for text, words in notes.items() if words]

@@ -15,7 +15,7 @@ from mefpub.cli.invocation import Invocation, exit_code, site_options, worst
 from mefpub.cli.output import print_json, print_table, say
 from mefpub.statement.api import statement_of
 from mefpub.statement.months import check_days
-from mefpub.statement.results import Statement, Totals
+from mefpub.statement.results import SiteTotals, Statement, TargetStatement, Totals
 from mefpub.statement.wording import REASONS, label, place, summary_of
 from mefpub.storage.open import configured_targets
 
@@ -116,11 +116,15 @@ def print_statement(result: Statement) -> None:
 def _total_rows(result: Statement) -> Iterator[tuple[str, ...]]:
     for total in result.totals:
         own = [each for each in result.targets if each.target == total.target]
-        rows = [(place(each), each, each.error) for each in own]
-        sums = [(f"{total.target}, all engines", total, any(each.error for each in own))] * (len(own) > 1)
-        for name, totals, is_unknown in (*rows, *sums):
-            figures = ("",) * len(_FIGURES) if is_unknown else _figures(totals, totals.takes_receipts)
-            yield name, *figures, label(totals).text
+        yield from (_total_row(place(each), each, is_known=not each.error) for each in own)
+        if len(own) > 1:
+            is_known = not any(each.error for each in own)
+            yield _total_row(f"{total.target}, all engines", total, is_known=is_known)
+
+
+def _total_row(name: str, totals: TargetStatement | SiteTotals, *, is_known: bool) -> tuple[str, ...]:
+    figures = _figures(totals, totals.takes_receipts) if is_known else ("",) * len(_FIGURES)
+    return name, *figures, label(totals).text
 
 
 def _figures(totals: Totals, takes_receipts: bool) -> tuple[str, ...]:

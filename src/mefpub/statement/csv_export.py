@@ -1,6 +1,6 @@
 """A statement as CSV that a spreadsheet neither runs nor rounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mefpub.audit.csv_export import csv_table
 from mefpub.statement.results import Statement, TargetStatement, Totals
@@ -27,7 +27,7 @@ def statement_csv(statement: Statement) -> str:
     return csv_table(_COLUMNS, _rows(statement))
 
 
-def _rows(statement: Statement) -> Iterator[dict[str, object]]:
+def _rows(statement: Statement) -> Iterator[Mapping[str, object]]:
     summary = summary_of(statement)
     detail = f"{statement.verdict}, {summary.period}, {summary.zone}, made {statement.made_at.isoformat()}"
     yield {"kind": "verdict", "differences": len(statement.findings), "detail": detail}

@@ -90,8 +90,8 @@ class Loads:
             # The time in a name need not be near its delivery. Then only its neighbours can place it.
             is_beside_ours = filing_day(_time(name)) in shared and not self._reports.has_report(made)
             if not receipt.is_accepted and (made in period or taken in period or is_beside_ours):
-                day = next((day for day in (made, taken) if day in period), None)
-                yield dated(unknown_finding(receipt, self._target.name), day, None, receipt.events)
+                shown = made if made in period else taken if taken in period else None
+                yield dated(unknown_finding(receipt, self._target.name), shown, None, receipt.events)
 
     def _unanswered(self, lines: list[Line], day: date) -> dict[str, int]:
         since = self._target.settings.receipts_since
