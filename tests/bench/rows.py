@@ -424,7 +424,7 @@ def statement_both(bench):
     yield month_end(bench, ["billing", "lake"])
 
 
-@row("seal", "Sealing a day of 10,000 small MEFs, none of which it may read", "sha256sum", None)
+@row("seal", "A pass that seals a day of 10,000 small MEFs, and may read none", "sha256sum", None)
 def seal(bench):
     yield sealing(bench, bench.sized(10_000), publish, mefpub)
 
