@@ -272,8 +272,8 @@ def test_a_trimmed_mef_is_no_difference(cli, site, spool):
         return [(each.kind, each.target) for each in statement.findings], steps(statement)
 
     assert found() == ([("overlap", "lake")], [("trimmed", 0, 2)])
-    [report] = site.folder.glob("lake/[rc][em][pr]_*")
-    report.write_text(report.read_text().replace("9,15,7,", "9,15,8,"))
+    for report in site.folder.glob("lake/[rc][em][pr]_*"):
+        report.write_text(report.read_text().replace("9,15,7,", "9,15,8,"))
     assert ("targets-differ", "lake") in found()[0]
 
 
