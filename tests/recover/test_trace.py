@@ -26,8 +26,14 @@ def test_each_mef_that_holds_the_gtc_is_named_on_each_backend(cli, store, tmp_pa
     listed = {"events": 1000, "meta_files": [EXAMPLE_META_NAME], "reports": [EXAMPLE_REPORT_NAME]}
     assert outcome.code == 0
     assert outcome.json["targets"][0]["mefs"] == [
-        {"name": mef_name(1, 1033), "present": False, "path": None, **listed},
-        {"name": mef_name(999, 5033), "present": True, "path": mef_name(999, 5033), **listed},
+        {"name": mef_name(1, 1033), "present": False, "path": None, "trimmed": None, **listed},
+        {
+            "name": mef_name(999, 5033),
+            "present": True,
+            "path": mef_name(999, 5033),
+            "trimmed": None,
+            **listed,
+        },
     ]
     assert (outcome.json["event_files"], outcome.json["spool"]) == (None, None)
 
@@ -55,7 +61,7 @@ def test_a_transaction_is_followed_from_its_event_file_to_the_report(cli, local_
         "reports": local_store.names("rep_") + local_store.names("cmr_"),
     }
     assert found["targets"][0]["mefs"] == [
-        {"name": name, "present": True, "path": name, "events": 10, **lists}
+        {"name": name, "present": True, "path": name, "events": 10, "trimmed": None, **lists}
     ]
     out = cli("trace", 6).out
     assert all(
