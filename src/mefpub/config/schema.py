@@ -111,8 +111,11 @@ def _setting(field: dataclasses.Field[Any], hint: Any, given: Any, where: str, f
     if field.metadata.get("place"):
         for place in filter(None, value if isinstance(value, tuple) else [value]):
             check_place(place, folder or Path.cwd(), where)
-    elif isinstance(value, str) and isinstance(given, str) and field.repr:
-        check_text(given, where, setting=field.name)
+    elif field.repr:
+        is_list = typing.get_origin(hint) is tuple
+        for each, text in zip(value, given, strict=True) if is_list else [(value, given)]:
+            if isinstance(each, str) and isinstance(text, str):
+                check_text(text, where, setting=field.name)
     return plain(value)
 
 
