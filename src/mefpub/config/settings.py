@@ -186,8 +186,7 @@ class SpoolSettings:
 class EventSettings:
     format: str = "auto"
     element: str = "MtxEventRecordData"
-    # It changes no count, and the progress files know a counting rule by its repr.
-    id: str | None = field(default=None, repr=False)
+    id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
