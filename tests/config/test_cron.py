@@ -37,7 +37,7 @@ def test_cron_loads_the_file_that_the_unit_does(tmp_path, spool, has_secrets):
     commands = re.findall(r"(?m)^(?:[\d*]+ ){5}mefpub (.*)", table)
     # Cron would end a command at a percent sign.
     assert "%" not in "".join(commands)
-    publish, audit = (
+    publish, audit, statement = (
         subprocess.run(["/bin/sh", "-c", command], env=variables, capture_output=True, text=True)
         for command in commands
     )
@@ -45,3 +45,4 @@ def test_cron_loads_the_file_that_the_unit_does(tmp_path, spool, has_secrets):
     assert (tmp_path / "mefpub.prom").exists()
     # Yesterday had no MEFs, which may be a finding.
     assert audit.returncode in (0, 3) and audit.stdout and not audit.stderr
+    assert statement.returncode in (0, 3) and statement.stdout and not statement.stderr
