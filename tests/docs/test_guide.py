@@ -1,6 +1,7 @@
 """The commands of the README and the guide work as printed, and print what the pages show."""
 
 import os
+import pty
 import re
 import shutil
 import subprocess
@@ -26,6 +27,7 @@ def shell(tmp_path):
         ["sh", "-ec", script],
         cwd=tmp_path,
         env=environment,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -49,9 +51,8 @@ def replay(transcript, shell):
 
 def test_the_first_delivery(shell, tmp_path):
     page = (ROOT / "docs/guide/first-delivery.md").read_text()
-    [preparation], [settings] = blocks(page, "sh"), blocks(page, "toml")
+    [preparation] = blocks(page, "sh")
     assert shell(preparation).returncode == 0
-    (tmp_path / "mefpub.toml").write_text(settings)
 
     for transcript in blocks(page, "console"):
         replay(transcript, shell)
@@ -59,32 +60,16 @@ def test_the_first_delivery(shell, tmp_path):
     assert len(list(tmp_path.glob("billing/mef_*"))) == 7
 
 
-@pytest.fixture
-def incoming(openssh_server, spool, tmp_path, shell):
-    """The server's folder. The README's settings lead there, and the user's key logs in."""
-    (folder := tmp_path / "incoming").mkdir()
-    [settings] = blocks(SFTP_EXAMPLE, "toml")
-    for printed, ours in [
-        ("mef@billing.example.net", f"{openssh_server.user}@127.0.0.1:{openssh_server.port}"),
-        ("/srv/incoming", str(folder)),
-        ("/var/spool/mef", str(spool)),
-    ]:
-        assert printed in settings
-        settings = settings.replace(printed, ours)
-    (tmp_path / "mefpub.toml").write_text(settings)
-    shutil.copy(openssh_server.key_file, tmp_path / "home/.ssh")
-    return folder
-
-
-def test_the_readme_delivers_over_sftp_to_a_host_that_was_unknown(shell, incoming, spool):
+def test_the_readme_delivers_over_sftp_to_a_host_that_was_unknown(shell, openssh_server, spool, tmp_path):
     mefs = [write_mef(spool, 1, 10), write_mef(spool, 11, 20)]
+    (incoming := tmp_path / "incoming").mkdir()
+    shutil.copy(openssh_server.key_file, tmp_path / "home/.ssh")
     [commands] = blocks(SFTP_EXAMPLE, "sh")
-
-    untrusted = shell(commands)
-    assert untrusted.returncode == 1 and not any(incoming.iterdir())
-    [trust] = re.findall(r"echo '.*?' >> \S+known_hosts", untrusted.stdout)
-    assert shell(trust).returncode == 0
-    done = shell(commands)
+    keyboard, terminal = pty.openpty()
+    answers = [spool, openssh_server.url(incoming), "yes", "y", "east", "", "", ""]
+    with open(keyboard, "w") as typing, open(terminal):
+        print(*answers, sep="\n", end="\n" + "\x04" * 8, file=typing, flush=True)
+        done = shell(f"exec <{os.ttyname(terminal)}\n{commands}")
 
     assert done.returncode == 0, done.stdout
     assert "0 gaps, 0 overlaps" in done.stdout

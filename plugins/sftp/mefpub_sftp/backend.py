@@ -113,6 +113,20 @@ class SftpBackend(FsspecSftpBackend):
 
         return SftpFileSystem(self.client)
 
+    def trust_server(self, confirm: Callable[[str, str], bool]) -> None:
+        from mefpub_sftp.ssh.known_hosts import UnknownHostError
+
+        # Each jump host has a key too. One that comes again was recorded where it is not looked for.
+        offered: set[str] = set()
+        while self._client is None:
+            try:
+                _ = self.client
+            except UnknownHostError as unknown:
+                if unknown.label in offered or not confirm(unknown.label, unknown.fingerprint):
+                    raise
+                offered.add(unknown.label)
+                unknown.trust()
+
     def change_folder(self, location: Location) -> None:
         self.location = location
         self._base = posixpath.join(self.root, "")

@@ -112,6 +112,12 @@ class Backend:
         """Risks of this target's settings, for `mefpub check`, each as "cause; what to do". After `start`."""
         return []
 
+    def trust_server(self, confirm: Callable[[str, str], bool]) -> None:
+        """For `mefpub init`, before `start`: record as trusted each unknown server that `confirm` accepts.
+
+        It gets the server's name and its key's fingerprint. A key that has changed is never offered.
+        """
+
     def space(self) -> Space | None:
         """How full the target's disk is, or None if the store cannot tell. Asked at each full reconcile."""
         return None

@@ -10,8 +10,8 @@ import click
 
 # A pass may run every 30 seconds, so only the command that is asked for is imported.
 _COMMANDS = (
-    "demo publish report purge audit verify statement count recover trace receipts history resend "
-    "stream generate run status check backends"
+    "demo init publish report purge audit verify statement count recover trace receipts history resend "
+    "stream generate run status check backends completion"
 )
 _MODULES = {name: name for name in _COMMANDS.split()} | {"purge": "report"}
 
@@ -50,6 +50,10 @@ class _Commands(click.Group):
         name, command, arguments = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
             _reject_repeats(ctx, command, name, arguments)
+        elif command:
+            from mefpub.cli.completion import with_completions
+
+            command = with_completions(command)
         return name, command, arguments
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from paramiko import Message
 
-from mefpub.backend import PermanentError
+from mefpub.backend import ConfigError, PermanentError
 from mefpub_sftp.ssh.config import Route
 from mefpub_sftp.ssh.text import matches, read_text
 
@@ -26,6 +26,29 @@ class Line(NamedTuple):
     key: bytes | None
     """None if it cannot be decoded."""
     place: str
+
+
+class UnknownHostError(PermanentError):
+    """No file has a key for this host."""
+
+    def __init__(self, message: str, label: str, key: bytes, entry: str, file: Path) -> None:
+        super().__init__(message)
+        self.label, self.fingerprint = label, fingerprint(key)
+        self._entry, self._file = entry, file
+
+    def trust(self) -> None:
+        try:
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._file.open("a+b") as stream:
+                stream.seek(0)
+                known = stream.read()
+                if b"\0" in known:
+                    raise ConfigError(f"{self._file}: cannot add a host key to it; save it as UTF-8")
+                gap = "\n" if known and not known.endswith(b"\n") else ""
+                stream.write(f"{gap}{self._entry}\n".encode())
+        except OSError as error:
+            advice = "set the option known_hosts to a file that this account may write"
+            raise ConfigError(f"{self._file}: cannot add the host key: {error.strerror}; {advice}") from None
 
 
 class KnownHosts:
@@ -62,6 +85,8 @@ class KnownHosts:
             )
         entry = f"{self.label} {key_type} {base64.b64encode(key).decode()}"
         command = f"echo {shlex.quote(entry)} >> {shlex.quote(str(self.file))}"
+        if not os.path.exists(self.file.parent):
+            command = f"mkdir -p -m 700 {shlex.quote(str(self.file.parent))} && {command}"
         if others := [line for line in self._marked("") if line.key]:
             raise PermanentError(
                 f"the host key of {self.label} has changed: it is now {shown}, and {others[0].place} has "
@@ -69,10 +94,11 @@ class KnownHosts:
                 f"remove that line and run: {command}"
             )
         damaged = "".join(f" ({line.place} is damaged)" for line in self.lines if not line.key)
-        raise PermanentError(
+        message = (
             f"the host key of {self.label} is not known{damaged}: it is {shown}. "
             f"If the server's operator confirms this fingerprint, run: {command}"
         )
+        raise UnknownHostError(message, self.label, key, entry, self.file)
 
     def _marked(self, marker: str) -> list[Line]:
         return [line for line in self.lines if line.marker == marker]
