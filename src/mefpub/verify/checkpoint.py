@@ -43,7 +43,9 @@ def open_checkpoint(path: Path, url: str, rule: EventSettings) -> Iterator["Chec
     with _explained(path):
         database = sqlite3.connect(path.absolute(), timeout=0)
     with closing(database):
-        checkpoint = Checkpoint(database, path, _digest(url), _digest(repr(rule)))
+        # Stored progress knows a rule by exactly this text.
+        text = f"EventSettings(format={rule.format!r}, element={rule.element!r})"
+        checkpoint = Checkpoint(database, path, _digest(url), _digest(text))
         try:
             yield checkpoint
         except BaseException:
