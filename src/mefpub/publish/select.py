@@ -181,8 +181,11 @@ class Selector:
         for candidate in candidates:
             record = candidate.record
             meta = _meta_file(infos.get(record.meta or ""), calendar)
+            if record.resend:
+                # Its line stands, so it keeps the day and the meta file of its first delivery.
+                pass
             # An interrupted batch keeps its meta file for the rest of that day.
-            if meta is None or (meta.day < calendar.today and not infos[record.name]):
+            elif meta is None or (meta.day < calendar.today and not infos[record.name]):
                 record.meta = record.day = None
             else:
                 record.day = meta.day
