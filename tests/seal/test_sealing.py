@@ -112,6 +112,7 @@ def test_a_mef_on_two_days_reports_is_no_overlap(rig):
     rig.deliver(on=2)
 
     assert (rig.seal(1)["totals"]["mefs"], rig.seal(1)["overlaps"]) == (1, [])
+    assert (rig.audit().mefs, rig.audit().events) == (1, 3)
 
 
 @pytest.mark.parametrize("to", [0, 2, -2])

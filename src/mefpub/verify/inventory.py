@@ -21,7 +21,9 @@ CREATE TABLE mefs (
 ) WITHOUT ROWID;
 CREATE TABLE others (path TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE delivered (name TEXT PRIMARY KEY, day TEXT, size INTEGER, events TEXT) WITHOUT ROWID;
-CREATE TABLE sealed (name TEXT PRIMARY KEY, rank INTEGER, path TEXT, size INTEGER, sha256 TEXT) WITHOUT ROWID;
+CREATE TABLE sealed (
+    name TEXT PRIMARY KEY, rank INTEGER, path TEXT, size INTEGER, sha256 TEXT, events TEXT
+) WITHOUT ROWID;
 CREATE TABLE lines (name TEXT, file TEXT, meta_mtime INTEGER, events TEXT);
 """
 _REPORTED = "SELECT name FROM lines WHERE meta_mtime IS NULL"
@@ -113,10 +115,20 @@ class Inventory:
             return -_LAST_SERIAL - 1 if mef.sha256 is None else serial if mef.name in resent else -serial
 
         self._database.executemany(
-            "INSERT INTO sealed VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name) DO UPDATE "
+            "INSERT INTO sealed VALUES (?1, ?2, ?3, ?4, ?5, NULL) ON CONFLICT (name) DO UPDATE "
             "SET rank = ?2, path = ?3, size = ?4, sha256 = ?5 WHERE rank < ?2",
             ((mef.name, rank(mef), mef.file, mef.size, mef.sha256) for mef in seal.mefs),
         )
+
+    def set_sealed_counts(self, seal: Seal) -> None:
+        """Of a day's last seal. A MEF that two days list counts once."""
+        self._database.executemany(
+            "UPDATE sealed SET events = ? WHERE name = ?",
+            ((str(mef.events or 0), mef.name) for mef in seal.mefs),
+        )
+
+    def sealed_events(self) -> int:
+        return sum(int(events or 0) for (events,) in self._database.execute("SELECT events FROM sealed"))
 
     def sealed_digests(self, names: Sequence[str]) -> dict[str, str]:
         """By path."""

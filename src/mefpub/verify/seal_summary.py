@@ -25,7 +25,7 @@ class SealSummary:
         self.head: Seal | None = None
         """The newest of all, without its MEFs."""
         self.days: list[date] = []
-        self.seals = self.late_seals = self.mefs = self.events = 0
+        self.seals = self.late_seals = self.mefs = 0
         self.amendments: list[Amended] = []
         self.overlaps: list[Irregularity] = []
         self._gaps: list[tuple[int, Irregularity]] = []
@@ -50,7 +50,6 @@ class SealSummary:
         self.seals += len(seals)
         self.late_seals += sum(seal.name.number > 1 and not seal.amendment for seal in seals)
         self.mefs += len(last.mefs)
-        self.events += sum(mef.events or 0 for mef in last.mefs)
         self.amendments += [Amended(str(s.name), a.kind, a.by, a.reason) for s in seals if (a := s.amendment)]
         self.overlaps += last.overlaps
         self._gaps += [(last.serial, gap) for gap in last.gaps]

@@ -110,11 +110,14 @@ def verify_seals(
         reader = SealReader(target, inventory, signatures, period)
         for seals, found in reader.days():
             summary.add_day(seals)
+            if seals and seals[-1].name.day in period:
+                inventory.set_sealed_counts(seals[-1])
             findings.add(found)
         findings.add(reader.chain_findings())
         findings.add(_unsealed(reader, period, target.name))
         findings.add(files.compare(is_drained=summary.is_drained, total=summary.mefs, progress=progress))
         findings.add(files.unlisted(summary.span, {name.day for name in reader.links}))
+        events = inventory.sealed_events()
     kept = tuple(sorted(findings.kept, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
     head = summary.head and summary.head.name
@@ -128,7 +131,7 @@ def verify_seals(
         last_seal_sha256=reader.links[head].sha256 if head else None,
         signers=dict(signatures.signers),
         mefs=files.sealed,
-        events=summary.events,
+        events=events,
         matching=files.matching,
         absent=files.absent,
         without_digest=files.without_digest,
