@@ -78,8 +78,12 @@ _OF_THE_ENGINE: tuple[tuple[str, str, Callable[[Status], float | None]], ...] = 
     ("last_arrival_timestamp_seconds", "When the newest MEF was written.", lambda s: s.last_arrival),
     ("expect_every_seconds", "The setting spool.expect_every.", lambda s: s.expect_every),
     ("tree_overdue", "1 if events are 5 minutes past generate.max_age.", lambda s: s.tree_overdue),
-    ("tree_waiting_gtcs", "GTCs in closed event files that are in no MEF yet.", lambda s: s.tree_gtcs),
-    ("tree_oldest_age_seconds", "The age of the oldest such file, or 0.", lambda s: s.oldest_tree_age or 0),
+    (
+        "tree_waiting_gtcs",
+        "GTCs in event files, open or closed, that are in no MEF yet.",
+        lambda s: s.tree_gtcs,
+    ),
+    ("tree_oldest_age_seconds", "The age of the oldest of them, or 0.", lambda s: s.oldest_tree_age or 0),
     ("tree_findings", "The tree's findings and errors.", lambda s: len(s.tree_findings) + bool(s.tree_error)),
 )
 

@@ -115,7 +115,7 @@ class TargetStatus:
 class Status:
     targets: tuple[TargetStatus, ...]
     tree_gtcs: int = 0
-    """GTCs in closed event files that `generate` has not put into a MEF yet."""
+    """GTCs in event files, open ones too, that `generate` has not put into a MEF yet."""
     oldest_tree_age: float | None = None
     tree_overdue: bool = False
     """The oldest of those files is more than five minutes past `generate.max_age`."""
