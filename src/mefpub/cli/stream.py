@@ -30,6 +30,7 @@ def ls(invocation: Invocation, tree: str | None) -> int:
 
     TREE is a path, a URL or the word `archive`. Left out, it is the configured tree.
     """
+    _require_one_for(invocation, tree)
     result = list_stream(invocation.config, tree)
     if invocation.as_json:
         print_json(result)
@@ -49,6 +50,7 @@ def check(invocation: Invocation, tree: str | None) -> int:
 
     TREE is a path, a URL or the word `archive`. Left out, it is the configured tree.
     """
+    _require_one_for(invocation, tree)
     result = check_stream(invocation.config, tree)
     gtcs = f", GTCs {result.min_gtc}-{result.max_gtc}" if result.files else ""
     verdict = f"{counted(len(result.gaps), 'gap')}, {counted(len(result.overlaps), 'overlap')}"
@@ -128,7 +130,11 @@ def new_sequence(invocation: Invocation, next_file: Path, first: int | None, dry
         lines.append(
             "to finish the old sequence, run `mefpub generate --flush` and `mefpub publish` once more"
         )
-        lines.append(f"from now on, run the writer and every other command with -c {next_file}")
+        lines.append(
+            f"then add the settings of {next_file} as an engine, and run the writer with that --engine"
+            if invocation.config.is_of_site
+            else f"from now on, run the writer and every other command with -c {next_file}"
+        )
     return conclude(invocation, result, lines, result.findings)
 
 
@@ -143,6 +149,11 @@ def same_sequence(invocation: Invocation, dry_run: bool) -> int:
     result = continue_sequence(invocation.config, dry_run=dry_run)
     lines = _sequence_lines(result, "would store" if dry_run else "stored")
     return conclude(invocation, result, lines, result.findings)
+
+
+def _require_one_for(invocation: Invocation, tree: str | None) -> None:
+    if tree not in (None, "archive"):
+        invocation.require_one_engine("a tree's path or URL")
 
 
 def _sequence_lines(result: SequenceResult, verb: str) -> list[str]:

@@ -60,6 +60,9 @@ def begin_sequence(
     repeated, since the new tree skips what it has.
     """
     following, root = load_config(next_file), stream_path(config)
+    if len(following.engines) > 1:
+        raise ConfigError(f"{next_file}: has several engines; keep only the new sequence's in this copy")
+    [following] = following.each_engine()
     _require_apart(config, following, next_file)
     with open_store(config, dry_run=dry_run) as store, _examined(store) as reset:
         files = _new_files(reset, first)
