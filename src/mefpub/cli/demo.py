@@ -14,7 +14,7 @@ import click
 from mefpub.audit.api import audit_target
 from mefpub.audit.results import Audit
 from mefpub.cli.exports import write_output
-from mefpub.cli.invocation import Invocation, shared_options
+from mefpub.cli.invocation import Invocation, site_options
 from mefpub.cli.output import print_json, say
 from mefpub.config.load import load_config
 from mefpub.errors import ConfigError, MefpubError
@@ -52,7 +52,7 @@ max_events = 1000
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
-@shared_options
+@site_options
 def demo(invocation: Invocation, folder: Path | None) -> int:
     """Run the whole job on made-up data.
 
