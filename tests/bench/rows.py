@@ -16,6 +16,7 @@ from pathlib import Path
 
 from bench import material
 from bench.encrypted import encrypted_delivery
+from bench.engines import many_engines
 from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
 from bench.sealing import sealing
@@ -511,3 +512,13 @@ def latency(bench):
                 yield ours, lambda: Run(1.0)
             finally:
                 service.terminate()
+
+
+@row(
+    "engines",
+    "The slowest of 20 engines with 3 targets each, by `run`; CPU is for 100 idle s",
+    "one second",
+    1.0,
+)
+def engines(bench):
+    yield from many_engines(bench, 20, MEFPUB, ROUND_TRIP)
