@@ -284,5 +284,7 @@ def _log_pass(result: TargetResult, seconds: float) -> None:
         log_event("published", f"{name}: published {what}", target=name, files=files, events=events, **more)
     for report in result.closed:
         log_event("closed", f"{name}: closed {report}", target=name, report=report)
+    for seal in result.sealed:
+        log_event("sealed", f"{name}: wrote {seal}", target=name, seal=seal)
     if count := len(result.purged):
         log_event("purged", f"{name}: purged {counted(count, 'meta file')}", target=name, files=count)
