@@ -9,7 +9,7 @@ QUICK = (
     *("api/", "audit/", "backend/", "config/", "events/", "formats/", "local/", "publish/"),
     *("registry/", "released/", "report/", "status/", "storage/", "system/", "verify/test_verify"),
     *("faults/test_evidence", "faults/test_lease", "faults/test_ledger", "faults/test_settling"),
-    *("recover/test_plan", "recover/test_trace"),
+    *("recover/test_plan", "recover/test_trace", "statement/"),
     *("stream/test_check", "stream/test_fill", "stream/test_write"),
 )
 SLOW = (
@@ -19,6 +19,7 @@ SLOW = (
     "formats/test_limits",
     "publish/test_full_disks",
     "audit/test_exports",
+    "statement/test_exports",
     "status/test_monitoring",
     "status/test_page",
 )
