@@ -33,7 +33,9 @@ def report(
     rezone: bool,
     adopt: bool,
     dry_run: bool,
-    **correction: str | None,
+    restore: str | None,
+    accept: str | None,
+    reason: str | None,
 ) -> int:
     """Bring the daily reports up to date.
 
@@ -42,7 +44,7 @@ def report(
     """
     if rezone and invocation.config.timezone is None:
         raise ConfigError("--rezone needs the new zone; give --tz, or set timezone")
-    if any(word is not None for word in correction.values()):
+    if (restore, accept) != (None, None):
         invocation.require_one_engine("--restore or --accept")
         if target is None and len(invocation.config.targets) > 1:
             raise ConfigError("--restore and --accept are for one target; name it")
@@ -51,7 +53,16 @@ def report(
     state = invocation.with_spool(spool).state_folder
     if adopt and state is None:
         raise ConfigError("--adopt changes the publisher's ledger; give its --spool DIR, or its -c FILE")
-    work = partial(reconcile_target, state=state, rezone=rezone, adopt=adopt, dry_run=dry_run, **correction)
+    work = partial(
+        reconcile_target,
+        state=state,
+        rezone=rezone,
+        adopt=adopt,
+        dry_run=dry_run,
+        restore=restore,
+        accept=accept,
+        reason=reason,
+    )
     return show_passes(invocation, _on_each(invocation.config, target, work), dry_run=dry_run)
 
 
