@@ -282,6 +282,11 @@ def _log_pass(result: TargetResult, seconds: float) -> None:
         what = f"{counted(files, 'MEF')} with {counted(events, 'event')} in {seconds:.2f} s"
         more = {"bytes": result.bytes, "seconds": round(seconds, 3), "reports": result.reports}
         log_event("published", f"{name}: published {what}", target=name, files=files, events=events, **more)
+    if result.trimmed:
+        what = f"{counted(result.dropped, 'repeated event')} from {counted(len(result.trimmed), 'MEF')}"
+        log_event(
+            "trimmed", f"{name}: dropped {what}", target=name, mefs=result.trimmed, events=result.dropped
+        )
     for report in result.closed:
         log_event("closed", f"{name}: closed {report}", target=name, report=report)
     for seal in result.sealed:
