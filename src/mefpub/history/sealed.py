@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mefpub.errors import DamagedFileError
+from mefpub.formats.names import SEAL_PREFIX
 from mefpub.seal.document import read_seal
 from mefpub.seal.files import SealFiles, read_file
-from mefpub.seal.names import SEAL_PREFIX
 from mefpub.storage.decisions import Delivery
 from mefpub.storage.target import Target
 
