@@ -120,3 +120,27 @@ def write_transactions(path, count):
                 f'{{"gtc": {gtc}, "time": {1537400637 + gtc // 50}, "events": {events[gtc % len(events)]}}}\n'
             )
     return path
+
+
+def fill_days(folder, days, a_day=10_000, meta_days=14):
+    """The closed reports of the `days` days up to yesterday, and a meta file for each MEF of the last few.
+
+    Each file has the mtime that a publisher would have left. Returns the number of MEFs.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    today = int(time.time()) // DAY
+    for age in range(days, 0, -1):
+        midnight, lines = (today - age) * DAY, []
+        for index in range(a_day):
+            made, low = midnight + index * DAY // a_day, ((days - age) * a_day + index) * SMALL + 1
+            high = low + SMALL - 1
+            lines.append(f"{low},{high},{SMALL},mef_{made}_{low}_{high}.xml.gz\n")
+            if age <= meta_days:
+                _write_dated(folder / f"lst_{low}_{high}_{made}.txt", lines[-1], made)
+        _write_dated(folder / report_name(midnight), "".join(lines), midnight + DAY - 1)
+    return days * a_day
+
+
+def _write_dated(path, text, mtime):
+    path.write_text(text)
+    os.utime(path, (mtime, mtime))
