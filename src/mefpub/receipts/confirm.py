@@ -1,5 +1,6 @@
 """Lets receipts resolve the MEFs that are in doubt, and prove the deliveries that are only inferred."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.spool.folder import SpoolFile
+from mefpub.storage.decisions import read_decisions
 from mefpub.storage.layout import is_encrypted
+from mefpub.storage.target import Target
 
 
 class Counted(NamedTuple):
@@ -60,8 +63,9 @@ def confirm(session: Session, names: Iterable[str], counted: Mapping[str, Counte
     """Returns the MEFs whose evidence is now the receipt."""
     ledger, target = session.ledger, session.target
     records = [_with_content(each, counted.get(each.name)) for each in answered(ledger, names)]
+    receipts = ReceiptTables(ledger).of(each.name for each in records)
+    records = _of_latest_deliveries(target, records, receipts)
     proved = [each for each in records if each.state is State.DELIVERED and each.digest]
-    receipts = ReceiptTables(ledger).of(each.name for each in proved)
     ledger.save([replace(each, evidence=_evidence(receipts[each.name])) for each in proved])
     doubts = [each for each in records if each.state is State.IN_DOUBT]
     if doubts:
@@ -71,6 +75,27 @@ def confirm(session: Session, names: Iterable[str], counted: Mapping[str, Counte
             session.advance([])
         report_delivered(session)
     return [each.name for each in (*doubts, *proved)]
+
+
+def _of_latest_deliveries(
+    target: Target, records: list[Record], receipts: Mapping[str, Receipt]
+) -> list[Record]:
+    """Without those whose answers may all be about earlier resends, or about a direct upload's part."""
+    resends = Counter[str]()
+    if any(record.resend for record in records):
+        log = read_decisions(target)
+        for decision in log.resends():
+            unsent = {name for name, each in log.outcomes[decision.id].items() if each.state == "not sent"}
+            resends.update(decision.mefs.keys() - unsent)
+    has_parts = any(placement.direct for placement in target.layout.placements)
+
+    def counts(record: Record) -> bool:
+        answers = receipts[record.name].answers
+        loads = max((each.number for each in answers if each.status != "rejected"), default=0)
+        deliveries = loads + (0 if has_parts and not loads else receipts[record.name].rejections)
+        return deliveries > resends[record.name]
+
+    return list(filter(counts, records))
 
 
 def _evidence(receipt: Receipt) -> Evidence:

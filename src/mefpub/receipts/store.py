@@ -7,6 +7,7 @@ and nothing wrong.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from itertools import chain
 
@@ -112,7 +113,9 @@ def write_answers(target: Target, day: date, answers: Mapping[str, Sequence[Answ
     if fs.can_rename:
         fs.mkdir(folder)
     path = f"{folder}/{day.isoformat()}_{unique()}.json"
-    fs.pipe_file(path, encode_answers(answers))
+    # The name is random, so only this very write has taken it: a library may send a request twice.
+    with suppress(FileExistsError):
+        fs.pipe_file(path, encode_answers(answers))
     return path
 
 
