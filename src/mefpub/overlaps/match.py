@@ -39,15 +39,17 @@ class Matcher:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", isolation_level=None)
         self._db.executescript(_TABLES)
-        self._with_ids: list[bool] = []
+        self._with_ids: list[bool | None] = []
+        """For the new MEF, and then each delivered one. None for one without events."""
 
     def close(self) -> None:
         self._db.close()
 
     @property
     def used_ids(self) -> bool:
-        """Whether the new MEF has ids, and a delivered one too."""
-        return len(self._with_ids) > 1 and self._with_ids[0] and any(self._with_ids[1:])
+        """Whether the new MEF has ids, and a delivered one too, unless none of those has any events."""
+        own, *theirs = self._with_ids or [None]
+        return bool(own and theirs) and (any(theirs) or False not in theirs)
 
     def load(self, keys: Iterable[Key]) -> int:
         """Returns the number of events."""
@@ -93,7 +95,7 @@ class Matcher:
         [(differ,)] = db.execute(f"SELECT max(differ) FROM {table}_keys")
         if differ:
             raise CannotTrimError("different events of one MEF have the same id; correct id under [events]")
-        self._with_ids.append(differ is not None)
+        self._with_ids.append(differ is not None if events > 0 else None)
         return max(events, 0)
 
     def _pair_neighbours(self, step: int) -> None:
