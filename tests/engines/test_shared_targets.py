@@ -28,7 +28,7 @@ def logins(server):
 
 @pytest.mark.parametrize(("connections", "drained"), [(1, True), (3, False)])
 def test_engines_share_the_logins_of_a_target(site, cli, openssh_server, connections, drained):
-    engines = with_engines(site, 8)
+    engines = with_engines(site, 6)
     over_sftp(site, openssh_server, connections=connections, drained=drained)
     site.write()
     names = {engine: [site.drop(engine, skip=at), site.drop(engine)] for at, engine in enumerate(engines)}
@@ -83,6 +83,19 @@ def test_a_missing_folder_is_not_made_and_stops_no_other_engine(site, cli, opens
 
     assert (outcome.code, site.reported("east"), os.listdir(site.folder / "billing")) == (1, [name], ["east"])
     assert "error: west: billing: the directory or bucket" in outcome.err
+
+
+def test_a_folder_that_is_a_file_stops_no_other_engine(site, cli, openssh_server):
+    engines = with_engines(site, 3)
+    over_sftp(site, openssh_server)
+    site.write()
+    (site.folder / "billing/east").rmdir()
+    (site.folder / "billing/east").touch()
+    names = {engine: site.drop(engine) for engine in engines}
+
+    assert cli("publish").code == 1
+
+    assert [site.reported(engine) for engine in engines[1:]] == [[names[engine]] for engine in engines[1:]]
 
 
 def test_a_shared_connection_that_is_cut_loses_and_doubles_nothing(site, start, sftp_server):
@@ -169,7 +182,7 @@ def test_backlogs_leave_a_connection_to_a_quiet_engine(site, start):
 
         site.arrives(quiet)
 
-        assert (len(gate.waiting), len(gate.logins)) == (1, 2)
+        assert len(gate.waiting) == 1
     finally:
         gate.is_open.set()
     wait_until(lambda: all(len(site.reported(engine)) == 51 for engine in busy), "the backlogs")

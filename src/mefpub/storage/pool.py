@@ -39,6 +39,7 @@ class Pool:
         self._waiting: deque[Turn] = deque()
         self._refused: tuple[int, float] | None = None
         """How many connections there were when the server refused another, and when."""
+        self._failure: Exception | None = None
         self._is_closed = False
 
     @property
@@ -48,9 +49,14 @@ class Pool:
     def take(self, turn: Turn, location: Location) -> Backend:
         """Wait for a connection, and have it work at `location` until `give_back`."""
         while True:
+            known = self._failure
             self._wait_for(turn, location.timeout)
             if backend := turn.backend:
                 return self._moved(turn, backend, location)
+            if (failure := self._failure) and failure is not known:
+                # A login failed while we waited. If every engine tried it too, the account might be locked.
+                self.give_back(turn)
+                raise failure
             try:
                 turn.backend = self._connect(location)
                 return turn.backend
@@ -59,7 +65,10 @@ class Pool:
                     self._turns.remove(turn)
                     self._changed.notify_all()
                     others = len(self._idle) + sum(each.backend is not None for each in self._turns)
-                    if not others or isinstance(error, NotFoundError) or not isinstance(error, Exception):
+                    if not isinstance(error, Exception) or _is_about_the_folder(error, location):
+                        raise
+                    if not others:
+                        self._failure = error
                         raise
                     self._refused = others, self._clock.monotonic()
 
@@ -94,7 +103,7 @@ class Pool:
                 self._changed.wait_for(
                     lambda: self._is_next(turn) and (self._idle or not self._turns), _WAIT_BEFORE_LOGIN
                 )
-                # One login at a time, so that a wrong password is not tried by every engine at once.
+                # One login at a time.
                 if not self._changed.wait_for(
                     lambda: self._is_next(turn) and (self._idle or all(each.backend for each in self._turns)),
                     None if turn.is_bulk else timeout,
@@ -146,6 +155,11 @@ class Pool:
             self._idle = [each for each in self._idle if each not in going]
         for backend, _ in going:
             _close(backend)
+
+
+def _is_about_the_folder(error: Exception, location: Location) -> bool:
+    """Such an error is only one engine's."""
+    return isinstance(error, NotFoundError) or location.path.lstrip("/~") in str(error)
 
 
 def _close(backend: Backend | None) -> None:
