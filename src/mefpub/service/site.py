@@ -24,6 +24,10 @@ from mefpub.spool.scanner import counting_processes
 from mefpub.storage.sharing import Sharing, sharing
 from mefpub.system.clock import Clock
 from mefpub.system.engine_scope import working_for
+from mefpub.system.processes import ProcessPool, cores
+
+# Each takes 25 MB, and twenty engines with an SFTP and an S3 target take 180 MB themselves.
+_MOST_PROCESSES = 4
 
 Plan = dict[str | None, Runner | Engine]
 """For each engine, the runner that stays or the engine that is to start."""
@@ -40,7 +44,8 @@ class Site:
         self.has_tried_reload = False
         self.metrics_file = MetricsFile(self.metrics, clock)
         self._clock, self._plugins = clock, plugins
-        self._shared, self._sharing = Shared(counting_processes(), Notifier()), Sharing()
+        processes = ProcessPool(min(cores(), _MOST_PROCESSES)) if config.engines else counting_processes()
+        self._shared, self._sharing = Shared(processes, Notifier()), Sharing()
         self._ending: list[Runner] = []
 
     @property
