@@ -76,8 +76,8 @@ class Answers:
         settings["spool"] = _given(path=self.spool or None, keep=self.keep)
         settings["events"] = _given(id=self.event_id)
         config = make_config(settings | ({"targets": {self.name: target}} if self.url else {}))
-        for each in configured_targets(config) if self.url else ():
-            each.close()
+        for opened in configured_targets(config) if self.url else ():
+            opened.close()
         return config
 
     def with_spool(self, text: str) -> "Answers":
