@@ -40,6 +40,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     NO_GCE_CHECK="true",
     TZ="UTC",
+    XDG_CACHE_HOME=os.devnull,
 )
 
 
