@@ -44,7 +44,8 @@ def receipts(
     if len(targets) > 1 and (files or accept):
         names = ", ".join(each.name for each in targets)
         raise ConfigError(f"name the target whose consumer this is about: --target with one of {names}")
-    if len(targets) > 1 and not (targets := [each for each in targets if each.settings.receipts]):
+    has_choice = len(targets) > 1 or (len(invocation.engines) > 1 and not files)
+    if has_choice and not (targets := [each for each in targets if each.settings.receipts]):
         raise UnsetError("give the files to take in, or set a target's receipts to a folder")
     outcomes = on_each(
         targets,
