@@ -72,6 +72,11 @@ def distrust(target: Target, ledger: Ledger, journal: JournalRecord | None) -> N
         else:
             record.state, record.forced, record.resend = State.PENDING, False, None
     records += _follow_done_files(ledger, adopted)
+    for record in ledger.unreported(State.IN_DOUBT) if journal else ():
+        # The other ledger has ended this doubt, perhaps with a ciphertext of its own. No report will say so.
+        if record.forced and record.name not in known:
+            record.forget_sent()
+            records.append(record)
     adopted = [record for record in adopted if _take_over(record, known.get(record.name))]
     with ledger.transaction():
         ledger.save([*records, *adopted])
