@@ -17,7 +17,7 @@ from mefpub.history.selection import ALWAYS, Gtcs, Selection, Time, Window
 from mefpub.history.timeline import Dated, Timeline, TimeSource, timelines
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import unfinished_resend
-from mefpub.ledger.rows import State
+from mefpub.ledger.rows import RECALLED, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.dry_run import preview_reconcile
 from mefpub.receipts.store import StoredReceipts
@@ -117,8 +117,9 @@ def read_history(
     def attempt() -> History:
         with known_of(config, target) as (ledger, zone, findings):
             window, log = selection.window(zone, target.clock.time()), read_decisions(target)
-            lines = timelines(target, ledger, log, selection, window, zone)
-            notes = [*time_notes(lines, window), *gap_notes(ledger, window, zone)]
+            unread: list[date] = []
+            lines = timelines(target, ledger, log, selection, window, zone, unread)
+            notes = [*time_notes(lines, window), *gap_notes(ledger, window, zone), *unread_notes(unread)]
         found = {line.mef.text for line in lines}
         stored = StoredReceipts(target)
         receipts = stored.of(found)
@@ -174,7 +175,13 @@ def local_time(instant: float | None, zone: ZoneInfo) -> datetime | None:
 
 
 def time_notes(lines: Sequence[Timeline], window: Window) -> Iterator[str]:
-    sources = [line.deliveries[0].source for line in _sent(lines)]
+    pruned = {line.mef for line in lines if line.record and line.record.note == RECALLED}
+    if pruned:
+        yield (
+            "beyond ledger_retention, only the reports, seals and decisions tell of "
+            f"{counted(len(pruned), 'MEF')}, so a time or a digest may be lacking"
+        )
+    sources = [line.deliveries[0].source for line in _sent(lines) if line.mef not in pruned]
     cause = "as after a crash, a failover or a lost ledger"
     if count := sources.count("meta file"):
         yield (
@@ -191,6 +198,15 @@ def gap_notes(ledger: Ledger, window: Window, zone: ZoneInfo) -> Iterator[str]:
         yield (
             f"reports from before {local_time(end, zone):%Y-%m-%d} are archived, and a ledger that was "
             "rebuilt since lacks their MEFs; restore them and run `mefpub report` to see those"
+        )
+
+
+def unread_notes(days: Sequence[date]) -> Iterator[str]:
+    if days:
+        yield (
+            f"the MEFs of {counted(len(days), 'day')} from {days[0]} to {days[-1]} are left out, since they "
+            "are beyond ledger_retention and their reports cannot be read; restore those, and run "
+            "`mefpub report`"
         )
 
 

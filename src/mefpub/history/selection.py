@@ -60,7 +60,7 @@ class Selection:
 
     @property
     def is_everything(self) -> bool:
-        return not self.names and self.gtcs is self.since is self.until is None
+        return not self.names and all(each is None for each in (self.gtcs, self.since, self.until))
 
     def __str__(self) -> str:
         names = sorted(self.names)

@@ -14,6 +14,8 @@ from mefpub.formats.ranges import GtcSet
 from mefpub.history.sealed import from_seals
 from mefpub.history.selection import ALWAYS, Selection, Window
 from mefpub.ledger.database import Ledger
+from mefpub.ledger.pruned import PrunedDays
+from mefpub.ledger.recall import look_up
 from mefpub.ledger.rows import Evidence, Record
 from mefpub.ledger.search import records_of_time
 from mefpub.publish.on_record import delivery_of
@@ -56,14 +58,32 @@ class Timeline:
 
 
 def timelines(
-    target: Target, ledger: Ledger, log: DecisionLog, selection: Selection, window: Window, zone: ZoneInfo
+    target: Target,
+    ledger: Ledger,
+    log: DecisionLog,
+    selection: Selection,
+    window: Window,
+    zone: ZoneInfo,
+    unread: list[date],
 ) -> list[Timeline]:
-    """Of the selected MEFs that may have been delivered within the window, in GTC order."""
+    """Of the selected MEFs that may have been delivered within the window, in GTC order.
+
+    `unread` gets the days of which the ledger has pruned the rows, and the target lacks the report.
+    """
     recorded = _recorded(log, selection)
     records = ledger.records([*recorded, *selection.names])
     if not selection.names:
         rows = records_of_time(ledger, window.start, window.end, selection.has)
         records.update((record.name, record) for record in rows)
+    days = pruned_days(ledger, selection, window, zone)
+    # One that was sent again within the window may be from any day.
+    days.update(
+        day
+        for own in PrunedDays(ledger).days_of(_parsed(recorded.keys() - records.keys())).values()
+        for day in own
+    )
+    old = look_up(target, ledger, days, selection.has, unread)
+    records.update((record.name, record) for record in old)
     found = {}
     for name in filter(selection.has, {*recorded, *records}):
         row = delivery_of(records.get(name))
@@ -81,6 +101,19 @@ def timelines(
         if (mef := MefName.parse(name))
     )
     return sorted((line for line in lines if line.may_be_in(window)), key=lambda line: line.mef)
+
+
+def pruned_days(ledger: Ledger, selection: Selection, window: Window, zone: ZoneInfo) -> set[date]:
+    """Those whose reports may list a selected MEF that has no row."""
+    pruned = PrunedDays(ledger)
+    if selection.names:
+        lacking = selection.names - ledger.states(list(selection.names)).keys()
+        return {day for days in pruned.days_of(_parsed(lacking)).values() for day in days}
+    return {
+        day
+        for day, each in pruned.days.items()
+        if each.gtcs.overlaps(selection.gtcs or each.gtcs) and window.overlaps(_whole(day, zone))
+    }
 
 
 def distinct(copies: Iterable[tuple[Delivery, Decision | None]]) -> list[tuple[Delivery, Decision | None]]:
@@ -165,7 +198,10 @@ def _dated(
     if not delivery.resend and (time := metas.of(name, delivery)) is not None:
         return Dated(delivery, None, time, "meta file", ALWAYS)
     day = None if delivery.resend else delivery.day
+    return Dated(delivery, None, None, None, _whole(day, zone))
+
+
+def _whole(day: date | None, zone: ZoneInfo) -> Window:
     if day is None or not date.min < day < date.max:
-        return Dated(delivery, None, None, None, ALWAYS)
-    whole_day = Window(first_instant(day, zone), first_instant(day + timedelta(days=1), zone))
-    return Dated(delivery, None, None, None, whole_day)
+        return ALWAYS
+    return Window(first_instant(day, zone), first_instant(day + timedelta(days=1), zone))

@@ -160,6 +160,18 @@ class Ledger:
     def delivered(self) -> Iterator[Record]:
         return self._select("state = 'delivered'")
 
+    def reported_since(self, day: date) -> Iterator[Record]:
+        return self._select("state = 'delivered' AND day >= ? AND reported", (day.isoformat(),))
+
+    def reported_on(self, day: date) -> int:
+        query = "SELECT count(*) FROM mefs WHERE state = 'delivered' AND day = ? AND reported"
+        return int(self._db.execute(query, (day.isoformat(),)).fetchone()[0])
+
+    def open_names(self) -> set[str]:
+        """The MEFs that are neither reported nor waived."""
+        query = "SELECT name FROM mefs WHERE NOT reported AND state != 'waived'"
+        return {name for (name,) in self._db.execute(query)}
+
     def unproved(self, names: Sequence[str]) -> dict[str, Evidence | None]:
         """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
         query = (
@@ -179,12 +191,12 @@ class Ledger:
         return {row[8]: _record(row) for row in rows}
 
     def answered_between(self, start: float, end: float) -> list[str]:
-        """The MEFs that this ledger's own commits made visible in that time. This reads every row."""
+        """The MEFs that this ledger's own commits made visible in that time."""
         query = (
             "SELECT name FROM mefs WHERE state = 'delivered' AND evidence = 'answered' "
             "AND time > ? AND time <= ?"
         )
-        return [name for (name,) in self._db.execute(query, (start, end))]
+        return sorted(name for (name,) in self._db.execute(query, (start, end)))
 
     def supply_evidence(self, *, drained: bool) -> None:
         """For the deliveries of schema 1, which could be inferred only on a drained target."""

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 
-from mefpub.ledger.rows import Header
+from mefpub.ledger.rows import RECALLED, Header
 from mefpub.ledger.tally import create_tally
 
 VERSION = 2
@@ -33,6 +33,13 @@ _SECOND = (
     "ALTER TABLE mefs ADD dropped INTEGER",
     "CREATE INDEX trimmed_mefs ON mefs (dropped) WHERE dropped > 0",
     "CREATE TABLE reserve (room BLOB)",
+    "CREATE INDEX delivered_by_day ON mefs (day) WHERE state = 'delivered'",
+    "CREATE INDEX answered_by_time ON mefs (time) WHERE evidence = 'answered'",
+    f"CREATE INDEX recalled_mefs ON mefs (note) WHERE note = '{RECALLED}'",
+    """CREATE TABLE pruned_days (
+        day TEXT PRIMARY KEY, first_time TEXT, last_time TEXT, min_gtc TEXT, max_gtc TEXT,
+        files INTEGER, events REAL
+    ) WITHOUT ROWID""",
 )
 
 

@@ -52,6 +52,8 @@ class Evidence(enum.StrEnum):
 
 PROOF = (Evidence.ANSWERED, Evidence.SEEN, Evidence.DECIDED, Evidence.RECEIPTED)
 UNPROVED = (Evidence.INFERRED, Evidence.REPORTED)
+RECALLED = "recalled"
+"""The note of a delivery that was pruned, and has its row again."""
 
 
 @dataclass(slots=True)
@@ -177,6 +179,10 @@ class Header:
     decisions: int = 0
     resent: int = 0
     """With `decisions`, how many this ledger has put on record."""
+    pruned_before: str = ""
+    """The first day that the last complete round of pruning left alone."""
+    pruned_to: Sequence[str] = ("", "")
+    """The day and the name after which an incomplete round goes on."""
 
     @property
     def mark(self) -> LedgerMark:

@@ -50,9 +50,14 @@ def tallying(db: sqlite3.Connection, names: Sequence[str]) -> Iterator[None]:
 
 def read_tally(db: sqlite3.Connection, since: float) -> Tally:
     files, events, newest = db.execute("SELECT * FROM totals").fetchone()
+    [(old_files, old_events)] = db.execute("SELECT total(files), total(events) FROM pruned_days")
     rows = db.execute("SELECT * FROM slots WHERE slot >= max(?, 1) AND files > 0", (since // SLOT_SECONDS,))
     slots = tuple(Slot(slot * SLOT_SECONDS, count, int(total)) for slot, count, total in rows)
-    return Tally(files, int(events), newest or None, slots)
+    return Tally(files + int(old_files), int(events + old_events), newest or None, slots)
+
+
+def forget_slots(db: sqlite3.Connection, before: float) -> None:
+    db.execute("DELETE FROM slots WHERE slot < ?", (before // SLOT_SECONDS,))
 
 
 def _add(db: sqlite3.Connection, slots: Sequence[tuple[int, int, float, float]], sign: int) -> None:

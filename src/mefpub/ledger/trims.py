@@ -1,6 +1,8 @@
 """What a ledger knows of overlapping and of trimmed MEFs."""
 
-from collections.abc import Callable, Iterable
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,17 +22,33 @@ _LARGEST = 2**63 - 1
 # A failover is taken to repeat no more than the MEFs of this time, some thirty of them.
 _REPEATED_NS = 15 * 60 * 10**9
 # A cast reads the digits at the start of a text, and gives the largest integer for any number above that.
-_OVERLAPPING = """
-    SELECT name FROM (
-        SELECT name, substr(name, instr(substr(name, 5), '_') + 5) AS gtcs FROM mefs WHERE state = 'delivered'
-    ) WHERE CAST(substr(gtcs, instr(gtcs, '_') + 1) AS INTEGER) >= ? AND CAST(gtcs AS INTEGER) <= ?
-"""
+_GTCS = "substr(name, instr(substr(name, 5), '_') + 5)"
+_MIN_GTC, _MAX_GTC = f"CAST({_GTCS} AS INTEGER)", f"CAST(substr({_GTCS}, instr({_GTCS}, '_') + 1) AS INTEGER)"
+_BY_GTC = f"CREATE INDEX IF NOT EXISTS delivered_by_gtc ON mefs ({_MAX_GTC}) WHERE state = 'delivered'"
 
 
 def delivered_within(ledger: Ledger, gtcs: GtcRange) -> list[MefName]:
-    """The delivered MEFs that have any of these GTCs. This reads every row."""
-    rows = ledger.connection.execute(_OVERLAPPING, (min(gtcs.min_gtc, _LARGEST), min(gtcs.max_gtc, _LARGEST)))
+    """The delivered MEFs that have a row, and any of these GTCs."""
+    query = f"SELECT name FROM mefs WHERE state = 'delivered' AND {_MAX_GTC} >= ? AND {_MIN_GTC} <= ?"
+    rows = _by_gtc(ledger).execute(query, (min(gtcs.min_gtc, _LARGEST), min(gtcs.max_gtc, _LARGEST)))
     return sorted(mef for (name,) in rows if (mef := MefName.parse(name)) and mef.gtcs.overlaps(gtcs))
+
+
+def proved_like(ledger: Ledger, mefs: Sequence[MefName]) -> dict[tuple[GtcRange, bytes | None], str]:
+    """The proved deliveries that end at the same GTCs as these, by their GTCs and digests."""
+    if not mefs:
+        return {}
+    query = f"SELECT name FROM mefs WHERE state = 'delivered' AND {_MAX_GTC} = ?"
+    db = _by_gtc(ledger)
+    names = [name for mef in mefs for (name,) in db.execute(query, (min(mef.gtcs.max_gtc, _LARGEST),))]
+    return {(row.mef.gtcs, row.digest): name for name, row in ledger.records(names).items() if row.is_proved}
+
+
+def _by_gtc(ledger: Ledger) -> sqlite3.Connection:
+    """Only a ledger that has met an overlap or a duplicate pays for the index. A full disk does without."""
+    with suppress(sqlite3.OperationalError):
+        ledger.connection.execute(_BY_GTC)
+    return ledger.connection
 
 
 def latest_proved(ledger: Ledger, most: int) -> dict[str, bytes]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -16,7 +16,7 @@ from mefpub.events.counter import EventCounter
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.groups import in_groups
 from mefpub.formats.wording import counted
-from mefpub.history.api import gap_notes, known_of, local_time, time_notes
+from mefpub.history.api import gap_notes, known_of, local_time, time_notes, unread_notes
 from mefpub.history.selection import ALWAYS, Gtcs, Selection, Time
 from mefpub.history.timeline import timelines
 from mefpub.ledger.database import Ledger
@@ -216,12 +216,14 @@ class _Job:
         self, ledger: Ledger, log: DecisionLog, selection: Selection, zone: ZoneInfo
     ) -> dict[str, Delivery]:
         target, tally, window = self._target, self._tally, selection.window(zone, self._now)
-        lines = timelines(target, ledger, log, selection, window, zone)
+        unread: list[date] = []
+        lines = timelines(target, ledger, log, selection, window, zone, unread)
         chosen = choose(lines, window, log, tally)
         self._times = local_time(window.start, zone), local_time(window.end, zone)
         self._notes = (
             [*time_notes(lines, window), *gap_notes(ledger, window, zone)] if window != ALWAYS else []
         )
+        self._notes += unread_notes(unread)
         unknown = sorted(selection.names - chosen.keys() - tally.mefs.keys())
         if unknown or not (chosen or tally.mefs):
             what = f"{unknown[0]} is no delivered MEF that meets" if unknown else "no delivered MEF meets"

@@ -11,6 +11,7 @@ from dataclasses import replace
 from mefpub.errors import TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.ledger.findings import UNKNOWN_FATE, finding_for
+from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.publish.backlog import send_files
 from mefpub.publish.batch import WINDOW
@@ -76,7 +77,8 @@ class Sender:
         """Another ledger began it, and no journal says how far it came: its next window may have gone."""
         if self._ledger.header.resending == decision.id:
             return
-        known = self._ledger.records(self.log.unended(decision)[:WINDOW]).values()
+        recall_named(self._target, self._ledger, window := self.log.unended(decision)[:WINDOW])
+        known = self._ledger.records(window).values()
         records = [each for each in known if each.resend != decision.id and can_go_again(each)]
         if not self._target.settings.drained:
             infos = self._target.stat_mefs([each.name for each in records])
@@ -97,6 +99,7 @@ class Sender:
         self._name_in_header(decision.id, records)
 
     def _send_window(self, decision: Decision, names: Sequence[str]) -> None:
+        recall_named(self._target, self._ledger, names)
         session, known = self._session, self._ledger.records(names)
         to_go = [n for n in names if n in known and can_go_again(known[n]) and not _went(known[n], decision)]
         before = {name: each for name in absent(to_go, self._tally) if (each := decision.mefs[name])}
