@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mefpub.errors import StateError
 from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.ledger.finished import names_file
 from mefpub.spool.folder import SpoolFile, mef_names
 from mefpub.spool.scanner import Scanner
 
@@ -61,6 +62,9 @@ class Prefetch:
 
 
 def _new_names(spool: Path, ledger: Path) -> set[str]:
+    if names_file(ledger).exists():
+        # Among so many finished files, the first of the listing are not the new ones.
+        return set()
     names = set(islice(mef_names(spool), _MOST_FILES))
     if not ledger.exists():
         return names

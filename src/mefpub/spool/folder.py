@@ -6,6 +6,8 @@ import stat
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import filterfalse
+from operator import attrgetter
 from pathlib import Path
 
 from mefpub.errors import ConfigError, StateError
@@ -16,6 +18,10 @@ from mefpub.formats.names import MEF_PREFIX, MefName
 Finished = Callable[[list[str]], Container[tuple[str, int | None, int | None]]]
 """From names to the name, size and mtime of those that need nothing more."""
 
+LARGE_SPOOL = 2000
+"""From this many files on, those that need nothing are not looked at in each pass."""
+MOST_REMEMBERED = 500_000
+"""The names of so many take 60 MB. Any more are looked at each time."""
 _GROUP = 20_000
 # A file server's clock may be this many seconds ahead of ours without a word being said.
 _SKEW_ALLOWED = 300.0
@@ -87,20 +93,21 @@ def list_spool(
     *,
     only: Iterable[str] | None = None,
     finished: Finished | None = None,
+    on_finished: Callable[[list[str]], None] | None = None,
     seen: Mapping[str, SpoolFile] | None = None,
     unusable: Callable[[str, str], None] | None = None,
 ) -> Iterator[SpoolFile]:
     """The MEFs in a folder, or those of them named in `only`, in no order.
 
-    `finished` picks files to leave out, which is far cheaper here than later. Those that were `seen`
-    are not looked at again. `unusable` hears of each file that is meant to be a MEF and cannot be taken for
-    one, with the cause.
+    `finished` picks files to leave out, which is far cheaper here than later, and `on_finished` hears
+    of them. Those that were `seen` are not looked at again. `unusable` hears of each file that is meant to
+    be a MEF and cannot be taken for one, with the cause.
     """
     base = f"{folder}/"
     for names in in_groups(filter(_is_meant_as_mef, _names(folder) if only is None else only), _GROUP):
         # In the order of the ledger's index, of which each page is then read once.
         names.sort()
-        left_out = finished(names) if finished else ()
+        left_out, skipped = finished(names) if finished else (), []
         for name in names:
             if seen and name in seen:
                 yield seen[name]
@@ -112,12 +119,15 @@ def list_spool(
                     unusable(name, f"cannot be read: {error.strerror}" if MefName.parse(name) else _MISNAMED)
                 continue
             if (name, status.st_size, status.st_mtime_ns) in left_out:
+                skipped.append(name)
                 continue
             mef = MefName.parse(name)
             if mef and not (cause := _fault(status)):
                 yield SpoolFile(folder, mef, status.st_size, status.st_mtime_ns)
             elif unusable:
                 unusable(name, cause if mef else _MISNAMED)
+        if on_finished:
+            on_finished(skipped)
 
 
 def _fault(status: os.stat_result) -> str:
@@ -127,8 +137,8 @@ def _fault(status: os.stat_result) -> str:
     return "" if stat.S_ISREG(status.st_mode) else "is not a regular file"
 
 
-def mef_names(folder: Path) -> Iterator[str]:
-    return filter(_is_meant_as_mef, _names(folder))
+def mef_names(folder: Path, but: Container[str] = ()) -> Iterator[str]:
+    return filter(_is_meant_as_mef, filterfalse(but.__contains__, _names(folder)))
 
 
 def other_names(folder: Path) -> Iterator[str]:
@@ -145,6 +155,6 @@ def _is_meant_as_mef(name: str) -> bool:
 def _names(folder: Path) -> Iterator[str]:
     try:
         with os.scandir(folder) as entries:
-            yield from (entry.name for entry in entries)
+            yield from map(attrgetter("name"), entries)
     except OSError as error:
         raise StateError(f"{folder}: cannot list the spool: {error.strerror}") from None

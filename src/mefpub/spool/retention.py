@@ -1,10 +1,12 @@
 """Removes spool files that every target is proved to have had for `spool.keep`."""
 
+import json
 import logging
 import os
+import shutil
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing, suppress
 from datetime import date
 
 from mefpub.config.settings import Config
@@ -13,15 +15,18 @@ from mefpub.formats.groups import in_groups
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import unproved_advice
 from mefpub.ledger.receipts import ReceiptTables
-from mefpub.ledger.rows import Record, State
+from mefpub.ledger.rows import RECALLED, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.ledger.trims import needed_for_trimming
-from mefpub.spool.folder import SpoolFile, list_spool
+from mefpub.spool.folder import LARGE_SPOOL, SpoolFile, list_spool
 from mefpub.storage.lease_record import lease_in_folder
 from mefpub.storage.open import configured_targets
 from mefpub.storage.target import Target
 
 log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 900.0
+_PAUSE_VERSION = 1
 
 
 def remove_delivered(
@@ -39,8 +44,11 @@ def remove_delivered(
     }
     if not all(state.ledger(target).exists() for target in targets.values()):
         return 0
-    latest = used[0].clock.time() - config.spool.keep
-    removed, unproved = 0, Counter[str]()
+    now, pause = used[0].clock.time(), _Pause(config, state, targets.values())
+    if not dry_run and pause.lasts_at(now):
+        return 0
+    latest = now - config.spool.keep
+    listed, removed, unproved = 0, 0, Counter[str]()
     try:
         with ledger_errors(state.path), ExitStack() as stack:
             ledgers = [
@@ -58,11 +66,14 @@ def remove_delivered(
                     ledger.supply_evidence(drained=target.settings.drained)
             needs = [needed_for_trimming(*each, config.require_spool()) for each in ledgers]
             for files in in_groups(list_spool(config.require_spool())):
+                listed += len(files)
                 for file in _had_by_all(files, ledgers, latest, unproved):
                     if not any(is_needed(file) for is_needed in needs):
                         removed += dry_run or _remove(file)
             for _, ledger in ledgers if removed and not dry_run else ():
                 ledger.reserve_room()
+        if not dry_run:
+            pause.begin(now, left=listed - removed)
     except StateError as error:
         log.warning("spool files were kept: %s", error)
     for name, count in unproved.items():
@@ -71,6 +82,32 @@ def remove_delivered(
     if said is not None:
         said.update(unproved)
     return removed
+
+
+class _Pause:
+    """A spool that stays large is not gone through in each pass, unless its disk is filling."""
+
+    def __init__(self, config: Config, state: StateFolder, targets: Collection[Target]) -> None:
+        self._state, self._spool, self._file = state, config.spool, state.path / "kept.json"
+        self._seconds = min(_LONGEST_PAUSE, *(target.settings.reconcile_every for target in targets))
+        self._stamp = [_PAUSE_VERSION, str(config.spool.path), config.spool.keep]
+
+    def lasts_at(self, now: float) -> bool:
+        try:
+            *stamp, began = json.loads(self._file.read_bytes())
+            is_recent = stamp == self._stamp and 0 <= now - began < self._seconds
+            disk = shutil.disk_usage(self._spool.path or "")
+        except (OSError, ValueError, TypeError):
+            return False
+        is_filling = 100 * disk.used > self._spool.max_disk_use * (disk.used + disk.free)
+        return is_recent and not (is_filling or self._state.is_full())
+
+    def begin(self, now: float, left: int) -> None:
+        with suppress(OSError):
+            if left >= LARGE_SPOOL:
+                self._file.write_text(json.dumps([*self._stamp, now]))
+            else:
+                self._file.unlink(missing_ok=True)
 
 
 def _had_by_all(
@@ -100,13 +137,16 @@ def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
 
 def _awaiting_consumer(target: Target, ledger: Ledger, records: Sequence[Record]) -> set[str]:
     """One that was rejected or counted differently may have to be sent again, whatever the settings."""
-    receipts = ReceiptTables(ledger).of(record.name for record in records)
+    tables = ReceiptTables(ledger)
+    receipts = tables.of(record.name for record in records)
     waits, since = target.settings.keep_until_receipt, target.settings.receipts_since or date.min
 
     def awaits(record: Record) -> bool:
         if receipt := receipts.get(record.name):
             return not receipt.confirms(record.events)
-        return waits and record.state is State.DELIVERED and (record.day or since) >= since
+        # The target may have a receipt that the ledger has yet to copy again.
+        is_unknown = tables.exist and record.note == RECALLED
+        return (waits or is_unknown) and record.state is State.DELIVERED and (record.day or since) >= since
 
     return {record.name for record in records if awaits(record)}
 
