@@ -144,6 +144,7 @@ class TargetSettings:
     engines: tuple[EngineName, ...] | None = None
     connections: Count = 4
     max_disk_use: Percent = 85
+    ledger_retention: Period = 90 * 24 * _HOUR
 
     def __post_init__(self) -> None:
         if self.control == "":

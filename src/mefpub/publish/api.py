@@ -16,7 +16,7 @@ from mefpub.ledger.owner import claim_state, require_own_state
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
-from mefpub.publish.due import due_files
+from mefpub.publish.due import due_files, unfinished_due_files
 from mefpub.publish.engines import engine_progress, for_engines
 from mefpub.publish.prefetch import Prefetch
 from mefpub.publish.progress import Progress
@@ -142,7 +142,7 @@ def _run_passes(
                 with attempt:
                     resync.purge(session, resync.if_needed(session))
                     ledger, summary = session.ledger, session.summary
-                    due = due_files(config, summary, finished=ledger.finished, seen=early.files())
+                    due = unfinished_due_files(session, config, early.files())
                     files = without_repeats(config, ledger, summary, due)
                     send_files(session, scanner, spool, files, progress=progress)
                     resync.purge(session, resync.if_due(session))

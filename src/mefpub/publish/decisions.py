@@ -14,6 +14,7 @@ from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT
 from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
+from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
@@ -179,6 +180,7 @@ class _Decision:
         self._recorder.record_sent(session, "recover --resend", self._resend)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
+        recall_named(self._target, ledger, self._names)
         target, known = self._target, ledger.records(self._names)
         for name in self._names:
             record = known.get(name)

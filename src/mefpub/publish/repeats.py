@@ -12,6 +12,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import PARTLY_REPLACED, finding_for
+from mefpub.ledger.recall import recall
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.summary import PassSummary
 from mefpub.spool.folder import SpoolFile
@@ -38,6 +39,7 @@ def without_repeats(
     if not generates(config):
         return files
     ordered = sorted(files, key=lambda file: file.mef)
+    recall(summary.target, ledger, (file.mef for file in ordered))
     known = ledger.records([file.name for file in ordered])
     taken = taken_gtcs(ledger)
     passed, held = [], []

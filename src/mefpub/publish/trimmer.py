@@ -18,6 +18,7 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import OVERLAPS
+from mefpub.ledger.recall import recall_within
 from mefpub.ledger.rows import UNPROVED, Record, State
 from mefpub.ledger.trims import delivered_within, learn_trims
 from mefpub.overlaps.keys import keys_in
@@ -74,6 +75,8 @@ class Trimmer:
         gtcs = file.mef.gtcs
         if unsure := earlier.unsure(gtcs):
             return self._waiting_for(file, unsure)
+        if recall_within(self._target, self._ledger, gtcs):
+            self._delivered = None
         mefs = [mef for mef in self._delivered_around(earlier) if mef.gtcs.overlaps(gtcs)]
         listed_gtcs = GtcSet(mef.gtcs for mef in mefs)
         if unnamed := [part for shared in earlier.shared(gtcs) for part in listed_gtcs.missing(shared)]:

@@ -15,7 +15,7 @@ from mefpub.service.file_queue import MOST_NAMES, NameSet
 from mefpub.service.log import log_event
 from mefpub.service.publish_task import PublishTask
 from mefpub.service.tasks import Context, Task
-from mefpub.spool.folder import list_spool, mef_names
+from mefpub.spool.folder import LARGE_SPOOL, MOST_REMEMBERED, list_spool, mef_names
 from mefpub.spool.retention import remove_delivered
 from mefpub.spool.watcher import Watcher
 from mefpub.status.backlog import count_unproved, read_ledger, unfinished_files
@@ -33,6 +33,9 @@ class RescanTask(Task):
         """The files that were offered since the start of the last listing."""
         self.unproved: dict[str, Counter[str]] = {}
         """For each target, as of the last listing. These files are finished, and so not in `open_names`."""
+        self.finished: set[str] = set()
+        """In a large spool, the files that need nothing on any target. Each is looked at again in time."""
+        self._finished_until = 0.0
         self._arrived_earlier = NameSet()
         self._listed: set[str] | None = None
         self._logged: dict[str, int] = {}
@@ -45,6 +48,7 @@ class RescanTask(Task):
 
     def offer(self, names: Collection[str], publishers: Sequence[PublishTask]) -> None:
         self.arrived.add(names)
+        self.finished.difference_update(names)
         for publisher in publishers if names else ():
             publisher.offer(names)
 
@@ -65,8 +69,13 @@ class RescanTask(Task):
         found = NameSet()
         unusable: list[str] = []
         counts = {target.name: Counter[str]() for target in self.context.targets}
-        listing = list_spool(self.config.require_spool(), unusable=lambda name, _: unusable.append(name))
+        self._review_finished()
+        spool = self.config.require_spool()
+        listing = list_spool(
+            spool, only=mef_names(spool, self.finished), unusable=lambda name, _: unusable.append(name)
+        )
         for files in in_groups(listing):
+            finished = Counter[str]()
             for publisher in self.publishers:
                 target = publisher.target
                 # The publish task says what is wrong with its ledger, and no other target suffers from it.
@@ -75,8 +84,21 @@ class RescanTask(Task):
                     if names := [file.name for file, _ in unfinished_files(ledger, target, files)]:
                         found.add(names)
                         publisher.offer(names)
+                    listed = [file.name for file in files]
+                    finished.update(set(listed).difference(names, ledger.unproved(listed)))
+            if len(self.finished) < MOST_REMEMBERED:
+                self.finished.update(name for name, n in finished.items() if n == len(self.publishers))
         self.offer(unusable[:MOST_NAMES], self.publishers)
         self._listed, self._arrived_earlier, self.unproved = found.peek(), NameSet(), counts
+
+    def _review_finished(self) -> None:
+        now = self.clock.monotonic()
+        if now >= self._finished_until or len(self.finished) < LARGE_SPOOL:
+            every = min((each.target.settings.reconcile_every for each in self.publishers), default=0)
+            self.finished, self._finished_until = set(), now + every
+        for publisher in self.publishers if self.finished else ():
+            with suppress(StateError), read_ledger(StateFolder.of(self.config), publisher.target) as ledger:
+                self.finished -= ledger.open_names()
 
 
 class WatchTask(Task):
@@ -103,7 +125,8 @@ class WatchTask(Task):
 
     def _list(self) -> None:
         """Offer the names that a ledger does not have as delivered. It reads no file's details."""
-        for names in in_groups(filter(str.isprintable, mef_names(self.config.require_spool()))):
+        listing = mef_names(self.config.require_spool(), self._rescan.finished)
+        for names in in_groups(filter(str.isprintable, listing)):
             for each in self._rescan.publishers:
                 with suppress(StateError), read_ledger(StateFolder.of(self.config), each.target) as ledger:
                     states = ledger.states(names)
