@@ -10,7 +10,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import UNKNOWN_FATE, WAS_DIFFERENT
+from mefpub.ledger.findings import UNKNOWN_FATE, UNREADABLE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.trims import learn_trims
@@ -181,6 +181,8 @@ def _allow_for_archived_reports(target: Target, ledger: Ledger, index: Index, ca
 
 def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
     forced = {record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING) if record.forced}
+    # Nothing shows that these differ: a publisher that wakes from a pause sees its successor's ciphertext.
+    unreadable = {record.name for record in ledger.unreported(State.CONFLICT) if record.note == UNREADABLE}
     for lines in in_groups(index.report_lines()):
         known = ledger.states([line.mef for line in lines])
         news = [line for line in lines if known.get(line.mef) != State.DELIVERED]
@@ -189,7 +191,7 @@ def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
         records = [
             Record(line.mef, State.DELIVERED, line.events, day=line.day, reported=True, time=now)
             for line in news
-            if known.get(line.mef) not in _KEPT and line.mef not in forced
+            if (known.get(line.mef) not in _KEPT or line.mef in unreadable) and line.mef not in forced
         ]
         for record in records:
             record.evidence = Evidence.REPORTED
