@@ -67,6 +67,14 @@ def test_of_identical_events_exactly_the_repeated_ones_are_dropped(has_id, data)
         assert dropped == ([0] if stream[:end].count("same") == 1 else None)
 
 
+def test_an_identical_event_far_from_the_repeats_is_not_taken_for_one():
+    assert dropped_of([8, 9, 10, "same", 11], [1, "same", 2, 8, 9]) is None
+    # These are repeats: one that came late, some in another order, and some that lie apart.
+    assert dropped_of([7, 9, 10, 8, 11], [1, 7, 8, 9]) == [0, 1, 3]
+    assert dropped_of([9, 8, 7, 10], [1, 7, 8, 9]) == [0, 1, 2]
+    assert dropped_of([2, 3, 5, 6, 8], [1, 3, 4, 6, 7]) == [1, 3]
+
+
 @settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.integers(1, 12), st.integers(0, 8), EVENTS, st.booleans()), min_size=2, max_size=4),

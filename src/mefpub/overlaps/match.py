@@ -1,7 +1,7 @@
 """Pairs the events of a new MEF with those of delivered ones, one for one, in a temporary database.
 
-An event whose key occurs once in both MEFs is the same event. Identical events are told apart by their
-place beside such pairs, as in Heckel's diff: equal bytes alone do not show that a second one is a repeat.
+An event whose key occurs once in both MEFs is the same event, unless its place speaks against that. Identical
+events are told apart by their place beside such pairs, as in Heckel's diff.
 """
 
 import sqlite3
@@ -67,6 +67,8 @@ class Matcher:
             self._pair_neighbours(1)
             self._pair_neighbours(-1)
             self._pair_the_rest()
+        if not self._with_ids[0]:
+            self._unpair_strays()
         return db.execute("INSERT OR IGNORE INTO dropped SELECT own FROM pairs").rowcount
 
     def positions(self) -> tuple[tuple[int, int], ...]:
@@ -74,8 +76,8 @@ class Matcher:
         [(unclear,)] = self._db.execute("SELECT min(position) FROM unclear WHERE position NOT IN dropped")
         if unclear:
             raise CannotTrimError(
-                f"its event {unclear:,} is identical to several delivered ones, and nothing shows whether "
-                "it repeats one of them"
+                f"its event {unclear:,} is identical to a delivered one, and its place does not show "
+                "whether it is a repeat"
             )
         runs: list[tuple[int, int]] = []
         for (position,) in self._db.execute("SELECT position FROM dropped ORDER BY 1"):
@@ -106,6 +108,21 @@ class Matcher:
             f"WHERE own = ?1 - {step} AND position = pairs.theirs + {step} AND key = ?2",
             self._db.execute(query),
         )
+
+    def _unpair_strays(self) -> None:
+        """An event that lies apart from the repeats in both MEFs, and out of their order, may be new."""
+        strays = """
+            SELECT own FROM pairs p
+            WHERE NOT EXISTS (SELECT 1 FROM pairs WHERE own IN (p.own - 1, p.own + 1))
+            AND NOT EXISTS (SELECT 1 FROM pairs WHERE theirs IN (p.theirs - 1, p.theirs + 1))
+        """
+        out_of_order = """
+            SELECT own FROM (SELECT own, theirs, max(theirs) OVER (ORDER BY own) AS highest,
+                min(theirs) OVER (ORDER BY own DESC) AS lowest FROM pairs) WHERE highest != lowest
+        """
+        if self._db.execute(strays).fetchone():
+            self._db.execute(f"INSERT OR IGNORE INTO unclear {strays} INTERSECT {out_of_order}")
+            self._db.execute(f"DELETE FROM pairs WHERE own IN ({strays} INTERSECT {out_of_order})")
 
     def _pair_the_rest(self) -> None:
         """MEFs are in GTC order, so two events on opposite sides of the pairs are not the same."""
