@@ -1,5 +1,6 @@
 import os
 import random
+import re
 from datetime import date, timedelta
 
 import pytest
@@ -356,3 +357,22 @@ def test_it_finds_what_a_look_at_every_file_finds(make_targets, tmp_path, seed):
         assert (
             events["billing"] + sum(step[2] for step in steps(statement, at)) == statement.targets[at].events
         )
+
+
+def test_a_mef_that_was_reported_before_weeks_of_older_ones_is_found(site):
+    site.report("2020-10-01", 1001, 1010, on="billing")
+    site.report("2020-11-02", 1001, 1010, on="lake", made="2020-10-01")
+    for n in range(20):
+        site.report(f"2020-10-{n + 2:02}", n * 50 + 1, n * 50 + 50, made="2020-09-30")
+    site.report("2020-11-03", 1011, 1020)
+
+    assert site.found() == []
+
+
+def test_one_accepted_range_ends_a_run_of_missing_mefs(site):
+    for n in range(5):
+        site.report("2020-11-02", n * 10 + 1, n * 10 + 10, on=None if n == 3 else "billing")
+
+    ranges = [re.search("{.*}", each.message)[0] for each in site.statement().findings]
+
+    assert ranges == ["{min_gtc = 1, max_gtc = 30}"] * 3 + ["{min_gtc = 41, max_gtc = 50}"]

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import chain
+from operator import attrgetter
 from zoneinfo import ZoneInfo
 
 from mefpub.audit.api import sign_of_deliveries
@@ -48,7 +50,10 @@ class Account:
         if any(each.kind in ("gap", "one-target-only", "unknown-file") for each in found):
             found += (dated(each, None) for each in chain(*reports.unreadable.values()))
         found += (dated(each, day) for day, own in reports.findings.items() for each in own)
-        return sorted(found, key=lambda each: (each.day is not None, each.day, each.kind, each.file or ""))
+        # One key at a time, since a tuple for each finding would take as much memory as the findings.
+        for key in (lambda each: each.file or "", attrgetter("kind"), lambda each: each.day or date.min):
+            found.sort(key=key)
+        return found
 
     def statement(
         self, engine: str | None, base: Side | None, findings: list[StatementFinding]

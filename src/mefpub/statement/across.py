@@ -1,18 +1,18 @@
 """Target against target. Only the lines that some target lacks on their day are looked at one by one."""
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import permutations
+from itertools import chain, permutations
 from typing import get_args
 
 from mefpub.errors import MefpubError
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.overlaps.record import read_trims
 from mefpub.statement.day_list import DayList, Line, gtcs_of, touches
-from mefpub.statement.findings import count_finding, missing_finding
+from mefpub.statement.findings import count_finding, missing_findings
 from mefpub.statement.reports import Reports
 from mefpub.statement.results import Adjustment, Reason, StatementFinding
 
@@ -40,13 +40,16 @@ class Side:
     def line(self, name: str) -> Line | None:
         return self.odd.get(name) or self.outside.get(name)
 
+    def lines(self) -> Iterator[tuple[str, Line]]:
+        return chain(self.odd.items(), self.outside.items())
+
     def untrimmed_events(self, line: Line) -> int:
         return (line.events or 0) + self.trimmed.get(line.name, 0)
 
     def adjustments(self, base: "Side") -> tuple[Adjustment, ...]:
         """What leads from the totals of `base` to this target's."""
         files, events = Counter[Reason](), Counter[Reason]()
-        for name in self.odd.keys() | base.odd.keys():
+        for name in chain(self.odd, (name for name in base.odd if name not in self.odd)):
             ours, theirs = self.odd.get(name), base.odd.get(name)
             more = _events(ours) - _events(theirs)
             if ours and theirs:
@@ -85,15 +88,15 @@ class Comparison:
                     side.odd.update((line.name, line) for line in lines)
 
     def _look_outside(self, side: Side) -> None:
-        excused, lacking = side.reports.target.settings.excused, self._odd.keys() - side.odd.keys()
+        excused, lacking = side.reports.target.settings.excused, [n for n in self._odd if n not in side.odd]
         side.absent = {name: "not-expected" for name in lacking if excused.covers(gtcs_of(name))}
-        side.outside = side.reports.find(lacking - side.absent.keys())
+        side.outside = side.reports.find(name for name in lacking if name not in side.absent)
         side.absent.update((name, "other-period") for name in side.outside)
 
     def _read_trims(self, side: Side) -> None:
         lines = {
             name: line
-            for name, line in (side.odd | side.outside).items()
+            for name, line in side.lines()
             if any((theirs := each.line(name)) and theirs.events != line.events for each in self._sides)
         }
         target = side.reports.target
@@ -104,7 +107,7 @@ class Comparison:
 
     def _compare_counts(self, side: Side) -> None:
         """Against the first target that has a count for the MEF."""
-        for name, line in (side.odd | side.outside).items():
+        for name, line in side.lines():
             if line.events is None:
                 continue
             base, theirs = next(
@@ -117,21 +120,23 @@ class Comparison:
 
     def _explain_absences(self, side: Side) -> None:
         """A MEF that was made again from the event files has another name, and perhaps other ends."""
-        lacking = sorted(self._odd.keys() - side.odd.keys() - side.absent.keys(), key=gtcs_of)
+        lacking = [name for name in self._odd if name not in side.odd and name not in side.absent]
+        lacking.sort(key=lambda name: gtcs_of(name).min_gtc)
         if not (lacking and side.reports.is_whole):
             return
         covered = side.reports.coverage()
         for run in side.reports.target.settings.excused:
             covered.add(run)
-        renamed: dict[Side, list[str]] = {}
+        renamed: dict[Side, list[str]] = defaultdict(list)
+        missing: dict[tuple[str, ...], list[Line]] = defaultdict(list)
         for name in lacking:
             owners = [each for each in self._sides if name in each.odd]
             if covered.covers(gtcs_of(name)):
-                renamed.setdefault(owners[0], []).append(name)
+                renamed[owners[0]].append(name)
             else:
-                side.findings.append(
-                    missing_finding(self._odd[name], side.name, [each.name for each in owners])
-                )
+                missing[tuple(each.name for each in owners)].append(self._odd[name])
+        for names_of_owners, lines in missing.items():
+            side.findings += missing_findings(lines, side.name, names_of_owners)
         for owner, names in renamed.items():
             gtcs = GtcSet(map(gtcs_of, names))
             runs = list(gtcs)
@@ -141,7 +146,7 @@ class Comparison:
                 if ours[run] == theirs[run] or touches(self._accepted, gtcs_of(name)):
                     side.absent[name] = "other-names"
                 else:
-                    side.findings.append(missing_finding(self._odd[name], side.name, [owner.name]))
+                    side.findings += missing_findings([self._odd[name]], side.name, [owner.name])
 
 
 def _events(line: Line | None) -> int:

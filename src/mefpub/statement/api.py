@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from mefpub.audit.period import Day, Period, period_of
@@ -127,7 +128,8 @@ def _of_engine(sources: Sequence[_Source], period: Period, zone: ZoneInfo) -> It
         else:
             findings = account.findings()
             statement = account.statement(source.engine, None if account.side is base else base, findings)
-        findings = [_of_its_engine(each, source) for each in findings]
+        if source.engine:
+            _name_engine(findings, source)
         source.target.plugins.announce(findings)
         yield statement, findings
 
@@ -147,12 +149,11 @@ def _failed(source: _Source, error: MefpubError) -> _Part:
     return statement, [unavailable_finding(error, name)]
 
 
-def _of_its_engine(finding: StatementFinding, source: _Source) -> StatementFinding:
-    if source.engine is None:
-        return finding
-    return replace(
-        finding, engine=source.engine, message=for_engine(finding.message, source.config.engine_label)
-    )
+def _name_engine(findings: list[StatementFinding], source: _Source) -> None:
+    """In place, and with each shared message still shared, since there may be one for every MEF."""
+    reworded = lru_cache(maxsize=16)(lambda message: for_engine(message, source.config.engine_label))
+    for at, each in enumerate(findings):
+        findings[at] = replace(each, engine=source.engine, message=reworded(each.message))
 
 
 def _site_totals(targets: Iterable[TargetStatement]) -> Iterator[SiteTotals]:

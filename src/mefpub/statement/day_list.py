@@ -21,8 +21,12 @@ def gtcs_of(name: str) -> GtcRange:
     return GtcRange(int(match[1]), int(match[2]))
 
 
+def time_of(name: str) -> int:
+    return int(name[4 : name.index("_", 4)])
+
+
 def lowest_gtc(names: Iterable[str]) -> int:
-    return min((int(low) for low, _ in _GTCS.findall("\n".join(names))), default=0)
+    return min((int(name.split("_", 3)[2]) for name in names), default=0)
 
 
 def touches(known: GtcSet, gtcs: GtcRange) -> bool:

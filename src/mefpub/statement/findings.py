@@ -1,12 +1,12 @@
 """The wording of the findings that only a statement makes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 
 from mefpub.audit.findings import accept_text, these
 from mefpub.errors import MefpubError
 from mefpub.formats.findings import Finding, command
-from mefpub.formats.ranges import GtcRange
+from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.formats.wording import counted
 from mefpub.statement.day_list import Line, gtcs_of
 from mefpub.statement.results import StatementFinding
@@ -20,14 +20,22 @@ def dated(
     )
 
 
-def missing_finding(line: Line, target: str, owners: Sequence[str]) -> StatementFinding:
-    message = (
-        f"it is on {' and '.join(owners)} only; {command('publish', '--to', target)} sends it if it is in "
-        f"the spool, or says why not, and {command('recover', target, '--apply')} fetches one that left a "
-        f"gap; if this target is not meant to have it, {accept_text(gtcs_of(line.name))}, "
-        "or set its start_gtc"
-    )
-    return dated(Finding("one-target-only", message, line.name, target), line.day, None, line.events)
+def missing_findings(lines: Sequence[Line], target: str, owners: Sequence[str]) -> Iterator[StatementFinding]:
+    """`lines` are in GTC order. Those of one run share their advice, which one accepted range then ends."""
+    runs = iter(GtcSet(gtcs_of(line.name) for line in lines))
+    run, message = None, ""
+    for line in lines:
+        if run is None or gtcs_of(line.name).min_gtc > run.max_gtc:
+            run = next(runs)
+            message = (
+                f"it is on {' and '.join(owners)} only; {command('publish', '--to', target)} sends it if it "
+                f"is in the spool, or says why not, and {command('recover', target, '--apply')} fetches one "
+                f"that left a gap; if this target is not meant to have it, {accept_text(run)}, "
+                "or set its start_gtc"
+            )
+        yield StatementFinding(
+            "one-target-only", message, line.name, target, None, line.day, None, line.events
+        )
 
 
 def count_finding(line: Line, target: str, events: int, other: str, other_events: int) -> StatementFinding:

@@ -4,22 +4,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta, tzinfo
+from functools import cached_property
 from itertools import compress, count, repeat
 from operator import ne
 
 from mefpub.audit.period import Period
 from mefpub.formats.days import day_of, first_instant
+from mefpub.formats.findings import Finding
 from mefpub.formats.receipts import filing_day
 from mefpub.receipts.findings import difference, receipt_finding, unknown_finding
 from mefpub.receipts.store import StoredReceipts
-from mefpub.statement.day_list import DayList, Line
+from mefpub.statement.day_list import DayList, Line, time_of
 from mefpub.statement.due import Deadline
 from mefpub.statement.findings import dated
 from mefpub.statement.reports import Reports
 from mefpub.statement.results import DayTotals, StatementFinding
+from mefpub.storage.decisions import read_decisions
 
 # In place of a count.
 _UNANSWERED = -1
+_NOT_LOADED = "it is not loaded, going by the receipts"
+# After this many findings, the advice says NAME. A text for each of a month's MEFs would double the memory.
+_OWN_ADVICE = 1000
 
 
 def delivered(listed: DayList) -> DayTotals:
@@ -86,9 +92,9 @@ class Loads:
                 names.update(*(group.events for group in groups if start <= group.time < end))
         names.update(self._unclaimed)
         for name, receipt in sorted(self._stored.of(names - self._reports.find(names).keys()).items()):
-            made, taken = day_of(_time(name), self._zone), day_of(receipt.time, self._zone)
+            made, taken = day_of(time_of(name), self._zone), day_of(receipt.time, self._zone)
             # The time in a name need not be near its delivery. Then only its neighbours can place it.
-            is_beside_ours = filing_day(_time(name)) in shared and not self._reports.has_report(made)
+            is_beside_ours = filing_day(time_of(name)) in shared and not self._reports.has_report(made)
             if not receipt.is_accepted and (made in period or taken in period or is_beside_ours):
                 shown = made if made in period else taken if taken in period else None
                 yield dated(unknown_finding(receipt, self._target.name), shown, None, receipt.events)
@@ -102,10 +108,21 @@ class Loads:
             if may_wait and not self._deadline.has_passed(line.name):
                 waiting.append(line.events or 0)
             else:
-                cause = "it is not loaded, going by the receipts"
-                finding = receipt_finding("no-receipt", cause, line.name, self._target.name)
-                self.findings.append(dated(finding, day, line.events))
+                self.findings.append(dated(self._no_receipt(line.name), day, line.events))
         return {"awaiting_files": len(waiting), "awaiting_events": sum(waiting)}
+
+    def _no_receipt(self, name: str) -> Finding:
+        if len(self.findings) < _OWN_ADVICE:
+            return receipt_finding("no-receipt", _NOT_LOADED, name, self._target.name)
+        return Finding("no-receipt", self._shared_advice, name, self._target.name)
+
+    @cached_property
+    def _shared_advice(self) -> str:
+        return receipt_finding("no-receipt", _NOT_LOADED, "NAME", self._target.name).message
+
+    @cached_property
+    def _resent(self) -> set[str]:
+        return set(read_decisions(self._target).resent())
 
     def _dispute(self, names: set[str], listed: dict[str, int | None], day: date) -> Counter[str]:
         """How these receipts change the figures, in which each was taken for one correct load."""
@@ -121,7 +138,7 @@ class Loads:
 
     def _read_for(self, names: Iterable[str]) -> bool:
         """Whether that was anything new."""
-        days = set(map(filing_day, set(map(_time, names)))) - self._read
+        days = set(map(filing_day, set(map(time_of, names)))) - self._read
         for day in days:
             self._read_day(day)
         return bool(days)
@@ -134,7 +151,3 @@ class Loads:
             self._unclaimed |= dict.fromkeys(receipts.rejected)
             self._disputed.update(receipts.rejected, receipts.repeated)
             self._accepted |= receipts.accepted
-
-
-def _time(name: str) -> int:
-    return int(name[4 : name.index("_", 4)])

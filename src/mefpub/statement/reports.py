@@ -11,13 +11,14 @@ from mefpub.audit.period import Period
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
+from mefpub.formats.receipts import filing_day
 from mefpub.report.files import find_reports
-from mefpub.statement.day_list import DayList, Line, lowest_gtc, touches
+from mefpub.statement.day_list import DayList, Line, lowest_gtc, time_of, touches
 from mefpub.statement.parser import ReportParser
 from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.target import Target
 
-# A day may list only old MEFs that came late. So a search goes this many reports past the GTC that it wants.
+# The time in a name may be wrong. So a search goes at least this many reports past the GTC that it wants.
 _REPORTS_PAST = 7
 _DAYS_KEPT = 16
 
@@ -55,13 +56,20 @@ class Reports:
         return GtcSet(sorted(chain(*self._runs.values())))
 
     def earlier(self, gtc: int) -> Iterator[DayList]:
-        """The days before the period, latest first, as far back as they may reach up to `gtc`."""
-        below = 0
+        """The days before the period, latest first, as far back as they may reach up to `gtc`.
+
+        Days may list only old MEFs that came late. But no MEF is reported before a lower one was made.
+        """
+        below, made = 0, date.min
         for each in map(self._day, self._earlier):
-            if each.runs:
-                yield each
-                below = below + 1 if max(run.max_gtc for run in each.runs) < gtc else 0
-            if below == _REPORTS_PAST:
+            if not each.runs:
+                continue
+            yield each
+            if max(run.max_gtc for run in each.runs) < gtc:
+                below, made = below + 1, max(made, filing_day(time_of(each.names[-1])))
+            else:
+                below = 0
+            if below >= _REPORTS_PAST and each.day < made:
                 return
 
     def later(self) -> Iterator[DayList]:
