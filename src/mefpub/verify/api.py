@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mefpub.audit.findings import damaged_finding
+from mefpub.audit.api import sign_of_deliveries
+from mefpub.audit.findings import damaged_finding, nothing_audited_finding
 from mefpub.config.settings import EventSettings
 from mefpub.events.counter import EventCounter
 from mefpub.formats.calendar import Calendar
@@ -137,6 +138,10 @@ def verify_target(
                 cause = f"has {size:,} bytes, but was sent with {sent:,}"
                 findings.add([damaged_finding(name, cause, target.name, drained=place.is_drained)])
         mefs, _ = inventory.mef_totals()
+        # Nothing on a target says that it has a `control` place, and only that place knows its layout.
+        is_known = target.has_settings or place.lease or contents.reports or contents.meta_files or mefs
+        if not is_known and (sign := sign_of_deliveries(target)):
+            findings.add([nothing_audited_finding(sign, target.name)])
     advised = with_ledger_advice(findings.kept, ledger, place)
     kept = tuple(sorted(advised, key=lambda finding: (finding.kind, finding.file or "")))
     target.plugins.announce(kept)
