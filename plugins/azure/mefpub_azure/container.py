@@ -97,4 +97,4 @@ async def _one_attempt(request: aiohttp.ClientRequest, send: aiohttp.ClientHandl
 def _describe(name: str, item: Any) -> FileInfo:
     if not isinstance(item, BlobProperties) or (item.metadata or {}).get("hdi_isfolder") == "true":
         return FileInfo(name, is_folder=True)
-    return FileInfo(name, item.size, api.nanoseconds(item.last_modified or 0))
+    return FileInfo(name, item.size, api.nanoseconds(item.last_modified or 0), revision=item.blob_tier)

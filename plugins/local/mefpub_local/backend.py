@@ -293,7 +293,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _describe(name: str, status: os.stat_result) -> FileInfo:
     if stat.S_ISDIR(status.st_mode):
         return FileInfo(name, is_folder=True)
-    return FileInfo(name, status.st_size, status.st_mtime_ns)
+    return FileInfo(name, status.st_size, status.st_mtime_ns, revision=status.st_ctime_ns)
 
 
 def _require_source(upload: Upload) -> None:

@@ -170,4 +170,5 @@ class Bucket:
 
 def describe(name: str, item: Reply) -> FileInfo:
     """In whole seconds: some listings show milliseconds that a HEAD of the same object does not."""
-    return FileInfo(name, item["Size"], nanoseconds(item["LastModified"].replace(microsecond=0)))
+    mtime_ns = nanoseconds(item["LastModified"].replace(microsecond=0))
+    return FileInfo(name, item["Size"], mtime_ns, revision=f"{item.get('ETag')} {item.get('StorageClass')}")

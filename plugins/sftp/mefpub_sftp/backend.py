@@ -229,4 +229,4 @@ def _staged(uploads: Sequence[Upload], batch: "Uploads") -> list[Staged | Storag
 def _describe(name: str, attributes: Attributes) -> FileInfo:
     if attributes.is_folder:
         return FileInfo(name, is_folder=True)
-    return FileInfo(name, attributes.size, attributes.mtime * 10**9)
+    return FileInfo(name, attributes.size, attributes.mtime * 10**9, revision=attributes.mode)

@@ -68,6 +68,8 @@ class FileInfo:
     size: int = 0
     mtime_ns: int = 0
     is_folder: bool = False
+    revision: int | str | None = field(default=None, compare=False, repr=False)
+    """Whatever else a listing shows that changes with the file's content, or with who can read it."""
 
     @property
     def mtime(self) -> int:

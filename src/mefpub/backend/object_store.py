@@ -213,7 +213,8 @@ class ObjectStore(Backend):
             for info in chain(first, chain.from_iterable(rest)):
                 # Some tools mark a folder with an empty object of its name.
                 if info.name not in (base, f"{base}/"):
-                    yield FileInfo(info.name[cut:].rstrip("/"), info.size, info.mtime_ns, info.is_folder)
+                    name = info.name[cut:].rstrip("/")
+                    yield FileInfo(name, info.size, info.mtime_ns, info.is_folder, info.revision)
 
     def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
         def read_one(name: str) -> Content:
