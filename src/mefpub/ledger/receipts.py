@@ -7,16 +7,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
+from mefpub.config.settings import TargetSettings
 from mefpub.formats.receipts import Answer, Receipt, gtc_order
 from mefpub.ledger.database import Ledger
+from mefpub.ledger.rows import RECALLED
 
 # A rebuilt row has the time of the rebuild, but no day ends later than 36 hours after its start in UTC.
 _DELIVERED_AT = "min(coalesce(m.time, 0), coalesce(strftime('%s', m.day) + 129600, m.time, 0))"
+# Only the target has the receipt of a recalled MEF, if it has any.
+_MAY_AWAIT = f"m.note IS NOT '{RECALLED}'"
 _OPEN = f"""
     INSERT INTO open_receipts
     SELECT m.name, iif(r.name IS NULL, coalesce(m.day, ''), NULL), {_DELIVERED_AT}
     FROM mefs m LEFT JOIN receipts r ON r.name = m.name
-    WHERE m.state = 'delivered' AND NOT coalesce(r.loads = 1 AND coalesce(r.events = m.events, 1), 0)"""
+    WHERE m.state = 'delivered' AND NOT coalesce(r.loads = 1 AND coalesce(r.events = m.events, 1), 0)
+    AND (r.name NOT NULL OR {_MAY_AWAIT})"""
 _TABLES = (
     """CREATE TABLE receipts (
         name TEXT PRIMARY KEY, loads INTEGER NOT NULL, events INTEGER, answers TEXT NOT NULL
@@ -121,6 +126,48 @@ class ReceiptTables:
 
     def add(self, answers: Mapping[str, Sequence[Answer]]) -> None:
         """Those that are there already change nothing."""
+        with self._ledger.transaction():
+            exports, loaded, last_time = self._store(answers)
+            self._db.executemany(
+                "INSERT INTO exports VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (digest) DO UPDATE "
+                "SET loads = loads + ?4, first = coalesce(min(first, ?5), first, ?5)",
+                exports,
+            )
+            self._db.execute(
+                "UPDATE receipt_totals SET loaded = loaded + ?, last_time = max(coalesce(last_time, 0), ?)",
+                (loaded, last_time),
+            )
+
+    def restore(self, answers: Mapping[str, Sequence[Answer]]) -> None:
+        """Like `add`, for receipts that were counted before they were pruned."""
+        with self._ledger.transaction():
+            exports, _, _ = self._store(answers)
+            self._db.executemany("INSERT OR IGNORE INTO exports VALUES (?, ?, ?, ?, ?)", exports)
+
+    def forget(self, names: Sequence[str]) -> None:
+        """They stay in the totals, and on the target."""
+        for table in ("receipts", "open_receipts") if self.exist and names else ():
+            query = f"DELETE FROM {table} WHERE name IN (SELECT value FROM json_each(?))"
+            self._db.execute(query, (json.dumps(names),))
+
+    def open_among(self, names: Sequence[str], settings: TargetSettings) -> set[str]:
+        """Those whose receipts are awaited, or differ."""
+        if not (settings.expects_receipts or self.totals.last_time):
+            return set()
+        query = (
+            f"SELECT name FROM {self._lacking} WHERE name IN (SELECT value FROM json_each(?)) "
+            "AND coalesce(day >= ?, 1)"
+        )
+        rows = self._db.execute(query, (json.dumps(names), str(settings.receipts_since or "")))
+        return {name for (name,) in rows}
+
+    def recalled(self) -> list[str]:
+        """The recalled MEFs that have no receipt here."""
+        query = f"SELECT name FROM mefs WHERE note = '{RECALLED}' AND name NOT IN (SELECT name FROM receipts)"
+        return [name for (name,) in self._db.execute(query)]
+
+    def _store(self, answers: Mapping[str, Sequence[Answer]]) -> tuple[list[tuple[object, ...]], int, float]:
+        """Returns what is new: the rows for `exports`, how many MEFs are loaded, and the latest time."""
         known, loaded, last_time = self.of(answers), 0, 0.0
         exports: dict[tuple[str, float, str], list[str]] = defaultdict(list)
         changed = []
@@ -137,21 +184,11 @@ class ReceiptTables:
                     loads = [gtc_order(name)] if each.status == "loaded" else []
                     exports[each.digest, each.time, each.source] += loads
         names = json.dumps([row[0] for row in changed])
-        with self._ledger.transaction():
-            self._db.executemany("REPLACE INTO receipts VALUES (?, ?, ?, ?)", changed)
-            self._db.execute(
-                "DELETE FROM open_receipts WHERE name IN (SELECT value FROM json_each(?))", (names,)
-            )
-            self._db.execute(f"{_OPEN} AND m.name IN (SELECT value FROM json_each(?))", (names,))
-            self._db.executemany(
-                "INSERT INTO exports VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (digest) DO UPDATE "
-                "SET loads = loads + ?4, first = coalesce(min(first, ?5), first, ?5)",
-                ((*origin, len(own), min(own, default=None)) for origin, own in exports.items()),
-            )
-            self._db.execute(
-                "UPDATE receipt_totals SET loaded = loaded + ?, last_time = max(coalesce(last_time, 0), ?)",
-                (loaded, last_time),
-            )
+        self._db.executemany("REPLACE INTO receipts VALUES (?, ?, ?, ?)", changed)
+        self._db.execute("DELETE FROM open_receipts WHERE name IN (SELECT value FROM json_each(?))", (names,))
+        self._db.execute(f"{_OPEN} AND m.name IN (SELECT value FROM json_each(?))", (names,))
+        rows = [(*origin, len(own), min(own, default=None)) for origin, own in exports.items()]
+        return [*rows], loaded, last_time
 
     def watch(self, names: Sequence[str]) -> None:
         """List among the `unmatched` the receipts of those MEFs that are not delivered."""
@@ -219,7 +256,8 @@ class ReceiptTables:
     @property
     def _lacking(self) -> str:
         columns = f"name, coalesce(day, '') AS day, {_DELIVERED_AT} AS time"
-        return "open_receipts" if self.exist else f"(SELECT {columns} FROM mefs m WHERE state = 'delivered')"
+        delivered = f"(SELECT {columns} FROM mefs m WHERE state = 'delivered' AND {_MAY_AWAIT})"
+        return "open_receipts" if self.exist else delivered
 
 
 def names_like(ledger: Ledger, stem: str) -> list[str]:

@@ -14,6 +14,7 @@ from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.receipts.export import Export, Row
 from mefpub.receipts.names import Mention, match_names
+from mefpub.receipts.pruned import pruned_answers
 from mefpub.receipts.repeats import Origin, SharedLoads, new_answers
 from mefpub.storage.target import Target
 
@@ -78,9 +79,10 @@ class Intake:
 
     def acceptance(self, mentions: Sequence[Mention], why: str) -> News:
         """The answers so far about each MEF come to one correct load."""
-        ours = match_names(self._config, self._ledger, mentions, shared=True).ours
+        ours = match_names(self._config, self._ledger, mentions, shared=True, target=self._target).ours
         names = sorted({ours.get(each, each.guess) for each in mentions})
-        told, states, answers = self._tables.answers(names), self._ledger.states(names), {}
+        told, states, answers = self._answers(names), self._ledger.states(names), {}
+        states |= {name: State.DELIVERED for name in ours.values() if name not in states}
         for name in names:
             known = told.get(name, ())
             if not known and states.get(name) != State.DELIVERED:
@@ -99,15 +101,21 @@ class Intake:
         """Without the rows about other publishers' MEFs."""
         by_name, shared = defaultdict(list), self._target.settings.receipts_shared
         for group in in_groups(rows, 20_000):
-            ours, unknown = match_names(self._config, self._ledger, (r.mention for r in group), shared=shared)
+            mentions = (row.mention for row in group)
+            ours, unknown = match_names(
+                self._config, self._ledger, mentions, shared=shared, target=self._target
+            )
             for row in group:
                 if name := ours.get(row.mention) or unknown.get(row.mention):
                     by_name[name].append(row)
         return by_name
 
+    def _answers(self, names: Sequence[str]) -> dict[str, tuple[Answer, ...]]:
+        return self._tables.answers(names) | pruned_answers(self._target, self._ledger, names)
+
     def _with_answers(self, by_name: _ByName) -> Iterator[tuple[str, list[Row], tuple[Answer, ...]]]:
         for names in in_groups(by_name):
-            known = self._tables.answers(names)
+            known = self._answers(names)
             yield from ((name, by_name[name], known.get(name, ())) for name in names)
 
 

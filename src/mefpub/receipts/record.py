@@ -8,6 +8,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.receipts import Answer, DayReceipts
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.publish.session import Session
+from mefpub.receipts.pruned import recall_receipts, without_rows
 from mefpub.receipts.store import (
     StoredReceipts,
     by_filing_day,
@@ -37,15 +38,17 @@ class ReceiptRecord:
         stored, copied = StoredReceipts(self._target), set(self.tables.stored_paths())
         gone = copied.difference(*stored.paths.values())
         findings: list[Finding] = []
-        for paths in stored.paths.values():
+        counted = set(map(day_of_path, copied))
+        for filed, paths in stored.paths.items():
             if new := [path for path in paths if path not in copied]:
                 read, errors = self._read(new)
                 findings += (unreadable_finding(self._target, path, str(e)) for path, e in errors.items())
                 with self._ledger.transaction():
                     for receipts in in_groups(read.receipts()):
-                        self.tables.add({each.name: each.answers for each in receipts})
+                        self._copy({each.name: each.answers for each in receipts}, filed in counted)
                     self.tables.note_stored(path for path in new if path not in errors)
                 self._session.lease.keep()
+        recall_receipts(self._target, self._ledger, self.tables.recalled())
         if gone:
             self._restore(stored, {day for path in gone if (day := day_of_path(path))})
             self.tables.note_stored((), gone)
@@ -58,6 +61,7 @@ class ReceiptRecord:
     def add(self, answers: Mapping[str, Sequence[Answer]]) -> None:
         """First on the target, so that the ledger never has an answer that would not outlive it."""
         for day, names in sorted(by_filing_day(answers).items()):
+            recall_receipts(self._target, self._ledger, names)
             self.tables.note_copied(None)
             path = self._write(day, own := {name: answers[name] for name in names})
             with self._ledger.transaction():
@@ -66,6 +70,14 @@ class ReceiptRecord:
                 self.tables.note_stored([path])
             self._merge(day, _MOST_FILES)
             self.tables.note_copied(self._ledger.header.reconciled_at)
+
+    def _copy(self, answers: Mapping[str, Sequence[Answer]], was_counted: bool) -> None:
+        """The receipts of pruned MEFs only pass through, for the totals."""
+        pruned = without_rows(self._ledger, answers)
+        again = {name: answers[name] for name in pruned if was_counted}
+        self.tables.restore(again)
+        self.tables.add({name: each for name, each in answers.items() if name not in again})
+        self.tables.forget(list(pruned))
 
     def _read(self, paths: Sequence[str]) -> tuple[DayReceipts, dict[str, Exception]]:
         found = read_answers(self._target, paths)
