@@ -78,6 +78,7 @@ class Unmatched(NamedTuple):
     receipt: Receipt
     state: str | None
     events: int | None
+    is_resent: bool
 
 
 class ReceiptTables:
@@ -226,12 +227,12 @@ class ReceiptTables:
 
     def unmatched(self) -> list[Unmatched]:
         query = (
-            "SELECT o.name, r.loads, r.events, m.state, m.events FROM open_receipts o "
+            "SELECT o.name, r.loads, r.events, m.state, m.events, m.resend FROM open_receipts o "
             "CROSS JOIN receipts r ON r.name = o.name LEFT JOIN mefs m ON m.name = o.name WHERE o.day IS NULL"
         )
         return [
-            Unmatched(Receipt(name, (), loads, counted, 0, False), state, events)
-            for name, loads, counted, state, events in (self._db.execute(query) if self.exist else ())
+            Unmatched(Receipt(name, (), loads, counted, 0, False), state, events, bool(resend))
+            for name, loads, counted, state, events, resend in (self._db.execute(query) if self.exist else ())
         ]
 
     def stored_paths(self, prefix: str = "") -> list[str]:

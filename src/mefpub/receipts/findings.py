@@ -7,7 +7,7 @@ _ADVICE = {
     "no-receipt": "ask the consumer, and take its answer in with {take}; if it lacks the file, run {resend}; "
     "if it has the file and will send no receipt, run {accept}",
     "rejected": "once the consumer can load it, run {resend}; if it has loaded it after all, run {accept}",
-    "loaded-twice": "have the consumer undo all but one load, then run {accept}",
+    "loaded-twice": "see that the consumer keeps only one load, then run {accept}",
     "count-differs": "have the consumer correct its load, and take the new count in with {take}; "
     "if the difference is right, run {accept}",
     "unknown-file": "find out who sent it, then run {accept}; if other publishers' MEFs are in these "
@@ -27,12 +27,13 @@ def receipt_finding(kind: str, cause: str, name: str, target: str) -> Finding:
     return Finding(kind, f"{cause}; {advice(kind, name, target)}", name, target)
 
 
-def difference(receipt: Receipt, events: int | None, target: str) -> Finding | None:
+def difference(receipt: Receipt, events: int | None, target: str, *, is_resent: bool) -> Finding | None:
     """What is wrong with the receipt of a MEF that was delivered with this many events."""
     if not receipt.loads:
         kind, cause = "rejected", "the consumer rejected it"
     elif receipt.loads > 1:
         kind, cause = "loaded-twice", f"the consumer loaded it {receipt.loads:,} times"
+        cause += ", after it was sent again on purpose" if is_resent else ""
     elif not receipt.confirms(events):
         kind, cause = (
             "count-differs",

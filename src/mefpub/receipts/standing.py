@@ -68,7 +68,7 @@ def receipt_status(target: Target, ledger: Ledger, now: float) -> ReceiptStatus 
 
 def _finding(each: Unmatched, target: Target) -> Finding | None:
     if each.state not in _NEVER_SENT:
-        return difference(each.receipt, each.events, target.name)
+        return difference(each.receipt, each.events, target.name, is_resent=each.is_resent)
     return None if target.settings.receipts_shared else unknown_finding(each.receipt, target.name)
 
 
