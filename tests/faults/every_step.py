@@ -1,5 +1,7 @@
 """Runs one pass again and again, each time with another fault at another step, and then lets it recover."""
 
+import os
+
 from faults.paths import is_for_consumer
 from faults.steps import Fault, at
 from faults.world import DAY, LEASE, doubts
@@ -72,10 +74,11 @@ def cases(world):
     return [(number, step, fault) for number, step in enumerate(steps) for fault in faults_for(step)]
 
 
-def survive(world, case, *, may_doubt, meanwhile=lambda world: None):
+def survive(world, case, *, may_doubt, meanwhile=lambda world: None, recovered=None):
     """The witness checks the promises after every write. This adds what must hold at the end.
 
-    `meanwhile` runs between the fault and the next pass.
+    `meanwhile` runs between the fault and the next pass. `recovered` gathers the states that faults have
+    left, so that the same recovery does not run twice: a crash before each of several reads leaves just one.
     """
     number, step, fault = case
     node, is_repeat = world.nodes[0], step.name in world.store.leftovers()
@@ -86,6 +89,12 @@ def survive(world, case, *, may_doubt, meanwhile=lambda world: None):
             is_cut_off = world.witness.allows_parts and doubts(result)
             assert result.error is None or is_cut_off, "one passing error ended the pass"
 
+        if recovered is not None:
+            is_unheard = is_repeat and fault in _UNHEARD and step
+            state = world.state(), is_unheard, fault is Fault.REFUSAL
+            if state in recovered:
+                return
+            recovered.add(state)
         meanwhile(world)
         result = node.publish()
         assert result.error is None
@@ -103,7 +112,8 @@ def survive(world, case, *, may_doubt, meanwhile=lambda world: None):
         assert may_doubt or is_unheard_repeat or is_once, "a done file showed twice"
         # What was only inferred, or is known from the lost ledger's report, stays until it is released.
         is_comparable = not (world.drained or world.settings.encrypts)
-        assert is_comparable or node.decide(release=True).error is None
+        if not is_comparable and set(os.listdir(node.spool)) != damaged:
+            assert node.decide(release=True).error is None
         node.publish()
         assert {path.name for path in node.spool.iterdir()} == damaged
         if world.store.control and fault is Fault.REFUSAL:
@@ -126,6 +136,7 @@ def survive_all(world, scene, *, choose=list, **options):
     go_back = world.checkpoint()
     chosen = choose(cases(world))
     assert chosen
+    recovered = set()
     for case in chosen:
         go_back()
-        survive(world, case, **options)
+        survive(world, case, recovered=recovered, **options)

@@ -1,8 +1,8 @@
 """A store in memory behind the backend API, in each way that a store can make a file visible."""
 
+import copy
 import hashlib
 import io
-import itertools
 import posixpath
 from dataclasses import dataclass
 
@@ -63,17 +63,25 @@ class MemoryStore:
         """The store that has the lease and the lists, if this one does not."""
         self.denies_looks = False
         self.backend_class = MemoryBackend
-        self._serials = itertools.count(1)
+        self._serial = 0
 
     def backend(self, location, midway):
         backend = self.backend_class(location, self, midway)
         return UploadOnly(backend) if self.denies_looks else backend
 
     def new_file(self, data):
-        return File(data, int(self.time.on_target()), next(self._serials), self.time.true)
+        self._serial += 1
+        return File(data, int(self.time.on_target()), self._serial, self.time.true)
 
     def snapshot(self):
         return {**self.control.files, **self.files} if self.control else dict(self.files)
+
+    def checkpoint(self):
+        kept = {name: copy.copy(getattr(self, name)) for name in ("files", "uploads", "folders", "_serial")}
+        return lambda: vars(self).update({name: copy.copy(value) for name, value in kept.items()})
+
+    def state(self):
+        return self.files, self.uploads, sorted(self.folders)
 
     def put(self, name, data, mtime=None):
         if self.control and not is_for_consumer(name):

@@ -3,17 +3,16 @@
 import itertools
 import os
 import random
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import pytest
 
 from faults import every_step
 from faults.every_step import CRASHES, SCENES, SETTINGS, cases, survive, survive_all
 from faults.memory import KINDS
-from faults.real import Disk, RealStore
+from faults.real import Bucket, RealStore, fast_disk
 from faults.steps import Fault, Process
-from faults.world import FAST_FOLDER, world_of
+from faults.world import world_of
 from mefpub import open_target, publish_spool
 from servers.store import FolderStore
 
@@ -79,12 +78,12 @@ def test_on_local_disk(scene, drained):
         faults = Fault if _ALL else (Fault.CRASH_AFTER, Fault.LOST_REPLY)
         return [case for case in cases if (_ALL or case[1].writes) and case[2] in faults]
 
-    with tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder:
-        survive_some(lambda: Disk(FolderStore(Path(folder))), scene, drained, writes)
+    with fast_disk() as disk, world_of(disk, drained=drained, **SETTINGS) as world:
+        survive_all(world, scene, choose=writes, may_doubt=False)
 
 
 @pytest.mark.parametrize("drained", _WAYS.values(), ids=_WAYS)
-@pytest.mark.parametrize("server", ["openssh", "s3"])
+@pytest.mark.parametrize("server", ["openssh", "minio"])
 def test_on_a_server(request, server, drained):
     """Around each MEF's commit, and at a sample of the other writes."""
 
@@ -93,11 +92,13 @@ def test_on_a_server(request, server, drained):
         others = [case for case in cases if case[1].writes and case not in commits]
         chosen = [case for case in commits if case[2] in (*CRASHES, Fault.LOST_REPLY)]
         return chosen[: 6 if drained else 3] + random.Random(drained).sample(
-            others, 2 if server == "s3" else 8
+            others, 2 if server == "minio" else 8
         )
 
     store = request.getfixturevalue(f"{server}_store")
-    survive_some(lambda: RealStore(store), every_step.routine, drained, sample)
+    survive_some(
+        partial(Bucket if server == "minio" else RealStore, store), every_step.routine, drained, sample
+    )
 
 
 def test_a_target_that_dies_at_any_step_holds_up_no_other():

@@ -3,19 +3,16 @@
 import itertools
 import os
 import random
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from faults.every_step import CRASHES, SCENES, SETTINGS, cases, routine, survive, survive_all
+from faults.every_step import CRASHES, SCENES, SETTINGS, routine, survive_all
 from faults.memory import KINDS
 from faults.partner_stories import TOGETHER
 from faults.paths import is_for_consumer
-from faults.real import Disk
+from faults.real import fast_disk
 from faults.steps import Fault
-from faults.world import FAST_FOLDER, LEASE, world_of
-from servers.store import FolderStore
+from faults.world import LEASE, world_of
 
 _WAYS = {
     "kept": {},
@@ -106,17 +103,8 @@ def test_the_settings_change_after_the_crash(kind, way, before, after):
 
 @pytest.mark.parametrize("way", ["kept", "waiting"])
 def test_on_local_disk(way):
-    def world_on(folder):
-        return world_of(Disk(FolderStore(Path(folder))), **SETTINGS, **TOGETHER, **_WAYS[way])
-
-    with tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder:
-        with world_on(folder) as world:
-            routine(world)
-            chosen = crashes(cases(world))
-        for case in chosen:
-            with world_on(folder) as world:
-                routine(world)
-                survive(world, case, may_doubt=False)
+    with fast_disk() as disk, world_of(disk, **SETTINGS, **TOGETHER, **_WAYS[way]) as world:
+        survive_all(world, routine, choose=crashes, may_doubt=False)
 
 
 @pytest.mark.parametrize("way", _WAYS)

@@ -1,186 +1,59 @@
 """Each story keeps the promises as mefpub is, and breaks one when a single safeguard is taken out."""
 
-import functools
 import os
-from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 
-from faults import every_step, stories
+from faults import every_step, partner_safeguards, partner_stories, safeguards, stories
 from faults.real import Disk
-from faults.removal import changed, skipped
+from faults.removal import changed
 from faults.witness import BrokenPromise
 from faults.world import world_of
-from mefpub.ledger import rebuild
-from mefpub.ledger.rows import Header
-from mefpub.publish import batch, fence, ownership, resolve
-from mefpub.publish.select import Selector
-from mefpub.publish.session import Session
-from mefpub.report.index import Index, MetaEntry
-from mefpub.spool import retention
-from mefpub.storage import journal, small_files
-from mefpub.storage.lease import Lease
-from mefpub.storage.target import Target
-from mefpub.storage.uploads import Uploads
+from mefpub.formats.receipts import Answer, Receipt
+from mefpub.ledger.receipts import ReceiptTables
+from mefpub.overlaps.match import Matcher
+from mefpub.publish import batch
+from mefpub.publish.trimming import Trimming
+from mefpub.receipts import record
 from mefpub_local import syscalls
-from simulation import simulate
+from simulation import seeds_of, simulate
 
 
-def deciding_as_if(**evidence):
-    return changed(resolve, "decide", lambda decide, found: decide(replace(found, **evidence)))
+def _as_if_all_were_acknowledged(real, tables, names):
+    names = list(names)
+    return {name: Receipt.of(name, [Answer("loaded")]) for name in names} | real(tables, names)
 
 
-def _with_the_first_look(real, target, upload, look):
-    return real(target, upload, functools.cache(look))
+def _one_event_more(real, matcher):
+    return tuple((first, last + 1) for first, last in real(matcher))
 
 
-def _current(target, name):
-    return lambda: target.read_one(name, 1 << 20)
-
-
-def _with_every_witness(real, target, records):
-    return {record.witness for record in records}
-
-
-def _under_the_final_name(real, uploads, kind, name, *arguments, **options):
-    upload = real(uploads, kind, name, *arguments, **options)
-    return replace(upload, staging_name=name) if name.startswith("mef_") else upload
-
-
-def without_fence_of(spared):
-    return changed(
-        fence, "_staged", lambda real, layout, index, kind: real(layout, index, kind) * (kind != spared)
-    )
-
-
-SAFEGUARDS = {
-    "staging under a hidden name": changed(Uploads, "new", _under_the_final_name),
-    "the meta file first": skipped(batch, "_write_meta_file"),
-    "the committing record": changed(Session, "advance", lambda real, session, records: real(session, [])),
-    "the other lease checks": skipped(Lease, "check"),
-    "the look after a second try": changed(small_files, "_stage_and_look", _with_the_first_look),
-    "the fence of staged MEFs": without_fence_of("mef"),
-    "the fence of unfinished uploads": patch.object(Uploads, "unfinished", lambda *_: []),
-    "the fence of a staged journal": without_fence_of("file"),
-    "the journal's look before a commit": changed(
-        journal,
-        "replace_file",
-        lambda real, target, kind, name, data, look: real(target, kind, name, data, _current(target, name)),
-    ),
-    "the witness": changed(resolve, "found_witnesses", _with_every_witness),
-    "the record before a repeated completion": skipped(resolve, "record_repeat"),
-    "the journal before a copy is removed": changed(
-        Session,
-        "advance",
-        lambda real, session, records: (
-            session.ledger.save(records)
-            if records and records[0].state != "committing"
-            else real(session, records)
-        ),
-    ),
-    "the fence of staged leases": changed(Lease, "fence", lambda real, lease, names: real(lease, [])),
-    "the fence after a failed lease write": patch.object(
-        Lease, "needs_fence", property(lambda _: False, lambda *_: None), create=True
-    ),
-    "the rebuild": skipped(rebuild, "learn"),
-    "doubt about what a meta file only names": skipped(rebuild, "_learn_named"),
-    "distrust after another owner": skipped(rebuild, "distrust"),
-    "the lease's token": patch.object(Header, "continues", lambda own, mark: mark and mark.id == own.id),
-    "the look at an unconfirmed step": skipped(ownership, "check_unconfirmed"),
-    "the grace": patch.object(resolve, "is_within_grace", lambda *_: True),
-    "doubt about a link and an unlink": deciding_as_if(atomic=True),
-    "never repeating a put": deciding_as_if(drained=False),
-    "knowing the target": skipped(ownership, "_require_known"),
-    "moving a report aside": changed(
-        Target,
-        "move",
-        lambda real, target, old, new: target.remove([old]) if old[0] == "r" else real(target, old, new),
-    ),
-    "reporting only what was published": patch.object(MetaEntry, "published", True),
-    "purging only what is listed": patch.object(Index, "unlisted", lambda _: iter(())),
-    "holding duplicates": patch.object(Selector, "_without_duplicates", lambda _, files: list(files)),
-    "keeping what the target lacks": patch.object(retention, "_has", lambda *_: True),
+SAFEGUARDS = safeguards.SAFEGUARDS | partner_safeguards.SAFEGUARDS
+SAFEGUARDS |= {
+    "trimming or holding": patch.object(Trimming, "outcomes", lambda *_: {}),
+    "a batch that ends at an overlap": patch.object(batch, "cut_at_overlaps", lambda _, files: [files]),
+    "trimming only what was delivered": changed(Matcher, "positions", _one_event_more),
+    "a receipt for each proof": changed(ReceiptTables, "of", _as_if_all_were_acknowledged),
+    "receipts on the target": changed(record, "write_answers", lambda real, to, day, _: real(to, day, {})),
 }
-
-CASES = [
-    ("staging under a hidden name", stories.plain_delivery, "rename", "partial"),
-    ("the meta file first", stories.plain_delivery, "rename", "before a meta file"),
-    ("the committing record", stories.crash_after_the_commit, "rename", "twice"),
-    ("the committing record", stories.crash_after_the_commit, "multipart", "twice"),
-    ("the journal's look before a commit", stories.pause_before_staging, "rename", "twice"),
-    ("the journal's look before a commit", stories.pause_before_staging, "put", "twice"),
-    ("the fence of a staged journal", stories.pause_before_a_journal_write, "rename", "twice"),
-    ("the witness", stories.store_forgets_after_a_crash, "rename", "has not arrived"),
-    ("the witness", stories.store_forgets_after_a_crash, "multipart", "has not arrived"),
-    (
-        "the record before a repeated completion",
-        stories.voided_repeat_and_a_crash,
-        "multipart",
-        "not arrived",
-    ),
-    (
-        "the journal before a copy is removed",
-        stories.refused_commit_and_a_failover,
-        "multipart",
-        "not arrived",
-    ),
-    ("the other lease checks", stories.pause_before_a_report_write, "rename", "has lost"),
-    ("the look after a second try", stories.pause_before_a_report_is_staged_again, "rename", "has lost"),
-    ("the fence of staged MEFs", stories.pause_before_the_commit_and_a_lost_journal, "rename", "twice"),
-    (
-        "the fence of unfinished uploads",
-        stories.pause_before_the_commit_and_a_lost_journal,
-        "multipart",
-        "twice",
-    ),
-    ("the fence of staged leases", stories.pause_before_a_lease_write, "rename", "old lease"),
-    ("the fence after a failed lease write", stories.late_lease_write, "rename", "old lease"),
-    ("the rebuild", stories.lost_ledger, "rename", "twice"),
-    ("doubt about what a meta file only names", stories.lost_ledger_after_a_crash, "rename", "twice"),
-    ("distrust after another owner", stories.failover_after_a_commit, "rename", "twice"),
-    ("the lease's token", stories.restored_ledger, "rename", "twice"),
-    ("the look at an unconfirmed step", stories.mount_vanishes_before_staging, "rename", "has not arrived"),
-    (
-        "the look at an unconfirmed step",
-        stories.mount_vanishes_before_the_meta_file,
-        "rename",
-        "before a meta",
-    ),
-    (
-        "the look at an unconfirmed step",
-        stories.crash_before_the_journal_shows_a_put,
-        "put",
-        "needless doubt",
-    ),
-    ("the grace", stories.janitor_spares_the_witness, "rename", "has not arrived"),
-    ("the grace", stories.janitor_spares_the_witness, "multipart", "has not arrived"),
-    ("doubt about a link and an unlink", stories.crash_between_link_and_unlink, "link", "twice"),
-    ("never repeating a put", stories.lost_reply_to_the_commit, "put", "twice"),
-    ("knowing the target", stories.vanished_mount, "rename", "empty mount point"),
-    ("knowing the target", stories.mount_vanishes_twice, "rename", "empty mount point"),
-    ("moving a report aside", stories.crash_while_a_report_is_aside, "aside", "has lost"),
-    (
-        "reporting only what was published",
-        stories.purge_without_a_ledger_after_a_crash,
-        "rename",
-        "not arrived",
-    ),
-    ("purging only what is listed", stories.purge_without_a_ledger_after_a_crash, "rename", "purged before"),
-    ("holding duplicates", stories.same_range_under_another_name, "rename", "twice"),
-    ("keeping what the target lacks", stories.refused_commit, "rename", "removed from the spool"),
-]
+_PLAIN, _PARTNERS = {"drained": True, "batch_size": 1}, partner_stories.TOGETHER
+_WITH_KEEP = (stories.refused_commit, partner_stories.other_content_in_the_standbys_spool)
 
 
-@pytest.mark.parametrize(("safeguard", "story", "kind", "broken"), CASES)
-def test_a_story_needs_its_safeguard(safeguard, story, kind, broken):
+@pytest.mark.parametrize(
+    ("safeguard", "story", "store", "broken"), safeguards.CASES + partner_safeguards.CASES
+)
+def test_a_story_needs_its_safeguard(safeguard, story, store, broken):
+    kind, _, way = store.partition(" ")
+    settings = _PARTNERS | {"drained": way == "drained"} if way else _PLAIN
+
     def tell():
-        keep = "0s" if story is stories.refused_commit else None
-        with world_of(kind, drained=True, nodes="ab", keep=keep, batch_size=1) as world:
+        with world_of(kind, nodes="ab", keep="0s" if story in _WITH_KEEP else None, **settings) as world:
             story(world)
 
     tell()
-    with SAFEGUARDS[safeguard], pytest.raises(BrokenPromise, match=broken):
+    with SAFEGUARDS[safeguard], pytest.raises(AssertionError if way else BrokenPromise, match=broken):
         tell()
 
 
@@ -222,9 +95,27 @@ def test_a_fault_at_every_step_finds_a_missing_safeguard():
         every_step.survive_all(world, every_step.first_pass, may_doubt=False)
 
 
-@pytest.mark.parametrize("safeguard", ["the committing record", "the rebuild", "the lease's token"])
-def test_the_simulation_finds_a_missing_safeguard_and_names_the_seed(safeguard):
-    with SAFEGUARDS[safeguard], pytest.raises(BrokenPromise) as caught:
-        for seed in range(200):
-            simulate(seed)
-    assert f"--seed {seed}" in caught.value.__notes__[-1]
+@pytest.mark.parametrize(
+    ("safeguard", "setup", "broken"),
+    [
+        ("the committing record", {}, ""),
+        ("the rebuild", {}, ""),
+        ("the lease's token", {"retries": 3, "keep": None, "overlaps": None, "stream": False}, ""),
+        ("finishing done files", {}, "no done file"),
+        ("trimming or holding", {"overlaps": "hold"}, "twice"),
+        ("a batch that ends at an overlap", {"overlaps": "trim"}, "twice"),
+        ("trimming only what was delivered", {"overlaps": "trim"}, "was trimmed from"),
+        ("a receipt for each proof", {"receipts": "acks", "store": "put"}, "false proof"),
+        ("receipts on the target", {"receipts": "acks"}, "untrue statement"),
+    ],
+)
+def test_the_simulation_finds_a_missing_safeguard_and_names_the_seed(safeguard, setup, broken):
+    with SAFEGUARDS[safeguard]:
+        for seed in seeds_of(200, sort="cron", drained=True, **setup):
+            try:
+                simulate(seed)
+            except BrokenPromise as error:
+                assert f"--seed {seed}" in error.__notes__[-1]
+                if broken in str(error):
+                    return
+    pytest.fail(f"no history ended in {broken!r}")

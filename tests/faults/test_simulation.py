@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation import simulate
+from simulation import seeds_of, simulate
 from simulation.summary import Summary
 
 
@@ -18,10 +18,13 @@ def test_ten_histories_keep_the_promises(first):
     assert {outcome.setup.sort for outcome in outcomes} == {"cron", "service", "single fault"}
     assert sum(outcome.faults.total() for outcome in outcomes) > 1000
     assert all(outcome.counts["events"] for outcome in outcomes)
+    assert any(outcome.counts["receipts"] for outcome in outcomes)
+    assert any(outcome.counts["trimmed"] for outcome in outcomes)
 
 
-@pytest.mark.parametrize(("seed", "jobs"), [(3, 2), (7, 1)])
-def test_a_seed_gives_the_same_history_in_another_process(seed, jobs):
+@pytest.mark.parametrize(("sort", "jobs"), [("cron", 2), ("service", 1)])
+def test_a_seed_gives_the_same_history_in_another_process(sort, jobs):
+    [seed] = seeds_of(1, sort=sort, receipts="exports with ids", overlaps="trim", resends=True)
     summary = Summary()
     summary.add(simulate(seed), 0)
 

@@ -82,6 +82,11 @@ class Witness:
         self.places.add((folders, ".gpg" if encrypt_to else ""))
         self.allows_parts |= upload == "direct"
 
+    @property
+    def is_encrypted(self):
+        """At some time."""
+        return any(suffix for _, suffix in self.places)
+
     def may_be_announced(self, name):
         return False
 
@@ -115,7 +120,7 @@ class Witness:
             named = self.lines.pop(name, ())
             if name in self.parts:
                 self.parts.remove(name)
-            elif mef_at(name) or name in self.announced:
+            elif mef_at(name) or (name in self.announced and not self._is_outdated(name)):
                 self.broken.append(f"lost: {name} was removed from the target")
             elif name.startswith("lst_"):
                 self._see_purge(name, named)
@@ -166,7 +171,7 @@ class Witness:
         self.done_lines[path] = f"{hashlib.sha256(data).hexdigest()}  {posixpath.basename(path)}\n".encode()
         if self.wants_done:
             self.owed.add(name)
-        self._see_mef(name)
+        self._see_mef(name, content)
 
     def _see_done_file(self, path):
         line, data = self.done_lines.get(announced_by(path)), self.files[path].data
@@ -190,7 +195,7 @@ class Witness:
     def _is_whole(self, name, content):
         return name in self.mefs and content == self.mefs[name].data
 
-    def _see_mef(self, name):
+    def _see_mef(self, name, content):
         mef = self.mefs[name]
         if mef.gtcs in self.arrived:
             self.broken.append(f"twice: {name}, after {self.arrived[mef.gtcs]}")
@@ -223,13 +228,19 @@ class Witness:
             if self.mefs[mef].gtcs not in listed:
                 self.broken.append(f"untrue report: {name} was purged before one listed {mef}")
 
+    def _is_outdated(self, done_file):
+        return False
+
+    def _lines_for(self, mef, list_name):
+        return [mef.line]
+
     def _read(self, name):
         lines = self.files[name].data.splitlines(keepends=True)
         mefs = [self.mefs.get(line.rpartition(b",")[2].strip().decode()) for line in lines]
         # Another publisher's ciphertext that an operator has accepted has no count at first.
-        is_encrypted = report_day(name) and any(suffix for _, suffix in self.places)
+        may_lack_count = report_day(name) and self.is_encrypted
         is_valid = all(
-            mef and line in (mef.line, is_encrypted and mef.uncounted_line)
+            mef and (line in self._lines_for(mef, name) or (may_lack_count and line == mef.uncounted_line))
             for line, mef in zip(lines, mefs, strict=True)
         )
         if not (lines and is_valid):

@@ -1,7 +1,8 @@
 """An engine, its publishers, one target and its consumer, with time under the test's control."""
 
-import copy
+import hashlib
 import os
+import pickle
 import random
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from faults.cipher import standing_in
+from faults.folder_image import FolderImage
 from faults.memory import MemoryStore
 from faults.paths import announced_by, is_for_consumer
 from faults.steps import Process, Stepped, stepping
@@ -81,15 +83,17 @@ class RealTime(Clock):
 @contextmanager
 def world_of(store, *, seed=0, **settings):
     """`store` is a kind of `MemoryStore`, or a `RealStore`. Ledgers lie in memory where they can."""
-    names = SimpleNamespace(urandom=random.Random(seed).randbytes)
+    dice = random.Random(seed)
     with (
         tempfile.TemporaryDirectory(dir=FAST_FOLDER) as folder,
-        patch.object(own_names, "os", names),
+        patch.object(own_names, "os", SimpleNamespace(urandom=dice.randbytes)),
         patch.object(ledger, "RESERVE_BYTES", 0),
         stepping(),
         standing_in(),
     ):
-        yield World(Path(folder), store, **settings)
+        world = World(Path(folder), store, **settings)
+        world.dice = dice
+        yield world
 
 
 class World:
@@ -219,30 +223,30 @@ class World:
         self.require_promises()
 
     def checkpoint(self):
-        """A function that brings a world in memory back to this moment."""
-
-        def local_files():
-            return {path for path in self.folder.rglob("*") if path.is_file()}
-
-        files = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in local_files()}
-        stores = [
-            (s, dict(s.files), dict(s.uploads), set(s.folders)) for s in (self.store, self.store.control) if s
+        """A function that brings a world in memory or on a `Disk` back to this moment."""
+        restores = [
+            FolderImage(self.folder).restore,
+            *(store.checkpoint() for store in (self.store, self.store.control) if store),
         ]
-        now, witness, settings = self.time.true, copy.deepcopy(self.witness), self.settings
+        now, witness, settings = self.time.true, pickle.dumps(self.witness), self.settings
+        dice = self.dice.getstate()
 
         def go_back():
-            for path in local_files() - files.keys():
-                path.unlink()
-            for path, (data, mtime) in files.items():
-                path.parent.mkdir(exist_ok=True)
-                path.write_bytes(data)
-                os.utime(path, ns=(mtime, mtime))
-            for store, *state in stores:
-                store.files, store.uploads, store.folders = map(copy.copy, state)
-            self.time.true, self.witness, self.settings = now, copy.deepcopy(witness), settings
+            for restore in restores:
+                restore()
+            self.time.true, self.witness, self.settings = now, pickle.loads(witness), settings
+            self.dice.setstate(dice)
             self.trace.clear()
 
         return go_back
+
+    def state(self):
+        """All on which the next commands and the witness's verdict can depend, but for random names."""
+        stores = [store.state() for store in (self.store, self.store.control) if store]
+        # SQLite leaves its rollback journal behind, void and with a random number in it.
+        local = [each for each in FolderImage(self.folder).files.items() if not each[0].endswith("-journal")]
+        own = [(path, data, "/spool/" in path and mtime) for path, (data, mtime) in sorted(local)]
+        return hashlib.sha256(repr((stores, own, self.time.true, vars(self.witness))).encode()).digest()
 
 
 class Node:
@@ -257,17 +261,17 @@ class Node:
         self.service = None
 
     def publish(self, plan=None):
-        return self._command(plan, lambda target: publish_spool(self.config, [target]).targets[0])
+        return self.run(lambda target: publish_spool(self.config, [target]).targets[0], plan)
 
     def report(self, plan=None, *, ledger=True, **options):
         state = self.state if ledger else None
-        return self._command(plan, lambda target: reconcile_target(target, state=state, **options))
+        return self.run(lambda target: reconcile_target(target, state=state, **options), plan)
 
     def purge(self, plan=None, *, ledger=True):
-        return self._command(plan, lambda target: purge_target(target, state=self.state if ledger else None))
+        return self.run(lambda target: purge_target(target, state=self.state if ledger else None), plan)
 
     def decide(self, plan=None, **words):
-        return self._command(plan, lambda target: settle_files(self.config, target, **words))
+        return self.run(lambda target: settle_files(self.config, target, **words), plan)
 
     def serve(self, plan=None):
         """One pass of a publisher that keeps its connection and its lease, as the service does."""
@@ -317,7 +321,7 @@ class Node:
         for name, data in backup.items():
             (self.state / name).write_bytes(data)
 
-    def _command(self, plan, work):
+    def run(self, work, plan=None):
         process = Process(self.world, self.name)
         with self.world.target(process) as target:
             return self._run(process, plan, lambda: work(target))
@@ -329,7 +333,8 @@ class Node:
                 result = work()
             except MefpubError as error:
                 result = TargetResult(target="target", error=error)
-        self.world.note(f"{process.name} {'crashed' if process.dead else 'ended'}: {result and result.error}")
+        ending = "crashed" if process.dead else f"ended: {getattr(result, 'error', None)}"
+        self.world.note(f"{process.name} {ending}")
         self.world.require_promises()
         return result
 

@@ -29,7 +29,7 @@ def attempt(seed):
         )
 
 
-def attempts(first, jobs):
+def attempts(first, jobs, ahead):
     """In the order of the seeds, so that the totals do not depend on `jobs`."""
     if jobs == 1:
         yield from map(attempt, itertools.count(first))
@@ -38,7 +38,7 @@ def attempts(first, jobs):
         waiting = deque()
         for seed in itertools.count(first):
             waiting.append(pool.submit(attempt, seed))
-            if len(waiting) == 8 * jobs:
+            if len(waiting) == ahead:
                 yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -51,7 +51,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     arguments = parser.parse_args()
     summary, failed, told = Summary(), [], time.monotonic()
-    for seed, outcome, seconds in attempts(arguments.seed, max(arguments.jobs, 1)):
+    jobs = max(arguments.jobs, 1)
+    for seed, outcome, seconds in attempts(arguments.seed, jobs, 8 * jobs if arguments.faults else 1):
         if isinstance(outcome, tuple):
             cause, setup, steps = outcome
             failed.append(seed)

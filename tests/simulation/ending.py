@@ -1,9 +1,9 @@
 """The end of every history: with no more faults, ordinary passes and the operator must finish the job."""
 
 from faults.world import HOUR, LEASE
-from simulation.operator import Operator
+from simulation.month_end import require_agreement
 
-# Rounds in which no event arrives. A file may need a pass, an answer and another pass, on each machine.
+# Rounds in which nothing arrives. A file may need a pass, an answer and another pass, on each machine.
 _IDLE_ROUNDS = 5
 
 
@@ -30,10 +30,17 @@ def come_to_rest(world):
     # The service applies `keep` less often, and a delivery that a wrong clock dated may not be due yet.
     if world.setup.keep == "0s" and world.setup.sort != "service" and not world.faults.counts["clock jump"]:
         kept = (path.name for node in world.publishers for path in sorted(node.spool.glob("mef_*")))
-        world.witness.broken += [
-            f"stuck: keep leaves {name}" for name in kept if world.witness.has_file(name)
-        ]
+        world.witness.broken += [f"stuck: keep leaves {name}" for name in kept if _may_go(world, name)]
     world.require_promises()
+    require_agreement(world)
+    world.require_promises()
+
+
+def _may_go(world, name):
+    is_answered = not world.setup.keep_until_receipt or name in world.consumer.told_loads()
+    # Under "trim" the spool keeps the latest MEFs, for the next one to be compared with.
+    is_needed = world.overlaps == "trim" or name in world.operator.accepted_conflicts
+    return world.witness.has_file(name) and is_answered and not is_needed
 
 
 def _last_to_write(world):
@@ -44,14 +51,18 @@ def _last_to_write(world):
 
 def _finish(world, nodes):
     """Returns what stays wrong."""
-    idle, arrived = 0, len(world.witness.events)
+    idle, before = 0, _progress(world)
     while (problems := _round(world, nodes)) and idle < _IDLE_ROUNDS:
-        idle = idle + 1 if len(world.witness.events) == arrived else 0
-        arrived = len(world.witness.events)
+        idle = idle + 1 if _progress(world) == before else 0
+        before = _progress(world)
         if any("owns the lease" in problem for problem in problems) or idle > 1:
             # A clock that was ahead may have dated a dead publisher's lease just now.
             world.time.sleep(LEASE + 2)
     return problems
+
+
+def _progress(world):
+    return len(world.witness.received), len(world.witness.resent), len(world.operator.advice_taken)
 
 
 def _round(world, nodes):
@@ -68,14 +79,29 @@ def _round(world, nodes):
             if world.setup.stream:
                 node.generate(flush=True).wait()
             node.publish().wait()
-        found = _problems(node)
-        Operator(world).attend(node)
+        found = _take_receipts(world, node) if world.setup.receipts else []
+        found += _problems(node)
+        found += [
+            f"{name} is not sent again" for name in (*world.operator.requests, *world.consumer.rejected)
+        ]
+        world.operator.attend(node)
         problems += found
         node.stop_service()
         world.require_promises()
     if not problems and len(world.witness.events) < len(world.engine.events):
         problems.append("every status is good, and events are missing")
     return problems
+
+
+def _take_receipts(world, node):
+    if world.drained:
+        world.consume()
+    world.consumer.answer(all_now=True)
+    command = node.take_receipts().wait()
+    if not command.succeeded:
+        return [f"{node.name}: {command.error}"]
+    has_news = command.result.new or command.result.resolved
+    return [f"{node.name}: keep has yet to see its receipts"] if has_news else []
 
 
 def _problems(node):

@@ -16,6 +16,7 @@ class Engine:
         self.last_gtc = 0
         self.mefs = []
         self._times = itertools.count(NOON)
+        self._next_gtc = 1
         self._stored = {}
         """The GTC up to which `stream write` has acknowledged each tree."""
 
@@ -25,11 +26,18 @@ class Engine:
 
     def make_mef(self, *, like=None, damaged=False):
         """One `like` another has its events, under a later name."""
-        low, high = named_range(like) if like else (self.last_gtc + 1, self.last_gtc + 3)
+        low, high = named_range(like) if like else (self._next_gtc, self._next_gtc + 2)
+        self._next_gtc += 0 if like else 3
         self.last_gtc = max(self.last_gtc, high)
         self.mefs.append(mef_name(low, high, next(self._times)))
         for spool in dict.fromkeys(node.spool for node in self._world.publishers):
             self.write(spool, self.mefs[-1], damaged=damaged)
+
+    def fail_over(self, dice):
+        """Its successor starts some GTCs back, repeats their events, and cuts its first MEF elsewhere."""
+        low = max(self._next_gtc - dice.randint(1, 8), 1)
+        self._next_gtc = low + dice.randint(2, 7)
+        self.make_mef(like=mef_name(low, self._next_gtc - 1))
 
     def write(self, spool, name, *, damaged=False):
         low, high = named_range(name)

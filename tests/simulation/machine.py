@@ -61,8 +61,8 @@ def simulated_machine(scheduler, folder, seed):
 
     changes = [
         *((module, name, simulated[real]) for module, name, real in _uses()),
-        (os, "urandom", random.Random(seed).randbytes),
-        (os, "uname", uname),
+        (os, "urandom", _within(scheduler, random.Random(seed).randbytes, os.urandom)),
+        (os, "uname", _within(scheduler, uname, os.uname)),
         (os, "stat", mtimes.stat),
         (os, "fsync", as_step(Step("disk", "sync", writes=True), mtimes.stamp)),
         # Whoever has SQLite's lock cannot run while another waits for it.
@@ -76,6 +76,11 @@ def simulated_machine(scheduler, folder, seed):
             yield
     finally:
         logging.disable(disabled)
+
+
+def _within(scheduler, simulated, real):
+    """A thread that an earlier test has left must not draw on the history's dice."""
+    return lambda *arguments: (simulated if scheduler.owns_caller() else real)(*arguments)
 
 
 class _Mtimes:

@@ -2,7 +2,6 @@
 
 from faults.world import DAY, GRACE, HOUR, LEASE
 from mefpub.backend import Visibility
-from simulation.operator import Operator
 from simulation.setup import Partner
 
 _ROUNDS = 50
@@ -20,6 +19,8 @@ class History:
         optional += [self.change_settings] if world.partner != Partner() else []
         self.events = [event for event in optional if dice.random() < 0.6]
         self.events += [self.run_main] * 5 + [self.wait, self.operate] * 2
+        self.events += [self.take_receipts] * 3 if world.setup.receipts else []
+        self.events += [self.ask_again, self.operate] if world.setup.resends else []
         if self.has_services:
             self.events += [self.run_standby, self.run_standby, self.pause_service, self.end_service]
         if self.unmount in self.events:
@@ -39,6 +40,8 @@ class History:
             self.make_events()
         if world.drained and dice.random() < 0.3:
             world.consume()
+        if world.setup.receipts and dice.random() < 0.3:
+            world.consumer.answer()
         if not world.store.mounted and self.is_quiet() and dice.random() < 0.4:
             world.note("mounted again")
             world.store.mounted = True
@@ -54,6 +57,9 @@ class History:
     def make_events(self):
         engine, dice = self.world.engine, self.dice
         if not self.world.setup.stream:
+            if self.world.setup.overlaps and engine.mefs and dice.random() < 0.25:
+                self.count("engine failover")
+                engine.fail_over(dice)
             for _ in range(dice.randint(1, self.most_mefs)):
                 engine.make_mef(damaged=dice.random() < 0.005)
             return
@@ -102,6 +108,16 @@ class History:
         if self.may_run(node) and not self.world.setup.has_one_publisher:
             self.watch(self.dice.choice([node.report, node.purge])(ledger=False))
 
+    def take_receipts(self):
+        node = self.dice.choice([self.world.publishers[0], *self.world.publishers])
+        self.world.consumer.answer()
+        if node.knows_target and self.may_run(node):
+            self.watch(node.take_receipts())
+
+    def ask_again(self):
+        if received := sorted(self.world.witness.received):
+            self.world.operator.requests.setdefault(self.dice.choice(received[: self.dice.choice([2, None])]))
+
     def pause_service(self):
         service = self.dice.choice(self.world.publishers).service
         if service and not service.paused:
@@ -145,7 +161,7 @@ class History:
             finished = node.publish(faulty=self.dice.random() < 0.5, pausing=False).wait().succeeded
             node.knows_target |= finished
         if finished and (world.is_fenced or (self.is_quiet() and not world.in_flight)):
-            Operator(world).attend(node)
+            world.operator.attend(node)
 
     def change_settings(self):
         world = self.world
@@ -184,6 +200,8 @@ class History:
         store = self.world.store
         are_wary = all(node.knows_target for node in self.world.publishers if node.commands)
         can = store.mounted and store.kind not in ("put", "multipart") and are_wary
+        # A direct upload has no staged copy whose absence could stop it.
+        can &= not self.world.witness.allows_parts or self.is_quiet()
         if can and (now or self.dice.random() < 0.3):
             self.count("vanished mount")
             store.mounted = False

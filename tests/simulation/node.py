@@ -8,14 +8,17 @@ from mefpub import (
     MefpubError,
     generate_mefs,
     make_config,
+    make_statement,
     publish_spool,
     purge_target,
     read_status,
     reconcile_target,
     recover_target,
     recut_mefs,
+    resend_files,
     run_service,
     settle_files,
+    take_receipts,
 )
 from mefpub.storage.open import make_target
 from simulation.threads import Event
@@ -81,7 +84,7 @@ class Node:
     def configure(self):
         world = self.world
         self.config = make_config(
-            world.setup.settings(self.spool, self.tree, self.state, TARGET, world.partner)
+            world.setup.settings(self.spool, self.tree, self.state, TARGET, world.partner, world.overlaps)
         )
 
     @property
@@ -126,6 +129,31 @@ class Node:
     def decide(self, **words):
         self.world.note(f"the operator of {self.name} says: {words}")
         return self._on_target("recover", partial(settle_files, self.config, **words), pausing=False)
+
+    def take_receipts(self):
+        def take(target):
+            files = dict(self.world.consumer.folder.files)
+            result = take_receipts(self.config, target)
+            if not any(finding.kind == "unreadable-receipt" for finding in result.findings):
+                self.world.consumer.clear_away(files)
+            return result
+
+        return self._on_target("receipts", take)
+
+    def accept(self, names):
+        accept = partial(take_receipts, self.config, accept=names, reason="one load stands")
+        return self._on_target("receipts --accept", accept, faulty=False)
+
+    def resend(self, name, reason):
+        self.world.note(f"the operator of {self.name} resends {name}: {reason}")
+        resend = partial(resend_files, self.config, names=[name], reason=reason, apply=True)
+        return self._on_target("resend", resend, pausing=False)
+
+    def statement(self, first_day, last_day):
+        def make(target):
+            return make_statement(self.config, [target], first_day=first_day, last_day=last_day)
+
+        return self._on_target("statement", make, faulty=False)
 
     def status(self):
         return self._on_target("status", lambda t: read_status(self.config, [t]).targets[0], faulty=False)

@@ -8,11 +8,22 @@ from simulation.oracle import events_of
 
 _COMMAND = re.compile(r"`mefpub ([^`]*)`")
 _MOVE_AWAY = re.compile("move the spool's away|move it out of the spool")
+_OVERLAPPED = re.compile(r"it overlaps (mef_[\w.]+gz)")
+_WAIT = re.compile("end that first|each pass tries again|once the consumer confirms it")
+
+
+def _is_overlap(finding):
+    return finding.kind == "held" and "to send it whole" in finding.message
 
 
 class Operator:
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, world, dice):
+        self._world, self._dice = world, dice
+        self.requests = {}
+        """The MEFs that the consumer wants again, each with the reason once its resend has begun."""
+        self.advice_taken = set()
+        self.accepted_conflicts = set()
+        """The target's copy has counted as the delivered one, so the spool's is to stay."""
         self._has_file, self._has_events = world.witness.has_file, world.witness.has_events
 
     def attend(self, node):
@@ -21,7 +32,8 @@ class Operator:
         if status is None:
             return
         self._fix_spool(node, status.findings)
-        for deal_with in (self._doubts, self._conflicts, self._unproved, self._held, self._gaps):
+        urgent = (self._doubts, self._conflicts, self._unproved, self._held, self._overlaps, self._gaps)
+        for deal_with in (*urgent, self._loaded_twice, self._resends):
             if command := deal_with(node, status):
                 self._fix_spool(node, getattr(command.wait().result, "findings", ()))
                 return
@@ -39,7 +51,7 @@ class Operator:
         for finding in doubts:
             if self._has_file(finding.file):
                 answers[finding] = "delivered"
-            elif not any(self._has_events(finding.file)) and asked.isdisjoint(events_of(finding.file)):
+            elif self._is_lacking(finding.file) and asked.isdisjoint(events_of(finding.file)):
                 # Of two files for the same GTCs, one is enough.
                 asked.update(events_of(finding.file))
                 answers[finding] = "resend"
@@ -49,13 +61,20 @@ class Operator:
         under_other_names = (finding for finding in doubts if all(self._has_events(finding.file)))
         return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
 
+    def _is_lacking(self, name):
+        """Where the engine fails over, the setting must keep the rest of its events from coming twice."""
+        oracle = self._world.witness
+        is_new = not oracle.has_gtcs(name) if self._world.overlaps else not any(self._has_events(name))
+        return is_new or name in oracle.awaited_again
+
     def _conflicts(self, node, status):
         """Another publisher's ciphertext of the same MEF, or a part of a direct upload."""
-        answers, is_encrypted = {}, any(suffix for _, suffix in self._world.witness.places)
+        answers, is_encrypted = {}, self._world.witness.is_encrypted
         for finding in status.findings:
             is_conflict = finding.kind == "conflict" and "both copies" in finding.message
             if is_conflict and (self._discard_parts(finding.file) or is_encrypted):
                 answers[finding] = "delivered" if self._has_file(finding.file) else "resend"
+        self.accepted_conflicts.update(each.file for each, word in answers.items() if word == "delivered")
         return self._decide(node, answers)
 
     def _discard_parts(self, name):
@@ -65,15 +84,19 @@ class Operator:
         return parts
 
     def _unproved(self, node, status):
-        if not (status.inferred or status.unconfirmed):
+        if any(self.requests.values()) or not (status.inferred or status.unconfirmed):
             return None
         listing = node.decide(release=True, dry_run=True).wait()
         if not listing.succeeded:
             return listing
-        lacking = [name for name in sorted(listing.result.released) if not all(self._has_events(name))]
+        lacking = [
+            name
+            for name in sorted(listing.result.released)
+            if not all(self._has_events(name)) or name in self._world.witness.awaited_again
+        ]
         if not lacking:
             return node.decide(release=True)
-        resend = [name for name in lacking if not any(self._has_events(name))]
+        resend = [name for name in lacking if self._is_lacking(name)]
         return node.decide(resend=resend) if resend else None
 
     def _held(self, node, status):
@@ -82,9 +105,60 @@ class Operator:
             if finding.kind == "held" and "generate" in _COMMAND.findall(finding.message):
                 # The service does that by itself.
                 return None if node.service else node.generate(flush=True)
-            elif finding.kind == "held" and all(self._has_events(finding.file)):
+            elif finding.kind == "held" and not _is_overlap(finding) and all(self._has_events(finding.file)):
                 answers[finding] = "delivered"
         return self._decide(node, answers)
+
+    def _overlaps(self, node, status):
+        """The first advice that each finding gives, or under "hold" either of the two."""
+        world = self._world
+        for finding in (each for each in status.findings if _is_overlap(each)):
+            message, other = finding.message, _OVERLAPPED.search(finding.message)
+            self.advice_taken.add((node.name, message))
+            if 'set overlaps = "trim"' in message and (world.overlaps == "trim" or self._dice.random() < 0.2):
+                return world.start_trimming()
+            if "put one in the spool" in message:
+                world.engine.write(node.spool, other[1])
+            elif "once the consumer confirms it" in message and self._has_file(other[1]):
+                world.engine.write(node.spool, other[1])
+                return node.decide(delivered=[other[1]])
+            elif all(self._has_events(finding.file)) and f"--delivered {finding.file}" in message:
+                return self._decide(node, {finding: "delivered"})
+            elif not _WAIT.search(message):
+                world.witness.drop_repeats_of(finding.file)
+                return self._decide(node, {finding: "resend"})
+        return None
+
+    def _loaded_twice(self, node, status):
+        names = [finding.file for finding in status.findings if finding.kind == "loaded-twice"]
+        if false := [name for name in names if self._world.consumer.loads[name] < 2]:
+            self._world.witness.broken.append(f"untrue finding: {false[0]} was not loaded twice")
+        if names and (command := node.accept(names).wait()).succeeded:
+            self._world.witness.accepted.update(names)
+        return command if names else None
+
+    def _resends(self, node, status):
+        """One at a time, and the same command again until it says that the MEF was sent."""
+        world = self._world
+        for finding in status.findings:
+            if finding.kind == "rejected" and finding.file in world.consumer.rejected and world.drained:
+                self.requests.setdefault(finding.file)
+        if not self.requests:
+            return None
+        name, reason = next(iter(self.requests.items()))
+        if reason is None:
+            is_untaken = any(mef_at(path) == name for path in world.witness.files)
+            if is_untaken or name not in {listed for _, listed in world.witness.reported}:
+                return None
+            self.requests[name] = reason = f"request {len(world.witness.resent) + 1}"
+            world.witness.awaited_again.add(name)
+        command = node.resend(name, reason).wait()
+        if command.succeeded and any(each.kind == "no-copy" for each in command.result.findings):
+            world.engine.write(node.spool, name)
+            command = node.resend(name, reason).wait()
+        if command.succeeded and any(mef.state.startswith("sent") for mef in command.result.mefs):
+            del self.requests[name]
+        return command
 
     def _gaps(self, node, status):
         return node.repair(pausing=False) if status.gaps else None

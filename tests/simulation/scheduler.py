@@ -39,6 +39,10 @@ class Scheduler(Time):
         """Nothing runs but services that are between two passes."""
         return all(thread.is_idle for thread in self._threads[1:])
 
+    def owns_caller(self):
+        real = threading.current_thread()
+        return real is self._directing or real.name == "simulation"
+
     def is_running(self, process):
         return any(thread.process is process for thread in self._threads)
 
@@ -62,8 +66,7 @@ class Scheduler(Time):
 
     def block(self, until, seconds=math.inf, *, idle=False):
         """Let the others run for `seconds`, or until `until()` holds."""
-        real = threading.current_thread()
-        if real is not self._directing and real.name != "simulation":
+        if not self.owns_caller():
             # A service of an earlier test may still be retrying. It must not take a simulated thread's turn.
             threading.Event().wait(min(seconds, 1.0))
             return

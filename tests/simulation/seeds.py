@@ -1,5 +1,6 @@
 """From a seed to its history and its counts."""
 
+import itertools
 import random
 import zlib
 from collections import Counter
@@ -30,10 +31,20 @@ class Outcome:
     """Of the last steps, to show that a history is the same as another."""
 
 
+def seeds_of(count, **wanted):
+    """The first seeds whose setups have these values."""
+    fitting = (seed for seed in itertools.count() if wanted.items() <= vars(_begin(seed)[0]).items())
+    return itertools.islice(fitting, count)
+
+
+def _begin(seed):
+    dice = random.Random(seed)
+    return Setup.choose(_SORTS[seed % len(_SORTS)], dice), dice
+
+
 def simulate(seed):
     """Run one history. A failure names the seed."""
-    dice = random.Random(seed)
-    setup = Setup.choose(_SORTS[seed % len(_SORTS)], dice)
+    setup, dice = _begin(seed)
     is_single = setup.sort == "single fault"
     faults = OneFault(dice) if is_single else ManyFaults(dice, setup)
     with simulated_world(setup, dice, faults) as world:
@@ -55,6 +66,11 @@ def simulate(seed):
         "shown again": [name for name, times in oracle.announced.items() if times > 1],
         "cut off": oracle.cut_off,
         "doubled by the library": oracle.doubled_by_library,
+        "receipts": world.consumer.told,
+        "proved by a receipt": oracle.receipted,
+        "trimmed": oracle.trimmed,
+        "sent whole on advice": oracle.sent_whole,
+        "sent again on purpose": oracle.resent,
     }
     steps = [(who, step) for who, step, _ in world.trace if who != "world"]
     return Outcome(

@@ -7,8 +7,9 @@ from faults.memory import KINDS
 from faults.witness import ZONE
 from faults.world import DAY, GRACE, HOUR, LEASE
 
-URL, CONTROL = "simulated://target", "simulated://control"
+URL, CONTROL, RECEIPTS = "simulated://target", "simulated://control", "simulated://receipts"
 _FOLDERS = [None, "dt=%Y-%m-%d", "%Y/%H%M"]
+_OVERLAPS = [None, None, "hold", "trim", "trim"]
 _DONE_FILES = ["{name}.done", "{name}.ok"]
 
 
@@ -75,6 +76,15 @@ class Setup:
     """mefpub makes the MEFs, from what `stream write` stores. Otherwise the engine does."""
     shared_spool: bool
     shared_tree: bool
+    receipts: str | None
+    """How the consumer answers."""
+    keep_until_receipt: bool
+    overlaps: str | None
+    """The setting at first. With one, the engine fails over."""
+    compares_ids: bool
+    """Without ids, an overlap in which no events were equal stays a finding."""
+    resends: bool
+    """The consumer asks for some MEFs again."""
     partner: "Partner"
 
     @classmethod
@@ -84,6 +94,7 @@ class Setup:
         shared_spool = dice.random() < 0.4
         is_single = sort == "single fault"
         drained = is_single or store == "full disk" or dice.random() < 0.8
+        receipts = None if is_single else dice.choice([None, None, "acks", "one export", "exports with ids"])
         return cls(
             sort=sort,
             store=store,
@@ -96,7 +107,12 @@ class Setup:
             stream=stream,
             shared_spool=shared_spool,
             shared_tree=stream and (shared_spool or dice.random() < 0.3),
+            receipts=receipts,
+            keep_until_receipt=bool(receipts) and dice.random() < 0.4,
+            overlaps=(overlaps := None if is_single or stream else dice.choice(_OVERLAPS)),
+            resends=drained and not is_single and dice.random() < 0.3,
             partner=Partner.choose(dice, store, drained) if dice.random() < 0.75 else Partner(),
+            compares_ids=bool(overlaps) and dice.random() < 0.7,
         )
 
     def __str__(self):
@@ -109,15 +125,20 @@ class Setup:
         """Two can take the lease of a store that neither renames nor has conditional writes."""
         return self.store in ("unconditional uploads", "unconditional put")
 
-    def settings(self, spool, tree, state, target, partner):
+    def settings(self, spool, tree, state, target, partner, overlaps):
         names = ("drained", "batch_size", "retries", "meta_retention")
         own = {name: getattr(self, name) for name in names} | partner.settings()
+        own |= {"overlaps": overlaps} if overlaps else {}
+        if self.receipts:
+            own |= {"receipts": RECEIPTS, "receipts_remove": True}
+            own |= {"keep_until_receipt": self.keep_until_receipt}
         return {
             "timezone": ZONE,
             "state": state,
             "spool": {"path": spool} | ({} if self.keep is None else {"keep": self.keep}),
             "targets": {target: {"url": URL, "lease": LEASE, "staging_grace": GRACE, **own}},
             "stream": {"path": tree, "gtcs_per_file": 10, "files_per_dir": 4} if self.stream else {},
+            "events": {"id": "id"} if self.compares_ids else {},
             "generate": {"max_events": 6, "max_age": 10},
             "service": {"watch": False},
         }

@@ -2,7 +2,6 @@
 
 from faults.steps import Fault
 from faults.world import LEASE
-from simulation.operator import Operator
 
 _HONEST_AND_ATOMIC = ("rename", "aside", "multipart")
 
@@ -43,7 +42,7 @@ class History:
         for node in dict.fromkeys([second, first]):
             if node is not second:
                 node.publish().wait()
-            Operator(world).attend(node)
+            world.operator.attend(node)
 
     def judge(self, in_doubt):
         setup = self.world.setup

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 _COLUMNS = ("histories", "MEFs", "in doubt", "most from one fault", "inferred", "inferred wrongly")
 _COLUMNS += ("done files", "shown again", "cut off")
+_OUTCOMES = ("receipts", "proved by a receipt", "trimmed", "sent whole on advice", "sent again on purpose")
 
 
 class Summary:
@@ -41,6 +42,7 @@ class Summary:
                 _table(("Fault", "count"), self.faults.most_common()),
                 _table(("Faults at a step struck", "count"), self.places.most_common()),
                 _table(("Store", *_COLUMNS), stores),
+                _table(("Of all histories", "count"), [(name, totals[name]) for name in _OUTCOMES]),
                 f"{totals['events']:,} events in {totals['MEFs']:,} MEFs arrived. In "
                 f"{totals['histories with a repeated put']:,} histories a library that repeats a put doubled "
                 f"{totals['doubled by the library']:,} MEFs, as the finding repeated-put had warned.",

@@ -17,9 +17,11 @@ from mefpub.ledger import database as ledger
 from mefpub.publish import batch
 from mefpub.registry.plugins import installed
 from mefpub.service import tasks
+from simulation.consumer import Consumer
 from simulation.engine import Engine
 from simulation.machine import replaced, simulated_machine
 from simulation.node import Node
+from simulation.operator import Operator
 from simulation.oracle import Oracle
 from simulation.scheduler import Scheduler
 
@@ -52,7 +54,7 @@ class SimulatedWorld(World):
         if self.partner.control:
             self.store.control = MemoryStore(self.partner.control, scheduler)
             self.store.control.files = _WatchedFiles()
-        self.witness = Oracle(self.store)
+        self.witness = Oracle(self.store, has_failovers=bool(setup.overlaps))
         self.witness.expect(**self.partner.settings())
         self.witness.wants_done = bool(self.partner.done_file)
         self.drained = setup.drained
@@ -60,7 +62,8 @@ class SimulatedWorld(World):
         self.trace = deque(maxlen=int(os.environ.get("SIMULATION_STEPS", 400)))
         self.in_flight, self.delivering_late = [], False
         self.plugin = _Plugin(self)
-        self.engine = Engine(self)
+        self.engine, self.consumer, self.overlaps = Engine(self), Consumer(self, dice), setup.overlaps
+        self.operator = Operator(self, dice)
         self.publishers = [Node(self, name) for name in ("a" if setup.has_one_publisher else "ab")]
         self.bystander = Node(self, "c")
         self.nodes = [*self.publishers, self.bystander]
@@ -82,8 +85,18 @@ class SimulatedWorld(World):
         for node in self.nodes:
             node.configure()
 
+    def start_trimming(self):
+        self.note("the operator sets overlaps to trim")
+        self.overlaps = "trim"
+        self.change_partner(self.partner)
+
+    def take(self, path):
+        self.consumer.load(path)
+        super().take(path)
+
     def hear(self, findings):
         for finding in findings:
+            self.note(f"finding {finding.kind}: {finding.file}: {finding.message[:200]}")
             self.kinds_found.add(finding.kind)
             if finding.kind == "in-doubt":
                 self.in_doubt.add(finding.file)
@@ -112,12 +125,16 @@ class SimulatedWorld(World):
             for record in records:
                 if record.evidence == "inferred" and record.state == "delivered":
                     self.witness.see_inference(record.name)
+                elif record.evidence == "receipted" and record.state == "delivered":
+                    self.witness.see_proof(record.name)
             save(book, records)
 
         def unlinking(path, **options):
             folder, name = os.path.split(path)
             if self.time.current.process and folder.endswith("/spool") and name.startswith("mef_"):
                 self.witness.see_removal(name)
+                if self.setup.keep_until_receipt:
+                    self.witness.require_receipt(name, self.consumer.told_loads())
             unlink(path, **options)
 
         def describe_crash(error):
@@ -162,7 +179,8 @@ class _Plugin:
 
             def __new__(cls, location, options, filesystem):
                 process = world.time.current.process
-                store = world.store.control if location.host == "control" else world.store
+                others = {"control": world.store.control, "receipts": world.consumer.folder}
+                store = others.get(location.host, world.store)
                 return Stepped(store.backend(location, process.midway), process)
 
         return [Simulated]

@@ -1,21 +1,16 @@
-"""The safeguards of done files, folders, encryption and direct uploads, each taken out in turn."""
+"""The safeguards of done files, folders, encryption and direct uploads, and the stories that need them."""
 
 from dataclasses import replace
 from unittest.mock import patch
 
-import pytest
-
 from faults import partner_stories as stories
 from faults.removal import changed, skipped
-from faults.witness import BrokenPromise
-from faults.world import world_of
 from mefpub.ledger import journal, unfinished
 from mefpub.ledger.rows import Record
 from mefpub.publish import batch, decisions, delivered, done_files, resolve
 from mefpub.publish.session import Session
 from mefpub.storage import placements
 from mefpub.storage.layout import Layout
-from simulation import simulate
 
 
 def _done_files_first(real, session, window, unsent):
@@ -112,22 +107,3 @@ CASES = [
     ("forgetting our own ciphertext", stories.two_ciphertexts_of_one_mef, "put kept", "wrong done file"),
     ("no proof from ciphertext", stories.other_content_in_the_standbys_spool, "rename kept", "only copy"),
 ]
-
-
-@pytest.mark.parametrize(("safeguard", "story", "store", "broken"), CASES)
-def test_a_story_needs_its_safeguard(safeguard, story, store, broken):
-    def tell():
-        kind, way = store.split()
-        keep = "0s" if story is stories.other_content_in_the_standbys_spool else None
-        with world_of(kind, drained=way == "drained", nodes="ab", keep=keep, **stories.TOGETHER) as world:
-            story(world)
-
-    tell()
-    with SAFEGUARDS[safeguard], pytest.raises(AssertionError, match=broken):
-        tell()
-
-
-def test_the_simulation_finds_a_missing_done_file():
-    with SAFEGUARDS["finishing done files"], pytest.raises(BrokenPromise, match="no done file"):
-        for seed in range(200):
-            simulate(seed)

@@ -1,0 +1,80 @@
+"""Short histories of receipts, resends and failovers, at which the simulation has pointed."""
+
+from functools import partial
+
+from faults.lying import RepeatingWrites
+from faults.partner_stories import TOGETHER, lose_ledger_and_journal
+from faults.steps import Fault, at
+from faults.stories import finish, first_delivery, interrupted, on_mef
+from faults.world import LEASE, doubts, world_of
+from mefpub import resend_files, resume_resend, take_receipts
+
+
+def answer(node, name, content=b""):
+    (path := node.world.folder / name).write_bytes(content)
+    return node.run(partial(take_receipts, node.config, files=[path]))
+
+
+def loads(node, mef, times):
+    rows = "".join(f"{mef.name},{number}\n" for number in range(1, times + 1))
+    return answer(node, "loads.csv", f"file,load_id\n{rows}".encode())
+
+
+def resend(node, mef, reason, plan=None):
+    """The witness counts the next delivery as the first."""
+    del node.world.witness.arrived[mef.gtcs]
+    return node.run(partial(resend_files, node.config, names=[mef.name], reason=reason, apply=True), plan)
+
+
+def test_receipts_are_stored_by_a_library_that_sends_each_write_twice():
+    with world_of("multipart", drained=True) as world:
+        mef = first_delivery(world)
+        world.store.backend_class, world.store.repeated = RepeatingWrites, set()
+        world.store.lies = lambda _, chance: "receipts" in world.trace[-1][1].name
+        result = answer(world.nodes[0], f"{mef.name}.ack")
+        assert (result.new, result.receipted) == (1, 1)
+        assert any("receipts" in name for name in world.store.repeated)
+
+
+def test_the_rejection_of_a_part_proves_nothing_to_a_new_ledger():
+    with world_of("rename", drained=True, upload="direct") as world:
+        [node], mef = world.nodes, interrupted(world, Fault.CRASH_BEFORE, on_mef("finish"))
+        world.look()
+        assert world.witness.cut_off == {mef.name}
+        lose_ledger_and_journal(world)
+        assert answer(node, f"{mef.name}.nak").resolved == ()
+        assert doubts(finish(world)) == [mef.name]
+
+
+def test_the_late_receipt_of_one_resend_does_not_prove_the_next():
+    with world_of("put", drained=True) as world:
+        [node], mef = world.nodes, first_delivery(world)
+        resend(node, mef, "first")
+        resend(node, mef, "second", at(on_mef("commit"), Fault.CRASH_BEFORE))
+        assert doubts(node.publish()) == [mef.name]
+        world.time.sleep(5)
+        assert loads(node, mef, 2).resolved == ()
+        assert loads(node, mef, 3).resolved == (mef.name,)
+
+
+def test_a_done_file_has_the_journals_checksum_if_the_mef_goes_during_the_rebuild():
+    with world_of("put", drained=True, nodes="ab", **TOGETHER) as world:
+        world.consuming = False
+        interrupted(world, Fault.LATE)
+        world.deliver_late()
+        world.time.sleep(LEASE + 2)
+        assert world.nodes[1].publish(at(lambda step: step.is_on_done("stat"), world.consume)).error is None
+        assert world.witness.announced
+
+
+def test_no_done_file_has_the_checksum_of_a_resend_that_another_publisher_replaced():
+    with world_of("put", drained=True, nodes="ab", **TOGETHER) as world:
+        (a, b), mef = world.nodes, first_delivery(world)
+        resend(a, mef, "lost", at(on_mef("commit"), Fault.CRASH_BEFORE))
+        assert doubts(a.publish()) == [mef.name]
+        assert doubts(b.publish()) == [mef.name]
+        assert b.decide(resend=[mef.name]).published == 1
+        assert b.run(partial(resume_resend, b.config)).findings == ()
+        assert doubts(a.publish()) == [mef.name]
+        assert a.decide(delivered=[mef.name]).error is None
+        world.require_complete()
