@@ -16,8 +16,9 @@ from mefpub.ledger.findings import (
     WAS_DIFFERENT,
     finding_for,
 )
+from mefpub.ledger.recall import recall
 from mefpub.ledger.rows import Evidence, Record, State
-from mefpub.ledger.trims import learn_trims
+from mefpub.ledger.trims import learn_trims, proved_like
 from mefpub.publish.candidates import Candidate, Selection, find_trims, note_trimmed, see_trimmed
 from mefpub.publish.comparison import Copy, compare
 from mefpub.publish.delivered import compare_with_ledger, compare_with_target, spool_digest
@@ -59,6 +60,7 @@ class Selector:
 
     def read_ahead(self, files: Sequence[SpoolFile]) -> list[SpoolFile]:
         """Begin reading the files against which the ledger has nothing, and return those."""
+        recall(self._target, self._ledger, (file.mef for file in files))
         known = self._ledger.states([file.name for file in files])
         likely = [file for file in files if file.name not in known or known[file.name] == State.PENDING]
         self._scanner.start(likely)
@@ -66,6 +68,7 @@ class Selector:
 
     def select(self, files: Sequence[SpoolFile], calendar: Calendar) -> Selection:
         """What can be decided before the new files are read. `check` decides the rest."""
+        recall(self._target, self._ledger, (file.mef for file in files))
         known = self._ledger.records([file.name for file in files])
         candidates, delivered = [], []
         for file in files:
@@ -284,12 +287,11 @@ class Selector:
         for each in new:
             each.record.digest = spool_digest(each.file, self._summary)
             each.record.evidence, each.record.note = None, _DUPLICATE
-        digests = [each.record.digest for each in new if each.record.digest]
-        proved = self._ledger.proved_with(digests) if digests else {}
+        proved = proved_like(self._ledger, [each.file.mef for each in new])
         for each in new:
-            if (same := proved.get(each.record.digest or b"")) and same.mef.gtcs == each.file.mef.gtcs:
+            if same := proved.get((each.file.mef.gtcs, each.record.digest)):
                 each.record.evidence = Evidence.SEEN
-                each.record.note = f"the same content was delivered as {same.name}"
+                each.record.note = f"the same content was delivered as {same}"
         for each in candidates:
             self._hold(each, State.HELD, each.record.note or _DUPLICATE)
 

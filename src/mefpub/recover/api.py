@@ -15,6 +15,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import finding_for
+from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
@@ -189,6 +190,7 @@ class _Repair:
         for place in dict.fromkeys(path.parent for path in paths):
             files = list(list_spool(place, only=[path.name for path in paths if path.parent == place]))
             names = [file.name for file in files]
+            recall_named(session.target, session.ledger, names)
             self._recorder.record(session, _ACTION, names)
             _allow(session.ledger, names)
             try:

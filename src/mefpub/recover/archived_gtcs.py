@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from mefpub.audit.archived import ReportedDays
 from mefpub.audit.results import Audit, DatedGap
-from mefpub.formats.ranges import GtcSet
+from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
+from mefpub.ledger.pruned import PrunedDays
 from mefpub.ledger.rows import Record
 from mefpub.storage.target import Target
 
@@ -25,7 +26,14 @@ def archived_gtcs(target: Target, audit: Audit, ledger: Ledger) -> GtcSet:
 
     archived = GtcSet()
     if any(ledger.coverage(gap.gtcs) for gap in audit.gaps):
-        archived = GtcSet(record.mef.gtcs for record in ledger.delivered() if is_old(record))
+        recent = GtcSet()
+        for record in ledger.delivered():
+            (archived if is_old(record) else recent).add(record.mef.gtcs)
+        for day in PrunedDays(ledger).days.values():
+            for run in ledger.coverage(day.gtcs):
+                within = GtcRange(max(run.min_gtc, day.gtcs.min_gtc), min(run.max_gtc, day.gtcs.max_gtc))
+                for part in recent.missing(within):
+                    archived.add(part)
     all_read = not any(finding.kind == "unreadable-file" for finding in audit.findings)
     if target.settings.complete_history and all_read:
         return archived
