@@ -25,7 +25,8 @@ from mefpub.publish.fence import fence_all, open_index
 from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
-from mefpub.report.index import Index, remove_index
+from mefpub.report.cache import remove_index
+from mefpub.report.index import Index
 from mefpub.report.purge import Expired, is_expired, plan_purge
 from mefpub.report.reconcile import ReconcilePlan, plan_reconcile
 from mefpub.storage.risks import risk_findings
@@ -128,6 +129,7 @@ def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
             ledger.save_header(
                 replace(ledger.header, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
             )
+        index.mark_learnt()
         if reports is not None:
             announce(session, unreported)
         if target.settings.drained and (session.journal.record is None or session.has_forced_commits):

@@ -6,51 +6,37 @@ reconcile from reading unchanged files again. Nothing is lost with that file.
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from mefpub.backend import FileInfo, TransientError
+from mefpub.backend import FileInfo
 from mefpub.formats.days import LONGEST_DAY
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
-from mefpub.formats.lines import BadLine, read_counts
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, REPORT_PREFIXES, MefName, MetaName, ReportName
-from mefpub.report.files import FIX_LIST, parse_report, read_files, scan_with_folders
-from mefpub.report.history import is_archived_report, is_before_start
+from mefpub.formats.ranges import GtcRange
+from mefpub.report.cache import open_cache
+from mefpub.report.contents import Contents, file_info, file_row
+from mefpub.report.files import parse_report, scan_with_folders
+from mefpub.report.history import is_before_start
+from mefpub.report.summaries import Summary
 from mefpub.storage.layout import Layout
 
 if TYPE_CHECKING:
     from mefpub.storage.filesystem import TargetFileSystem
 
-_VERSION = 1
-_BAD_LINES_SHOWN = 20
 _ROWS_AT_ONCE = 20_000
-# Counts are text, since one from a file may not fit SQLite's integers.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, mtime INTEGER, nanos INTEGER);
-CREATE TABLE named (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
-CREATE TABLE listed (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
-CREATE TABLE problems (file INTEGER, kind TEXT, message TEXT);
-PRAGMA user_version = {_VERSION};
-COMMIT;
-"""
-_LISTING = """
-PRAGMA cache_size = -16000;
-PRAGMA temp.cache_size = -16000;
-CREATE TEMP TABLE present (mef TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, size INTEGER, mtime INTEGER, nanos INTEGER) WITHOUT ROWID;
-CREATE TEMP TABLE due (day TEXT, mef TEXT, events TEXT, PRIMARY KEY (day, mef)) WITHOUT ROWID;
-CREATE TEMP TABLE uncounted (mef TEXT PRIMARY KEY, day TEXT, events TEXT) WITHOUT ROWID;
-CREATE INDEX temp.uncounted_by_day ON uncounted (day);
-CREATE TEMP TABLE told (mef TEXT PRIMARY KEY, events TEXT, day TEXT) WITHOUT ROWID;
-"""
-# Of two lines for one MEF, the one with a count matters.
-_KEEP_COUNT = "ON CONFLICT (mef, file) DO UPDATE SET events = excluded.events WHERE events IS NULL"
+# About a millisecond of SQLite's work.
+_STEPS_BETWEEN_PAUSES = 10_000
+_LINES = (
+    "SELECT mef, coalesce(events, (SELECT events FROM uncounted u WHERE u.mef = l.mef), "
+    "(SELECT max(events) FROM listed o WHERE o.mef = l.mef)), file FROM listed l"
+)
+_UNLEARNT = "SELECT file FROM summaries WHERE is_old AND NOT is_learnt"
 
 
 @dataclass(slots=True)
@@ -88,6 +74,15 @@ class Delivery(ReportLine):
     """It counts even if the MEF is no longer on the target."""
 
 
+@dataclass(frozen=True)
+class OldReport:
+    """A closed report past `meta_retention`."""
+
+    file: int
+    day: date
+    summary: Summary
+
+
 def _number(text: str | None) -> int | None:
     return None if text is None else int(text)
 
@@ -112,12 +107,12 @@ class Index:
         """Those files and the reports, as listed."""
         self.own_files: set[str] = set()
         self.reports: dict[str, ReportName] = {}
-        self.archived: set[str] = set()
-        """The old closed reports that the store will not give. They are among the `unreadable`."""
         self._report_ids: dict[str, ReportName] = {}
         self._file = file
-        self._db = _open(file)
-        self._db.executescript(_LISTING)
+        self._db = open_cache(file)
+        self._contents = Contents(self._db, fs, self.reports, 0)
+        self._pause: Callable[[], None] = lambda: None
+        self._is_sifted = False
 
     def __enter__(self) -> Self:
         return self
@@ -127,17 +122,52 @@ class Index:
         if self._file and isinstance(error, sqlite3.Error):
             self._file.unlink(missing_ok=True)
 
+    @property
+    def archived(self) -> set[str]:
+        """The old closed reports that the store will not give. They are among the `unreadable`."""
+        return self._contents.archived
+
+    @contextmanager
+    def pausing(self, pause: Callable[[], None]) -> Iterator[None]:
+        """Call `pause` every few milliseconds, also within a query. It must not use this index."""
+        failures: list[BaseException] = []
+
+        def within_a_query() -> bool:
+            try:
+                pause()
+            except BaseException as error:
+                # SQLite would drop it.
+                failures.append(error)
+            return bool(failures)
+
+        before, self._pause = self._pause, pause
+        self._db.set_progress_handler(lambda: bool(failures) or within_a_query(), _STEPS_BETWEEN_PAUSES)
+        try:
+            yield
+        except sqlite3.Error:
+            if not failures:
+                raise
+        finally:
+            self._pause = before
+            self._db.set_progress_handler(None, 0)
+        if failures:
+            raise failures[0]
+
     def list_target(self) -> None:
+        self.list_from(self._fs, self._mefs)
+
+    def list_from(self, fs: "TargetFileSystem", mefs: "TargetFileSystem | None") -> None:
+        """`list_target`, on other connections to the same places."""
         self.own_files, self.reports, self.files = set(), {}, {}
         lists = (META_PREFIX, *REPORT_PREFIXES, *self.also_lists)
         with self._db as db:
             db.execute("DELETE FROM present")
             db.execute("DELETE FROM seen")
-            for files in self._scan(self._fs, lists if self._mefs else (MEF_PREFIX, *lists)):
+            for files in self._scan(fs, lists if mefs else (MEF_PREFIX, *lists)):
                 self._add_listed(files)
             # A drop box need not allow this listing.
             with suppress(PermissionError):
-                for files in self._scan(self._mefs, (MEF_PREFIX,)) if self._mefs else ():
+                for files in self._scan(mefs, (MEF_PREFIX,)) if mefs else ():
                     self._add_listed(files)
 
     def _scan(self, fs: "TargetFileSystem", prefixes: tuple[str, ...]) -> Iterator[list[FileInfo]]:
@@ -150,22 +180,22 @@ class Index:
 
     def read_files(self, needed_from: float) -> None:
         """Read the meta files and reports that are new or changed. `needed_from` is from `oldest_needed`."""
-        self.archived.clear()
-        with self._db as db:
-            db.execute(
-                "DELETE FROM files WHERE id IN (SELECT file FROM problems WHERE kind = 'unreadable-file') "
-                "OR NOT EXISTS (SELECT 1 FROM seen s WHERE s.name = files.name AND s.size = files.size "
-                "AND s.mtime = files.mtime AND s.nanos = files.nanos)"
-            )
-            if db.execute("SELECT changes()").fetchone()[0]:
-                for table in ("named", "listed", "problems"):
-                    db.execute(f"DELETE FROM {table} WHERE file NOT IN (SELECT id FROM files)")
-            db.execute("DELETE FROM seen WHERE name IN (SELECT name FROM files)")
-            rows = db.execute("SELECT name, size, mtime, nanos FROM seen")
-            unread = (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
-            self._index(read_files(self._fs, unread), needed_from)
+        db = self._db
+        self._contents = Contents(db, self._fs, self.reports, needed_from)
+        self._contents.refresh(self._pause)
         rows = db.execute("SELECT id, name FROM files WHERE name NOT GLOB 'lst_*'")
         self._report_ids = {str(number): self.reports[name] for number, name in rows}
+        # These few are what most later queries are about.
+        with db:
+            lacks_line = "NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef)"
+            db.execute(f"INSERT OR IGNORE INTO unlisted SELECT mef FROM named n WHERE {lacks_line}")
+            query = f"SELECT mef FROM present n WHERE {lacks_line} AND mef NOT IN unlisted"
+            db.execute(f"INSERT OR IGNORE INTO unknown {query}")
+        self.look_up(mef for (mef,) in db.execute("SELECT mef FROM unknown"))
+
+    def look_up(self, mefs: Iterable[str]) -> None:
+        """Have the lines of these MEFs at hand, also from old reports."""
+        self._contents.ask(mefs)
 
     def exclude(self, mefs: Iterable[str]) -> None:
         """The files under these names are not the MEFs that their meta files name."""
@@ -174,24 +204,31 @@ class Index:
 
     def add_deliveries(self, deliveries: Iterable[Delivery]) -> None:
         """Take in what the ledger knows of MEFs that no report lists."""
-        with self._db as db:
-            db.executemany(
-                "INSERT INTO told SELECT ?1, ?2, ?3 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = ?1) "
-                "AND (?4 OR EXISTS (SELECT 1 FROM present WHERE mef = ?1))",
-                ((each.mef, _text(each.events), each.day.isoformat(), each.certain) for each in deliveries),
-            )
+        query = "SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = value)"
+        for group in in_groups(deliveries):
+            lacking = {mef for (mef,) in self._db.execute(query, (json.dumps([e.mef for e in group]),))}
+            self.look_up(lacking)
+            rows = [(e.mef, _text(e.events), e.day.isoformat(), e.certain) for e in group if e.mef in lacking]
+            with self._db as db:
+                db.executemany(
+                    "INSERT OR IGNORE INTO told SELECT ?1, ?2, ?3 "
+                    "WHERE NOT EXISTS (SELECT 1 FROM listed WHERE mef = ?1) "
+                    "AND (?4 OR EXISTS (SELECT 1 FROM present WHERE mef = ?1))",
+                    rows,
+                )
 
     def meta_entries(self, *, unpublished_only: bool = False) -> Iterator[MetaEntry]:
-        unpublished = (
-            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) AND n.mef NOT IN present "
-        )
+        unpublished = "WHERE n.mef IN unlisted AND n.mef NOT IN present AND t.mef IS NULL"
+        return self._meta_entries(unpublished if unpublished_only else "")
+
+    def _meta_entries(self, condition: str) -> Iterator[MetaEntry]:
         # SQLite takes the other columns from the row that has the maximum.
         rows = self._db.execute(
             "SELECT n.mef, coalesce(t.events, n.events), f.name, f.mtime, n.mef IN present, "
             "(SELECT group_concat(file) FROM listed l WHERE l.mef = n.mef), t.mef IS NOT NULL, "
             "max(f.mtime + f.nanos / 1e9) "
             "FROM named n CROSS JOIN files f ON f.id = n.file LEFT JOIN told t ON t.mef = n.mef "
-            f"{unpublished + 'AND t.mef IS NULL' if unpublished_only else ''} GROUP BY n.mef"
+            f"{condition} GROUP BY n.mef"
         )
         for mef, events, meta, mtime, present, files, delivered, _ in rows:
             reports = [self._report_ids[number] for number in files.split(",")] if files else []
@@ -236,28 +273,81 @@ class Index:
         return (ReportLine(mef, _number(events), day) for mef, events in rows)
 
     def report_lines(self) -> Iterator[ReportLine]:
-        """Every line that the reports have or are due to get."""
-        rows = self._db.execute(
-            "SELECT mef, coalesce(events, (SELECT events FROM uncounted u WHERE u.mef = l.mef), "
-            "(SELECT max(events) FROM listed o WHERE o.mef = l.mef)), file FROM listed l"
-        )
-        for mef, events, file in rows:
+        """Every line that the reports have or are due to get. This reads all the old reports again."""
+        yield from self.recent_lines()
+        for report in self.old_reports():
+            yield from self.lines_of(report)
+
+    def recent_lines(self) -> Iterator[ReportLine]:
+        """The lines that are due, and those of all reports but the old ones."""
+        return self._lines("file NOT IN (SELECT file FROM summaries WHERE is_old)")
+
+    def lines_to_learn(self) -> Iterator[ReportLine]:
+        """The lines that are at hand or due, without those of the `unlearnt` reports or those sifted out."""
+        return self._lines(f"file NOT IN ({_UNLEARNT})" + " AND mef IN news" * self._is_sifted)
+
+    def sift(self, news_among: Callable[[list[str]], Iterable[str]]) -> None:
+        """Leave in `lines_to_learn` only the due lines, and the MEFs that the function returns."""
+        for rows in in_groups(self._db.execute("SELECT DISTINCT mef FROM listed")):
+            with self._db as db:
+                news = news_among([mef for (mef,) in rows])
+                db.executemany("INSERT OR IGNORE INTO news VALUES (?)", ((mef,) for mef in news))
+        self._is_sifted = True
+
+    def _lines(self, condition: str) -> Iterator[ReportLine]:
+        for mef, events, file in self._db.execute(f"{_LINES} WHERE {condition}"):
             yield ReportLine(mef, _number(events), self._report_ids[str(file)].day)
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
             yield ReportLine(mef, _number(events), date.fromisoformat(day))
 
+    def old_reports(self) -> Iterator[OldReport]:
+        return self._old_reports("SELECT file FROM summaries WHERE is_old")
+
+    def unlearnt(self) -> Iterator[OldReport]:
+        """The old reports that were read since the last `mark_learnt`."""
+        return self._old_reports(_UNLEARNT)
+
+    def mark_learnt(self) -> None:
+        with self._db as db:
+            db.execute("UPDATE summaries SET is_learnt = 1 WHERE NOT is_learnt")
+
+    def _old_reports(self, query: str) -> Iterator[OldReport]:
+        for day, file in sorted((self._report_ids[str(n)].day, n) for (n,) in self._db.execute(query)):
+            row = self._db.execute("SELECT span, rest FROM summaries WHERE file = ?", (file,)).fetchone()
+            yield OldReport(file, day, Summary.decode(*row))
+
+    def lines_of(self, report: OldReport) -> Iterator[ReportLine]:
+        """This reads it again. As for a recent report, a count that a line lacks may come from another."""
+        for lines in self._contents.lines_of(report.file):
+            for mef, events in zip(lines.names, lines.events, strict=True):
+                if events is None:
+                    row = self._db.execute(f"{_LINES} WHERE mef = ?", (mef,)).fetchone()
+                    yield ReportLine(mef, _number(row and row[1]), report.day)
+                else:
+                    yield ReportLine(mef, int(events), report.day)
+
+    def reported_gtcs(self, before: date = date.max) -> Iterator[GtcRange]:
+        """Those that the reports of earlier days have or are due to get, in no order."""
+        for report in self.old_reports():
+            yield from report.summary.gtcs if report.day < before else ()
+        for line in self.recent_lines():
+            if line.day < before and (mef := MefName.parse(line.mef)):
+                yield mef.gtcs
+
     def unreported(self) -> Iterator[MetaEntry]:
         """The MEFs that are present, and in a meta file, and in no report."""
-        return (each for each in self.meta_entries() if each.present and not each.reports)
+        return (each for each in self._meta_entries("WHERE n.mef IN unlisted") if each.present)
 
     def is_listed(self, mef: str) -> bool:
-        return self._db.execute("SELECT 1 FROM listed WHERE mef = ?", (mef,)).fetchone() is not None
+        return bool(self.days_listing(mef))
 
     def is_named(self, mef: str) -> bool:
         return self._db.execute("SELECT 1 FROM named WHERE mef = ?", (mef,)).fetchone() is not None
 
     def days_listing(self, mef: str) -> set[date]:
         """The days whose reports listed it when they were read."""
+        if not self.is_named(mef):
+            self.look_up([mef])
         rows = self._db.execute("SELECT file FROM listed WHERE mef = ?", (mef,))
         return {self._report_ids[str(file)].day for (file,) in rows}
 
@@ -267,8 +357,8 @@ class Index:
         Those below `start_gtc`, and those old enough to be in an archived report, are left out.
         """
         rows = self._db.execute(
-            "SELECT mef FROM present p WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = p.mef) "
-            "AND NOT EXISTS (SELECT 1 FROM named n WHERE n.mef = p.mef) AND mef NOT IN (SELECT mef FROM told)"
+            "SELECT mef FROM unknown u WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = u.mef) "
+            "AND EXISTS (SELECT 1 FROM present p WHERE p.mef = u.mef) AND mef NOT IN (SELECT mef FROM told)"
         )
         names: Iterator[str] = (mef for (mef,) in rows if not is_before_start(mef, start_gtc))
         if not self.archived:
@@ -284,17 +374,16 @@ class Index:
     def meta_files(self) -> Iterator[FileInfo]:
         """Those that could be read to the last line."""
         rows = self._db.execute(
-            "SELECT name, size, mtime, nanos FROM files "
+            "SELECT name, size, mtime, nanos, revision FROM files "
             "WHERE name GLOB 'lst_*' AND id NOT IN (SELECT file FROM problems)"
         )
-        return (FileInfo(name, size, mtime * 10**9 + nanos) for name, size, mtime, nanos in rows)
+        return map(file_info, rows)
 
     def unlisted(self) -> Iterator[tuple[str, str]]:
         """Each meta file and MEF of it that no report lists or is due to."""
         return self._db.execute(
             "SELECT f.name, n.mef FROM named n CROSS JOIN files f ON f.id = n.file "
-            "WHERE NOT EXISTS (SELECT 1 FROM listed l WHERE l.mef = n.mef) "
-            "AND n.mef NOT IN (SELECT mef FROM due)"
+            "WHERE n.mef IN unlisted AND n.mef NOT IN (SELECT mef FROM due)"
         )
 
     def siblings(self) -> set[frozenset[str]]:
@@ -335,68 +424,8 @@ class Index:
                 elif file.name.startswith(self.also_lists):
                     self.files[file.name] = file
                 continue
-            rows.append((file.name, file.size, *divmod(file.mtime_ns, 10**9)))
+            rows.append(file_row(file))
         # A directory lists in no order, and sorted keys touch far fewer of the index's pages.
         query = "INSERT OR IGNORE INTO present SELECT value FROM json_each(?)"
         self._db.execute(query, (json.dumps(sorted(mefs)),))
-        self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", sorted(rows))
-
-    def _index(self, read: Iterable[tuple[FileInfo, bytes | Exception]], needed_from: float) -> None:
-        db = self._db
-        rows: dict[str, list[tuple[object, ...]]] = {"files": [], "named": [], "listed": [], "problems": []}
-
-        def flush() -> None:
-            for table, waiting in rows.items():
-                if waiting:
-                    marks = ",".join("?" * len(waiting[0]))
-                    tail = _KEEP_COUNT if table in ("named", "listed") else ""
-                    db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks}) {tail}", waiting)
-                    waiting.clear()
-
-        first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM files").fetchone()[0]
-        for number, (file, content) in enumerate(read, first):
-            is_meta = file.name.startswith(META_PREFIX)
-            if isinstance(content, FileNotFoundError):
-                if is_meta:
-                    continue
-                raise TransientError(f"{file.name} was listed, and is no longer there")
-            rows["files"].append((number, file.name, file.size, *divmod(file.mtime_ns, 10**9)))
-            if isinstance(content, Exception):
-                if is_archived_report(file.name, content, needed_from):
-                    self.archived.add(file.name)
-                message = f"cannot be read: {content}; {FIX_LIST}"
-                rows["problems"].append((number, "unreadable-file", message))
-                continue
-            lines, bad = rows["named" if is_meta else "listed"], 0
-            for part in read_counts(content):
-                if not isinstance(part, BadLine):
-                    lines += [(mef, number, events) for mef, events in part]
-                elif (bad := bad + 1) <= _BAD_LINES_SHOWN:
-                    rows["problems"].append((number, "unreadable-line", f"{part}; correct that line"))
-                if len(lines) >= _ROWS_AT_ONCE:
-                    flush()
-            if bad > _BAD_LINES_SHOWN:
-                message = f"{bad - _BAD_LINES_SHOWN} more lines cannot be read; correct them"
-                rows["problems"].append((number, "unreadable-line", message))
-        flush()
-
-
-def remove_index(file: Path) -> None:
-    file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
-    file.unlink(missing_ok=True)
-
-
-def _open(file: Path | None) -> sqlite3.Connection:
-    if file and file.exists():
-        db = sqlite3.connect(file)
-        try:
-            if db.execute("PRAGMA user_version").fetchone()[0] == _VERSION:
-                return db
-        except sqlite3.DatabaseError:
-            pass
-        db.close()
-    if file:
-        remove_index(file)
-    db = sqlite3.connect(file or "")
-    db.executescript(_SCHEMA)
-    return db
+        self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?, ?)", sorted(rows))

@@ -6,6 +6,7 @@ from mefpub.backend import FileInfo
 from mefpub.config.settings import TargetSettings
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.names import MefName, MetaName
+from mefpub.formats.ranges import GtcSet
 from mefpub.report.index import Index
 
 Expired = list[list[str]]
@@ -28,9 +29,10 @@ def plan_purge(index: Index, calendar: Calendar, settings: TargetSettings) -> Ex
     unlisted = [(meta, MefName.parse(mef)) for meta, mef in index.unlisted() if meta in expired]
     if unlisted:
         covered = settings.excused
-        for line in index.report_lines():
-            if name := MefName.parse(line.mef):
-                covered.add(name.gtcs)
+        asked = GtcSet(name.gtcs for _, name in unlisted if name)
+        for gtcs in index.reported_gtcs():
+            if asked.missing(gtcs) != [gtcs]:
+                covered.add(gtcs)
         for meta, name in unlisted:
             if not (name and covered.covers(name.gtcs)):
                 expired.pop(meta, None)

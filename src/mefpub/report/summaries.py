@@ -1,0 +1,85 @@
+"""What the index keeps of an old closed report in place of its lines."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from operator import sub
+from typing import NamedTuple, Self
+
+from mefpub.formats.lines import BadLine
+from mefpub.formats.lines.reader import read_parts
+from mefpub.formats.lines.strict import CleanBlock
+from mefpub.formats.names import MefName
+from mefpub.formats.ranges import GtcRange, GtcSet
+
+
+class Lines(NamedTuple):
+    """Some lines of a file, as columns. Counts are text, since one may not fit SQLite's integers."""
+
+    min_gtcs: list[int]
+    max_gtcs: list[int]
+    events: list[str] | list[None]
+    names: list[str]
+
+
+def lines_in(data: bytes) -> Iterator[Lines | BadLine]:
+    """What a meta file or report says, in bounded memory."""
+    for part in read_parts(data):
+        if isinstance(part, CleanBlock):
+            yield Lines(*part)
+            continue
+        events = part.reading.events
+        for mef in part.reading.mefs:
+            counts: list[str] | list[None] = [None] if events is None else [str(events)]
+            yield Lines([mef.gtcs.min_gtc], [mef.gtcs.max_gtc], counts, [mef.text])
+        if part.reading.doubt:
+            yield BadLine(part.number, part.reading.doubt)
+
+
+class Span(NamedTuple):
+    """No MEF of the report has a name with a time or a GTC outside it."""
+
+    first_time: int
+    last_time: int
+    min_gtc: int
+    max_gtc: int
+
+    def holds(self, mef: MefName) -> bool:
+        is_within = self.min_gtc <= mef.gtcs.min_gtc and mef.gtcs.max_gtc <= self.max_gtc
+        return is_within and self.first_time <= mef.time <= self.last_time
+
+
+@dataclass
+class Summary:
+    lines: int = 0
+    events: int = 0
+    span: Span | None = None
+    """None if it lists no MEF."""
+    gtcs: GtcSet = field(default_factory=GtcSet)
+
+    def add(self, lines: Lines) -> None:
+        lows, highs, events, names = lines
+        times = [int(name[4 : name.index("_", 4)]) for name in names]
+        new = Span(min(times), max(times), min(lows), max(highs))
+        old = self.span or new
+        self.span = Span(min(old[0], new[0]), max(old[1], new[1]), min(old[2], new[2]), max(old[3], new[3]))
+        self.lines += len(names)
+        self.events += sum(map(int, filter(None, events)))
+        is_one_run = set(map(sub, islice(lows, 1, None), highs)) <= {1}
+        for run in [GtcRange(lows[0], highs[-1])] if is_one_run else map(GtcRange, lows, highs):
+            self.gtcs.add(run)
+
+    def encode(self) -> tuple[str, str]:
+        """The span comes apart, since the runs may be as many as the lines."""
+        runs = [(run.min_gtc, run.max_gtc) for run in self.gtcs]
+        return json.dumps(self.span), json.dumps([self.lines, self.events, runs], separators=(",", ":"))
+
+    @classmethod
+    def decode(cls, span: str, rest: str) -> Self:
+        lines, events, runs = json.loads(rest)
+        return cls(lines, events, decode_span(span), GtcSet(GtcRange(*run) for run in runs))
+
+
+def decode_span(text: str) -> Span | None:
+    return Span(*numbers) if (numbers := json.loads(text)) else None
