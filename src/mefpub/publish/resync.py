@@ -6,7 +6,10 @@ Each entry point returns the meta files that have expired, for `purge`.
 import logging
 import shutil
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
+from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mefpub.backend import Staged
@@ -17,11 +20,12 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import SEAL_PREFIX, ReportName
 from mefpub.ledger import rebuild
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.rows import State
+from mefpub.ledger.rows import Record, State
 from mefpub.ledger.unfinished import learn_unfinished
 from mefpub.publish.consumer import last_mef_has_gone, notice_consumer
 from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.fence import fence_all, open_index
+from mefpub.publish.meanwhile import Meanwhile, pausing
 from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
@@ -60,7 +64,7 @@ def afresh(session: Session, correction: "Correction | None" = None) -> Expired:
     return _reconcile(session, _sealing(session, correction))
 
 
-def if_due(session: Session) -> Expired:
+def if_due(session: Session, meanwhile: Meanwhile | None = None) -> Expired:
     """After the batches: every `reconcile_every`, on a new day, and when something calls for it."""
     target, summary, header = session.target, session.summary, session.ledger.header
     calendar, age = session.lease.calendar, target.clock.time() - header.reconciled_at
@@ -73,7 +77,7 @@ def if_due(session: Session) -> Expired:
         is_late = summary.has_written_closed_report or summary.has_resent
         if not (is_due := session.needs_resync or is_late or sealing.is_due()):
             sealing.repeat_findings()
-    expired = _reconcile(session, sealing) if is_due else []
+    expired = _reconcile(session, sealing, meanwhile) if is_due else []
     summary.add_findings(risk_findings(target))
     return expired
 
@@ -82,10 +86,14 @@ def purge(session: Session, expired: Expired) -> None:
     purge_meta_files(session.lease, expired, session.summary)
 
 
-def plan_with_ledger(target: Target, ledger: Ledger, index: Index, calendar: Calendar) -> ReconcilePlan:
+def plan_with_ledger(
+    target: Target, ledger: Ledger, index: Index, calendar: Calendar, left_out: Container[str] = ()
+) -> ReconcilePlan:
     """The reports that the target and the ledger call for together. It writes nothing to the target."""
     index.exclude(record.name for record in ledger.awaiting_done())
-    index.add_deliveries(rebuild.known_deliveries(target, ledger, calendar))
+    index.look_up(ledger.open_names())
+    deliveries = rebuild.known_deliveries(target, ledger, calendar)
+    index.add_deliveries(each for each in deliveries if each.mef not in left_out)
     return plan_reconcile(index, calendar, target.name)
 
 
@@ -97,7 +105,7 @@ def _sealing(session: Session, correction: "Correction | None" = None) -> "Seali
     return Sealing.of(session, correction)
 
 
-def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
+def _reconcile(session: Session, sealing: "Sealing | None", meanwhile: Meanwhile | None = None) -> Expired:
     target, ledger, lease = session.target, session.ledger, session.lease
     notice_consumer(session)
     is_rebuild, journal = ledger.header.needs_rebuild, session.journal.record
@@ -107,23 +115,38 @@ def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
         _remove_cache(session)
     with _open_cache(session) as index:
         index.also_lists = (SEAL_PREFIX,) if sealing else ()
-        fence_all(session, index)
+        began, sent_meanwhile = lease.calendar, meanwhile.sent if meanwhile else set()
+        fence_all(session, index, meanwhile)
+        index.exclude(sent_meanwhile)
         if is_rebuild and not journal:
             rebuild.require_readable(target, index, lease.calendar)
         witnesses = {record.witness for record in ledger.open_commits()}
         resolve(session, list(ledger.unreported(State.COMMITTING)), is_listed=index.is_listed)
         learn_unfinished(target, ledger, index, lease.calendar, session.spool)
         finish_done_files(session, index.is_listed)
-        unreported = [record for record in ledger.unreported(State.DELIVERED) if not record.done]
-        plan = plan_with_ledger(target, ledger, index, lease.calendar)
+        unreported = [
+            record
+            for record in ledger.unreported(State.DELIVERED)
+            if not (record.done or record.name in sent_meanwhile)
+        ]
+        # A day that has ended since may lack the lines of what went out meanwhile, so it is not over yet.
+        calendar = began if sent_meanwhile else lease.calendar
+        with pausing(index, meanwhile):
+            plan = plan_with_ledger(target, ledger, index, calendar, sent_meanwhile)
+            if not is_rebuild:
+                index.sift(partial(_undelivered, ledger))
+        if sent_meanwhile:
+            unreported = _still_unreported(ledger, unreported)
         reports = apply_plan(lease, plan, session.summary)
+        # The listing may have missed the start of such a report, or fallen within its replacement.
+        busy_from = began.today if sent_meanwhile else date.max
         was_asked = session.is_adopting or (sealing and sealing.correction)
         if reports is not None and target.settings.drained and not was_asked:
-            _tell_of_restored_lines(session, index, reports)
+            _tell_of_restored_lines(session, index, [each for each in reports if each.day < busy_from])
         with ledger.transaction():
             rebuild.learn(target, ledger, index, plan.calendar, journal)
             if reports is not None:
-                ledger.save_reports(reports, all_there_are=True)
+                _save_reports(ledger, reports, busy_from)
                 ledger.mark_reported(record.name for record in unreported)
             now, occasion = target.clock.time(), _occasion(plan.calendar)
             ledger.save_header(
@@ -139,7 +162,23 @@ def _reconcile(session: Session, sealing: "Sealing | None") -> Expired:
         session.has_reconciled = True
         if sealing:
             sealing.run(plan)
-        return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
+        with pausing(index, meanwhile):
+            return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
+
+
+def _undelivered(ledger: Ledger, names: list[str]) -> list[str]:
+    states = ledger.states(names)
+    return [name for name in names if states.get(name) != State.DELIVERED]
+
+
+def _still_unreported(ledger: Ledger, records: list[Record]) -> list[Record]:
+    names = ledger.open_names()
+    return [record for record in records if record.name in names]
+
+
+def _save_reports(ledger: Ledger, listed: list[ReportName], busy_from: date) -> None:
+    last = ReportName.parse(ledger.last_report() or "")
+    ledger.save_reports([last, *listed] if last and last.day >= busy_from else listed, all_there_are=True)
 
 
 def _occasion(calendar: Calendar) -> str:

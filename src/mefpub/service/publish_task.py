@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from mefpub.backend import TransientError
 from mefpub.errors import BusyError, MefpubError, TargetError
@@ -20,6 +21,7 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.due import due_files
+from mefpub.publish.meanwhile import Meanwhile
 from mefpub.publish.ownership import Ownership
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.session import Session, observe
@@ -187,8 +189,8 @@ class PublishTask(Task):
                     self.election.note(self.target.name, LeaseState.OURS)
                     midnight = self.clock.monotonic() + _until_midnight(session)
                     self._send(session, names, to_cut)
+                    self._reconcile_if_due(session, to_cut)
                     file_error = str(session.summary.result().error) if self._queue.failed else None
-                    resync.purge(session, resync.if_due(session))
                     self._do_job(session)
         result, self._ledger_mtime = session.result, self._read_ledger_mtime()
         _log_pass(result, self.clock.monotonic() - start)
@@ -202,6 +204,20 @@ class PublishTask(Task):
         self.note_partial_failure(str(result.error) if result.error else file_error)
         period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
         self._next_pass = min(self.clock.monotonic() + period, midnight)
+
+    def _reconcile_if_due(self, session: Session, to_cut: set[Finding]) -> None:
+        meanwhile = Meanwhile(
+            session, self._take_meanwhile, partial(self._send_named, session, to_cut=to_cut)
+        )
+        resync.purge(session, resync.if_due(session, meanwhile))
+        for name in meanwhile.left:
+            self._queue.defer(name, self.clock.time())
+
+    def _take_meanwhile(self) -> set[str]:
+        """A look at the whole spool waits for the next pass."""
+        if (names := self._queue.take_due()) is None:
+            self._queue.new.add(None)
+        return names or set()
 
     def _do_job(self, session: Session) -> None:
         """Its failure is its own task's, and must not make this one back off."""
@@ -220,10 +236,17 @@ class PublishTask(Task):
 
     def _send(self, session: Session, names: set[str] | None, to_cut: set[Finding]) -> None:
         """Adds to `to_cut` the findings of the held MEFs that the service cuts again by itself."""
-        config, name, ledger, summary = self.config, self.target.name, session.ledger, session.summary
-        if names is not None and generates(config):
+        name, ledger = self.target.name, session.ledger
+        if names is not None and generates(self.config):
             # Their events may have been compared since, or a doubt about their GTCs decided.
             names = names | {record.name for record in ledger.unreported(State.HELD)}
+        self._send_named(session, names, to_cut)
+        session.summary.add_findings(
+            finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT)
+        )
+
+    def _send_named(self, session: Session, names: set[str] | None, to_cut: set[Finding]) -> None:
+        config, name, ledger, summary = self.config, self.target.name, session.ledger, session.summary
         if names is None or names:
             no_delay = replace(config, spool=replace(config.spool, delay=0.0))
             due = self._old_enough(
@@ -234,7 +257,6 @@ class PublishTask(Task):
                 to_cut.update(waiting_finding(record, name) for record in awaiting_cut(ledger))
             send_files(session, self.context.scanner, config.require_spool(), files, stop=self.context.stop)
         self._queue.note_pass(names or (), summary.failures, summary.published)
-        summary.add_findings(finding_for(record, name) for record in ledger.unreported(State.IN_DOUBT))
         # No pass counts as a success while a file waits for another try.
         summary.failures.update(self._queue.failed)
 
