@@ -6,16 +6,30 @@ from pathlib import Path
 _VERSION = 2
 _STAMP = "size INTEGER, mtime INTEGER, nanos INTEGER, revision TEXT"
 # Counts are text, since one from a file may not fit SQLite's integers.
+_REPORT_TABLES = f"""
+CREATE TABLE listed (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
+CREATE TABLE summaries (file INTEGER PRIMARY KEY, is_old INTEGER, is_learnt INTEGER, span TEXT, rest TEXT);
+CREATE TABLE asked (mef TEXT PRIMARY KEY, lately INTEGER) WITHOUT ROWID;
+PRAGMA user_version = {_VERSION};
+"""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, {_STAMP});
 CREATE TABLE named (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
-CREATE TABLE listed (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
 CREATE TABLE problems (file INTEGER, kind TEXT, message TEXT);
-CREATE TABLE summaries (file INTEGER PRIMARY KEY, is_old INTEGER, is_learnt INTEGER, span TEXT, rest TEXT);
-CREATE TABLE asked (mef TEXT PRIMARY KEY, lately INTEGER) WITHOUT ROWID;
-PRAGMA user_version = {_VERSION};
+{_REPORT_TABLES}
 COMMIT;
+"""
+# The meta files are kept. The reports are read once more, for their summaries.
+_FROM_VERSION_1 = f"""
+BEGIN;
+DROP TABLE listed;
+DELETE FROM files WHERE name NOT GLOB 'lst_*';
+DELETE FROM problems WHERE file NOT IN (SELECT id FROM files);
+ALTER TABLE files ADD revision TEXT DEFAULT '';
+{_REPORT_TABLES}
+COMMIT;
+VACUUM;
 """
 _FOR_ONE_RECONCILE = f"""
 PRAGMA cache_size = -16000;
@@ -33,7 +47,7 @@ CREATE TEMP TABLE news (mef TEXT PRIMARY KEY) WITHOUT ROWID;
 
 
 def open_cache(file: Path | None) -> sqlite3.Connection:
-    """One thread at a time may use it. A file of another version, or a damaged one, is replaced."""
+    """One thread at a time may use it. A file of an unknown version, or a damaged one, is replaced."""
     db = _reopen(file) if file and file.exists() else None
     if db is None:
         if file:
@@ -52,7 +66,9 @@ def remove_index(file: Path) -> None:
 def _reopen(file: Path) -> sqlite3.Connection | None:
     db = sqlite3.connect(file, check_same_thread=False)
     try:
-        if db.execute("PRAGMA user_version").fetchone()[0] == _VERSION:
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 1:
+            db.executescript(_FROM_VERSION_1)
+        if version in (1, _VERSION):
             return db
     except sqlite3.DatabaseError:
         pass
