@@ -199,13 +199,14 @@ class Contents:
 
 def file_row(file: FileInfo) -> tuple[str, int, int, int, str]:
     """When any of these changes, the file is read again. A meta file is never replaced."""
+    revision = "" if file.name.startswith(META_PREFIX) else str(file.revision)
     seconds, nanos = divmod(file.mtime_ns, 10**9)
-    return file.name, file.size, seconds, nanos, ""
+    return file.name, file.size, seconds, nanos, revision
 
 
 def file_info(row: tuple[str, int, int, int, str]) -> FileInfo:
-    name, size, mtime, nanos, _ = row
-    return FileInfo(name, size, mtime * 10**9 + nanos)
+    name, size, mtime, nanos, revision = row
+    return FileInfo(name, size, mtime * 10**9 + nanos, revision=revision)
 
 
 def _rows(lines: Lines, file: int) -> list[tuple[object, ...]]:
