@@ -132,7 +132,8 @@ class Loads:
             loaded = receipt.loads * ((events or 0) if receipt.events is None else receipt.events)
             change["loaded_files"] -= not receipt.loads
             change["loaded_events"] += 0 if events is None else loaded - events
-            if finding := difference(receipt, events, self._target.name):
+            is_resent = receipt.loads > 1 and name in self._resent
+            if finding := difference(receipt, events, self._target.name, is_resent=is_resent):
                 self.findings.append(dated(finding, day, events, loaded))
         return change
 
