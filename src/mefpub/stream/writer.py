@@ -175,7 +175,7 @@ class Writer:
 
     def _note_arrival(self, file: _OpenFile) -> None:
         arrivals = self._arrivals.with_open(each.draft.gtcs.min_gtc for each in self._open.values())
-        if file in self._open.values():
+        if file.unreported in file.draft.gtcs:
             new = GtcRange(file.unreported, file.draft.gtcs.max_gtc)
             arrivals = arrivals.with_stored(new, self._store.clock.time())
         if arrivals != self._arrivals:
