@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
+from disks import hide_a_full_host_disk
 from mefpub.cli.main import main
 from servers.store import FolderStore
 
@@ -42,6 +43,7 @@ os.environ.update(
     TZ="UTC",
     XDG_CACHE_HOME=os.devnull,
 )
+hide_a_full_host_disk()
 
 
 @pytest.fixture
