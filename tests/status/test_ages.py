@@ -121,9 +121,16 @@ def test_events_that_wait_for_generate_show_until_it_has_run(cli, tree, tmp_path
     assert (outcome.code, outcome.json["tree_gtcs"], outcome.json["delivered"]) == (1, 5, False)
     assert outcome.json["oldest_tree_age"] >= 3600
     assert re.search("5 GTCs in no MEF yet, the oldest for 6. min; run `mefpub generate`", cli("status").out)
+    assert cli("status").out.startswith("Events wait too long in the tree.")
     cli("publish", "--metrics-file", "m.prom")
     assert read_metrics(tmp_path / "m.prom")["tree_oldest_age_seconds"] >= 3600
     assert [cli(command).code for command in ("generate", "publish", "status")] == [0, 0, 0]
+
+
+def test_young_events_in_the_tree_are_in_the_verdict_and_are_no_problem(cli, tree, configure):
+    configure(stream=tree["stream"], generate={"max_age": "1d"})
+    outcome = cli("status")
+    assert outcome.code == 0 and outcome.out.startswith("5 GTCs in the tree are not in a MEF yet.")
 
 
 def test_a_service_that_cannot_generate_says_what_waits(start, tree, spool, caplog):

@@ -91,7 +91,7 @@ def _local_disks(status: Status, config: Config, state: Path) -> Iterator[Findin
         is_shared = spool.stat().st_dev == state.stat().st_dev
     if (disk := status.spool_disk) and disk.is_short:
         keep = "set" if config.spool.keep is None else "lower"
-        remedy = f", or {keep} spool.keep and run {command('publish')}"
+        remedy = f", or {keep} spool.keep, and reload the service or run {command('publish')}"
         yield _disk_finding("the spool and the state" if is_shared else "the spool", spool, disk, remedy)
     if (disk := status.state_disk) and disk.is_short and not is_shared:
         yield _disk_finding("the state", state, disk, "")

@@ -95,6 +95,8 @@ def _worst(engines: Sequence[EngineView], site_notes: Sequence[Note]) -> str:
         return f"Publishing is failing on {listed(failing)}."
     if silent := [engine.name or "The engine" for engine in engines if _has_alarm(engine, "silence")]:
         return f"{listed(silent)} {'has' if len(silent) == 1 else 'have'} gone silent."
+    if late := [_tree_of(engine) for engine in engines if engine.status.tree_overdue]:
+        return f"Events wait too long in {listed(late)}."
     named = [name for engine in engines for name in _needing_attention(engine)]
     if named := list(dict.fromkeys([*named, *("the service" for _ in site_notes)])):
         verb = "needs" if len(named) == 1 else "need"
@@ -104,7 +106,16 @@ def _worst(engines: Sequence[EngineView], site_notes: Sequence[Note]) -> str:
         why = "on the way" if any(each.overdue for _, each in targets) else "younger than spool.delay"
         rest = f", but for {counted(waiting, 'MEF')} {why}"
     gaps = " Some GTCs are missing, though." if any(each.gaps for _, each in targets) else ""
+    if gtcs := sum(engine.status.tree_gtcs for engine in engines):
+        verb = "is" if gtcs == 1 else "are"
+        return (
+            f"{counted(gtcs, 'GTC')} in the tree {verb} not in a MEF yet. The rest is delivered{rest}.{gaps}"
+        )
     return f"Everything in the spool is delivered{rest}.{gaps}"
+
+
+def _tree_of(engine: EngineView) -> str:
+    return f"the tree of {engine.name}" if engine.name else "the tree"
 
 
 def _has_alarm(engine: EngineView, kind: str) -> bool:
@@ -112,10 +123,10 @@ def _has_alarm(engine: EngineView, kind: str) -> bool:
 
 
 def _needing_attention(engine: EngineView) -> Iterator[str]:
-    status, of = engine.status, f" of {engine.name}" if engine.name else ""
+    status = engine.status
     yield from (engine.place(each.target) for each in status.targets if each.findings)
-    if status.tree_overdue or status.tree_error or status.tree_findings:
-        yield f"the tree{of}"
+    if status.tree_error or status.tree_findings:
+        yield _tree_of(engine)
     if _has_alarm(engine, "disk-space"):
         yield "a disk"
     if _has_alarm(engine, "key-expiry"):
