@@ -189,3 +189,16 @@ def test_a_site_moves_to_one_file_with_nothing_resent(site, cli, state):
     assert (outcome.code, site.mefs("east"), site.mefs("west")) == (0, [], [new])
     assert len(site.reported("west")) == 2
     assert len(list(site.folder.rglob("*.ledger.sqlite"))) == 2
+
+
+def test_the_last_line_names_the_engines_that_are_not_well(site, cli):
+    assert "see above" not in cli("check", "billing").out
+    (site.folder / "billing/east").rmdir()
+    assert cli("check", "billing").out.endswith("\n# see above: east (exit 1)\n")
+
+
+def test_a_site_without_a_target_is_not_called_delivered(site, cli):
+    site.drop("east")
+    del site.settings["targets"]
+    outcome = cli("status", "-c", site.write())
+    assert outcome.code == 2 and "no target" in outcome.out

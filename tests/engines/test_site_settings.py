@@ -47,6 +47,7 @@ def test_each_engine_gets_ordinary_settings_with_the_top_level_ones_as_defaults(
         ("engines.no/name", {"spool": {"path": "a"}}, "must be a name"),
         ("engines.East", {"spool": {"path": "a"}}, "differ only in case"),
         ("engines.west", {}, "has no spool or stream"),
+        ("targets.billing.engines", ["east"], "engines.west: no target takes its MEFs"),
         ("engines.west.spol", {}, "did you mean 'spool'"),
         (
             "engines.west.spool.path",
@@ -117,3 +118,8 @@ def test_publish_spool_covers_the_site_and_its_engines_fail_apart(site):
     assert [each.published for each in result.engines["east"].targets] == [1, 1]
     assert str(site.spool("west")) in str(result.engines["west"].targets[0].error)
     assert (len(result.targets), result.finished) == (3, False)
+
+
+def test_a_file_without_engines_cannot_fill_in_a_name():
+    with pytest.raises(ConfigError, match=r"url: only \[engines\.NAME\] fills in"):
+        make_config({"engine": "east", "targets": {"lake": {"url": "s3://cdr/{engine}"}}})

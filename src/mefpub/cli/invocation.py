@@ -157,26 +157,31 @@ def on_each_engine(invocation: Invocation, calls: Sequence[tuple[Config, Callabl
     """Make each call, with its output under its engine's name. One engine's failure stops no other."""
     if len(invocation.engine_names) == 1 or not calls[0][0].is_of_site:
         return _in_scope(*calls[0], invocation.as_json)
-    codes, documents, unset, gap = [], [], [], list[str]()
+    codes: dict[str, int] = {}
+    documents, unset, gap = [], [], list[str]()
     for config, call in calls:
-        heading = [*gap, f"# engine {config.engine}" if config.engine else "# other places"]
+        name = config.engine or "other places"
+        heading = [*gap, f"# engine {name}" if config.engine else f"# {name}"]
         with working_for(config.engine_label), section(heading) as part:
             try:
-                codes.append(call())
+                codes[name] = call()
             except UnsetError as error:
                 unset.append(error)
                 continue
             except (BrokenPipeError, EngineNeededError):
                 raise
             except (MefpubError, OSError) as error:
-                codes.append(_show_error(error, invocation.as_json))
+                codes[name] = _show_error(error, invocation.as_json)
         documents.append({"engine": config.engine, **part.document})
         gap = gap if part.heading else [""]
     if not codes:
         raise unset[0]
     if invocation.as_json:
         print_json({"engines": documents})
-    return worst(codes)
+    elif gap and any(codes.values()):
+        # Otherwise one engine's failure scrolls away under the others' output.
+        print(f"\n# see above: {', '.join(f'{name} (exit {code})' for name, code in codes.items() if code)}")
+    return worst(codes.values())
 
 
 @contextmanager

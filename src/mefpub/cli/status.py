@@ -55,7 +55,7 @@ def status(invocation: Invocation, target: str | None) -> int:
 def _read(config: Config, names: Sequence[str]) -> EngineView:
     require_own_state(config)
     # An engine of a site may only generate, or only keep its tree.
-    if config.is_of_site and not (names or (config.targets and config.spool.path)):
+    if config.is_of_site and config.stream.path and not (names or (config.targets and config.spool.path)):
         return EngineView(config, read_status(config, [])) if config.spool.path else EngineView(config)
     return EngineView(config, read_status(config, configured_targets(config, names)))
 

@@ -130,6 +130,10 @@ def _with_defaults(site: Config, name: str, engine: EngineSettings, written: Any
     if not (engine.spool.path or engine.stream.path):
         raise ConfigError(f'engines.{name}: has no spool or stream; add spool = {{ path = "DIR" }}')
     targets = [key for key, target in site.targets.items() if name in _engines_of(site, target)]
+    if site.targets and not (targets or engine.stream.path):
+        raise ConfigError(
+            f"engines.{name}: no target takes its MEFs; add it to a target's engines, or remove it"
+        )
     for key in engine.start_gtc:
         if key not in targets:
             raise ConfigError(
@@ -146,6 +150,9 @@ def _check_target(site: Config, name: str, target: TargetSettings) -> None:
     for engine in users:
         if engine not in known:
             raise ConfigError(f"{where}.engines: there is no [engines.{engine}]; {suggestion(engine, known)}")
+    # An object store would take it as a prefix, and every MEF would go again once it is filled in.
+    if ENGINE_FIELD in target.url and not site.engines:
+        raise ConfigError(f"{where}.url: only [engines.NAME] fills in {ENGINE_FIELD}; write the name instead")
     is_shared = len(set(users)) > 1
     for at, accepted in enumerate(target.accepted):
         if accepted.engine is None and is_shared:
