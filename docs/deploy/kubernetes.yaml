@@ -20,6 +20,7 @@ data:
 
     [targets.billing]
     url = "sftp://mef@billing.example.net/srv/incoming/{engine}"
+    drained = true
     options = { key_file = "/secrets/id_ed25519", known_hosts = "/secrets/known_hosts" }
 
     [service]
