@@ -41,10 +41,12 @@ def line(low, high, events=3, time=1681538286):
 
 def write_mef(folder, low, high, events=3, *, time=1681538286, mtime=None):
     path = folder / mef_name(low, high, time)
-    path.write_bytes(mef_bytes(events, salt=f"{low}-"))
+    # A running service must not see a new one half-written, or with another mtime.
+    draft = path if os.path.lexists(path) else folder / f".{path.name}"
+    draft.write_bytes(mef_bytes(events, salt=f"{low}-"))
     if mtime is not None:
-        os.utime(path, (mtime, mtime))
-    return path
+        os.utime(draft, (mtime, mtime))
+    return draft.rename(path)
 
 
 def write_config(path, settings):

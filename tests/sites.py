@@ -39,8 +39,7 @@ class SiteFiles:
         """The engine's next MEF, of ten GTCs. Each engine counts from 1."""
         lows = self._lows.setdefault(engine, itertools.count(1, 10))
         low = next(itertools.islice(lows, skip, None))
-        draft = write_mef(self.folder, low, low + 9, events)
-        return draft.rename(self.spool(engine) / draft.name).name
+        return write_mef(self.spool(engine), low, low + 9, events).name
 
     def mefs(self, engine, target="billing"):
         return sorted(path.name for path in (self.folder / target / engine).glob("mef_*"))
@@ -54,5 +53,5 @@ class SiteFiles:
 
     def arrives(self, engine, target="billing"):
         name = self.drop(engine)
-        wait_until(lambda: name in self.reported(engine, target), f"{name} in the report of {engine}", 30)
+        wait_until(lambda: name in self.reported(engine, target), f"{name} in the report of {engine}")
         return name

@@ -87,6 +87,15 @@ def test_young_events_wait_and_flush_takes_them(engine, clock):
     assert engine.billed() == ids(through(1, 5))
 
 
+def test_events_of_a_file_that_is_closed_at_its_first_sync_are_due_as_early(engine, clock):
+    engine.set("stream", gtcs_per_file=2)
+    with writing(engine, clock) as send:
+        send([1, 2])
+    assert not generate(engine, clock, after=20).mefs
+    generate(engine, clock, after=5)
+    assert engine.mef_ranges() == [(1, 2)]
+
+
 def test_rotation_does_not_start_the_wait_again(engine, clock):
     engine.set("stream", gtcs_per_file=5)
     with writing(engine, clock) as send:
