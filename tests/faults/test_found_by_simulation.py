@@ -5,9 +5,10 @@ from functools import partial
 from faults.lying import RepeatingWrites
 from faults.partner_stories import TOGETHER, lose_ledger_and_journal
 from faults.steps import Fault, at
-from faults.stories import finish, first_delivery, interrupted, on_mef
+from faults.stories import finish, first_delivery, interrupted, on_mef, standby_takes_over
 from faults.world import LEASE, doubts, world_of
 from mefpub import resend_files, resume_resend, take_receipts
+from overlaps.rig import Billing, once, xml
 
 
 def answer(node, name, content=b""):
@@ -78,3 +79,28 @@ def test_no_done_file_has_the_checksum_of_a_resend_that_another_publisher_replac
         assert doubts(a.publish()) == [mef.name]
         assert a.decide(delivered=[mef.name]).error is None
         world.require_complete()
+
+
+def test_a_report_line_ends_the_conflict_that_a_paused_publisher_saw_in_its_successors_ciphertext():
+    with world_of("multipart", drained=True, nodes="ab", **TOGETHER) as world:
+        world.consuming = False
+        first_delivery(world)
+        world.make_mef()
+        result = world.nodes[0].publish(at(on_mef("stat"), standby_takes_over(world)))
+        assert [finding.kind for finding in result.findings] == ["conflict"]
+        # The journal has only the latest commits.
+        world.make_mef()
+        finish(world, world.nodes[1])
+        world.consume()
+        assert finish(world).findings == ()
+
+
+def test_an_overlap_with_a_mef_that_was_trimmed_to_no_events_is_resolved(cli, tmp_path, spool):
+    billing = Billing(cli, tmp_path, spool)
+    billing.configure(top={"events": {"id": "EventId"}})
+    billing.write(1, 10)
+    billing.write(9, 12, xml([9, 10]))
+    billing.write(12, 15, xml(range(11, 14)))
+    billing.run("publish")
+    assert billing.events() == once(13)
+    billing.run("audit", "billing")
