@@ -288,7 +288,7 @@ def test_seals_lie_in_the_control_place_and_a_passphrase_is_from_the_environment
     assert local_store.names() == [MEF]
     alone = cli("verify", control, "--seals", "--key", "public")
     assert (alone.code, "not checked: 1 MEF" in alone.out, "not shown: whether" in alone.out) == (
-        0,
+        3,
         True,
         True,
     )
@@ -321,3 +321,17 @@ def test_wrong_usage_says_what_to_do(cli, pair, arguments, words):
 
 def test_a_folder_without_seals_does_not_pass(tmp_path, pair):
     assert kinds(mefpub.verify_seals(mefpub.open_target(tmp_path), pair.public)) == ["unsealed"]
+
+
+@pytest.mark.parametrize("claim", [{"drained": True}, {"mefs_at": "/elsewhere"}])
+def test_an_edited_lease_does_not_excuse_a_removed_mef(rig, claim):
+    rig.deliver((1, 10), (11, 20))
+    rig.deliver(on=1)
+    next(rig.folder.glob("mef_*")).unlink()
+    lease = rig.folder / ".mefpub-lease"
+    lease.write_text(json.dumps(json.loads(lease.read_text()) | claim))
+
+    with mefpub.open_target(rig.folder) as target:
+        [finding] = mefpub.verify_seals(target, rig.pair.public).findings
+
+    assert (finding.kind, "only the lease" in finding.message) == ("missing", True)

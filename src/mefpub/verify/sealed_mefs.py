@@ -28,7 +28,7 @@ class SealedMefs:
         self._place, self._target, self._inventory = place, place.target, inventory
         self._store, self._lease = mefs or place.target, LeaseWatch(place)
         self._folders = {""}
-        self.sealed = self.matching = self.absent = self.without_digest = self._denied = 0
+        self.sealed = self.matching = self.absent = self.without_digest = self._denied = self._unexcused = 0
 
     @property
     def unchecked(self) -> str | None:
@@ -44,12 +44,23 @@ class SealedMefs:
     def compare(
         self, *, is_drained: bool, total: int, progress: Callable[[int, int], None] | None
     ) -> Iterator[Finding]:
-        is_drained |= self._place.is_drained
+        """`is_drained` is the word of the seals or the configuration. Anybody could have written the lease."""
         for group in in_groups(self._inventory.sealed()):
-            yield from self._compare(group, is_drained=is_drained)
+            yield from self._compare(group, is_drained=is_drained or self._place.is_drained)
             self.sealed += len(group)
             if progress:
                 progress(self.sealed, max(total, self.sealed))
+        if self._unexcused and not is_drained:
+            yield self._on_the_word_of_the_lease()
+
+    def _on_the_word_of_the_lease(self) -> Finding:
+        if self._store is self._target and self._place.elsewhere:
+            cause = f"they are at {self._place.elsewhere}; give --mefs with that place or its copy"
+        else:
+            cause = "a consumer takes them; if so, the next seal says it too, so verify again after that"
+        absent = counted(self._unexcused, "sealed MEF")
+        message = f"it lacks {absent}, and only the lease, which is not signed, says that {cause}"
+        return Finding("missing", message, None, self._target.name)
 
     def _compare(self, group: Sequence[SealedMef], *, is_drained: bool) -> Iterator[Finding]:
         target, by_path = self._target, {mef.file: mef for mef in group}
@@ -75,8 +86,9 @@ class SealedMefs:
         may_be_absent = is_drained or (self._store is target and self._place.unseen)
         excused = target.settings.excused
         for mef in map(by_path.__getitem__, sorted(gone)):
-            if may_be_absent or excused.covers(gtcs_of(mef.name)):
+            if (is_excused := excused.covers(gtcs_of(mef.name))) or may_be_absent:
                 self.absent += 1
+                self._unexcused += not is_excused
                 continue
             message = (
                 f"it is sealed, but {mef.file} is not there; if this is a copy of a `control` place, give "
