@@ -376,3 +376,31 @@ def test_one_accepted_range_ends_a_run_of_missing_mefs(site):
     ranges = [re.search("{.*}", each.message)[0] for each in site.statement().findings]
 
     assert ranges == ["{min_gtc = 1, max_gtc = 30}"] * 3 + ["{min_gtc = 41, max_gtc = 50}"]
+
+
+def test_a_second_load_after_a_resend_is_called_that(cli, site, spool):
+    write_config(site.folder / "mefpub.toml", {"spool": {"path": spool}, "targets": site.settings})
+    name = write_mef(spool, 1, 10).name
+    cli("publish")
+    (site.folder / "billing" / name).unlink()
+    assert cli("resend", "billing", name, "--reason", "restored", "--apply").code == 0
+    (site.folder / "loaded.csv").write_text(f"file\n{name}\n{name}\n")
+
+    for command in (("receipts", "loaded.csv", "--target", "billing"), ("statement", "--from", "2020-01-01")):
+        assert "loaded it 2 times, after it was sent again on purpose" in cli(*command).out
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_receipt_without_a_count_beside_a_mef_without_a_receipt(site):
+    """Python warns of a comparison that it does not support, and from 3.14 refuses it."""
+    site.answer(site.report("2020-11-01", 1, 10), None)
+    name = site.report("2020-11-01", 11, 20)
+
+    assert site.found() == [("no-receipt", "billing", name)]
+
+
+def test_a_days_differences_are_in_the_order_of_their_gtcs(site):
+    site.answer(site.report("2020-11-01", 1, 8))
+    names = [site.report("2020-11-01", *gtcs) for gtcs in ((9, 10), (11, 99), (100, 110))]
+
+    assert [each.file for each in site.statement().findings] == names

@@ -11,6 +11,7 @@ from mefpub.audit.api import sign_of_deliveries
 from mefpub.audit.findings import nothing_audited_finding, overlap_finding
 from mefpub.audit.period import Period
 from mefpub.formats.ranges import GtcSet
+from mefpub.formats.receipts import gtc_order
 from mefpub.receipts.store import StoredReceipts, takes_receipts
 from mefpub.statement.across import Side
 from mefpub.statement.coverage import PeriodCoverage, period_coverage
@@ -51,7 +52,11 @@ class Account:
             found += (dated(each, None) for each in chain(*reports.unreadable.values()))
         found += (dated(each, day) for day, own in reports.findings.items() for each in own)
         # One key at a time, since a tuple for each finding would take as much memory as the findings.
-        for key in (lambda each: each.file or "", attrgetter("kind"), lambda each: each.day or date.min):
+        for key in (
+            lambda each: gtc_order(each.file or ""),
+            attrgetter("kind"),
+            lambda each: each.day or date.min,
+        ):
             found.sort(key=key)
         return found
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date, timedelta, tzinfo
 from functools import cached_property
 from itertools import compress, count, repeat
-from operator import ne
+from operator import eq, ne
 
 from mefpub.audit.period import Period
 from mefpub.formats.days import day_of, first_instant
@@ -58,7 +58,7 @@ class Loads:
         totals, names, events = delivered(listed), listed.names, listed.events
         self._read_for(names[:1] + names[-1:])
         counts = list(map(self._unclaimed.pop, names, repeat(_UNANSWERED)))
-        if _UNANSWERED in counts and self._read_for(compress(names, map(_UNANSWERED.__eq__, counts))):
+        if _UNANSWERED in counts and self._read_for(compress(names, map(eq, counts, repeat(_UNANSWERED)))):
             counts = list(map(self._unclaimed.pop, names, counts))
         differing = [] if counts == events else list(compress(count(), map(ne, counts, events)))
         unanswered = [
