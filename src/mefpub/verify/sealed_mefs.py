@@ -44,7 +44,7 @@ class SealedMefs:
     def compare(
         self, *, is_drained: bool, total: int, progress: Callable[[int, int], None] | None
     ) -> Iterator[Finding]:
-        """`is_drained` is the word of the seals or the configuration. Anybody could have written the lease."""
+        """`is_drained` is the word of the seals or the configuration, since anybody can write a lease."""
         for group in in_groups(self._inventory.sealed()):
             yield from self._compare(group, is_drained=is_drained or self._place.is_drained)
             self.sealed += len(group)
