@@ -126,6 +126,8 @@ def _print(result: Verification) -> None:
     say(f"{result.target}: {', '.join(contents)}; {counted(sum(result.finding_counts.values()), 'finding')}")
     if result.unchecked:
         say(f"not checked: {result.unchecked}")
+    if result.pruned_until:
+        say(f"not held against the ledger, which is pruned: the days up to {result.pruned_until}")
     encrypted = sum(result.encrypted.values())
     if result.events is not None and (result.recounted or not (encrypted or result.unchecked)):
         resumed = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import chain
 
 from mefpub.errors import TargetError
 from mefpub.formats.calendar import Calendar
@@ -12,6 +13,7 @@ from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import UNKNOWN_FATE, UNREADABLE, WAS_DIFFERENT
 from mefpub.ledger.journal import is_unlisted, outline, records_in
+from mefpub.ledger.old_lines import OldLines
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.trims import learn_trims
 from mefpub.report.index import Delivery, Index
@@ -27,9 +29,9 @@ def known_deliveries(target: Target, ledger: Ledger, calendar: Calendar) -> Iter
 
     Where no consumer takes files, one that was reported and has gone is lost.
     """
-    oldest = _first_recent_day(target, calendar)
-    for record in ledger.delivered():
-        if record.day and not record.done and (record.day >= oldest or not record.reported):
+    recent = ledger.reported_since(_first_recent_day(target, calendar))
+    for record in chain(recent, ledger.unreported(State.DELIVERED)):
+        if record.day and not record.done:
             certain = target.settings.drained or not record.reported
             yield Delivery(record.name, record.events, record.day, certain)
 
@@ -135,16 +137,19 @@ def learn(
     """Record what is published, what a meta file only names, and what lies there unnamed."""
     is_rebuild = ledger.header.needs_rebuild
     with ledger.transaction():
-        _learn_published(ledger, index, target.clock.time())
+        old = OldLines(target, ledger, index, calendar)
+        _learn_published(ledger, index, old, target.clock.time())
         learn_trims(target, ledger, index.own_files)
-        _learn_named(ledger, index, calendar, _may_have_gone_out(target, journal) if is_rebuild else None)
+        _learn_named(
+            ledger, index, old, calendar, _may_have_gone_out(target, journal) if is_rebuild else None
+        )
         end_needless_doubts(target, ledger)
         if not target.settings.drained:
             ledger.forget(State.FOUND)
         elif is_rebuild and journal is None:
             _allow_for_archived_reports(target, ledger, index, calendar)
         for names in in_groups(filter(MefName.parse, index.orphans(target.settings.start_gtc))):
-            known = ledger.states(names)
+            known = ledger.states(names).keys() | old.unlisted(names)
             ledger.save([Record(name, State.FOUND) for name in names if name not in known])
         ledger.save_header(replace(ledger.header, archived_until=index.archived_until))
 
@@ -179,7 +184,7 @@ def _allow_for_archived_reports(target: Target, ledger: Ledger, index: Index, ca
         ledger.save_header(replace(ledger.header, unlisted_until=end))
 
 
-def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
+def _learn_published(ledger: Ledger, index: Index, old: OldLines, now: float) -> None:
     forced = {record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING) if record.forced}
     # Nothing shows that these differ: a publisher that wakes from a pause sees its successor's ciphertext.
     unreadable = {record.name for record in ledger.unreported(State.CONFLICT) if record.note == UNREADABLE}
@@ -187,6 +192,7 @@ def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
         known = ledger.states([line.mef for line in lines])
         news = [line for line in lines if known.get(line.mef) != State.DELIVERED]
         ledger.cover(mef.gtcs for line in news if (mef := MefName.parse(line.mef)))
+        news = old.sift(news, known)
         # With no size or digest, the spool's copy is compared before it counts as this one.
         records = [
             Record(line.mef, State.DELIVERED, line.events, day=line.day, reported=True, time=now)
@@ -196,15 +202,20 @@ def _learn_published(ledger: Ledger, index: Index, now: float) -> None:
         for record in records:
             record.evidence = Evidence.REPORTED
         ledger.save(records)
+    old.save()
 
 
 def _learn_named(
-    ledger: Ledger, index: Index, calendar: Calendar, is_in_doubt: Callable[[MefName], bool] | None
+    ledger: Ledger,
+    index: Index,
+    old: OldLines,
+    calendar: Calendar,
+    is_in_doubt: Callable[[MefName], bool] | None,
 ) -> None:
     for entries in in_groups(index.meta_entries(unpublished_only=True)):
         known = ledger.records([entry.mef for entry in entries])
-        changed = []
-        for entry in entries:
+        changed, pruned = [], old.unlisted(entry.mef for entry in entries) - known.keys()
+        for entry in (entry for entry in entries if entry.mef not in pruned):
             record = known.get(entry.mef) or Record(entry.mef, State.PENDING)
             if record.state in (State.DELIVERED, State.COMMITTING, State.WAIVED):
                 continue

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 from mefpub.audit.api import sign_of_deliveries
@@ -64,6 +65,8 @@ class Verification:
     """Which MEFs could not be looked at, and why. It is no finding."""
     seals: int = 0
     """Those that reports and MEFs were held against. `verify_seals` also checks their signatures."""
+    pruned_until: date | None = None
+    """The reports up to this day are beyond `ledger_retention`, and were not held against the ledger."""
 
 
 def verify_target(
@@ -98,7 +101,7 @@ def verify_target(
     with temporary_inventory() as inventory:
         digests, contents = Digests(place, ledger, inventory), Contents(place, inventory)
         # The ledger first: what it has as reported is then in the reports, also beside a running publisher.
-        read_deliveries(place, ledger, inventory)
+        pruned_until = read_deliveries(place, ledger, inventory)
         findings.add(contents.read())
         seals = SealReader(target, inventory, None)
         findings.add(seals.read())
@@ -158,6 +161,7 @@ def verify_target(
         finding_counts=dict(sorted(findings.counts.items())),
         findings=kept,
         encrypted=dict(run.encrypted),
+        pruned_until=pruned_until,
         unchecked=_unchecked(place, run.denied),
         seals=len(seals.files.seals),
     )

@@ -1,0 +1,28 @@
+"""Prunes the ledger a little at the end of each pass, and faster than the pass adds to it."""
+
+from datetime import date
+
+from mefpub.ledger.pruning import STEP_ROWS, prune_step, retained_since
+from mefpub.publish.session import Session
+
+_ROWS_FOR_A_DELIVERY = 4
+
+
+def prune(session: Session) -> None:
+    target, calendar, spool = session.target, session.lease.calendar, session.spool
+    if not (spool and calendar.trusted):
+        return
+    since = retained_since(target, calendar)
+    before = min(calendar.day_of(since), _first_unsealed(session))
+    for _ in range(1 + session.summary.published * _ROWS_FOR_A_DELIVERY // STEP_ROWS):
+        if not prune_step(target, session.ledger, spool, since, before):
+            return
+
+
+def _first_unsealed(session: Session) -> date:
+    """A seal takes its digests from the rows."""
+    if not session.seal_key:
+        return date.max
+    from mefpub.seal.progress import load_progress, progress_file
+
+    return load_progress(progress_file(session.state, session.target)).first_unsealed or date.min
