@@ -72,7 +72,7 @@ class SealWriter:
         is_edited = any(events not in (None, counts[name]) for name, events in day.counts.items())
         mefs = sorted(filter(None, map(MefName.parse, counts)))
         own = GtcSet(mef.gtcs for mef in mefs)
-        before = GtcSet(head.covered if head else self._reported_before(day.date))
+        before = GtcSet(head.covered if head else self.index.reported_gtcs(before=day.date))
         covered = GtcSet([*before, *own])
         return Seal(
             name=SealName(day.date, last.number + 1 if last else 1, last.epoch if last else day.name.epoch),
@@ -91,14 +91,6 @@ class SealWriter:
             amendment=amendment,
             resent=tuple(name for name in day.resent if name in counts),
             mefs=self._digests(day, mefs, counts),
-        )
-
-    def _reported_before(self, day: date) -> GtcSet:
-        """For the first seal only. The lines are those that the reconcile has read."""
-        return GtcSet(
-            mef.gtcs
-            for line in self.index.report_lines()
-            if line.day < day and (mef := MefName.parse(line.mef))
         )
 
     def _digests(self, day: Day, mefs: Iterable[MefName], counts: Counts) -> tuple[SealedMef, ...]:
