@@ -188,11 +188,14 @@ def _learn_published(ledger: Ledger, index: Index, old: OldLines, now: float) ->
     forced = {record.name for record in ledger.unreported(State.IN_DOUBT, State.COMMITTING) if record.forced}
     # Nothing shows that these differ: a publisher that wakes from a pause sees its successor's ciphertext.
     unreadable = {record.name for record in ledger.unreported(State.CONFLICT) if record.note == UNREADABLE}
-    for lines in in_groups(index.report_lines()):
+    for lines in chain(
+        in_groups(chain(index.lines_naming(ledger.open_names()), index.news())), old.unlearnt()
+    ):
         known = ledger.states([line.mef for line in lines])
         news = [line for line in lines if known.get(line.mef) != State.DELIVERED]
-        ledger.cover(mef.gtcs for line in news if (mef := MefName.parse(line.mef)))
+        gtcs = GtcSet(mef.gtcs for line in news if (mef := MefName.parse(line.mef)))
         news = old.sift(news, known)
+        ledger.cover(gtcs)
         # With no size or digest, the spool's copy is compared before it counts as this one.
         records = [
             Record(line.mef, State.DELIVERED, line.events, day=line.day, reported=True, time=now)

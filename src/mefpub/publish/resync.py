@@ -5,14 +5,16 @@ Each entry point returns the meta files that have expired, for `purge`.
 
 import logging
 import shutil
+import sqlite3
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mefpub.backend import Staged
+from mefpub.backend import Staged, TransientError
 from mefpub.errors import StateError
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import command
@@ -96,6 +98,7 @@ def plan_with_ledger(
     index.look_up(ledger.open_names())
     deliveries = rebuild.known_deliveries(target, ledger, calendar)
     index.add_deliveries(each for each in deliveries if each.mef not in left_out)
+    index.sift(partial(_undelivered, ledger))
     return plan_reconcile(index, calendar, target.name)
 
 
@@ -135,8 +138,6 @@ def _reconcile(session: Session, sealing: "Sealing | None", meanwhile: Meanwhile
         calendar = began if sent_meanwhile else lease.calendar
         with pausing(index, meanwhile):
             plan = plan_with_ledger(target, ledger, index, calendar, sent_meanwhile)
-            if not is_rebuild:
-                index.sift(partial(_undelivered, ledger))
         if sent_meanwhile:
             unreported = _still_unreported(ledger, unreported)
         reports = apply_plan(lease, plan, session.summary)
@@ -154,7 +155,7 @@ def _reconcile(session: Session, sealing: "Sealing | None", meanwhile: Meanwhile
             ledger.save_header(
                 replace(ledger.header, needs_rebuild=False, reconciled_at=now, reconciled_for=occasion)
             )
-        index.mark_learnt()
+        index.mark_learnt(now)
         if reports is not None:
             announce(session, unreported)
         if target.settings.drained and (session.journal.record is None or session.has_forced_commits):
@@ -195,14 +196,23 @@ def _remove_cache(session: Session) -> None:
         raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
 
 
-def _open_cache(session: Session) -> Index:
+@contextmanager
+def _open_cache(session: Session) -> Iterator[Index]:
     target, cache = session.target, session.state.index(session.target)
     try:
         size = cache.stat().st_size if cache.exists() else 0
         has_room = shutil.disk_usage(cache.parent).free >= size + _CACHE_ROOM
-        return open_index(target, cache if has_room else None)
+        index = open_index(target, cache if has_room else None)
     except OSError as error:
         raise StateError(f"{error.filename}: cannot be replaced: {error.strerror}") from None
+    try:
+        with index:
+            yield index
+    except sqlite3.DatabaseError as error:
+        # The index has removed its file. If the damage is the ledger's, the next attempt says so.
+        if size and has_room and type(error) is sqlite3.DatabaseError:
+            raise TransientError(f"{cache} may be damaged, and is made anew: {error}") from error
+        raise
 
 
 def _tell_of_restored_lines(session: Session, index: Index, reports: list[ReportName]) -> None:

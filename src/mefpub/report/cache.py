@@ -8,7 +8,7 @@ _STAMP = "size INTEGER, mtime INTEGER, nanos INTEGER, revision TEXT"
 # Counts are text, since one from a file may not fit SQLite's integers.
 _REPORT_TABLES = f"""
 CREATE TABLE listed (mef TEXT, file INTEGER, events TEXT, PRIMARY KEY (mef, file)) WITHOUT ROWID;
-CREATE TABLE summaries (file INTEGER PRIMARY KEY, is_old INTEGER, is_learnt INTEGER, span TEXT, rest TEXT);
+CREATE TABLE summaries (file INTEGER PRIMARY KEY, is_old INTEGER, learnt_at REAL, span TEXT, rest TEXT);
 CREATE TABLE asked (mef TEXT PRIMARY KEY, lately INTEGER) WITHOUT ROWID;
 PRAGMA user_version = {_VERSION};
 """

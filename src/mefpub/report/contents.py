@@ -6,7 +6,11 @@ MEFs are present, in a meta file, or asked about. For any other MEF in its span,
 
 import json
 import sqlite3
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from mefpub.backend import FileInfo, TransientError
@@ -28,6 +32,7 @@ _MATTERS = (
     "(EXISTS (SELECT 1 FROM named n WHERE n.mef {0}) OR EXISTS (SELECT 1 FROM present p WHERE p.mef {0}) "
     "OR EXISTS (SELECT 1 FROM asked a WHERE a.mef {0}))"
 )
+_TIME = attrgetter("time")
 _FILES = "SELECT name, size, mtime, nanos, revision FROM"
 
 
@@ -42,8 +47,9 @@ class Contents:
         self._db, self._fs, self._reports, self._needed_from = db, fs, reports, needed_from
         self.archived: set[str] = set()
         self._spans: dict[int, Span] = {}
-        """Those of the old reports whose lines may be lacking, by their files' ids."""
+        """Those of the old reports, by their files' ids."""
         self._last_time = -1
+        self._recalled: set[int] = set()
 
     def refresh(self, pause: Callable[[], None]) -> None:
         """Read the listed files that are new or changed."""
@@ -58,18 +64,18 @@ class Contents:
             self._load_spans(before=first)
             newly_named = db.execute("SELECT mef FROM named WHERE file >= ?", (first,)) if self._spans else ()
             for names in in_groups(mef for (mef,) in newly_named):
-                self._recall(filter(None, map(MefName.parse, names)))
+                self._recall(self._spanning(names).values())
             self._load_spans()
 
     def ask(self, names: Iterable[str]) -> None:
         """Have in `listed` every line that names one of these MEFs. The answers last while they are asked."""
-        for group in in_groups(filter(None, map(MefName.parse, names))) if self._spans else ():
-            if mefs := [mef for mef in group if self._files_spanning(mef)]:
+        for group in in_groups(names) if self._spans else ():
+            if files := self._spanning(group):
                 with self._db as db:
                     query = "SELECT mef FROM asked WHERE mef IN (SELECT value FROM json_each(?))"
-                    known = {mef for (mef,) in db.execute(query, (json.dumps([m.text for m in mefs]),))}
-                    self._recall(mef for mef in mefs if mef.text not in known)
-                    db.executemany("REPLACE INTO asked VALUES (?, 1)", ((mef.text,) for mef in mefs))
+                    known = {mef for (mef,) in db.execute(query, (json.dumps(list(files)),))}
+                    self._recall(own for mef, own in files.items() if mef not in known)
+                    db.executemany("REPLACE INTO asked VALUES (?, 1)", zip(files))
 
     def lines_of(self, file: int) -> Iterator[Lines]:
         """Every line of an old report. One that can no longer be read is unreadable on the next attempt."""
@@ -114,17 +120,22 @@ class Contents:
         self._spans = {file: span for file, text in rows if (span := decode_span(text))}
         self._last_time = max((span.last_time for span in self._spans.values()), default=-1)
 
-    def _files_spanning(self, mef: MefName) -> list[int]:
-        if mef.time > self._last_time:
-            return []
-        return [file for file, span in self._spans.items() if span.holds(mef)]
+    def _spanning(self, names: Iterable[str]) -> dict[str, list[int]]:
+        """The MEFs that old reports may list, each with those reports."""
+        mefs = sorted(filter(None, map(MefName.parse, names)), key=_TIME)
+        found = defaultdict(list)
+        for file, span in self._spans.items() if mefs and mefs[0].time <= self._last_time else ():
+            start = bisect_left(mefs, span.first_time, key=_TIME)
+            for mef in filter(span.holds, mefs[start : bisect_right(mefs, span.last_time, start, key=_TIME)]):
+                found[mef.text].append(file)
+        return found
 
-    def _recall(self, mefs: Iterable[MefName]) -> None:
+    def _recall(self, files: Iterable[list[int]]) -> None:
         """A report goes in whole until the next refresh, so that it is read once for all its MEFs."""
-        for file in sorted({file for mef in mefs for file in self._files_spanning(mef)}):
+        for file in sorted(set(chain.from_iterable(files)) - self._recalled):
             for lines in self._read_again(file) or ():
                 self._insert("listed", _rows(lines, file))
-            del self._spans[file]
+            self._recalled.add(file)
 
     def _read_again(self, number: int) -> Iterator[Lines] | None:
         row = self._db.execute(f"{_FILES} files WHERE id = ?", (number,)).fetchone()
@@ -189,7 +200,7 @@ class Contents:
             summary.add(lines)
             if not is_old or self._db.execute(query, (min(lines.names), max(lines.names))).fetchone()[0]:
                 yield lines
-        self._insert("summaries", [(number, is_old, False, *summary.encode())])
+        self._insert("summaries", [(number, is_old, None, *summary.encode())])
 
     def _insert(self, table: str, rows: list[tuple[object, ...]]) -> None:
         if rows:

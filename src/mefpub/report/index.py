@@ -6,7 +6,7 @@ reconcile from reading unchanged files again. Nothing is lost with that file.
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -36,7 +36,7 @@ _LINES = (
     "SELECT mef, coalesce(events, (SELECT events FROM uncounted u WHERE u.mef = l.mef), "
     "(SELECT max(events) FROM listed o WHERE o.mef = l.mef)), file FROM listed l"
 )
-_UNLEARNT = "SELECT file FROM summaries WHERE is_old AND NOT is_learnt"
+_OLD = "SELECT file FROM summaries WHERE is_old"
 
 
 @dataclass(slots=True)
@@ -112,7 +112,6 @@ class Index:
         self._db = open_cache(file)
         self._contents = Contents(self._db, fs, self.reports, 0)
         self._pause: Callable[[], None] = lambda: None
-        self._is_sifted = False
 
     def __enter__(self) -> Self:
         return self
@@ -272,47 +271,38 @@ class Index:
         rows = self._db.execute("SELECT mef, events FROM uncounted WHERE day = ?", (day.isoformat(),))
         return (ReportLine(mef, _number(events), day) for mef, events in rows)
 
-    def report_lines(self) -> Iterator[ReportLine]:
-        """Every line that the reports have or are due to get. This reads all the old reports again."""
-        yield from self.recent_lines()
-        for report in self.old_reports():
-            yield from self.lines_of(report)
-
-    def recent_lines(self) -> Iterator[ReportLine]:
-        """The lines that are due, and those of all reports but the old ones."""
-        return self._lines("file NOT IN (SELECT file FROM summaries WHERE is_old)")
-
-    def lines_to_learn(self) -> Iterator[ReportLine]:
-        """The lines that are at hand or due, without those of the `unlearnt` reports or those sifted out."""
-        return self._lines(f"file NOT IN ({_UNLEARNT})" + " AND mef IN news" * self._is_sifted)
-
     def sift(self, news_among: Callable[[list[str]], Iterable[str]]) -> None:
-        """Leave in `lines_to_learn` only the due lines, and the MEFs that the function returns."""
-        for rows in in_groups(self._db.execute("SELECT DISTINCT mef FROM listed")):
+        """Have the function choose among the MEFs of the reports that are not old."""
+        for rows in in_groups(
+            self._db.execute(f"SELECT DISTINCT mef FROM listed WHERE file NOT IN ({_OLD})")
+        ):
             with self._db as db:
-                news = news_among([mef for (mef,) in rows])
-                db.executemany("INSERT OR IGNORE INTO news VALUES (?)", ((mef,) for mef in news))
-        self._is_sifted = True
+                db.executemany("INSERT OR IGNORE INTO news VALUES (?)", zip(news_among([n for (n,) in rows])))
 
-    def _lines(self, condition: str) -> Iterator[ReportLine]:
-        for mef, events, file in self._db.execute(f"{_LINES} WHERE {condition}"):
-            yield ReportLine(mef, _number(events), self._report_ids[str(file)].day)
+    def news(self) -> Iterator[ReportLine]:
+        """The lines that `sift` chose, and the due ones."""
+        return self._recent_lines("mef IN news")
+
+    def _recent_lines(self, condition: str = "1") -> Iterator[ReportLine]:
+        yield from self._listed(self._db.execute(f"{_LINES} WHERE {condition} AND file NOT IN ({_OLD})"))
         for mef, events, day in self._db.execute("SELECT mef, events, day FROM due"):
             yield ReportLine(mef, _number(events), date.fromisoformat(day))
 
-    def old_reports(self) -> Iterator[OldReport]:
-        return self._old_reports("SELECT file FROM summaries WHERE is_old")
+    def _listed(self, rows: Iterable[tuple[str, str | None, int]]) -> Iterator[ReportLine]:
+        return (ReportLine(mef, _number(events), self._report_ids[str(n)].day) for mef, events, n in rows)
 
-    def unlearnt(self) -> Iterator[OldReport]:
-        """The old reports that were read since the last `mark_learnt`."""
-        return self._old_reports(_UNLEARNT)
+    def unlearnt(self, reconciled_at: float) -> Iterator[OldReport]:
+        """The old reports that a ledger may not know, given the time of its last reconcile."""
+        return self._old_reports(f"{_OLD} AND learnt_at IS NOT ?", reconciled_at)
 
-    def mark_learnt(self) -> None:
+    def mark_learnt(self, reconciled_at: float) -> None:
         with self._db as db:
-            db.execute("UPDATE summaries SET is_learnt = 1 WHERE NOT is_learnt")
+            db.execute("UPDATE summaries SET learnt_at = ?", (reconciled_at,))
 
-    def _old_reports(self, query: str) -> Iterator[OldReport]:
-        for day, file in sorted((self._report_ids[str(n)].day, n) for (n,) in self._db.execute(query)):
+    def _old_reports(self, query: str, *values: float) -> Iterator[OldReport]:
+        """The newest first."""
+        days = [(self._report_ids[str(file)].day, file) for (file,) in self._db.execute(query, values)]
+        for day, file in sorted(days, reverse=True):
             row = self._db.execute("SELECT span, rest FROM summaries WHERE file = ?", (file,)).fetchone()
             yield OldReport(file, day, Summary.decode(*row))
 
@@ -328,9 +318,9 @@ class Index:
 
     def reported_gtcs(self, before: date = date.max) -> Iterator[GtcRange]:
         """Those that the reports of earlier days have or are due to get, in no order."""
-        for report in self.old_reports():
+        for report in self._old_reports(_OLD):
             yield from report.summary.gtcs if report.day < before else ()
-        for line in self.recent_lines():
+        for line in self._recent_lines():
             if line.day < before and (mef := MefName.parse(line.mef)):
                 yield mef.gtcs
 
@@ -350,6 +340,12 @@ class Index:
             self.look_up([mef])
         rows = self._db.execute("SELECT file FROM listed WHERE mef = ?", (mef,))
         return {self._report_ids[str(file)].day for (file,) in rows}
+
+    def lines_naming(self, mefs: Collection[str]) -> Iterator[ReportLine]:
+        """Those of all reports, old ones included."""
+        self.look_up(mefs)
+        query = f"{_LINES} WHERE mef IN (SELECT value FROM json_each(?))"
+        return self._listed(self._db.execute(query, (json.dumps(list(mefs)),)))
 
     def orphans(self, start_gtc: int | None) -> Iterator[str]:
         """Names like a MEF's that are present, and that no meta file, report or ledger knows.

@@ -57,28 +57,37 @@ class Summary:
     span: Span | None = None
     """None if it lists no MEF."""
     gtcs: GtcSet = field(default_factory=GtcSet)
+    names: tuple[str, ...] = ()
+    """The first and the last of its MEFs' names, sorted as text."""
+    is_rising: bool = True
+    """Each line's GTCs lie above those of all lines before it, so no MEF has two lines."""
 
     def add(self, lines: Lines) -> None:
         lows, highs, events, names = lines
         times = [int(name[4 : name.index("_", 4)]) for name in names]
         new = Span(min(times), max(times), min(lows), max(highs))
+        steps = set(map(sub, islice(lows, 1, None), highs))
+        self.is_rising &= min(steps, default=1) > 0 and (not self.span or self.span.max_gtc < lows[0])
+        ends = (*self.names, min(names), max(names))
+        self.names = min(ends), max(ends)
         old = self.span or new
         self.span = Span(min(old[0], new[0]), max(old[1], new[1]), min(old[2], new[2]), max(old[3], new[3]))
         self.lines += len(names)
         self.events += sum(map(int, filter(None, events)))
-        is_one_run = set(map(sub, islice(lows, 1, None), highs)) <= {1}
-        for run in [GtcRange(lows[0], highs[-1])] if is_one_run else map(GtcRange, lows, highs):
+        for run in [GtcRange(lows[0], highs[-1])] if steps <= {1} else map(GtcRange, lows, highs):
             self.gtcs.add(run)
 
     def encode(self) -> tuple[str, str]:
         """The span comes apart, since the runs may be as many as the lines."""
         runs = [(run.min_gtc, run.max_gtc) for run in self.gtcs]
-        return json.dumps(self.span), json.dumps([self.lines, self.events, runs], separators=(",", ":"))
+        rest = [self.lines, self.events, runs, self.names, self.is_rising]
+        return json.dumps(self.span), json.dumps(rest, separators=(",", ":"))
 
     @classmethod
     def decode(cls, span: str, rest: str) -> Self:
-        lines, events, runs = json.loads(rest)
-        return cls(lines, events, decode_span(span), GtcSet(GtcRange(*run) for run in runs))
+        lines, events, runs, names, is_rising = json.loads(rest)
+        gtcs = GtcSet(GtcRange(*run) for run in runs)
+        return cls(lines, events, decode_span(span), gtcs, tuple(names), is_rising)
 
 
 def decode_span(text: str) -> Span | None:
