@@ -49,6 +49,7 @@ def test_each_delivery_has_its_time_digest_and_evidence(site):
     [
         ({"since": "yesterday 13:00"}, [1, 2]),
         ({"until": "yesterday 13:00"}, [0]),
+        ({"since": "yesterday 13:00", "until": "04:00"}, [1, 2]),
         ({"since": "yesterday", "until": "yesterday"}, [0, 1, 2]),
         ({"since": NOON + timedelta(minutes=1), "until": date(2023, 4, 14), "gtcs": "1..6"}, [1]),
         ({"gtcs": "5 \u2013 6"}, [0, 1]),
@@ -73,6 +74,7 @@ def test_the_selectors_give_the_same_with_and_without_the_ledger(
     ("selectors", "cause"),
     [
         ({"since": "14:00", "until": "yesterday 04:00"}, "which is not before --until"),
+        ({"since": "yesterday 02:00", "until": "04:00"}, "--until is ambiguous: it has no day"),
         ({"gtcs": "10-1"}, "the lower first"),
         ({"since": 5}, "is not a time"),
     ],

@@ -40,6 +40,8 @@ class Span:
 
     start: float
     end: float
+    lacks_day: bool = False
+    """It is a time of day alone, which was taken for today's."""
 
 
 def parse_time(text: str, zone: ZoneInfo, now: float) -> Span:
@@ -64,7 +66,7 @@ def _parse(words: str, zone: ZoneInfo, now: float) -> Span:
     if not match:
         return Span(first_instant(day, zone), first_instant(day + timedelta(days=1), zone))
     instant = _instant(_wall_time(day, match), match["zone"], zone)
-    return Span(instant, instant)
+    return Span(instant, instant, lacks_day=not match["day"])
 
 
 def _ago(words: str) -> float | None:

@@ -5,14 +5,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Self
 from zoneinfo import ZoneInfo
 
 from mefpub.errors import ConfigError
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, parse_range
-from mefpub.formats.times import parse_time
+from mefpub.formats.times import Span, parse_time
 from mefpub.verify.mefs import name_at
 
 Time = datetime | date | str | None
@@ -82,13 +82,26 @@ class Selection:
     def window(self, zone: ZoneInfo, now: float) -> Window:
         """A day without a time counts whole, at either end."""
         start = -math.inf if self.since is None else parse_time(self.since, zone, now).start
-        end = math.inf if self.until is None else parse_time(self.until, zone, now).end
-        if start >= end:
-            first, last = (datetime.fromtimestamp(each // 1, zone).isoformat(" ") for each in (start, end))
-            raise ConfigError(
-                f"--since is {first}, which is not before --until, {last}; a time without a day is today's"
-            )
-        return Window(start, end)
+        if self.until is None:
+            return Window(start)
+        until = parse_time(self.until, zone, now)
+        if self.since is not None:
+            _check_ends(start, until, zone)
+        return Window(start, until.end)
+
+
+def _check_ends(start: float, until: Span, zone: ZoneInfo) -> None:
+    first, last = (datetime.fromtimestamp(each // 1, zone) for each in (start, until.end))
+    if start >= until.end:
+        raise ConfigError(
+            f"--since is {first}, which is not before --until, {last}; a time without a day is today's"
+        )
+    # Whoever types "yesterday 02:00" and "04:00" may mean two hours, and would send 26 again.
+    if until.lacks_day and last - first > timedelta(days=1):
+        raise ConfigError(
+            f"--until is ambiguous: it has no day, and today's, {last}, is more than a day after "
+            f"--since, {first}; give its day too"
+        )
 
 
 def _name(given: str) -> str:
