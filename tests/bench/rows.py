@@ -142,7 +142,7 @@ def over_sftp(bench, count, events):
         )
 
 
-@row("local", "5,000 small MEFs to local disk", "rsync -a --fsync", 0.8, 0.3)
+@row("local", "5,000 small MEFs to local disk", "rsync -a --fsync", 0.55, 0.3)
 def local(bench):
     yield copying(
         bench,
@@ -153,12 +153,12 @@ def local(bench):
     )
 
 
-@row("sftp-small", "5,000 small MEFs over SFTP", "rsync -a --fsync over ssh", 1.0, 0.5)
+@row("sftp-small", "5,000 small MEFs over SFTP", "rsync -a --fsync over ssh", 0.75, 0.5)
 def sftp_small(bench):
     yield from over_sftp(bench, bench.sized(5000), SMALL)
 
 
-@row("sftp-large", "24 large MEFs over SFTP", "rsync -a --fsync over ssh", 1.25, 0.7)
+@row("sftp-large", "24 large MEFs over SFTP", "rsync -a --fsync over ssh", 0.7, 0.55)
 def sftp_large(bench):
     yield from over_sftp(bench, bench.sized(24), LARGE if bench.scale >= 0.1 else LARGE // 20)
 
@@ -220,9 +220,18 @@ def encrypted_rsa(bench):
     yield from encrypted_delivery(bench, bench.sized(5000), SMALL, "rsa3072", publish)
 
 
-@row("s3", "3,000 small MEFs to S3", "rclone copy", 1.25, 0.5)
+@row("s3", "10,000 small MEFs to S3", "rclone copy", 1.0, 0.6)
 def s3(bench):
-    count = bench.sized(3000)
+    yield from to_minio(bench, drained=False)
+
+
+@row("s3-drained", "The same, drained", "rclone copy", 2.5, 1.5)
+def s3_drained(bench):
+    yield from to_minio(bench, drained=True)
+
+
+def to_minio(bench, drained):
+    count = bench.sized(10_000)
     spool = material.fill_spool(bench.folder / "spool", count, SMALL)
     names = sorted(os.listdir(spool))
     rclone = require_program("rclone", "conda-forge's rclone")
@@ -240,7 +249,7 @@ def s3(bench):
 
         def ours():
             store = minio.store()
-            target = {"url": store.url, "options": {"endpoint_url": endpoint}}
+            target = {"url": store.url, "drained": drained, "options": {"endpoint_url": endpoint}}
             return checked(
                 store, publish(bench.config(spool={"path": spool}, targets={"t": target}), count, SMALL)
             )
@@ -329,7 +338,7 @@ def routine(bench):
         yield Routine(bench, remote.target(full), mefs), Routine(bench, remote.target(bench.fresh()), mefs)
 
 
-@row("kept", "5 new MEFs, in a spool that keeps 100,000", "mefpub, with an empty spool", None)
+@row("kept", "5 new MEFs, in a spool that keeps 100,000", "mefpub, with an empty spool", 2)
 def kept(bench):
     mefs = bench.sized(100_000)
     yield (

@@ -7,15 +7,16 @@ from faults import partner_stories as stories
 from faults.removal import changed, skipped
 from mefpub.ledger import journal, unfinished
 from mefpub.ledger.rows import Record
-from mefpub.publish import batch, decisions, delivered, done_files, resolve
+from mefpub.publish import batch, decisions, delivered, done_files, ready, resolve
+from mefpub.publish.sender import Sender
 from mefpub.publish.session import Session
 from mefpub.storage import placements
 from mefpub.storage.layout import Layout
 
 
-def _done_files_first(real, session, window, unsent):
-    done_files.commit_done_files(session, [(each.record, each.done) for each in window])
-    return real(session, window, unsent)
+def _done_files_first(real, sender, window):
+    done_files.commit_done_files(sender._session, [(each.record, each.done) for each in window])
+    return real(sender, window)
 
 
 def _without_done(entry):
@@ -40,12 +41,12 @@ def _only_where_it_stays(real, target, index, calendar):
 def _never_again(real, session, mefs, unsent):
     answers = done_files.stage_done_files(session, [each.record for each in mefs])
     by_name = {each.record.name: answer for each, answer in zip(mefs, answers, strict=True)}
-    with patch.object(batch, "stage_done_files", lambda _, records: [by_name[r.name] for r in records]):
+    with patch.object(ready, "stage_done_files", lambda _, records: [by_name[r.name] for r in records]):
         return real(session, mefs, unsent)
 
 
 SAFEGUARDS = {
-    "the MEF first": changed(batch, "_commit", _done_files_first),
+    "the MEF first": changed(Sender, "_commit", _done_files_first),
     "finishing done files": patch.multiple(
         done_files, _look=lambda s, records, e: done_files.end_done_files(s, records)
     ),
@@ -55,7 +56,7 @@ SAFEGUARDS = {
     "a MEF that went since the listing": changed(unfinished, "_lacking_done_files", _only_where_it_stays),
     "what was sent, in the journal": changed(journal, "_in_doubt", lambda real, n, f, sent: real(n, f, None)),
     "a new copy after a refusal": patch.object(done_files, "_may_work", lambda *_: True),
-    "room for done files": changed(batch, "_with_done_files", _never_again),
+    "room for done files": changed(batch, "with_done_files", _never_again),
     "a done file for an older commit": changed(Session, "record_delivered", _as_before_the_setting),
     "earlier placements": changed(placements, "_use", lambda real, target, _, new: real(target, None, new)),
     "making the folder again": skipped(resolve, "make_folders"),

@@ -13,7 +13,7 @@ from faults.world import world_of
 from mefpub.formats.receipts import Answer, Receipt
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.overlaps.match import Matcher
-from mefpub.publish import batch
+from mefpub.publish import sender
 from mefpub.publish.trimming import Trimming
 from mefpub.receipts import record
 from mefpub_local import syscalls
@@ -32,7 +32,7 @@ def _one_event_more(real, matcher):
 SAFEGUARDS = safeguards.SAFEGUARDS | partner_safeguards.SAFEGUARDS
 SAFEGUARDS |= {
     "trimming or holding": patch.object(Trimming, "outcomes", lambda *_: {}),
-    "a batch that ends at an overlap": patch.object(batch, "cut_at_overlaps", lambda _, files: [files]),
+    "a batch that ends at an overlap": patch.object(sender, "cut_at_overlaps", lambda _, files: [files]),
     "trimming only what was delivered": changed(Matcher, "positions", _one_event_more),
     "a receipt for each proof": changed(ReceiptTables, "of", _as_if_all_were_acknowledged),
     "receipts on the target": changed(record, "write_answers", lambda real, to, day, _: real(to, day, {})),

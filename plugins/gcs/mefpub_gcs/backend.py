@@ -89,8 +89,8 @@ class GcsBackend(ObjectStore):
         _ = self._bucket
 
     def close(self) -> None:
-        vars(self).pop("_bucket", None)
         super().close()
+        vars(self).pop("_bucket", None)
 
     def mtime(self, info: Mapping[str, Any]) -> datetime:
         # `updated`, which gcsfs gives as the mtime, moves whenever the metadata or the storage class does.

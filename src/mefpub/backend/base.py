@@ -238,7 +238,7 @@ class Backend:
         """Start `stage`, and let it go on during other calls, such as the commit of the batch before.
 
         Returns a function that waits for the answers, or None to decline. The core calls that function
-        once, unless it closes the backend first. Only asked of a store that renames.
+        once, unless it closes the backend first. Only asked where `stage` makes staged copies.
         """
         return None
 

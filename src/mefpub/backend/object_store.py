@@ -4,7 +4,7 @@ import io
 import posixpath
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -26,7 +26,7 @@ from mefpub.backend.files import Content, FileInfo, Location, Staged, Upload
 from mefpub.errors import ConfigError
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
     from fsspec import AbstractFileSystem
 
@@ -86,6 +86,9 @@ class ObjectStore(Backend):
         if not self.is_stock:
             self.abilities = replace(self.abilities, staged_uploads=False, put_once=False)
         self._large_file = threading.Lock()
+        self._closing = threading.Event()
+        self._ahead: Future[list[Staged | StorageError]] | None = None
+        self._ahead_thread: int | None = None
 
     def change_folder(self, location: Location) -> None:
         self.location = replace(self.location, url=location.url, path=location.path)
@@ -165,6 +168,15 @@ class ObjectStore(Backend):
         return f"{self.location.host}/{self.prefix}".rstrip("/")
 
     def close(self) -> None:
+        self._closing.set()
+        ahead, self._ahead = self._ahead, None
+        answers = ahead.result() if ahead and not ahead.exception() else []
+        self._closing = threading.Event()
+        # Nobody else knows these tokens. A store that does not answer would only make us wait again.
+        copies = [answer for answer in answers if isinstance(answer, Staged) and answer.token]
+        if copies and not any(isinstance(answer, NoAnswerError) for answer in answers):
+            with suppress(StorageError):
+                self.discard(copies)
         if threads := vars(self).pop("_threads", None):
             threads.shutdown()
         super().close()
@@ -174,11 +186,15 @@ class ObjectStore(Backend):
         skipped = TransientError("not tried, since the connection seems lost", refused=True)
         answers: list[Answer | StorageError] = [skipped] * len(items)
         places = iter(range(len(items)))
-        unanswered = 0
+        unanswered, closing = 0, self._closing
+        # Staging ahead leaves half of the threads to the commits.
+        at_once = self.options.concurrency // (2 if threading.get_ident() == self._ahead_thread else 1)
 
         def work() -> None:
             nonlocal unanswered
-            while unanswered < self.most_unanswered and (at := next(places, None)) is not None:
+            while unanswered < self.most_unanswered and not closing.is_set():
+                if (at := next(places, None)) is None:
+                    return
                 try:
                     answers[at] = action(items[at])
                 except Exception as error:
@@ -186,9 +202,10 @@ class ObjectStore(Backend):
                 unanswered = unanswered + 1 if isinstance(answers[at], NoAnswerError) else 0
 
         try:
-            others = [self._threads.submit(work) for _ in items[1 : self.options.concurrency]]
+            others = [self._threads.submit(work) for _ in items[1:at_once]]
             work()
-            for other in others:
+            # One that still waits for a thread has nothing left to do.
+            for other in [other for other in others if not other.cancel()]:
                 other.result()
         finally:
             # After an interrupt, the other threads must find nothing more to start.
@@ -236,6 +253,26 @@ class ObjectStore(Backend):
         copies = iter(self.each([upload for upload in uploads if upload.once], self.stage_copy))
         return [next(copies) if upload.once else Staged(upload.name, None, upload) for upload in uploads]
 
+    def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
+        # A caller's filesystem outlives `close`. A batch that goes out all at once has little to gain.
+        if self._ahead or self.borrowed or not 1 < self.options.concurrency < len(uploads):
+            return None
+
+        def stage() -> list[Staged | StorageError]:
+            self._ahead_thread = threading.get_ident()
+            try:
+                return self.stage(uploads)
+            finally:
+                self._ahead_thread = None
+
+        def finish() -> list[Staged | StorageError]:
+            answers, self._ahead = ahead.result(), None
+            return answers
+
+        self.start()
+        ahead = self._ahead = self._threads.submit(stage)
+        return finish
+
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         answers = self.each(staged, lambda file: self.put(file, self.ABSENT))
         self.fs.invalidate_cache()
@@ -282,7 +319,9 @@ class ObjectStore(Backend):
     def _threads(self) -> "ThreadPoolExecutor":
         from concurrent.futures import ThreadPoolExecutor
 
-        return ThreadPoolExecutor(self.options.concurrency, thread_name_prefix=f"mefpub-{self.name}")
+        # The caller's own thread makes requests too.
+        size = max(self.options.concurrency - 1, 1)
+        return ThreadPoolExecutor(size, thread_name_prefix=f"mefpub-{self.name}")
 
 
 class _Download(io.RawIOBase):

@@ -7,10 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from mefpub.formats.groups import in_batches
-from mefpub.publish import batch
 from mefpub.publish.encryption import open_encryptor
 from mefpub.publish.progress import BacklogProgress, Progress
 from mefpub.publish.select import Selector
+from mefpub.publish.sender import Sender
 from mefpub.publish.session import Session
 from mefpub.publish.stage import Stager
 from mefpub.publish.trimming import Trimming
@@ -48,26 +48,31 @@ def send_files(
     trimming = Trimming(session.config, target, ledger, scanner, session.state.trimming(target))
     with closing(trimming), open_encryptor(target, session.state) as encryptor:
         selector, stager = Selector(ledger, scanner, session.summary, trimming), Stager(session, encryptor)
+        sender, stop = Sender(session, selector, stager), stop or threading.Event()
         try:
             current = backlog.first_batch(selector, stager)
-            while current and not (stop and stop.is_set()):
+            while current and (sender.has_prepared or not stop.is_set()):
                 limiter.on_sent = counter.add_sent if backlog.is_slow else None
                 counter.start_batch(current)
                 started, following = target.clock.monotonic(), backlog.next_batch()
                 stager.next_batch(selector.read_ahead(following))
-                batch.deliver(session, selector, stager, current)
+                sender.deliver(current, () if stop.is_set() or backlog.is_slow else following)
                 stager.end_batch(current)
-                trimming.clear()
+                if not sender.has_prepared:
+                    # A MEF that is sent again may be trimmed, whatever the setting.
+                    trimming.clear()
                 session.lease.keep()
                 backlog.note_speed(current, target.clock.monotonic() - started)
                 counter.end_batch()
                 current = following
         except Exception:
             # Not on an interrupt, which must end the process at once.
+            sender.cancel()
             stager.cancel()
             raise
         finally:
             limiter.on_sent = None
+            sender.close()
         stager.finish()
     counter.finish()
 

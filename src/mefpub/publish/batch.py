@@ -1,20 +1,19 @@
 """The order of writes for one batch: select, stage, meta file, record, commit, done file, report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from mefpub.backend import PermanentError, Staged, StorageError
+from mefpub.backend import StorageError
 from mefpub.errors import MefpubError, TargetError
 from mefpub.formats.lines import Entry
 from mefpub.ledger.findings import CUT_OFF
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.publish.candidates import Candidate, waive_repeated
 from mefpub.publish.digests import write_anew, write_digests
-from mefpub.publish.done_files import commit_done_files, finish_done_files, stage_done_files
-from mefpub.publish.outgoing import commit_files, make_folders, remove_visible
-from mefpub.publish.overlaps import cut_at_overlaps
+from mefpub.publish.done_files import commit_done_files, finish_done_files
+from mefpub.publish.outgoing import make_folders
+from mefpub.publish.ready import Ready, Unsent, ready_files, still_staged, with_done_files
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
 from mefpub.publish.select import Selector
@@ -29,58 +28,23 @@ log = logging.getLogger(__name__)
 # On a drained target no more MEFs than this are ever committing, and so no crash leaves more in doubt.
 WINDOW = 32
 
-
-class Ready(NamedTuple):
-    """A valid MEF that is staged, with its done file if the target has those."""
-
-    record: Record
-    staged: Staged
-    done: Staged | None = None
-
-    @property
-    def copies(self) -> list[Staged]:
-        return [self.staged, self.done] if self.done else [self.staged]
+Failed = list[tuple[Record, StorageError]]
 
 
 @dataclass
-class Unsent:
-    """The MEFs of a batch that are known not to have arrived, each with the cause."""
+class Prepared:
+    """One try at a batch, as far as it has come."""
 
-    transient: dict[str, MefpubError] = field(default_factory=dict)
-    """Another try may work."""
-    refused: dict[str, MefpubError] = field(default_factory=dict)
-    """Another try may work only if the target has made room."""
-
-
-def deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
-    """Deliver and report what can be. The rest ends as a finding or a failure in the summary."""
-    for part in cut_at_overlaps(session.target, files):
-        _deliver(session, selector, stager, part)
+    start: Start
+    candidates: dict[str, Candidate]
+    ready: list[Ready]
+    """Not yet recorded as committing."""
+    unsent: Unsent
+    window: list[Ready] = field(default_factory=list)
+    """Recorded as committing, and not yet tried."""
 
 
-def _deliver(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> None:
-    summary, budget = session.summary, session.target.connection.budget()
-    while files:
-        before = summary.published
-        unsent = _send(session, selector, stager, files)
-        causes = unsent.refused | unsent.transient
-        # What was delivered may have been taken by now, and have made room.
-        again = causes if summary.published > before else unsent.transient
-        if len(again) < len(files):
-            budget.reset()
-        files = [file for file in files if file.name in again]
-        if files and not budget.retry(again[files[0].name]):
-            files = []
-        retried = {file.name for file in files}
-        summary.failures.update((name, str(error)) for name, error in causes.items() if name not in retried)
-    write_digests(session)
-    # 7. Report. Only now, since a MEF enters a report only once it has really been published.
-    report_delivered(session)
-    if session.has_forced_commits:
-        session.advance([])
-
-
-def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> Unsent:
+def prepare(session: Session, selector: Selector, stager: Stager, files: Sequence[SpoolFile]) -> Prepared:
     target, unsent = session.target, Unsent()
     # 1. Select. Those that are `present` on the target need only a meta file.
     to_send, present, repeated, trims = selector.select(files, session.lease.calendar)
@@ -92,92 +56,59 @@ def _send(session: Session, selector: Selector, stager: Stager, files: Sequence[
     # 2. Stage. Staged files are hidden, so they can travel while they are still being checked and counted.
     answers, start = stager.stage([candidate.outgoing for candidate in to_send])
     valid = selector.check(to_send)
-    ready = _with_done_files(session, _ready(session, stager, valid, answers, unsent), unsent)
+    ready = with_done_files(session, ready_files(session, stager, valid, answers, unsent), unsent)
     stager.start_following()
-    files_of = {candidate.file.name: candidate for candidate in valid}
-    is_first = True
-    while ready or present:
+    batch = Prepared(start, {candidate.file.name: candidate for candidate in valid}, ready, unsent)
+    _open_window(session, batch, present, is_first=True)
+    return batch
+
+
+def _open_window(session: Session, batch: Prepared, present: list[Candidate], *, is_first: bool) -> None:
+    """Record the next of the ready MEFs as committing. The window is empty if none is left."""
+    target, batch.window = session.target, []
+    while batch.ready or present:
+        ready = batch.ready
         window = ready[: _window_size(session)] if ready and target.settings.drained else ready
         make_folders(target, (each.staged.name for each in window), session.folders)
         try:
             # 3. The meta file reaches the target before its MEFs do.
-            _write_meta_file(session, [*present, *(files_of[each.record.name] for each in ready)])
+            _write_meta_file(session, [*present, *(batch.candidates[each.record.name] for each in ready)])
             session.record_delivered([each.record for each in present], Evidence.SEEN, sent=False)
             present = []
             # 4. Record "committing", in the ledger and then on the target.
-            _record_committing(session, window, start, ready[len(window) :] if is_first else ())
+            _record_committing(session, window, batch.start, ready[len(window) :] if is_first else ())
         except WriteRefusedError as error:
             # Our own staged copies may have filled the disk, so half of them are removed.
-            ready, dropped = ready[: len(ready) // 2], ready[len(ready) // 2 :]
+            batch.ready, dropped = ready[: len(ready) // 2], ready[len(ready) // 2 :]
             target.uploads.discard([copy for each in dropped for copy in each.copies])
-            unsent.refused.update((each.record.name, error) for each in dropped)
-            if not ready:
+            batch.unsent.refused.update((each.record.name, error) for each in dropped)
+            if not batch.ready:
                 raise
-            continue
-        ready, is_first = ready[len(window) :], False
+        else:
+            batch.window, batch.ready = window, ready[len(window) :]
+            return
+
+
+def send(session: Session, stager: Stager, batch: Prepared, commit: Callable[[list[Ready]], Failed]) -> None:
+    while window := batch.window:
         # 5. Commit, with one attempt each, and record the answers.
-        has_failed = not _commit(session, window, unsent)
+        if failed := commit(window):
+            _resolve(session, window, failed, batch.unsent)
         # 6. Commit the done file of each MEF that is now delivered.
         owed = [(r, done) for r, _, done in window if done and r.done and r.state is State.DELIVERED]
         if commit_done_files(session, owed):
             finish_done_files(session)
-        if has_failed and ready:
-            ready = _still_staged(session, stager, start, ready, unsent)
-    return unsent
+        if failed and batch.ready:
+            batch.ready = still_staged(session, stager, batch.start, batch.ready, batch.unsent)
+        _open_window(session, batch, [], is_first=False)
 
 
-def _ready(
-    session: Session,
-    stager: Stager,
-    valid: Sequence[Candidate],
-    answers: dict[str, Staged | StorageError],
-    unsent: Unsent,
-) -> list[Ready]:
-    """The valid files that are staged. The staged copies of all others are removed."""
-    ready = []
-    for candidate in valid:
-        answer = answers.pop(candidate.file.name)
-        if isinstance(answer, Staged):
-            stager.describe(candidate.record, answer)
-            ready.append(Ready(candidate.record, answer))
-        else:
-            _note_unstaged(session, candidate.record, answer, unsent)
-    session.target.uploads.discard([answer for answer in answers.values() if isinstance(answer, Staged)])
-    return ready
-
-
-def _with_done_files(session: Session, mefs: list[Ready], unsent: Unsent) -> list[Ready]:
-    """A MEF whose done file cannot be staged is not sent either."""
-    target, staged = session.target, {}
-    if not (mefs and target.layout.current.done_file):
-        return mefs
-    # That of an earlier delivery would be there before its file.
-    earlier = target.stat([target.layout.done_path(m.staged.name) or "" for m in mefs if m.record.forced])
-    remove_visible(session, [info.name for info in earlier if info])
-    waiting = mefs
-    while waiting:
-        failed = []
-        for each, answer in zip(waiting, stage_done_files(session, [m.record for m in waiting]), strict=True):
-            if isinstance(answer, Staged):
-                staged[each.record.name] = answer
-            else:
-                failed.append((each, answer))
-        # The MEFs may have filled the disk, so half of those that were refused make room for the others.
-        refused = [each for each, error in failed if isinstance(error, PermanentError)]
-        waiting = refused[: len(refused) // 2]
-        again = {each.record.name for each in waiting}
-        dropped = [(each, error) for each, error in failed if each.record.name not in again]
-        target.uploads.discard([each.staged for each, _ in dropped])
-        for each, error in dropped:
-            _note_unstaged(session, each.record, error, unsent)
-    return [each._replace(done=staged[each.record.name]) for each in mefs if each.record.name in staged]
-
-
-def _note_unstaged(session: Session, record: Record, error: StorageError, unsent: Unsent) -> None:
-    if isinstance(error, PermanentError):
-        unsent.refused[record.name] = error
-    else:
-        session.summary.failures[record.name] = str(error)
+def report(session: Session) -> None:
+    write_digests(session)
+    # 7. Report. Only now, since a MEF enters a report only once it has really been published.
+    report_delivered(session)
+    if session.has_forced_commits:
+        session.advance([])
 
 
 def _window_size(session: Session) -> int:
@@ -230,15 +161,19 @@ def _record_committing(
         raise
 
 
-def _commit(session: Session, window: Sequence[Ready], unsent: Unsent) -> bool:
-    """One attempt for each, and then a look at those that failed. Whether none did."""
-    target, records = session.target, [each.record for each in window]
-    answers = commit_files(target, [each.staged for each in window])
-    failed = [(record, error) for record, error in zip(records, answers, strict=True) if error]
+def record_answers(
+    session: Session, window: Sequence[Ready], answers: Sequence[StorageError | None]
+) -> Failed:
+    pairs = [(each.record, error) for each, error in zip(window, answers, strict=True)]
+    failed = [(record, error) for record, error in pairs if error]
     note_failures(session, failed, is_repeat=False)
-    session.record_delivered([record for record, error in zip(records, answers, strict=True) if not error])
-    if not failed:
-        return True
+    session.record_delivered([record for record, error in pairs if not error])
+    return failed
+
+
+def _resolve(session: Session, window: Sequence[Ready], failed: Failed, unsent: Unsent) -> None:
+    """Look at the commits that failed."""
+    target, records = session.target, [each.record for each in window]
     # A consumer may have removed a folder that it had emptied.
     session.folders.clear()
     resolve_failures(session, failed)
@@ -251,21 +186,3 @@ def _commit(session: Session, window: Sequence[Ready], unsent: Unsent) -> bool:
                 session.summary.failures[record.name] = str(error)
             else:
                 unsent.transient[record.name] = error
-    return False
-
-
-def _still_staged(
-    session: Session, stager: Stager, start: Start, ready: list[Ready], unsent: Unsent
-) -> list[Ready]:
-    """After a failure the store may have forgotten its staged copies, whose commits would end in doubt."""
-    if start.witness is None:
-        return ready
-    target, copies = session.target, [each.staged for each in ready]
-    has_witness = stager.check_witness(start.witness)
-    found = target.uploads.find(copies) if has_witness else [False] * len(copies)
-    gone = [each for each, is_there in zip(ready, found, strict=True) if not is_there]
-    target.uploads.discard([copy for each in gone for copy in each.copies])
-    unsent.transient.update(
-        (each.record.name, StorageError("the store has lost its staged copy")) for each in gone
-    )
-    return [each for each, is_there in zip(ready, found, strict=True) if is_there]

@@ -159,6 +159,9 @@ class Stager:
             )
 
     def _would_arrive_soon(self, sent: int, seconds: float) -> bool:
+        if not self._target.renames:
+            # Each request to an object store has a connection of its own.
+            return sent > 0
         allowed = min(_AHEAD_SECONDS, self._target.settings.lease * _AHEAD_SHARE_OF_LEASE)
         return sent > 0 and sum(file.size for file in self._following) * seconds <= sent * allowed
 

@@ -68,7 +68,12 @@ class Uploads:
 
     def stage_ahead(self, uploads: Sequence[Upload]) -> EarlyStaging | None:
         """Start staging beside other work, if the backend can. Give the result to `stage` or `cancel`."""
-        if not uploads or (backend := self._connection.backend).visibility is not Visibility.RENAME:
+        if not uploads:
+            return None
+        backend = self._connection.backend
+        if not (
+            backend.visibility is Visibility.RENAME or (backend.abilities.staged_uploads and uploads[0].once)
+        ):
             return None
         try:
             finish = backend.stage_ahead(uploads)
@@ -100,10 +105,14 @@ class Uploads:
         """Remove what was staged ahead, if that is easy. Otherwise the next full reconcile does."""
         if early is None:
             return
-        if self._claim(early) is self._connection.current:
-            self._connection.batch_once(early.uploads, lambda backend, some: early.finish())
-        if self._connection.is_open:
+        connection, copies = self._connection, []
+        if self._claim(early) is connection.current:
+            answers = connection.batch_once(early.uploads, lambda backend, some: early.finish())
+            copies = [each for each in answers if isinstance(each, Staged) and each.token]
+        if connection.is_open and connection.current.visibility is Visibility.RENAME:
             self._remove([upload.staging_name for upload in early.uploads])
+        elif connection.is_open:
+            connection.batch_once(copies, lambda backend, some: backend.discard(some))
 
     def stage(
         self, uploads: Sequence[Upload], early: EarlyStaging | None = None
