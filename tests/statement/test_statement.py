@@ -190,6 +190,22 @@ def test_a_target_that_cannot_be_read_is_never_agreed(cli, site):
     ]
 
 
+def test_an_empty_mount_point_is_not_a_month_without_deliveries(cli, tmp_path, spool, local_store):
+    write_config(
+        tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"lake": local_store.settings()}}
+    )
+    assert [cli(command).code for command in ("statement", "publish", "statement")] == [0, 0, 0]
+    write_mef(spool, 1, 10)
+    cli("publish")
+    local_store.folder.rename(local_store.folder.with_name("unmounted"))
+    local_store.folder.mkdir()
+
+    outcome = cli("statement", "--json")
+
+    assert (outcome.code, outcome.json["verdict"]) == (1, "incomplete")
+    assert "Is it mounted?" in outcome.json["findings"][0]["message"]
+
+
 @pytest.mark.parametrize("damaged", ["report", "receipts"])
 def test_nor_is_one_with_a_file_that_cannot_be_read(site, damaged):
     site.answer(site.report("2020-11-01", 1, 10))

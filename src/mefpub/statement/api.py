@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from mefpub.audit.empty_target import require_mounted
 from mefpub.audit.period import Day, Period, period_of
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
@@ -136,9 +137,12 @@ def _of_engine(sources: Sequence[_Source], period: Period, zone: ZoneInfo) -> It
 
 def _account(source: _Source, period: Period, zone: ZoneInfo, parser: ReportParser) -> Account | MefpubError:
     try:
-        return read_account(source.target, period, source.zone or zone, parser)
+        account = read_account(source.target, period, source.zone or zone, parser)
+        if not account.side.reports.has_report():
+            require_mounted(source.config, source.target)
     except MefpubError as error:
         return error
+    return account
 
 
 def _failed(source: _Source, error: MefpubError) -> _Part:
