@@ -12,6 +12,7 @@ from typing import Any
 
 from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.findings import Finding
+from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName, MetaName, ReportName
 from mefpub.formats.wording import counted as counted
 from mefpub.system.engine_scope import current_engine
@@ -72,7 +73,10 @@ def print_json(document: object) -> None:
     if part := _SECTION.get():
         part.document.update(json.loads(json.dumps(document, default=_plain)))
     else:
-        print(json.dumps(document, indent=2, default=_plain))
+        # In parts, since the text of a month's findings is several times their size.
+        for parts in in_groups(json.JSONEncoder(indent=2, default=_plain).iterencode(document)):
+            print("".join(parts), end="")
+        print()
 
 
 def _fields(value: Any) -> dict[str, object]:
