@@ -6,9 +6,11 @@ from faults.lying import RepeatingWrites
 from faults.partner_stories import TOGETHER, lose_ledger_and_journal
 from faults.steps import Fault, at
 from faults.stories import finish, first_delivery, interrupted, on_mef, standby_takes_over
-from faults.world import LEASE, doubts, world_of
+from faults.world import DAY, LEASE, doubts, world_of
 from mefpub import resend_files, resume_resend, take_receipts
 from overlaps.rig import Billing, once, xml
+from resend.rig import site_of
+from samples import mef_bytes
 
 
 def answer(node, name, content=b""):
@@ -104,3 +106,17 @@ def test_an_overlap_with_a_mef_that_was_trimmed_to_no_events_is_resolved(cli, tm
     billing.run("publish")
     assert billing.events() == once(13)
     billing.run("audit", "billing")
+
+
+def test_a_conflict_that_outlasts_its_meta_file_gets_no_second_line():
+    with site_of(drained=False, meta_retention=DAY) as site:
+        [name] = site.deliver()
+        site.lose_ledger()
+        (site.node.spool / name).write_bytes(mef_bytes(7))
+        for _ in range(3):
+            site.deliver(0, then_wait=2 * DAY)
+        before = site.lists()
+
+        assert site.node.decide(delivered=[name]).findings == ()
+
+        assert (site.node.publish().findings, site.lists()) == ((), before)

@@ -113,6 +113,8 @@ class _Decision:
         self._inferred: set[str] = set()
         """Likewise. Nobody has confirmed what only this very pass infers."""
         self._is_recorded = False
+        self._may_be_listed = False
+        """A conflict has outlasted its meta file, so only a reconcile can tell whether it has a line."""
         self._recorder = Recorder(reason)
         self.released: list[str] = []
 
@@ -163,6 +165,9 @@ class _Decision:
             self._recorder.record(session, "recover --delivered", taken)
             self._recorder.record(session, "recover --resend", self._resend)
             self._fence(session, records)
+            self._may_be_listed = any(
+                each.name in taken and each.state is State.CONFLICT and not each.day for each in records
+            )
             with session.ledger.transaction():
                 for record in records:
                     (self._allow if record.name in self._resend else self._take_as_delivered)(session, record)
@@ -170,6 +175,9 @@ class _Decision:
             self._is_recorded = True
         if self._names and session.target.settings.drained:
             session.advance([])
+        if self._may_be_listed:
+            session.needs_resync = True
+            resync.if_needed(session)
         for confirmed in self._confirm_all(session.ledger, session.summary):
             self._recorder.record(session, "recover --release", [record.name for record in confirmed])
             session.ledger.save(confirmed)
