@@ -1,10 +1,12 @@
 """`generate` and `publish` on two machines, each with its own tree, spool and state."""
 
 import os
+import time
 
 import pytest
 
 from pods import billed, consume, generate, pod, ranges
+from released.dated import set_time
 from samples import write_config
 
 
@@ -28,6 +30,16 @@ def test_publish_holds_a_stale_mef_and_generate_cuts_it_again(cli, stale, local_
     assert [len(cli("generate", "--json").json["mefs"]) for _ in range(2)] == [1, 0]
     commands = ("publish", "generate", "publish", "status", "audit")
     assert [cli(command).code for command in commands] == [3, 0, 0, 0, 0]
+    assert billed(local_store) == list(range(1, 31)) and not stale.exists()
+
+
+def test_it_is_compared_with_a_delivery_beyond_the_retention_too(cli, stale, local_store, monkeypatch):
+    assert cli("publish").code == 3
+    set_time(int(time.time()) + 100 * 86400, monkeypatch.setattr)
+
+    assert [cli(command).code for command in ("publish", "generate") * 2] == [3, 0, 3, 0]
+
+    assert cli("publish").code == 0
     assert billed(local_store) == list(range(1, 31)) and not stale.exists()
 
 

@@ -21,6 +21,7 @@ from mefpub.generate.api import BuildResult, build_mefs
 from mefpub.generate.consumption import state_files, state_lock
 from mefpub.generate.mef_events import are_parts_of, digest_of_events, digest_of_files
 from mefpub.ledger.database import Ledger, ledger_errors
+from mefpub.ledger.recall import pruned_within
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.comparison import digest_of
@@ -131,6 +132,7 @@ class _Recut:
         """The event files are the measure for both sides, since only they say which GTC an event has."""
         with self._reading() as ledger:
             delivered = [each for each in ledger.delivered() if each.mef.gtcs.overlaps(gtcs)]
+            delivered += pruned_within(self._target, ledger, gtcs)
         try:
             if digest_of_files([file.path]) != self._expected(file.mef.gtcs)[1]:
                 raise _UnprovedError("its events are not those of the event files")

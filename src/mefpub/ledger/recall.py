@@ -57,16 +57,20 @@ def recall_named(target: Target, ledger: Ledger, names: Iterable[str]) -> None:
 
 
 def recall_within(target: Target, ledger: Ledger, gtcs: GtcRange) -> bool:
-    """Give a row to each listed, pruned delivery that has any of these GTCs. Returns whether any has."""
+    """Give a row to each delivery that is `pruned_within` these GTCs. Returns whether there is any."""
+    found = pruned_within(target, ledger, gtcs)
+    _save(ledger, PrunedDays(ledger), found)
+    return bool(found)
+
+
+def pruned_within(target: Target, ledger: Ledger, gtcs: GtcRange) -> list[Record]:
+    """The listed, pruned deliveries that have any of these GTCs."""
 
     def is_wanted(name: str) -> bool:
         return bool((mef := MefName.parse(name)) and mef.gtcs.overlaps(gtcs))
 
-    pruned = PrunedDays(ledger)
-    days = [day for day, each in pruned.days.items() if each.gtcs.overlaps(gtcs)]
-    found = {each.name: each for each in look_up(target, ledger, days, is_wanted)}
-    _save(ledger, pruned, list(found.values()))
-    return bool(found)
+    days = [day for day, each in PrunedDays(ledger).days.items() if each.gtcs.overlaps(gtcs)]
+    return list({each.name: each for each in look_up(target, ledger, days, is_wanted)}.values())
 
 
 def look_up(
