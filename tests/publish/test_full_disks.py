@@ -4,9 +4,14 @@ import gzip
 import json
 import os
 import random
+import shutil
+from contextlib import closing
+from datetime import date
 
 import pytest
 
+from mefpub.ledger.database import Ledger
+from mefpub.ledger.rows import Evidence, Record, State
 from samples import mef_name, write_config
 
 
@@ -83,3 +88,22 @@ def test_a_spool_that_has_filled_the_disk_of_the_state_is_sent_and_freed(
     assert done.returncode == 0, done.stderr
     assert local_store.names("mef_") == sorted(names)
     assert not list(disk.view.glob("mef_*"))
+
+
+def test_pruning_waits_for_room_on_the_disk_of_the_state(small_disk, local_store, spool, tmp_path):
+    disk = small_disk("2m")
+    settings = {"spool": {"path": spool}, "state": disk.path, "targets": {"t": local_store.settings()}}
+    config = write_config(tmp_path / "mefpub.toml", settings)
+    assert disk.mefpub("publish", "-c", config).returncode == 0
+    [file] = disk.view.glob("*.ledger.sqlite")
+    old = {"day": date(2020, 1, 1), "reported": True, "evidence": Evidence.ANSWERED, "digest": bytes(200)}
+    with closing(Ledger(shutil.copy(file, tmp_path / "copy"))) as ledger:
+        ledger.save([Record(mef_name(n, n), State.DELIVERED, **old) for n in range(1, 2001)])
+    shutil.copy(tmp_path / "copy", file)
+    disk.fill()
+
+    done = disk.mefpub("publish", "-c", config)
+
+    assert done.returncode == 0, done.stderr
+    with closing(Ledger(shutil.copy(file, tmp_path / "copy"))) as ledger:
+        assert ledger.reported_on(old["day"]) == 2000

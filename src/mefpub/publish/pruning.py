@@ -1,5 +1,6 @@
 """Prunes the ledger a little at the end of each pass, and faster than the pass adds to it."""
 
+import sqlite3
 from datetime import date
 
 from mefpub.ledger.pruning import STEP_ROWS, prune_step, retained_since
@@ -14,9 +15,14 @@ def prune(session: Session) -> None:
         return
     since = retained_since(target, calendar)
     before = min(calendar.day_of(since), _first_unsealed(session))
-    for _ in range(1 + session.summary.published * _ROWS_FOR_A_DELIVERY // STEP_ROWS):
-        if not prune_step(target, session.ledger, spool, since, before):
-            return
+    try:
+        for _ in range(1 + session.summary.published * _ROWS_FOR_A_DELIVERY // STEP_ROWS):
+            if not prune_step(target, session.ledger, spool, since, before):
+                return
+    except sqlite3.OperationalError as error:
+        # A step's journal can outgrow the ledger's reserve. A later pass does it.
+        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
 
 
 def _first_unsealed(session: Session) -> date:
