@@ -1,6 +1,7 @@
 """A routine pass leaves alone the finished files of a large spool, and misses nothing for long."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,19 @@ def test_keep_waits_no_longer_than_a_quarter_of_an_hour(site):
     assert len(os.listdir(site.node.spool)) == 6
 
     site.deliver(0)
+    assert os.listdir(site.node.spool) == []
+
+
+def test_keep_does_not_wait_on_a_disk_that_is_filling(site, monkeypatch):
+    site.time.sleep(HOUR - 60)
+    site.deliver(0, then_wait=120)
+    spool = {"path": site.node.spool, "keep": HOUR, "max_disk_use": 50}
+    site.node.config = make_config({"spool": spool, "state": site.node.state})
+    usage = shutil.disk_usage(site.folder)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(used=6 * 10**9, free=4 * 10**9))
+
+    site.deliver(0)
+
     assert os.listdir(site.node.spool) == []
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from faults.steps import Fault, at
 from faults.world import DAY, HOUR, LEASE
-from mefpub import make_config, publish_spool, recover_target, take_receipts
+from mefpub import make_config, publish_spool, read_history, read_status, recover_target, take_receipts
 from mefpub.config.receipts import CsvSettings
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange
@@ -20,7 +20,7 @@ from mefpub.ledger.rows import Evidence
 from mefpub.ledger.trims import delivered_within, proved_like
 from mefpub.receipts.standing import receipt_status
 from resend.rig import site_of, states
-from samples import mef_name
+from samples import mef_bytes, mef_name
 from seal.rig import Rig, day, new_pair, seal_name
 
 SHORT = {"ledger_retention": 3 * DAY, "meta_retention": DAY}
@@ -138,6 +138,74 @@ def test_a_report_that_has_lost_a_line_lets_nothing_go_again():
         assert clean_pass(site.node).published == 0
 
 
+def test_an_operator_sends_or_releases_what_is_only_taken_as_delivered(caplog):
+    with site_of(**SHORT, duplicates="send", keep=0) as site:
+        first = site.make_mef()
+        twin = site.make_mef(like=first)
+        (site.node.spool / twin.name).unlink()
+        site.deliver()
+        grow_old(site)
+        remove_first_report(site)
+        put_back(site, [first.name, twin.name])
+
+        assert [clean_pass(site.node).published for _ in range(2)] == [0, 0]
+        assert caplog.text.count("took 2 MEFs as delivered") == 1
+        assert len(os.listdir(site.node.spool)) == 2
+
+        site.node.decide(resend=[twin.name])
+        assert site.node.decide(release=True).released == (first.name,)
+        clean_pass(site.node)
+        assert (site.arrived, os.listdir(site.node.spool)) == (dict.fromkeys(site.made, 1), [])
+
+
+def test_a_restored_ledger_knows_what_was_delivered_and_pruned_since():
+    with site_of(**SHORT, duplicates="send") as site:
+        old = site.deliver(2)
+        backup = site.node.back_up()
+        old += site.deliver(2)
+        grow_old(site)
+        site.node.restore(backup)
+        site.time.sleep(HOUR)
+        put_back(site, old)
+
+        assert (clean_pass(site.node).published, totals(site.node)) == (0, all_made(site))
+
+
+def test_after_a_reset_of_the_gtcs_a_new_mef_is_not_taken_for_a_pruned_one():
+    with site_of(**SHORT, duplicates="send") as site:
+        site.deliver(2)
+        grow_old(site)
+        remove_first_report(site)
+        site.next_gtc = 1
+
+        [name] = site.deliver()
+
+        assert site.arrived[name] == 1
+
+
+@pytest.mark.parametrize("clock", ["host_error", "target_error"])
+def test_a_clock_that_jumps_ahead_prunes_nothing(clock):
+    with site_of(**SHORT) as site:
+        names = site.deliver(2)
+        empty_spools(site)
+        setattr(site.time, clock, 30 * DAY)
+
+        assert site.node.publish().error is None
+        assert rows(site.node) == names
+
+
+def test_a_longer_retention_brings_no_row_back():
+    with site_of(**SHORT) as site:
+        site.deliver(2)
+        recent = grow_old(site)
+        site.change_settings(ledger_retention=90 * DAY)
+        site.time.sleep(HOUR)
+
+        clean_pass(site.node)
+
+        assert (rows(site.node), totals(site.node)) == ([recent], all_made(site))
+
+
 def test_the_rows_of_spool_files_and_of_inferred_deliveries_stay():
     with site_of(**SHORT) as site:
         kept, inferred, _ = site.deliver(3)
@@ -165,6 +233,33 @@ def test_a_mef_in_doubt_stays_in_doubt():
 
         assert [(each.kind, each.file) for each in site.node.publish().findings] == [("in-doubt", name)]
         assert site.arrived[name] == 1
+
+
+def test_status_has_the_same_gap():
+    with site_of(**SHORT) as site:
+        site.deliver()
+        site.next_gtc += 5
+        site.deliver()
+        recent = grow_old(site)
+
+        [status] = site.call(lambda config, target: read_status(config, [target])).targets
+
+        assert (rows(site.node), list(map(str, status.gaps))) == ([recent], ["6-10"])
+
+
+def test_a_resend_that_was_cut_off_before_the_pruning_sends_each_mef_once_more():
+    with site_of(**SHORT) as site:
+        old = site.deliver(3)
+        crash = at(lambda step: step.is_on_mef("commit"), Fault.CRASH_AFTER)
+        assert site.resend(*old, plan=crash) is None
+        site.time.sleep(LEASE + 2)
+        grow_old(site)
+        grow_old(site)
+        put_back(site, old)
+
+        site.resend(*old)
+
+        assert [site.arrived[name] for name in old] == [2, 2, 2]
 
 
 def test_a_pass_prunes_one_step_and_the_file_stops_growing(monkeypatch):
@@ -277,6 +372,28 @@ class TestReceipts:
         receipted, found = self.standing(site)
         assert receipted == 2 and ("loaded-twice", site.loaded) in found
 
+    def test_an_old_receipt_proves_no_file_that_has_come_back(self, site):
+        spool = {"path": site.node.spool, "keep": 0}
+        site.node.config = make_config({"spool": spool, "state": site.node.state})
+        (site.node.spool / site.loaded).write_bytes(mef_bytes(site.made[site.loaded].events, salt="other"))
+        clean_pass(site.node)
+
+        assert self.take(site, f"{site.loaded},{site.made[site.loaded].events},a").resolved == ()
+
+        clean_pass(site.node)
+        assert os.listdir(site.node.spool) == [site.loaded]
+
+    def test_an_ack_that_is_to_be_removed_is_taken_in_first(self, site):
+        (folder := site.folder / "acks").mkdir()
+        site.change_settings(receipts=str(folder), receipts_remove=True)
+        site.lose_ledger()
+        for name in (site.loaded, site.awaited):
+            (folder / f"{name}.ack").touch()
+
+        result = site.call(take_receipts)
+
+        assert (result.new, result.receipted, os.listdir(folder)) == (1, 3, [])
+
     def test_a_mef_that_is_put_back_is_not_overdue(self, site):
         before = self.standing(site)
         put_back(site, [site.loaded])
@@ -303,6 +420,9 @@ def test_a_day_keeps_its_rows_until_it_is_sealed(tmp_path, spool):
     verified = rig.verify()
     assert (rows(rig), verified.pruned_until, verified.findings) == ([], day(0), ())
     assert hashlib.sha256(sent).hexdigest() in (rig.folder / seal_name(0)).read_text()
+    with rig.target() as target:
+        [delivery] = read_history(rig.config, target, [mef_name(1, 10)]).deliveries
+    assert delivery.sha256 == hashlib.sha256(sent).hexdigest()
 
 
 def test_a_new_mef_is_trimmed_by_a_pruned_one():

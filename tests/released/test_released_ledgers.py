@@ -85,6 +85,25 @@ def test_the_open_day_is_closed_and_old_meta_files_are_purged(upgraded, cli, nam
     assert (site.target / "cmr_1681516800_15Apr2023").read_bytes() == still_open
 
 
+@BOTH
+def test_old_rows_are_pruned_and_their_mefs_never_go_again(upgraded, cli, name):
+    site = upgraded(name, 400 * DAY)
+    site.spool.rename(away := site.folder / "away")
+    site.spool.mkdir()
+    cli("publish")
+    status = cli("status", "--json").json
+    assert (status["files"], status["events"]) == (4, 12)
+    assert cli("verify", "--json").json["pruned_until"] == "2023-04-15"
+
+    for path in (*site.target.glob("mef_*"), *site.consumer.glob("mef_*")):
+        path.unlink()
+    for each in names(1, 11, 21, 31):
+        (away / each).rename(site.spool / each)
+    site.set("spool", keep="0s")
+    assert cli("publish", "--json").json["published"] == 0
+    assert site.in_spool() == names(1, 11, 21, 31)
+
+
 def test_the_lease_keeps_its_zone_and_tells_its_target_from_an_empty_one(upgraded, cli):
     site = upgraded("kept")
     other_zone = cli("publish", "--tz", "Asia/Tokyo")

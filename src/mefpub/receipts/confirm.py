@@ -11,7 +11,7 @@ from mefpub.ledger.database import Ledger
 from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT
 from mefpub.ledger.rebuild import end_needless_doubts
 from mefpub.ledger.receipts import ReceiptTables
-from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
+from mefpub.ledger.rows import RECALLED, UNPROVED, Evidence, Record, State
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.spool.folder import SpoolFile
@@ -30,6 +30,9 @@ class Counted(NamedTuple):
 def shows_arrival(receipt: Receipt, record: Record) -> bool:
     """Whether the receipt can only be about this row's latest delivery, and about all of the file."""
     if record.note == WAS_DIFFERENT:
+        return False
+    if record.note == RECALLED and record.digest is None:
+        # The file that was delivered had left the spool, and this one may only have its name.
         return False
     if record.forced or record.resend:
         # The name has gone out before, so a first load may be an answer to that.

@@ -65,7 +65,7 @@ class ReceiptFolder:
     """Making it checks the settings, and does not connect."""
 
     def __init__(self, config: Config, target: Target) -> None:
-        self._config, self._settings = config, target.settings
+        self._config, self._target, self._settings = config, target, target.settings
         self.place = _place(config, target)
         self._next_listing = 0.0
         self._endings = {".ack", ".nak"}
@@ -136,7 +136,12 @@ class ReceiptFolder:
         self, listing: Listing, ledger: Ledger, tables: ReceiptTables, rows: dict[str, Row]
     ) -> None:
         mentions = (row.mention for row in rows.values())
-        ours, unknown = match_names(self._config, ledger, mentions, shared=self._settings.receipts_shared)
+        # Where answers stay for years, each poll would read the reports of all their pruned MEFs.
+        target, shared = (
+            self._target if self._settings.receipts_remove else None,
+            self._settings.receipts_shared,
+        )
+        ours, unknown = match_names(self._config, ledger, mentions, shared=shared, target=target)
         names = ours | unknown
         loads = tables.loads(list(names.values()))
         for file, row in rows.items():
