@@ -101,6 +101,16 @@ def test_receipts_on_the_control_place_release_the_spool_after_a_lost_ledger(bil
     assert billing.in_spool() == [B, C]
 
 
+def test_an_unknown_file_stays_a_finding_after_a_lost_ledger(billing):
+    billing.publish(11)
+    billing.loaded(A, B, C, D)
+    billing.run("--accept", D, "--reason", "billing's own test")
+    billing.lose_ledger()
+
+    # The first may be on a report that was archived.
+    assert billing.run()["found"] == [("unknown-file", C)]
+
+
 LOADED, COUNTED, REJECTED = Answer("loaded", time=5), Answer("loaded", events=3, time=5), Answer("rejected")
 
 

@@ -5,8 +5,10 @@ from datetime import date, timedelta
 
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
+from mefpub.formats.names import MefName
 from mefpub.formats.receipts import Answer, DayReceipts
 from mefpub.ledger.receipts import ReceiptTables
+from mefpub.ledger.rows import State
 from mefpub.publish.session import Session
 from mefpub.receipts.pruned import recall_receipts, without_rows
 from mefpub.receipts.store import (
@@ -78,6 +80,15 @@ class ReceiptRecord:
         self.tables.restore(again)
         self.tables.add({name: each for name, each in answers.items() if name not in again})
         self.tables.forget(list(pruned))
+        self._watch_unknown(list(answers))
+
+    def _watch_unknown(self, names: Sequence[str]) -> None:
+        """A MEF below all of the ledger's may be on a report that was archived."""
+        states = self._ledger.states(names)
+        receipts = self.tables.of(name for name in names if states.get(name) != State.DELIVERED)
+        mefs = [MefName.parse(name) for name, each in receipts.items() if not each.is_accepted]
+        for span in self._ledger.coverage_outline(0):
+            self.tables.watch([mef.text for mef in mefs if mef and mef.gtcs.max_gtc >= span.min_gtc])
 
     def _read(self, paths: Sequence[str]) -> tuple[DayReceipts, dict[str, Exception]]:
         found = read_answers(self._target, paths)
