@@ -64,10 +64,10 @@ class OldLines:
         return day < self._first or day in self._pruned.days
 
     def _needs_lines(self, report: OldReport) -> bool:
-        """Whether any of its MEFs may have a row, need one, or have a second line."""
+        """Whether any of its MEFs may have a row, need one, have a second line, or lack its count."""
         summary, before = report.summary, self._pruned.days.get(report.day)
         first, last = summary.names
-        if not (self._is_pruned(report.day) and summary.is_rising):
+        if not (self._is_pruned(report.day) and summary.is_rising) or any(self._index.uncounted(report.day)):
             return True
         query = "SELECT 1 FROM mefs WHERE name BETWEEN ? AND ? LIMIT 1"
         if self._ledger.connection.execute(query, (first, last)).fetchall():
