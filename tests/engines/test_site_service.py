@@ -61,6 +61,7 @@ def test_one_service_delivers_for_every_engine(site, start, read_metrics):
     wait_until(
         lambda: file.exists() and {"active:east", "active:west"} <= read_metrics(file).keys(), "the file"
     )
+    service.wait_for_role("active")
     assert service.health()["engines"]["east"] == {"healthy": True, "role": "active", "failing": {}}
     assert "publish copy for east" in service.stop().tasks
     assert holder(site, "east") is holder(site, "west") is None
