@@ -122,6 +122,12 @@ def test_a_mef_that_is_just_being_sent_is_no_problem(settings, spool, age, verdi
     assert verdict in text_of(page) and ("<title>OK" in page) == (age == 5)
 
 
+def test_the_verdict_names_a_failing_target_beside_a_stuck_one(start, settings, spool, tmp_path):
+    settings["targets"]["partner"] = {"url": str(tmp_path / "unmounted")}
+    write_mef(spool, 1, 10).write_bytes(b"no gzip")
+    wait_for_page(start(settings), "Not everything is delivered to billing, partner.")
+
+
 def test_a_spool_that_has_gone_is_not_called_delivered(start, settings, spool, tmp_path):
     service = start({**settings, "state": tmp_path / "state"})
     wait_for_page(service, "Everything in the spool is delivered.")

@@ -89,7 +89,8 @@ def _worst(engines: Sequence[EngineView], site_notes: Sequence[Note]) -> str:
     targets = [(engine, each) for engine in engines for each in engine.active_targets]
     if failed := [engine.name or "the spool" for engine in engines if engine.error]:
         return f"Nothing is known to be delivered from {listed(failed)}."
-    if behind := [engine.place(each.target) for engine, each in targets if engine.lacks_files(each)]:
+    if any(engine.lacks_files(each) for engine, each in targets):
+        behind = [e.place(t.target) for e, t in targets if e.lacks_files(t) or (t.error and t.overdue)]
         return f"Not everything is delivered to {listed(behind)}."
     if failing := [engine.place(each.target) for engine, each in targets if each.error]:
         return f"Publishing is failing on {listed(failing)}."
