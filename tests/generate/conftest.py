@@ -1,5 +1,6 @@
 import pytest
 
+from instances import instances, start  # noqa: F401
 from partners import drop_box, partner, public_key  # noqa: F401
 from stream_rig import Engine
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 from clocks import FakeClock
+from instances import SteppedClock
 from mefpub import archive_stream, check_stream, expire_stream, generate_mefs
 from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange
@@ -94,6 +95,22 @@ def test_events_of_a_file_that_is_closed_at_its_first_sync_are_due_as_early(engi
     assert not generate(engine, clock, after=20).mefs
     generate(engine, clock, after=5)
     assert engine.mef_ranges() == [(1, 2)]
+
+
+@pytest.mark.parametrize("gtcs_per_file", [2, 10], ids=["closed", "open"])
+def test_the_service_wakes_when_events_are_due(engine, start, gtcs_per_file, monkeypatch):
+    monkeypatch.chdir(engine.folder)
+    engine.set("stream", gtcs_per_file=gtcs_per_file, archive=None)
+    engine.set("generate", max_age=100)
+    clock = SteppedClock(began := time.time() - 30 * 24 * 3600)
+    with writing(engine, clock) as send:
+        send([1, 2])
+        assert generate(engine, clock).due == pytest.approx(began + 80, abs=0.001)
+        clock.follow(start(engine.settings | {"service": {"rescan": "1h"}}, clock=clock))
+        clock.pass_time(79.9)
+        assert not engine.mefs()
+        clock.pass_time(0.11)
+        assert engine.mef_ranges() == [(1, 2)]
 
 
 def test_rotation_does_not_start_the_wait_again(engine, clock):

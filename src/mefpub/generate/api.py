@@ -21,7 +21,7 @@ from mefpub.generate.corrections import correction_times, invalid_events
 from mefpub.generate.cutter import MAX_CAUSES, MefCutter
 from mefpub.generate.fingerprints import thinned
 from mefpub.generate.handover import Handover, open_handover
-from mefpub.generate.open_files import LEAD, is_due, known_starts, only_grown
+from mefpub.generate.open_files import LEAD, due_at, known_starts, only_grown
 from mefpub.generate.resets import judge, own_gtcs, side_findings, without_copies
 from mefpub.registry.plugins import Registry
 from mefpub.storage.target import Target
@@ -53,6 +53,8 @@ class GenerateResult:
     findings: tuple[Finding, ...]
     unreachable: tuple[str, ...]
     """Why the archive could not be read. What only it has is left for a later run."""
+    due: float | None = None
+    """From when on a run makes a MEF of what is `waiting`, in seconds since 1970."""
 
 
 def generate_mefs(
@@ -97,10 +99,9 @@ def generate_mefs(
                 handover.update(pause=pause, findings=tuple(findings))
     store.announce(findings)
     unreachable = tuple(map(str, (*failures, *reader.failures)))
-    waiting = [*young, *([pause.waiting] if pause and pause.waiting else ())]
-    return GenerateResult(
-        tuple(handover.made), span(waiting) if waiting else None, tuple(findings), unreachable
-    )
+    waiting = young | ({pause.waiting: pause.until} if pause and pause.waiting else {})
+    gtcs, first_due = (span(waiting), min(waiting.values())) if waiting else (None, None)
+    return GenerateResult(tuple(handover.made), gtcs, tuple(findings), unreachable, first_due)
 
 
 class _Sources(NamedTuple):
@@ -112,18 +113,19 @@ class _Sources(NamedTuple):
 
 def _open_files(
     store: EventStore, handover: Handover, files: Sequence[EventFile], arrivals: Arrivals, flush: bool
-) -> tuple[list[EventFile], list[GtcRange]]:
-    """The open files whose events are due, and the GTCs that wait in the others."""
+) -> tuple[list[EventFile], dict[GtcRange, float]]:
+    """The open files whose events are due, and the GTCs that wait in the others, with when they are."""
     invalid = _still_invalid(store.config, handover, files)
     pieces = pieces_of(files, [*handover.consumed, *invalid.gtcs])
     pieces = [piece for piece in pieces if piece.file.state == "writing"]
     max_age, now = store.config.generate.max_age, store.clock.time()
+    times = {piece.gtcs: due_at(piece, arrivals, max_age, now) for piece in pieces}
     due = dict.fromkeys(
         piece.file
         for piece in pieces
-        if is_due(piece, arrivals, max_age, now) or (flush and piece.file.gtcs.min_gtc in arrivals.open)
+        if times[piece.gtcs] <= now or (flush and piece.file.gtcs.min_gtc in arrivals.open)
     )
-    return list(due), [piece.gtcs for piece in pieces if piece.file not in due]
+    return list(due), {piece.gtcs: times[piece.gtcs] for piece in pieces if piece.file not in due}
 
 
 def _still_invalid(config: Config, handover: Handover, files: Sequence[EventFile]) -> Invalid:

@@ -16,13 +16,13 @@ from mefpub.tree.reader import Piece
 from mefpub.tree.runs import touches
 
 LEAD = 0.2
-"""Events are due this share of `max_age` early, so that the service's next look comes within `max_age`."""
+"""Events are due this share of `max_age` early, which leaves time to make their MEF."""
 
 
-def is_due(piece: Piece, arrivals: Arrivals, max_age: float, now: float) -> bool:
-    waited = now - arrivals.since(piece.file, piece.gtcs.min_gtc)
+def due_at(piece: Piece, arrivals: Arrivals, max_age: float, now: float) -> float:
+    since = arrivals.since(piece.file, piece.gtcs.min_gtc)
     # After the clock was set back, nothing tells how long it has been.
-    return waited >= max_age * (1 - LEAD) or waited < -max_age
+    return now if since - now > max_age else since + max_age * (1 - LEAD)
 
 
 def known_starts(state: Consumption, open_files: Sequence[EventFile]) -> tuple[KnownStart, ...]:

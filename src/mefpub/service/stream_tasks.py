@@ -27,6 +27,7 @@ from mefpub.tree.record_layout import layouts_of
 from mefpub.tree.store import open_archive, stream_path
 
 _TREE_POLL = 0.5
+_LEAST_PAUSE = 0.01
 # An operator may be running the same command. A lock that stays taken for longer counts as a failure.
 _LONGEST_LOCK = 10.0
 _LOCK_ADVICE = (
@@ -162,6 +163,12 @@ class GenerateTask(StreamTask):
         super().__init__("generate", context)
         self._publishers = publishers
         self._term = -1
+        self._due_at = math.inf
+
+    def step(self) -> float:
+        if self.clock.time() >= self._due_at:
+            self._last_inputs, self._due_at = None, math.inf
+        return min(super().step(), max(self._due_at - self.clock.time(), _LEAST_PAUSE))
 
     def inputs(self) -> object:
         return super().inputs(), [publisher.recuts for publisher in self._publishers]
@@ -172,8 +179,7 @@ class GenerateTask(StreamTask):
         billed = self._billed() if term != self._term else ()
         done = generate_mefs(config, billed=billed, archive=archive, clock=self.clock, plugins=self.plugins)
         self._term = term
-        soon = min(max(config.generate.max_age / 10, _TREE_POLL), config.service.rescan)
-        self.period = soon if done.waiting else config.service.rescan
+        self._due_at = math.inf if done.due is None else done.due
         if count := len(done.mefs):
             last = done.mefs[-1].mef
             message = f"generated {last}" if count == 1 else f"generated {count:,} MEFs, up to {last}"

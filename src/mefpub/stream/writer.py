@@ -152,6 +152,10 @@ class Writer:
         """Sync a file, and only then give it the name that says what it contains. `evt` closes it."""
         draft = file.draft
         draft.sync()
+        if file.unreported in draft.gtcs:
+            # Before the name, so that `generate` never sees the GTCs without their time.
+            new = GtcRange(file.unreported, draft.gtcs.max_gtc)
+            self._note(self._arrivals.with_stored(new, self._store.clock.time()))
         with names_lock(self._root):
             if file.is_late and touches(self._known_without(draft.path), draft.gtcs):
                 self.files += self._rewrite(draft.path, draft.gtcs)
@@ -164,7 +168,7 @@ class Writer:
             if prefix == "evt":
                 self._open.pop(file.is_late).draft.close()
                 self._rotate()
-        self._note_arrival(file)
+        self._note(self._arrivals)
         if file.unreported in draft.gtcs:
             new = GtcRange(file.unreported, draft.gtcs.max_gtc)
             file.unreported = new.max_gtc + 1
@@ -173,11 +177,8 @@ class Writer:
             if self._on_stored:
                 self._on_stored(new)
 
-    def _note_arrival(self, file: _OpenFile) -> None:
-        arrivals = self._arrivals.with_open(each.draft.gtcs.min_gtc for each in self._open.values())
-        if file.unreported in file.draft.gtcs:
-            new = GtcRange(file.unreported, file.draft.gtcs.max_gtc)
-            arrivals = arrivals.with_stored(new, self._store.clock.time())
+    def _note(self, arrivals: Arrivals) -> None:
+        arrivals = arrivals.with_open(each.draft.gtcs.min_gtc for each in self._open.values())
         if arrivals != self._arrivals:
             self._arrivals = arrivals
             write_arrivals(self._root, arrivals)
