@@ -1,11 +1,13 @@
 """The service on real time: new files, failures, signals and a standby."""
 
+import gc
 import json
 import os
 import re
 import signal
 import socket
 import time
+import weakref
 
 import pytest
 
@@ -332,3 +334,18 @@ def test_a_server_that_hangs_shows_before_its_retries_are_over(start, spool, sft
     service.wait_for("target_failing:t", 0)
     assert "publish t: works again" in caplog.text
     assert service.stop().unfinished == ()
+
+
+def test_the_service_frees_what_only_a_full_collection_finds(start, spool, local_store, monkeypatch):
+    def cycle():
+        pass
+
+    cycle.itself, left = cycle, weakref.ref(cycle)
+    monkeypatch.setattr("mefpub.service.run._RELEASE_EVERY", 0)
+    gc.disable()
+    try:
+        del cycle
+        start({"spool": {"path": spool}, "targets": {"t": local_store.settings()}})
+        wait_until(lambda: left() is None, "a collection")
+    finally:
+        gc.enable()

@@ -14,6 +14,7 @@ from mefpub.cli.invocation import Invocation, dry_run_option, site_options
 from mefpub.cli.logs import log_as_a_service
 from mefpub.cli.output import print_json, say
 from mefpub.config.settings import Config
+from mefpub.system.memory import share_one_heap
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -28,6 +29,7 @@ def run(invocation: Invocation, dry_run: bool) -> int:
     archives, expires and generates. A second instance waits as the standby. SIGHUP makes it read the
     configuration again, and SIGTERM or SIGINT ends it.
     """
+    share_one_heap()
     hung_up = threading.Event()
 
     def reload() -> Config | None:

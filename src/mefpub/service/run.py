@@ -15,9 +15,11 @@ from mefpub.service.metrics_file import MetricsFile
 from mefpub.service.runner import GRACE, Phase, require_startable
 from mefpub.service.site import Plan, Site, task_name
 from mefpub.system.clock import Clock
+from mefpub.system.memory import release_unused
 
 _POLL = 0.25
 _PORT_TRIES = 20
+_RELEASE_EVERY = 60.0
 # The others wait this long for an engine whose mount hangs.
 _WAIT_FOR_START = 2.0
 
@@ -75,6 +77,7 @@ class _Service:
         self._site = site
         self._listener = Listener(site.config.service.listen, site)
         self._port_tries = 0
+        self._released = time.monotonic()
 
     def start(self, stop: threading.Event) -> None:
         runners, end = self._site.runners.values(), time.monotonic() + _WAIT_FOR_START
@@ -101,6 +104,9 @@ class _Service:
             if self._port_tries > _PORT_TRIES:
                 raise
         self._site.look_after()
+        if time.monotonic() - self._released >= _RELEASE_EVERY:
+            release_unused()
+            self._released = time.monotonic()
 
     def reload(self, load: Callable[[], Config | None]) -> None:
         """All of a new configuration takes effect, or none of it."""
