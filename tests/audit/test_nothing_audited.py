@@ -42,3 +42,17 @@ def test_a_target_that_never_got_a_mef_is_no_finding(cli, configured, local_stor
     for _ in range(2):
         assert cli("publish").code == 0
     assert cli("audit", local_store.url).code == 0
+
+
+@pytest.mark.parametrize("command", ["audit", "verify"])
+def test_the_url_of_a_target_with_a_control_place_is_not_called_sound(
+    cli, tmp_path, spool, local_store, command
+):
+    (tmp_path / "control").mkdir()
+    targets = {"billing": local_store.settings(control="control", folders="%Y/%m")}
+    write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": targets})
+    write_mef(spool, 1, 10)
+    assert cli("publish").code == 0
+    (tmp_path / "mefpub.toml").unlink()
+
+    assert kinds(cli(command, local_store.url, "--json")) == (3, ["no-report"])

@@ -1,14 +1,13 @@
 """Finds the GTCs that the reports list never, or more than once."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from mefpub.audit.acceptance import Acceptance
 from mefpub.audit.archived import ReportedDays, archived_findings, from_start_on
-from mefpub.audit.files import ListFile, read_reports
 from mefpub.audit.findings import (
     empty_report_finding,
     gap_finding,
@@ -18,11 +17,11 @@ from mefpub.audit.findings import (
 )
 from mefpub.audit.lines import ReportLines
 from mefpub.audit.period import ALL_DAYS, Day, Period, period_of
+from mefpub.audit.reports import local_reports, no_pause, target_reports
 from mefpub.audit.results import Audit, DatedGap
+from mefpub.audit.summaries import Pause, Report
 from mefpub.errors import ConfigError
-from mefpub.formats.coverage import Coverage, Overlap, coverage_of_columns
-from mefpub.formats.days import parse_day_label
-from mefpub.formats.limits import MAX_LIST_BYTES
+from mefpub.formats.coverage import Coverage, Overlap
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
 from mefpub.formats.placement import ENCRYPTED_SUFFIX
 from mefpub.overlaps.resolved import ResolvedOverlap, sort_overlaps
@@ -33,18 +32,23 @@ from mefpub.storage.mef_place import MefPlace
 from mefpub.storage.target import Target
 from mefpub.system.clock import Clock, machine_zone
 
-# Not the whole name: a copy may have gained an ending such as .csv.
-_DATED = re.compile(r"(?:rep|cmr)_-?[0-9]+_([0-9]{2}[A-Za-z]{3}[0-9]{4})")
 
-
-def audit_target(target: Target, *, first_day: Day = None, last_day: Day = None) -> Audit:
+def audit_target(
+    target: Target,
+    *,
+    first_day: Day = None,
+    last_day: Day = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> Audit:
     """Audit a target by its reports, writing nothing to it.
 
     Coverage comes from every report. The days, both included, only select what the result shows. Each
-    is a date, or text as `--date` takes it.
+    is a date, or text as `--date` takes it. A `cache` folder keeps a summary of each report, so that the
+    next audit reads only those that have changed.
     """
     period = period_of(first_day, last_day, lambda: target_zone(target), target.clock)
-    audit = audit_quietly(target, period)
+    reports = target_reports(target, None if cache is None else Path(cache), period, no_pause)
+    audit = _audit(reports, period, target)
     if not (audit.files or audit.findings) and (sign := sign_of_deliveries(target)):
         audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
     target.plugins.announce(audit.findings)
@@ -66,6 +70,11 @@ def sign_of_deliveries(target: Target) -> str | None:
         mefs = place.shown(scan_mefs(target.filesystem, target.layout, brief=True))
         if any(MefName.parse(file.name) for file in mefs):
             return "it has MEFs"
+    if not (lease or target.has_settings):
+        # As with dated folders and a `control` place, or one folder for each engine.
+        top = target.filesystem.scan(brief=("",))
+        if any(file.is_folder and not file.name.startswith((".", "lost+found")) for file in top):
+            return "it has folders"
     found_journal = read_journal(target, lease)
     journal = found_journal.record if found_journal else None
     if journal and (journal.gtcs or journal.committing or journal.delivered or journal.awaiting_done):
@@ -75,9 +84,9 @@ def sign_of_deliveries(target: Target) -> str | None:
     return "it has a lease that shows deliveries" if has_sent else None
 
 
-def audit_quietly(target: Target, period: Period = ALL_DAYS) -> Audit:
-    """The same, with no listener told."""
-    return _audit(read_reports(target, lambda reports: ReportLines(reports, period)), period, target)
+def audit_quietly(target: Target, cache: Path | None = None, pause: Pause = no_pause) -> Audit:
+    """An audit of all days that nobody has asked for. No listener is told."""
+    return _audit(target_reports(target, cache, None, pause), ALL_DAYS, target)
 
 
 def audit_files(
@@ -91,37 +100,16 @@ def audit_files(
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise ConfigError("no report file is given; name at least one")
-    days = {os.fspath(file): _day_in_name(os.fspath(file)) for file in files}
-    reports = (
-        _read_file(path, days[path]) for path in sorted(days, key=lambda path: (not days[path], days[path]))
-    )
-    audit = _audit(ReportLines(reports, period), period, None)
+    audit = _audit(local_reports(map(os.fspath, files)), period, None)
     installed().announce(audit.findings)
     return audit
 
 
-def _day_in_name(path: str) -> date | None:
-    dated = _DATED.search(os.path.basename(path))
-    return parse_day_label(dated[1]) if dated else None
-
-
-def _read_file(path: str, day: date | None) -> ListFile:
-    """Not by fsspec's `cat`, which has no limit, and takes a path with `[` or `*` for a pattern."""
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read(MAX_LIST_BYTES + 1)
-        if len(data) > MAX_LIST_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_LIST_BYTES} bytes")
-    except (OSError, ValueError) as error:
-        return ListFile.parse(path, error, day)
-    return ListFile.parse(path, data, day)
-
-
-def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
+def _audit(reports: list[Report], period: Period, target: Target | None) -> Audit:
     place = target.name if target else None
     start_gtc, accepted = (target.settings.start_gtc, target.settings.accepted) if target else (None, ())
-    coverage = coverage_of_columns(lines.min_gtcs, lines.max_gtcs, lines.names, start=start_gtc)
-    day_of = lines.shown_days({*(gap.after for gap in coverage.gaps), *coverage.lost_if_deleted})
+    lines = ReportLines(reports, period)
+    coverage, day_of = lines.coverage(start_gtc), lines.shown_days()
     all_gaps, all_overlaps = _shown(coverage, day_of)
     acceptance = Acceptance(accepted)
     gaps = [rest for gap in all_gaps for rest in acceptance.rest_of_gap(gap)]
@@ -139,7 +127,7 @@ def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
         *(run for gap in all_gaps for run in acceptance.inside("gap", gap.gtcs)),
         *(run for overlap in all_overlaps for run in acceptance.inside("overlap", overlap.gtcs)),
     ]
-    archived = [report for report in lines.files if report.archived]
+    archived = [file for file, _ in reports if file.archived]
     # Any archived report may list a gap's GTCs.
     if archived and not gaps:
         lowest = {day: each.min_gtc for day, each in lines.days.items() if day and each.min_gtc is not None}
@@ -150,12 +138,13 @@ def _audit(lines: ReportLines, period: Period, target: Target | None) -> Audit:
     findings = [
         *(gap_finding(gap, place, may_be_archived=bool(days and days.may_hide(gap.gtcs))) for gap in gaps),
         *(overlap_finding(overlap, place) for overlap in overlaps),
-        *(no_report_finding(*run, place) for run in period.without(each.day for each in lines.files)),
+        *(no_report_finding(*run, place) for run in period.without(file.day for file, _ in reports)),
         *(empty_report_finding(name, place) for name in lines.empty_at_the_end()),
     ]
-    for report in lines.files:
+    for report in reports:
+        file = report.file
         # An unreadable file matters on any day, since the coverage of the days that are shown depends on it.
-        if not report.archived and (report.failure is not None or report.day in period):
+        if not file.archived and (file.failure is not None or file.day in period):
             findings += report.findings(place)
     findings += archived_findings(archived, place)
     return Audit(

@@ -1,6 +1,6 @@
 """Reads a target's reports and meta files, while a publisher may be closing or replacing one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple, Self, TypeVar
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 from mefpub.audit.period import ALL_DAYS, Period
 from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
-from mefpub.formats.lines import Columns, read_columns
+from mefpub.formats.lines import BadLine, Columns, read_columns
 from mefpub.formats.names import META_PREFIX, MetaName, ReportName
 from mefpub.report.files import FIX_LIST, find_reports, read_files
 from mefpub.report.history import is_archived_report, oldest_needed
@@ -50,13 +50,18 @@ class ListFile:
         if self.failure is not None:
             message = f"cannot be read, so what it lists is left out: {self.failure}; {FIX_LIST}"
             return [Finding("unreadable-file", message, self.name, target)]
-        lines = self.columns.bad_lines
-        messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
-        if rest := lines[_BAD_LINES_SHOWN:]:
-            messages += [
-                f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"
-            ]
-        return [Finding("unreadable-line", message, self.name, target) for message in messages]
+        return bad_line_findings(bad_line_messages(self.columns.bad_lines), self.name, target)
+
+
+def bad_line_messages(lines: Sequence[BadLine]) -> list[str]:
+    messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
+    if rest := lines[_BAD_LINES_SHOWN:]:
+        messages += [f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"]
+    return messages
+
+
+def bad_line_findings(messages: Iterable[str], name: str, target: str | None) -> list[Finding]:
+    return [Finding("unreadable-line", message, name, target) for message in messages]
 
 
 def find_metas(fs: TargetFileSystem) -> list[FileInfo]:
@@ -88,33 +93,49 @@ def read_reports(
 
     A caller that has just `listed` them saves the first listing.
     """
-    needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
+    return read_unparsed(
+        target, lambda files: consume(parse_report(target, file) for file in files), listed, ALL_DAYS
+    )
 
-    def parsed(file: Unparsed) -> ListFile:
-        report = ListFile.parse(*file)
-        report.archived = isinstance(file.content, Exception) and is_archived_report(
-            file.name, file.content, needed_from
-        )
-        return report
 
-    return read_unparsed(target, lambda files: consume(map(parsed, files)), listed, ALL_DAYS)
+def parse_report(target: Target, file: Unparsed) -> ListFile:
+    report = ListFile.parse(*file)
+    if isinstance(file.content, Exception):
+        needed_from = oldest_needed(target.clock.time(), target.settings.meta_retention)
+        report.archived = is_archived_report(file.name, file.content, needed_from)
+    return report
 
 
 def read_unparsed(
     target: Target, consume: Callable[[Iterator[Unparsed]], Answer], listed: Reports | None, period: Period
 ) -> Answer:
-    """The same, with the bytes of a period's reports."""
-    budget, listings = RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE), iter([listed])
-    return budget.run(lambda: consume(_contents(target, next(listings, None), period)), on=_VanishedError)
+    """As `read_reports`, with the bytes of a period's reports."""
+
+    def read(days: dict[FileInfo, date]) -> Answer:
+        contents = read_listed(target, (file for file, day in days.items() if day in period))
+        return consume(Unparsed(file.name, content, days[file]) for file, content in contents)
+
+    return with_listing(target, read, listed)
 
 
-def _contents(target: Target, listed: Reports | None, period: Period) -> Iterator[Unparsed]:
-    fs = target.control.filesystem
-    reports = find_reports(fs, target.layout) if listed is None else sorted(listed, key=lambda pair: pair[0])
-    days = {file: name.day for name, file in reports if name.day in period}
-    for file, content in read_files(fs, days):
+def with_listing(
+    target: Target, work: Callable[[dict[FileInfo, date]], Answer], listed: Reports | None
+) -> Answer:
+    """Give `work` the reports and their days in order, and anew if `read_listed` finds one gone."""
+    listings = iter([listed])
+
+    def attempt() -> Answer:
+        if (reports := next(listings, None)) is None:
+            reports = find_reports(target.control.filesystem, target.layout)
+        return work({file: name.day for name, file in sorted(reports, key=lambda pair: pair[0])})
+
+    return RetryBudget(_RETRIES, target.clock, first_pause=_FIRST_PAUSE).run(attempt, on=_VanishedError)
+
+
+def read_listed(target: Target, files: Iterable[FileInfo]) -> Iterator[tuple[FileInfo, bytes | Exception]]:
+    for file, content in read_files(target.control.filesystem, files):
         if isinstance(content, FileNotFoundError):
             raise _VanishedError(
                 f"{target.name}: {file.name}: is listed, but gone each time that it is read; run again"
             )
-        yield Unparsed(file.name, content, days[file])
+        yield file, content

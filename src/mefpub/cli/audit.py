@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import click
 
 from mefpub.audit.api import audit_files, audit_target
+from mefpub.audit.cache import cache_folder
 from mefpub.audit.findings import loss_text, period_text, run_text
 from mefpub.audit.parts import Part
 from mefpub.audit.period import check_period, period_of
@@ -51,7 +53,7 @@ def audit(
 ) -> int:
     """Find the GTCs that are missing or doubled.
 
-    Reads all of a target's reports, and writes nothing there. Dates only select what is shown.
+    Goes by all of a target's reports, and writes nothing there. Dates only select what is shown.
     Without a TARGET, audits every configured one.
     """
     if day is not None and (first, last) != (None, None):
@@ -70,8 +72,8 @@ def audit(
 
     zones: list[ZoneInfo] = []
 
-    def audit_one(target: Target) -> Audit:
-        result = audit_target(target, first_day=first, last_day=last)
+    def audit_one(cache: Path | None, target: Target) -> Audit:
+        result = audit_target(target, first_day=first, last_day=last, cache=cache)
         zones.extend([] if html is None else _zone_of_reports(target))
         return result
 
@@ -79,7 +81,8 @@ def audit(
     calls: list[tuple[Config, Callable[[], int]]] = []
     for engine, words in with_targets(invocation, places):
         with working_for(label := engine.engine_label):
-            outcomes = on_each(configured_targets(engine, words), audit_one)
+            cache = cache_folder(engine.state_folder)
+            outcomes = on_each(configured_targets(engine, words), partial(audit_one, cache))
         parts += (_part(for_engine(each, label), label) for each in outcomes)
         calls.append((engine, partial(conclude, invocation, outcomes, print_audit)))
     _export(parts, zones, html, csv)

@@ -10,6 +10,7 @@ from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
 from mefpub.service.election import LeaseState
 from mefpub.service.log import FindingLog, log_event
+from mefpub.service.pace import Pace, StoppedError
 from mefpub.service.tasks import Context, Task
 from mefpub.status.api import LATE_AFTER, Status, TargetStatus, read_status
 from mefpub.storage.target import Target
@@ -34,9 +35,13 @@ class AuditTask(Task):
     def step(self) -> float:
         if self.election.leases[self.target.name] is not LeaseState.OURS:
             return self._delay
-        with self.target.clone() as connection:
-            # Not `audit_target`, to which a first batch in flight is a target without reports.
-            audit = audit_quietly(connection)
+        pace = Pace(self.context.stop)
+        try:
+            with self.target.clone() as connection:
+                # Not `audit_target`, to which a first batch in flight is a target without reports.
+                audit = audit_quietly(connection, cache=self.config.state_folder, pause=pace.pause)
+        except StoppedError:
+            return self._delay
         self.gaps, self.overlaps = len(audit.gaps), len(audit.overlaps)
         self.ended, self.findings = self.clock.time(), audit.findings
         self._findings.update(self.findings)

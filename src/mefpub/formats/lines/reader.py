@@ -1,9 +1,9 @@
 """Reads a meta file or report: each block strictly if it is clean, and else leniently, line by line."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.limits import MAX_LINE_BYTES, MAX_LIST_BYTES, MAX_STRAY_LINES
@@ -20,6 +20,14 @@ _INVISIBLE = " \t,;|\"'\u00a0\u200b\ufeff"
 _MOST_TITLE_LINES = 50
 _TOO_LONG = Reading(doubt=f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
 TOO_MANY_STRAYS = f"more than {MAX_STRAY_LINES:,} lines name no MEF, so this is no report or meta file"
+
+
+class _HasLines(Protocol):
+    @property
+    def files(self) -> int: ...
+
+
+Block = TypeVar("Block", bound=_HasLines)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,8 +117,13 @@ def normalised(data: bytes) -> bytes:
 
 
 def read_parts(data: bytes) -> Iterator[CleanBlock | Line]:
+    return read_parts_with(data, read_clean)
+
+
+def read_parts_with(data: bytes, read_block: Callable[[bytes], Block | None]) -> Iterator[Block | Line]:
+    """`read_block` answers for the same blocks as `read_clean`."""
     # Most meta files are one small clean block.
-    if clean := read_clean(data):
+    if clean := read_block(data):
         yield clean
         return
     if len(data) > MAX_LIST_BYTES:
@@ -121,9 +134,9 @@ def read_parts(data: bytes) -> Iterator[CleanBlock | Line]:
         yield from (Line(number, raw, Reading()) for number, raw in enumerate(titles, 1))
     number, strays = 1, 0
     for block in blocks(data):
-        if clean := read_clean(block):
+        if clean := read_block(block):
             yield clean
-            number += len(clean.names)
+            number += clean.files
             continue
         for line in _lines(block, number, skip=len(titles)):
             strays += not line.reading.mefs

@@ -11,7 +11,7 @@ from mefpub.formats.names import MEF_SUFFIX_PATTERN, MefName
 from mefpub.formats.ranges import MAX_GTC
 
 # Small enough for a block's strings to stay in the processor's cache.
-_BLOCK_BYTES = 64 * 1024
+BLOCK_BYTES = 64 * 1024
 _NUMBER = "([1-9][0-9]{0,19}+|0)"
 _LINE = re.compile(rf"{_NUMBER},{_NUMBER},{_NUMBER},(mef_[0-9]{{1,20}}+_\1_\2{MEF_SUFFIX_PATTERN})\n")
 
@@ -41,19 +41,23 @@ class CleanBlock(NamedTuple):
     events: list[str]
     names: list[str]
 
+    @property
+    def files(self) -> int:
+        return len(self.names)
+
 
 def blocks(data: bytes) -> Iterator[bytes]:
     """`data` in pieces of whole lines. A line longer than a piece comes alone."""
     start = 0
     while start < len(data):
-        end = data.rfind(b"\n", start, start + _BLOCK_BYTES) + 1 or data.find(b"\n", start) + 1 or len(data)
+        end = data.rfind(b"\n", start, start + BLOCK_BYTES) + 1 or data.find(b"\n", start) + 1 or len(data)
         yield data[start:end]
         start = end
 
 
 def read_clean(block: bytes) -> CleanBlock | None:
     """The columns of a block, if every line of it is clean."""
-    if len(block) > _BLOCK_BYTES or not (first := _LINE.match(text := block.decode("latin-1"))):
+    if len(block) > BLOCK_BYTES or not (first := _LINE.match(text := block.decode("latin-1"))):
         return None
     if first.end() == len(text):
         low, high = int(first[1]), int(first[2])
