@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import material
+from bench import material, years
 from bench.encrypted import encrypted_delivery
 from bench.engines import many_engines
 from bench.material import LARGE, SMALL
@@ -373,24 +373,39 @@ def reconcile(bench):
         yield ours, peer
 
 
-@row("audit", "An audit of a million report lines", "sort -t, -n", 8, 2)
+@row("audit", "A first audit of a million report lines", "sort -t, -n", 3, 2)
 def audit(bench):
     lines = bench.sized(1_000_000)
     folder = material.fill_history(bench.fresh(), lines, 0, with_mefs=False)
-
-    def ours():
-        run, result = mefpub("audit", folder)
-        require(
-            (result["files"], result["events"], result["gaps"]) == (lines, lines * SMALL, []), "wrong audit"
-        )
-        return run
 
     def peer():
         run = measure(["sort", "-t,", "-n", *sorted(folder.iterdir())])
         require(run.output.count("\n") == lines, "lines are missing")
         return Run(run.seconds, run.cpu, run.megabytes)
 
-    yield ours, peer
+    yield lambda: years.first_audit(bench, mefpub, folder, lines), peer
+
+
+@row("audit-years", "A first audit of 500 days; 5 years with `--scale 3.65`", "cat | wc -l", None)
+def audit_years(bench):
+    yield years.whole(bench, mefpub, bench.sized(500))
+
+
+@row("audit-day", "A first audit of one report with a million lines", "cat | wc -l", None)
+def audit_day(bench):
+    yield years.whole(bench, mefpub, 1, bench.sized(1_000_000))
+
+
+@row("audit-yesterday", "A daily audit of yesterday, with 500 days", "the same with 10 days", 2)
+def audit_yesterday(bench):
+    yield years.last_day(bench, mefpub, bench.sized(500))
+
+
+@row("audit-delay", "The longest wait of a MEF while `run` first audits 100 days", "one second", 1.0)
+def audit_delay(bench):
+    # The second day is old enough for a summary at any hour.
+    with years.delays(bench, mefpub, MEFPUB, max(bench.sized(100), 2)) as pair:
+        yield pair
 
 
 def month_end(bench, with_receipts):

@@ -100,7 +100,7 @@ def audit_files(
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise ConfigError("no report file is given; name at least one")
-    audit = _audit(local_reports(map(os.fspath, files)), period, None)
+    audit = _audit(local_reports(os.fspath(file) for file in files), period, None)
     installed().announce(audit.findings)
     return audit
 

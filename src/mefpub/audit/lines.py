@@ -8,9 +8,9 @@ from itertools import groupby
 from mefpub.audit.files import ListFile
 from mefpub.audit.period import Period
 from mefpub.audit.results import DayTotal
+from mefpub.audit.stretches import Stretch
 from mefpub.audit.summaries import Report
 from mefpub.formats.coverage import Coverage, coverage_of_columns
-from mefpub.formats.lines.stretches import Stretch
 
 
 class ReportLines:

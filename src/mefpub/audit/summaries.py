@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from mefpub.audit.files import ListFile, bad_line_findings, bad_line_messages
+from mefpub.audit.stretches import Stretch, doubled_gtcs, joined, read_stretches
 from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine
-from mefpub.formats.lines.stretches import Stretch, doubled_gtcs, joined, read_stretches
 from mefpub.formats.ranges import GtcSet
 
 File = TypeVar("File")

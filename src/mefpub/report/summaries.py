@@ -8,7 +8,7 @@ from operator import sub
 from typing import NamedTuple, Self
 
 from mefpub.formats.lines import BadLine
-from mefpub.formats.lines.reader import read_parts
+from mefpub.formats.lines.reader import Line, read_parts
 from mefpub.formats.lines.strict import CleanBlock
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange, GtcSet
@@ -26,15 +26,19 @@ class Lines(NamedTuple):
 def lines_in(data: bytes) -> Iterator[Lines | BadLine]:
     """What a meta file or report says, in bounded memory."""
     for part in read_parts(data):
-        if isinstance(part, CleanBlock):
-            yield Lines(*part)
-            continue
-        events = part.reading.events
-        for mef in part.reading.mefs:
-            counts: list[str] | list[None] = [None] if events is None else [str(events)]
-            yield Lines([mef.gtcs.min_gtc], [mef.gtcs.max_gtc], counts, [mef.text])
-        if part.reading.doubt:
-            yield BadLine(part.number, part.reading.doubt)
+        yield from lines_of_part(part)
+
+
+def lines_of_part(part: CleanBlock | Line) -> Iterator[Lines | BadLine]:
+    if isinstance(part, CleanBlock):
+        yield Lines(*part)
+        return
+    events = part.reading.events
+    for mef in part.reading.mefs:
+        counts: list[str] | list[None] = [None] if events is None else [str(events)]
+        yield Lines([mef.gtcs.min_gtc], [mef.gtcs.max_gtc], counts, [mef.text])
+    if part.reading.doubt:
+        yield BadLine(part.number, part.reading.doubt)
 
 
 class Span(NamedTuple):

@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from operator import attrgetter, le, sub
 from typing import NamedTuple
 
 import msgspec
 
-from mefpub.formats.lines.reader import BadLine, Line, read_parts_with
+from mefpub.formats.lines.reader import BadLine, read_parts_with
 from mefpub.formats.lines.strict import BLOCK_BYTES, CleanBlock, read_clean
 from mefpub.formats.names import MEF_SUFFIX_PATTERN
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
+from mefpub.report.summaries import Lines, lines_of_part
 
 # A clean line, except that leading zeros are left for the JSON decoder to refuse.
 # Each is atomic: a suffix can match in two ways, so a bad line would double the time for each one above it.
 _NUMBER = "[0-9]{1,20}+"
 _LINES = re.compile(
-    rf"(?>({_NUMBER}),({_NUMBER}),{_NUMBER},mef_{_NUMBER}_\1_\2{MEF_SUFFIX_PATTERN}\n)+".encode()
+    rf"(?>({_NUMBER}),({_NUMBER}),{_NUMBER},mef_{_NUMBER}_\1_\2{MEF_SUFFIX_PATTERN}\n)++".encode()
 )
 _NAME = re.compile(rb"mef_[^\n]*+\n")
 
@@ -46,25 +47,19 @@ def read_stretches(data: bytes, apart: GtcSet) -> Iterator[Stretch | BadLine]:
         return whole if whole and not whole.meets(apart) else read_clean(block)
 
     for part in read_parts_with(data, read_block):
-        if isinstance(part, Line):
-            events = part.reading.events
-            for mef in part.reading.mefs:
-                low, high = mef.gtcs.min_gtc, mef.gtcs.max_gtc
-                yield Stretch(low, high, mef.text, mef.text, 1, events or 0, int(events is None))
-            if part.reading.doubt:
-                yield BadLine(part.number, part.reading.doubt)
-        elif isinstance(part, CleanBlock):
-            yield from _cut(part, apart)
-        else:
+        if isinstance(part, Stretch):
             yield part
+            continue
+        for lines in lines_of_part(part):
+            yield from _cut(lines, apart) if isinstance(lines, Lines) else [lines]
 
 
 def _as_one(block: bytes) -> Stretch | None:
-    """Nearly every block is one stretch. This makes no text for its lines, which halves the time."""
+    """Nearly every block is one stretch. Making no text for its lines saves a third of the time."""
     if len(block) > BLOCK_BYTES or not _LINES.fullmatch(block):
         return None
     try:
-        numbers = msgspec.json.decode(b"[%b]" % _NAME.sub(b"", block)[:-1])
+        numbers = msgspec.json.decode(b"[%b]" % b"".join(_NAME.split(block))[:-1])
     except msgspec.DecodeError:
         return None
     lows, highs = numbers[0::3], numbers[1::3]
@@ -75,21 +70,20 @@ def _as_one(block: bytes) -> Stretch | None:
     return Stretch(lows[0], highs[-1], first_name, last_name, len(lows), sum(numbers[2::3]), 0)
 
 
-def _cut(block: CleanBlock, apart: GtcSet) -> Iterator[Stretch]:
-    lows, highs, events, names = block
+def _cut(lines: Lines, apart: GtcSet) -> Iterator[Stretch]:
+    lows, highs, events, names = lines
+
+    def stretch(start: int, end: int) -> Stretch:
+        counts, files = list(map(int, filter(None, events[start:end]))), end - start
+        ends = lows[start], highs[end - 1], names[start], names[end - 1]
+        return Stretch(*ends, files, sum(counts), files - len(counts))
+
     steps = map(sub, islice(lows, 1, None), highs)
-    start = 0
-    for end in [*(at for at, step in enumerate(steps, 1) if step != 1), len(names)]:
-        counts = list(map(int, events[start:end]))
-        whole = Stretch(
-            lows[start], highs[end - 1], names[start], names[end - 1], end - start, sum(counts), 0
-        )
-        if whole.files > 1 and whole.meets(apart):
-            for at, count in enumerate(counts, start):
-                yield Stretch(lows[at], highs[at], names[at], names[at], 1, count, 0)
+    for start, end in pairwise([0, *(at for at, step in enumerate(steps, 1) if step != 1), len(names)]):
+        if (whole := stretch(start, end)).files > 1 and whole.meets(apart):
+            yield from (stretch(at, at + 1) for at in range(start, end))
         else:
             yield whole
-        start = end
 
 
 def joined(stretches: Iterable[Stretch], apart: GtcSet) -> list[Stretch]:
