@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import click
 
 from mefpub.audit.api import audit_files, audit_target
 from mefpub.audit.cache import cache_folder
+from mefpub.audit.empty_target import require_mounted
 from mefpub.audit.findings import loss_text, period_text, run_text
 from mefpub.audit.parts import Part
 from mefpub.audit.period import check_period, period_of
@@ -72,8 +72,11 @@ def audit(
 
     zones: list[ZoneInfo] = []
 
-    def audit_one(cache: Path | None, target: Target) -> Audit:
+    def audit_one(engine: Config, target: Target) -> Audit:
+        cache = cache_folder(engine.state_folder)
         result = audit_target(target, first_day=first, last_day=last, cache=cache)
+        if not result.files:
+            require_mounted(engine, target)
         zones.extend([] if html is None else _zone_of_reports(target))
         return result
 
@@ -81,8 +84,7 @@ def audit(
     calls: list[tuple[Config, Callable[[], int]]] = []
     for engine, words in with_targets(invocation, places):
         with working_for(label := engine.engine_label):
-            cache = cache_folder(engine.state_folder)
-            outcomes = on_each(configured_targets(engine, words), partial(audit_one, cache))
+            outcomes = on_each(configured_targets(engine, words), partial(audit_one, engine))
         parts += (_part(for_engine(each, label), label) for each in outcomes)
         calls.append((engine, partial(conclude, invocation, outcomes, print_audit)))
     _export(parts, zones, html, csv)
