@@ -114,6 +114,20 @@ def test_only_a_report_that_has_changed_is_read_again(store, cache, reads):
     assert audit(store, cache).gaps[0].max_gtc == 1059
 
 
+def test_a_trace_reads_only_the_report_that_has_its_gtc(cli, local_store, tmp_path, cache, reads):
+    fill(local_store)
+    cache.mkdir()
+    write_config(tmp_path / "mefpub.toml", {"state": cache, "targets": {"t": local_store.settings()}})
+    whole = cli("audit", "--json").json
+    reads.clear()
+
+    [mef] = cli("trace", 1035, "--json").json["targets"][0]["mefs"]
+
+    assert (mef["name"], mef["events"], mef["reports"]) == ("mef_1_1030_1039.xml.gz", 3, [report(1)])
+    assert cli("audit", "--json").json == whole
+    assert reads == [report(1)]
+
+
 def test_a_report_that_was_just_written_is_read_each_time(local_store, cache, reads):
     local_store.put(report(0), two_lines(0), time.time())
 

@@ -47,7 +47,7 @@ def audit_target(
     next audit reads only those that have changed.
     """
     period = period_of(first_day, last_day, lambda: target_zone(target), target.clock)
-    reports = target_reports(target, None if cache is None else Path(cache), period, no_pause)
+    reports = target_reports(target, None if cache is None else Path(cache), period)
     audit = _audit(reports, period, target)
     if not (audit.files or audit.findings) and (sign := sign_of_deliveries(target)):
         audit = replace(audit, findings=(nothing_audited_finding(sign, target.name),))
@@ -86,7 +86,7 @@ def sign_of_deliveries(target: Target) -> str | None:
 
 def audit_quietly(target: Target, cache: Path | None = None, pause: Pause = no_pause) -> Audit:
     """An audit of all days that nobody has asked for. No listener is told."""
-    return _audit(target_reports(target, cache, None, pause), ALL_DAYS, target)
+    return _audit(target_reports(target, cache, None, pause=pause), ALL_DAYS, target)
 
 
 def audit_files(

@@ -31,9 +31,13 @@ class _Entry(NamedTuple):
     summary: Summary
 
 
+def if_writable(state: Path | None) -> Path | None:
+    return state if state and os.access(state, os.W_OK) else None
+
+
 def cache_folder(state: Path | None) -> Path | None:
     """For a command: the state directory if it may write there, and else the user's cache."""
-    if state and os.access(state, os.W_OK):
+    if if_writable(state):
         return state
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(base, "mefpub") if os.path.isabs(base) else None

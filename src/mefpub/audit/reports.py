@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
 from mefpub.audit.cache import kept_summaries, shows_every_write
-from mefpub.audit.files import ListFile, Unparsed, parse_report, read_listed, with_listing
+from mefpub.audit.files import ListFile, Reports, Unparsed, parse_report, read_listed, with_listing
 from mefpub.audit.period import Period
 from mefpub.audit.summaries import Pause, Report, Summary, summarise
 from mefpub.backend import FileInfo
 from mefpub.formats.days import parse_day_label
 from mefpub.formats.groups import in_batches
 from mefpub.formats.limits import MAX_LIST_BYTES
+from mefpub.formats.ranges import GtcRange
 from mefpub.storage.target import Target
 
 # Not the whole name: a copy may have gained an ending such as .csv.
@@ -26,7 +27,15 @@ def no_pause() -> None:
     pass
 
 
-def target_reports(target: Target, cache: Path | None, asked: Period | None, pause: Pause) -> list[Report]:
+def target_reports(
+    target: Target,
+    cache: Path | None,
+    asked: Period | None,
+    *,
+    pause: Pause = no_pause,
+    wanted: Sequence[GtcRange] = (),
+    listed: Reports | None = None,
+) -> list[Report]:
     """With a `cache` folder, only those are read that have changed since an audit with the same one.
 
     Where a listing may hide an edit, the days that were `asked` for are read too, and the one before them.
@@ -43,7 +52,7 @@ def target_reports(target: Target, cache: Path | None, asked: Period | None, pau
     def reports(days: dict[FileInfo, date]) -> list[Report]:
         trusted = (file for file, day in days.items() if is_trusted(file, day))
         with kept_summaries(cache, target.control, trusted) as known:
-            errors = summarise(list(days), read, known, pause)
+            errors = summarise(list(days), read, known, pause, wanted)
         return [
             Report(parse_report(target, Unparsed(file.name, errors[file], day)))
             if file in errors
@@ -51,7 +60,7 @@ def target_reports(target: Target, cache: Path | None, asked: Period | None, pau
             for file, day in days.items()
         ]
 
-    return with_listing(target, reports, None)
+    return with_listing(target, reports, listed)
 
 
 def local_reports(paths: Iterable[str]) -> list[Report]:

@@ -9,7 +9,7 @@ from mefpub.audit.stretches import Stretch, doubled_gtcs, joined, read_stretches
 from mefpub.errors import DamagedFileError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine
-from mefpub.formats.ranges import GtcSet
+from mefpub.formats.ranges import GtcRange, GtcSet
 
 File = TypeVar("File")
 Pause = Callable[[], None]
@@ -29,7 +29,6 @@ class Summary:
 
 class Report(NamedTuple):
     file: ListFile
-    """Without its lines."""
     summary: Summary = Summary()
 
     def findings(self, target: str | None) -> list[Finding]:
@@ -41,14 +40,16 @@ def summarise(
     read: Callable[[list[File]], Iterable[tuple[File, bytes | Exception]]],
     known: MutableMapping[File, Summary],
     pause: Pause,
+    wanted: Sequence[GtcRange] = (),
 ) -> dict[File, Exception]:
     """Add to `known` each of `files` that it lacks, and return the errors of those that cannot be read.
 
     In the end, a line that shares a GTC with any other is a stretch by itself. Only all the summaries
-    together show which those are, so a report with a new overlap is read twice.
+    together show which those are, so a report with a new overlap is read twice. A line with any of the
+    `wanted` GTCs is by itself too.
     """
     errors: dict[File, Exception] = {}
-    apart, unread = GtcSet(), [file for file in files if file not in known]
+    apart, unread = GtcSet(wanted), [file for file in files if file not in known]
     while True:
         for file, content in read(unread):
             known.pop(file, None)
@@ -59,16 +60,16 @@ def summarise(
                     errors[file] = content
             except DamagedFileError as error:
                 errors[file] = error.with_traceback(None)
-        doubled = doubled_gtcs(_stretches(known.values()))
-        unread = [file for file in files if file in known and _hides_overlap(known[file], doubled)]
+        singled = GtcSet([*doubled_gtcs(_stretches(known.values())), *wanted])
+        unread = [file for file in files if file in known and _hides_any(known[file], singled)]
         if not unread:
             break
         # It only grows, so this ends even if a store gives two versions of a report by turns.
-        apart = GtcSet(sorted([*apart, *doubled]))
+        apart = GtcSet(sorted([*apart, *singled]))
     # An overlap may have ended, as when a stray copy of a report is removed.
     for file, summary in known.items():
         if len(summary.stretches) > 1:
-            known[file] = replace(summary, stretches=joined(summary.stretches, doubled))
+            known[file] = replace(summary, stretches=joined(summary.stretches, singled))
     return errors
 
 
@@ -76,8 +77,8 @@ def _stretches(summaries: Iterable[Summary]) -> Iterator[Stretch]:
     return (each for summary in summaries for each in summary.stretches)
 
 
-def _hides_overlap(summary: Summary, doubled: GtcSet) -> bool:
-    return any(each.files > 1 and each.meets(doubled) for each in summary.stretches)
+def _hides_any(summary: Summary, singled: GtcSet) -> bool:
+    return any(each.files > 1 and each.meets(singled) for each in summary.stretches)
 
 
 def _summary(data: bytes, apart: GtcSet, pause: Pause) -> Summary:

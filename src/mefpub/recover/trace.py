@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from mefpub.audit.files import ListFile, read_metas, read_reports
+from mefpub.audit.cache import if_writable
+from mefpub.audit.files import read_metas
+from mefpub.audit.period import ALL_DAYS
+from mefpub.audit.reports import target_reports
+from mefpub.audit.summaries import Report
 from mefpub.config.settings import Config
 from mefpub.errors import ConfigError, MefpubError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import MEF_PREFIX, META_PREFIX, MefName, MetaName
-from mefpub.formats.ranges import MAX_GTC
+from mefpub.formats.ranges import MAX_GTC, GtcRange
 from mefpub.overlaps.record import read_trims
 from mefpub.report.files import parse_report, scan_with_folders
 from mefpub.spool.folder import list_spool
@@ -66,7 +71,7 @@ class Trace:
 
 
 def trace_gtc(config: Config, gtc: int | str, targets: Sequence[Target] | None = None) -> Trace:
-    """Find the files that contain `gtc`, writing nothing. A place that fails does not hide the others.
+    """Find the files that contain `gtc`, changing none. A place that fails does not hide the others.
 
     `targets` are searched in place of the configured ones, and left open.
     """
@@ -80,12 +85,13 @@ def trace_gtc(config: Config, gtc: int | str, targets: Sequence[Target] | None =
         raise ConfigError("there is nowhere to look; name a target, or set one in mefpub.toml")
     errors: list[MefpubError] = []
     findings: list[Finding] = []
+    cache = if_writable(config.state_folder)
     try:
         return Trace(
             gtc=gtc,
             event_files=tuple(_in_trees(config, gtc, errors)) if has_trees else None,
             spool=_in_spool(config, gtc, errors),
-            targets=tuple(_on_target(target, gtc, findings) for target in searched),
+            targets=tuple(_on_target(target, gtc, cache, findings) for target in searched),
             errors=tuple(errors),
             findings=tuple(findings),
         )
@@ -125,18 +131,16 @@ def _in_spool(config: Config, gtc: int, errors: list[MefpubError]) -> tuple[str,
 class _Matches:
     """The lines, in files of one kind, whose range contains the GTC."""
 
-    def __init__(self, files: Iterable[ListFile], gtc: int, target: str) -> None:
+    def __init__(self, files: Iterable[Report], gtc: int, target: str) -> None:
         self.files: dict[str, list[str]] = {}
         self.events: dict[str, int] = {}
         self.findings: list[Finding] = []
         doubts: list[Finding] = []
-        for file in files:
-            (self.findings if file.failure and not file.archived else doubts).extend(file.findings(target))
-            lines = file.columns
-            for low, high, events, name in zip(
-                lines.min_gtcs, lines.max_gtcs, lines.events, lines.names, strict=True
-            ):
-                if low <= gtc <= high and file.name not in self.files.setdefault(name, []):
+        for each in files:
+            file = each.file
+            (self.findings if file.failure and not file.archived else doubts).extend(each.findings(target))
+            for name, events in _lines_with(each, gtc):
+                if file.name not in self.files.setdefault(name, []):
                     self.files[name].append(file.name)
                     if events is not None:
                         self.events[name] = events
@@ -145,7 +149,20 @@ class _Matches:
             self.findings += doubts
 
 
-def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace:
+def _lines_with(report: Report, gtc: int) -> Iterator[tuple[str, int | None]]:
+    """A meta file has its lines, and a report only a summary."""
+    lines = report.file.columns
+    for low, high, events, name in zip(
+        lines.min_gtcs, lines.max_gtcs, lines.events, lines.names, strict=True
+    ):
+        if low <= gtc <= high:
+            yield name, events
+    for each in report.summary.stretches:
+        if each.min_gtc <= gtc <= each.max_gtc:
+            yield each.first, None if each.uncounted else each.events
+
+
+def _on_target(target: Target, gtc: int, cache: Path | None, findings: list[Finding]) -> TargetTrace:
     fs, kinds = target.control.filesystem, (MEF_PREFIX, META_PREFIX)
     present, meta_files, report_files, unchecked = {}, {}, {}, None
     try:
@@ -158,8 +175,9 @@ def _on_target(target: Target, gtc: int, findings: list[Finding]) -> TargetTrace
                 report_files[file.name] = (report, file)
         # A report that is being replaced may lie in the staging folder.
         listed = None if target.layout.folder else report_files.values()
-        metas = _Matches((each for _, each in read_metas(fs, meta_files.values())), gtc, target.name)
-        reports = read_reports(target, lambda files: _Matches(files, gtc, target.name), listed)
+        metas = _Matches((Report(each) for _, each in read_metas(fs, meta_files.values())), gtc, target.name)
+        summaries = target_reports(target, cache, ALL_DAYS, wanted=[GtcRange(gtc, gtc)], listed=listed)
+        reports = _Matches(summaries, gtc, target.name)
         # Where every MEF lies plain at the top, the lease has nothing to add.
         if not (present and present.keys() >= {*metas.files, *reports.files}):
             place = MefPlace(target)
