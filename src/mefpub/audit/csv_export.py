@@ -4,9 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from mefpub.audit.parts import Part, parts_of
 from mefpub.audit.results import Audit
+from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import GtcRange
 
 _COLUMNS = ("target", "kind", "day", "min_gtc", "max_gtc", "gtcs", "files", "events", "file", "detail")
@@ -28,15 +30,16 @@ def parts_csv(parts: Sequence[Part]) -> str:
         for part in sorted(parts, key=lambda part: part.audit is None)
         for row in (_rows(part.audit) if part.audit else [{"kind": "error", "detail": part.error}])
     )
-    return csv_table((*_COLUMNS, *engine), rows)
+    return "".join(csv_table((*_COLUMNS, *engine), rows))
 
 
-def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns)
-    writer.writeheader()
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
-    return text.getvalue()
+def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """Its text in pieces, since there may be a row for each of a month's MEFs."""
+    header: Mapping[str, object] = {column: column for column in columns}
+    for group in in_groups(chain([header], rows)):
+        text = io.StringIO()
+        csv.DictWriter(text, columns).writerows({key: _cell(row[key]) for key in row} for row in group)
+        yield text.getvalue()
 
 
 def _rows(audit: Audit) -> Iterator[dict[str, object]]:

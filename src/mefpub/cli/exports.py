@@ -1,7 +1,7 @@
 """The files that a command writes beside what it prints."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mefpub.errors import ConfigError, StateError
 from mefpub.formats.names import MefName, MetaName, ReportName
@@ -22,9 +22,9 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str] = ())
         taken.add(real)
 
 
-def write_output(path: str, text: str, what: str) -> None:
+def write_output(path: str, text: str | Iterator[str], what: str) -> None:
     try:
         with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            stream.write(text)
+            stream.writelines([text] if isinstance(text, str) else text)
     except OSError as error:
         raise StateError(f"{path}: cannot write {what} there: {error.strerror}") from None

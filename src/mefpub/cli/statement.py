@@ -76,9 +76,9 @@ def _export(result: Statement, html: str | None, csv: str | None, metrics: str |
 
         write_output(html, statement_html(result), "the statement")
     if csv is not None:
-        from mefpub.statement.csv_export import statement_csv
+        from mefpub.statement.csv_export import csv_pieces
 
-        write_output(csv, statement_csv(result), "the statement")
+        write_output(csv, csv_pieces(result), "the statement")
     if metrics is not None:
         from mefpub.service.metrics import write_text_file
         from mefpub.statement.metrics import statement_metrics

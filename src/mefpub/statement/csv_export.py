@@ -24,6 +24,10 @@ _COLUMNS = (
 
 def statement_csv(statement: Statement) -> str:
     """A row for the verdict, for each target's total, days and adjustments, and for each finding."""
+    return "".join(csv_pieces(statement))
+
+
+def csv_pieces(statement: Statement) -> Iterator[str]:
     return csv_table(_COLUMNS, _rows(statement))
 
 
