@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import material, years
+from bench import material, reconciling, years
 from bench.encrypted import encrypted_delivery
 from bench.engines import many_engines
 from bench.material import LARGE, SMALL
@@ -371,6 +371,27 @@ def reconcile(bench):
             return run
 
         yield ours, peer
+
+
+@row("first-pass", "A first pass on 500 days of 1,000 MEFs, with no ledger or cache", "sort -t, -n", None)
+def first_pass(bench):
+    yield reconciling.first_pass(bench, 500, mefpub)
+
+
+@row("reconcile-again", "A repeated full reconcile of 500 days", "mefpub, with 10 days", 2.0)
+def reconcile_again(bench):
+    yield reconciling.repeated(bench, 500, mefpub)
+
+
+@row("reconcile-kept", "The same of 100 days, on a target that keeps its MEFs", "mefpub, with 10 days", None)
+def reconcile_kept(bench):
+    yield reconciling.repeated(bench, 100, mefpub, kept=True)
+
+
+@row("reconcile-delay", "The longest wait of a MEF while `run` reconciles 5 years", "one second", 1.0)
+def reconcile_delay(bench):
+    with reconciling.delays(bench, 5 * 365, mefpub, MEFPUB) as runs:
+        yield runs
 
 
 @row("audit", "A first audit of a million report lines", "sort -t, -n", 3, 2)
