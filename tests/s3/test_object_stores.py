@@ -125,6 +125,14 @@ def test_the_stock_class_commits_once_and_shows_what_was_written(front):
     assert len(filesystem.ls(folder)) == 2
 
 
+def test_a_setting_with_a_line_break_is_not_sent(s3_front, s3_store):
+    settings = {"s3_additional_kwargs": {"Tagging": "kind=mef\n"}, "skip_instance_cache": True}
+    filesystem = S3FileSystem(key="key", secret="secret", endpoint_url=s3_front.endpoint, **settings)
+    with open_target(f"{s3_store.bucket}/mef", filesystem=filesystem) as target:
+        assert "line break" in str(send(target, MEF))
+    assert not s3_front.seen("put")
+
+
 def test_the_stock_class_brings_its_keys_region_and_settings(s3_front, s3_store):
     filesystem = S3FileSystem(
         key="own-key",

@@ -100,6 +100,11 @@ def test_a_slow_completion_is_read_to_its_end(target, s3_front):
     assert fate(send(target, MEF, once=True)) == "taken"
 
 
+def test_half_of_a_completions_reply_is_no_success(target, s3_front):
+    s3_front.on("complete", cut_reply)
+    assert fate(send(target, MEF, once=True)) == "unknown"
+
+
 def test_a_refused_connection_did_nothing(s3_store):
     with target_on(s3_store, options={"endpoint_url": f"http://127.0.0.1:{free_port()}"}) as target:
         assert fate(send(target, MEF)) == "refused"
