@@ -15,6 +15,7 @@ from mefpub.backend import Transaction
 from mefpub.formats.ranges import GtcRange
 from mefpub.generate import resets
 from mefpub.generate.backlog import waiting_in_tree
+from mefpub.stream.write import write_batches
 from mefpub.stream.writer import Writer
 from mefpub.tree.arrivals import Arrivals
 from mefpub.tree.store import open_store
@@ -111,6 +112,19 @@ def test_the_service_wakes_when_events_are_due(engine, start, gtcs_per_file, mon
         assert not engine.mefs()
         clock.pass_time(0.11)
         assert engine.mef_ranges() == [(1, 2)]
+
+
+def test_the_wait_for_an_earlier_gtc_counts_towards_max_age(engine, clock):
+    def batches():
+        yield [Transaction(5, 1, tuple(transaction(5)["events"]))]
+        clock.advance(2)
+        yield []
+        assert generate(engine, clock, after=21).waiting == GtcRange(5, 5)
+        generate(engine, clock, after=1.1)
+        assert engine.mef_ranges() == [(5, 5)]
+
+    with open_store(engine.config, clock=clock) as store:
+        assert write_batches(store, batches()).stored == 1
 
 
 def test_rotation_does_not_start_the_wait_again(engine, clock):

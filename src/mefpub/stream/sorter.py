@@ -50,6 +50,9 @@ class Sorter:
             if is_full or head <= overdue or self.knows(head - 1):
                 yield self._release(head)
 
+    def longest_wait(self, now: float) -> float:
+        return now - min(self._heads.values(), default=now)
+
     def drain(self) -> Iterator[Run]:
         return map(self._release, sorted(self._heads))
 

@@ -166,8 +166,9 @@ class _Sequence:
 
     def _write(self, batch: Sequence[Transaction]) -> None:
         now = self._store.clock.monotonic()
+        waited = self.sorter.longest_wait(now)
         for run in self.sorter.push(batch, now):
-            self.writer.write(run, now)
+            self.writer.write(run, now, waited)
         self.writer.tick(now)
         if not batch:
             # The input is idle, so nothing is gained by waiting.

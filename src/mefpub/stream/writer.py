@@ -1,6 +1,7 @@
 """The event files that `stream write` has open: when they are synced, named and rotated."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class _OpenFile:
     unreported: int
     opened_at: float
     grown_at: float
+    came_at: float = math.inf
+    """Of the oldest transaction that is not yet synced."""
 
 
 class DryRunWriter:
@@ -60,7 +63,7 @@ class DryRunWriter:
     def resume(self) -> GtcSet:
         return self._store.own.list().known() if self._store.root.exists() else GtcSet()
 
-    def write(self, run: Run, now: float) -> None:
+    def write(self, run: Run, now: float, waited: float = 0.0) -> None:
         self.stored.add(gtcs_of(run))
 
     def _nothing(self, now: float = 0.0) -> None:
@@ -111,7 +114,8 @@ class Writer:
         for name in _names_in(self._root / CURRENT, "mtx"):
             self._rewrite(self._root / CURRENT / str(name), name.gtcs)
 
-    def write(self, run: Run, now: float) -> None:
+    def write(self, run: Run, now: float, waited: float = 0.0) -> None:
+        """`waited` is how long ago it came, which counts towards `generate.max_age`."""
         is_late = run[0].gtc < self._highest
         self._highest = max(self._highest, run[-1].gtc)
         while run:
@@ -121,6 +125,7 @@ class Writer:
             file = self._open[is_late]
             if file.draft.accepts(run):
                 run, file.grown_at = file.draft.append(run), now
+                file.came_at = min(file.came_at, now - waited)
             if run or not file.draft.room:
                 self._commit(file, "evt")
 
@@ -154,8 +159,9 @@ class Writer:
         draft.sync()
         if file.unreported in draft.gtcs:
             # Before the name, so that `generate` never sees the GTCs without their time.
-            new = GtcRange(file.unreported, draft.gtcs.max_gtc)
-            self._note(self._arrivals.with_stored(new, self._store.clock.time()))
+            new, clock = GtcRange(file.unreported, draft.gtcs.max_gtc), self._store.clock
+            waited, file.came_at = max(clock.monotonic() - file.came_at, 0), math.inf
+            self._note(self._arrivals.with_stored(new, clock.time() - waited))
         with names_lock(self._root):
             if file.is_late and touches(self._known_without(draft.path), draft.gtcs):
                 self.files += self._rewrite(draft.path, draft.gtcs)
