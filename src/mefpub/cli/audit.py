@@ -75,7 +75,7 @@ def audit(
     def audit_one(engine: Config, target: Target) -> Audit:
         cache = cache_folder(engine.state_folder)
         result = audit_target(target, first_day=first, last_day=last, cache=cache)
-        if not result.files:
+        if not (result.files or result.findings):
             require_mounted(engine, target)
         zones.extend([] if html is None else _zone_of_reports(target))
         return result

@@ -138,7 +138,7 @@ def _of_engine(sources: Sequence[_Source], period: Period, zone: ZoneInfo) -> It
 def _account(source: _Source, period: Period, zone: ZoneInfo, parser: ReportParser) -> Account | MefpubError:
     try:
         account = read_account(source.target, period, source.zone or zone, parser)
-        if not account.side.reports.has_report():
+        if not (account.side.reports.has_report() or account.own_findings):
             require_mounted(source.config, source.target)
     except MefpubError as error:
         return error
