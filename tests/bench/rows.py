@@ -17,6 +17,7 @@ from pathlib import Path
 from bench import material, reconciling, years
 from bench.encrypted import encrypted_delivery
 from bench.engines import many_engines
+from bench.large_report import large_report
 from bench.material import LARGE, SMALL
 from bench.measuring import Run, measure, require
 from bench.sealing import sealing
@@ -392,6 +393,11 @@ def reconcile_kept(bench):
 def reconcile_delay(bench):
     with reconciling.delays(bench, 5 * 365, mefpub, MEFPUB) as runs:
         yield runs
+
+
+@row("large-report", "5,000 small MEFs into a day's report of a million lines", "sort -t, -n", None)
+def into_a_large_report(bench):
+    yield large_report(bench, publish)
 
 
 @row("audit", "A first audit of a million report lines", "sort -t, -n", 3, 2)

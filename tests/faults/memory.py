@@ -167,8 +167,10 @@ class MemoryBackend(Backend):
             self.files[staged.name] = self._take(staged.token)
         elif staged.name in self.files and self._version(staged.name) == version:
             self.files[staged.name] = self.store.new_file(content_of(staged.upload))
+            return self._version(staged.name)
         else:
             raise ChangedError("the file has changed")
+        return None
 
     def move(self, source, destination):
         self._get(source)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, cast
 
 import mefpub.backend as api
 from mefpub.backend import ConfigError, FileInfo, NotFoundError, Staged, StorageError, Upload
@@ -14,6 +14,7 @@ from mefpub.backend import ConfigError, FileInfo, NotFoundError, Staged, Storage
 class AzureOptions:
     connection_string: str | None = field(default=None, repr=False)
     account_name: str | None = None
+    mef_access_tier: Literal["Hot", "Cool", "Cold"] | None = None
     concurrency: int = 32
 
     def __post_init__(self) -> None:
@@ -47,6 +48,8 @@ class AzureBackend(api.ObjectStore):
                 "write az://CONTAINER/PATH or abfs://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH"
             )
         super().__init__(replace(location, host=container, user=None), options, filesystem)
+        if options.mef_access_tier and not self.is_stock:
+            raise ConfigError("a subclass of AzureBlobFileSystem cannot apply mef_access_tier; remove it")
         self._account = (host[1], f"{host[1]}.blob.{host[2]}") if host else (options.account_name, None)
 
     change_folder = api.ObjectStore.change_folder
@@ -108,18 +111,22 @@ class AzureBackend(api.ObjectStore):
         token = self._blocks.stage(self.prefix + upload.name, upload) if upload.size else None
         return Staged(upload.name, token, upload)
 
-    def put(self, file: Staged, version: str | None) -> None:
+    def put(self, file: Staged, version: str | None) -> str | None:
         key = self.prefix + file.name
         headers = {"x-ms-blob-content-type": self.content_type(key)}
+        if self.options.mef_access_tier and self.is_mef(key):
+            headers["x-ms-access-tier"] = self.options.mef_access_tier
         if version:
             headers["If-None-Match" if version == self.ABSENT else "If-Match"] = version
         if file.token or file.upload is None:
             self._blocks.commit(key, file.token or "", headers)
         elif self.is_stock:
-            self._container.put(file.upload, "upload_blob", key, b"", overwrite=True, headers=headers)
+            made = self._container.put(file.upload, "upload_blob", key, b"", overwrite=True, headers=headers)
+            return cast("str | None", made.get("etag"))
         else:
             condition = {"mode": "create"} if version == self.ABSENT else {"if_match": version}
             self.pipe(file.upload, content_settings={"content_type": self.content_type(key)}, **condition)
+        return None
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
         return self.each(staged, lambda file: file.token in self._blocks.tokens(self.prefix + file.name))

@@ -48,20 +48,20 @@ class Container:
     def describe(self, key: str, name: str) -> FileInfo:
         return _describe(name, self.call("get_blob_properties", key))
 
-    def put(self, upload: api.Upload, method: str, key: str, *values: Any, **options: Any) -> None:
+    def put(self, upload: api.Upload, method: str, key: str, *values: Any, **options: Any) -> Any:
         """Like `call`, with the upload as the content. The SDK would read all of it before it sent any."""
         if upload.size > _LARGEST_BLOCK:
             raise PermanentError("it is larger than the 4,000 MiB that Azure takes in one block")
         body, send = api.Body(upload), getattr(self.client.get_blob_client(key), method)
-        self.wait(self._send(partial(send, *values, **options, **self.once), body))
+        return self.wait(self._send(partial(send, *values, **options, **self.once), body))
 
-    async def _send(self, send: Callable[..., Any], body: api.Body) -> None:
+    async def _send(self, send: Callable[..., Any], body: api.Body) -> Any:
         def fill(request: Any) -> None:
             request.http_request.data = body.stream(deadline, self._timeout)
             request.http_request.headers.update({"Content-Length": str(body.size), "Content-MD5": body.md5})
 
         async with asyncio.timeout(self._timeout) as deadline:
-            await send(raw_request_hook=fill)
+            return await send(raw_request_hook=fill)
 
 
 def translate(error: Exception, container: str) -> Exception:

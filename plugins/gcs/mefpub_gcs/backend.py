@@ -69,8 +69,9 @@ class GcsBackend(ObjectStore):
         if not bucket or location.user or location.password or location.port:
             raise ConfigError("a GCS URL is gs://BUCKET/PREFIX, with the bucket's name in lower case")
         super().__init__(location, options, filesystem)
-        if options.storage_class and not self.is_stock:
-            raise ConfigError("a subclass of GCSFileSystem cannot apply storage_class; set it on the bucket")
+        for name in () if self.is_stock else ("storage_class", "mef_storage_class"):
+            if getattr(options, name):
+                raise ConfigError(f"a subclass of GCSFileSystem cannot apply {name}; set it on the bucket")
         self._has_moved = False
 
     change_folder = ObjectStore.change_folder
@@ -151,10 +152,11 @@ class GcsBackend(ObjectStore):
             if (key := item.get("metadata", {}).get(_DESTINATION)) in wanted and key != item["name"]
         ]
 
-    def put(self, file: Staged, version: str | None) -> None:
+    def put(self, file: Staged, version: str | None) -> str | None:
         if file.token:
             with self._bucket.about(self.prefix + file.token):
-                return self._move(file.token, file.name)
+                self._move(file.token, file.name)
+            return None
         assert file.upload is not None
         # The generation 0 is that of a free name.
         generation = "0" if version == self.ABSENT else version
@@ -162,8 +164,9 @@ class GcsBackend(ObjectStore):
             return self._insert(file.upload, file.name, generation)
         with self._bucket.about_itself(), translated(self._bucket.server):
             self._pipe(file.upload, generation)
+        return None
 
-    def replace(self, staged: Staged, version: str | None) -> None:
+    def replace(self, staged: Staged, version: str | None) -> str | None:
         waits = iter(_WAITS)
         while True:
             try:
@@ -204,7 +207,7 @@ class GcsBackend(ObjectStore):
         with translated(self._bucket.server):
             move(self, self._bucket, self.prefix + source, self.prefix + name)
 
-    def _insert(self, upload: Upload, name: str, generation: str | None) -> None:
+    def _insert(self, upload: Upload, name: str, generation: str | None) -> str | None:
         from mefpub_gcs.writer import insert
 
         # Never contentEncoding: with it, GCS would unzip a MEF on its way to the consumer.
@@ -213,11 +216,12 @@ class GcsBackend(ObjectStore):
             metadata=None if name == upload.name else {_DESTINATION: self.prefix + upload.name},
             contentType=self.content_type(upload.name),
             cacheControl=_cache_control(upload),
-            storageClass=self.options.storage_class,
+            storageClass=(self.is_mef(upload.name) and self.options.mef_storage_class)
+            or self.options.storage_class,
         )
         query = _given(ifGenerationMatch=generation, kmsKeyName=self.options.kms_key_name)
         with self._bucket.about_itself(), translated(self._bucket.server):
-            insert(self, self._bucket, resource, Body(upload), query)
+            return insert(self, self._bucket, resource, Body(upload), query)
 
     def _pipe(self, upload: Upload, generation: str | None) -> None:
         self.pipe(

@@ -15,6 +15,7 @@ class GcsOptions:
     requester_pays: bool = False
     kms_key_name: str | None = None
     storage_class: str | None = None
+    mef_storage_class: str | None = None
     ca_bundle: Path | None = None
     concurrency: int = 32
 

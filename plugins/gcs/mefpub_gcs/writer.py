@@ -17,8 +17,8 @@ from mefpub_gcs.errors import NOT_GCS, from_reply
 
 def insert(
     store: ObjectStore, bucket: Bucket, resource: Mapping[str, Any], body: Body, query: Mapping[str, str]
-) -> None:
-    """The store verifies the MD5."""
+) -> str | None:
+    """Gives the object's generation. The store verifies the MD5."""
     boundary = os.urandom(16).hex()
     head = (
         f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
@@ -41,6 +41,7 @@ def insert(
     made = _post(store, bucket, f"upload/storage/v1/b/{bucket.name}/o", query, headers, pieces)
     if str(made.get("size")) != str(body.size):
         raise TransientError(f"the store did not confirm the upload's {body.size} bytes")
+    return str(made["generation"]) if "generation" in made else None
 
 
 def move(store: ObjectStore, bucket: Bucket, source: str, key: str) -> None:
@@ -63,7 +64,7 @@ def _post(
     """aiohttp never repeats a POST."""
     filesystem, timeout = store.fs, store.location.timeout
     headers = {**bucket.authorization(), "Accept-Encoding": "identity", **headers}
-    query = {"fields": FIELDS, **query}
+    query = {"fields": f"{FIELDS},generation", **query}
     if payer := filesystem.requester_pays:
         query["userProject"] = payer if isinstance(payer, str) else filesystem.project
 

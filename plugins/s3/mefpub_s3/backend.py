@@ -148,7 +148,7 @@ class S3Backend(ObjectStore):
         self._tags[unfinished.id] = tags
         return Staged(upload.name, unfinished.id, upload)
 
-    def put(self, file: Staged, version: str | None) -> None:
+    def put(self, file: Staged, version: str | None) -> str | None:
         if self.is_stock and not file.token and file.upload and file.upload.size > self.options.part_size:
             with self.before_the_commit():
                 file = self.stage_copy(file.upload)
@@ -168,9 +168,10 @@ class S3Backend(ObjectStore):
             item = self._bucket.find(self.prefix + file.name)
         if (item.get("ETag", "").strip('"') if item else self.ABSENT) != version.strip('"'):
             raise ChangedError("the object has another version")
-        self._send(file, tags, None)
+        tag = self._send(file, tags, None)
         # Only now is it clear that a 501 was about the condition and not, say, about encryption.
         self.abilities = replace(self.abilities, **{ability: False})
+        return tag
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
         answers = self.each(staged, lambda file: bool(self._bucket.parts(self._unfinished(file))))
@@ -213,19 +214,19 @@ class S3Backend(ObjectStore):
 
         return Writer(self, self._bucket)
 
-    def _send(self, file: Staged, tags: Mapping[int, str], version: str | None) -> None:
+    def _send(self, file: Staged, tags: Mapping[int, str], version: str | None) -> str | None:
         """The one request that shows the object."""
         if self.is_stock and file.token:
-            self._writer.complete(self._unfinished(file), tags, version)
-        elif file.token or file.upload is None:
+            return self._writer.complete(self._unfinished(file), tags, version)
+        if file.token or file.upload is None:
             raise PermanentError("an unfinished upload cannot be completed by a subclass of S3FileSystem")
-        elif self.is_stock:
-            self._writer.put(self.prefix + file.name, file.upload, version)
-        else:
-            settings = self.options.object_settings() | self.options.request_settings()
-            if version:
-                settings |= {"mode": "create"} if version == self.ABSENT else {"IfMatch": version}
-            self.pipe(file.upload, ContentType=self.content_type(file.name), **settings)
+        if self.is_stock:
+            return self._writer.put(self.prefix + file.name, file.upload, version)
+        settings = self.options.object_settings(file.name) | self.options.request_settings()
+        if version:
+            settings |= {"mode": "create"} if version == self.ABSENT else {"IfMatch": version}
+        self.pipe(file.upload, ContentType=self.content_type(file.name), **settings)
+        return None
 
     def _unfinished(self, file: Staged) -> Unfinished:
         return Unfinished(self.prefix + file.name, file.token or "")

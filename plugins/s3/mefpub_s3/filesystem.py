@@ -52,7 +52,7 @@ def open_filesystem(options: S3Options, region: str | None, timeout: float) -> S
                 "verify": ca_bundle(options, session),
             },
             config_kwargs=config,
-            s3_additional_kwargs=options.object_settings(),
+            s3_additional_kwargs=options.object_settings(""),
             skip_instance_cache=True,
             use_listings_cache=False,
         )

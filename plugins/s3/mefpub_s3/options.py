@@ -5,11 +5,19 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from mefpub.backend import Size
+from mefpub.backend import ObjectStore, Size
 
 _SMALLEST_PART = 5 * 2**20
 _LARGEST_PART = 5 * 2**30
-_HEADER_OPTIONS = ("region", "kms_key_id", "storage_class", "acl", "expected_bucket_owner")
+_HEADER_OPTIONS = (
+    "region",
+    "kms_key_id",
+    "storage_class",
+    "mef_storage_class",
+    "acl",
+    "expected_bucket_owner",
+)
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +34,7 @@ class S3Options:
     server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
     kms_key_id: str | None = None
     storage_class: str | None = None
+    mef_storage_class: str | None = None
     acl: str | None = None
     expected_bucket_owner: str | None = None
     requester_pays: bool = False
@@ -51,13 +60,18 @@ class S3Options:
         for name in _HEADER_OPTIONS:
             if not is_one_word(getattr(self, name) or ""):
                 raise ValueError(f"{name} must be plain ASCII without spaces")
+        if (self.mef_storage_class or "").upper() in _ARCHIVE_CLASSES:
+            raise ValueError(
+                f"mef_storage_class: a MEF in {self.mef_storage_class} cannot be read back after a lost "
+                "reply; use GLACIER_IR, or let a lifecycle rule archive MEFs later"
+            )
 
-    def object_settings(self) -> dict[str, str]:
-        """What each new object is given, under the names that boto3 and s3fs use."""
+    def object_settings(self, key: str) -> dict[str, str]:
+        """What a new object is given, under the names that boto3 and s3fs use."""
         settings = {
             "ServerSideEncryption": self.server_side_encryption or (self.kms_key_id and "aws:kms"),
             "SSEKMSKeyId": self.kms_key_id,
-            "StorageClass": self.storage_class,
+            "StorageClass": (ObjectStore.is_mef(key) and self.mef_storage_class) or self.storage_class,
             "ACL": self.acl,
         }
         return {name: value for name, value in settings.items() if value}

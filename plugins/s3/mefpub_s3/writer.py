@@ -24,24 +24,20 @@ _OBJECT_HEADERS = {
 
 
 class Writer:
-    """`put` and `complete` show an object if it has the `version`, as `ObjectStore.put` means it."""
+    """`put` and `complete` show an object if it has the `version`, as `ObjectStore.put` does."""
 
     def __init__(self, store: ObjectStore, bucket: Bucket) -> None:
-        settings = {**store.fs.s3_additional_kwargs, **store.options.object_settings()}
-        if unknown := sorted(settings.keys() - _OBJECT_HEADERS.keys()):
+        self._defaults, self._options = dict(store.fs.s3_additional_kwargs), store.options
+        if unknown := sorted(self._defaults.keys() - _OBJECT_HEADERS.keys()):
             raise ConfigError(
                 f"the filesystem's s3_additional_kwargs has {', '.join(unknown)}, which cannot be applied; "
                 f"known are: {', '.join(_OBJECT_HEADERS)}"
             )
-        self._headers = {
-            _OBJECT_HEADERS[name]: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in settings.items()
-        }
         self._bucket, self._part_size = bucket, store.options.part_size
         self.client = Client(store.fs, bucket.name, store.options, store.location.timeout)
 
-    def put(self, key: str, upload: Upload, version: str | None) -> None:
-        self._send(key, {}, self._new_object(key) | _condition(version), Body(upload))
+    def put(self, key: str, upload: Upload, version: str | None) -> str:
+        return self._send(key, {}, self._new_object(key) | _condition(version), Body(upload))
 
     def stage(self, key: str, upload: Upload) -> tuple[Unfinished, dict[int, str]]:
         """Send every part, and give the unfinished upload with their tags. After a failure it is aborted."""
@@ -61,7 +57,7 @@ class Writer:
             raise TransientError("the upload was aborted by somebody else", refused=True) from error
         return unfinished, tags
 
-    def complete(self, upload: Unfinished, tags: Mapping[int, str], version: str | None) -> None:
+    def complete(self, upload: Unfinished, tags: Mapping[int, str], version: str | None) -> str | None:
         listed = "".join(
             f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag, quote=False)}</ETag></Part>"
             for number, tag in sorted(tags.items())
@@ -73,9 +69,14 @@ class Writer:
         reply = self.client.request("POST", upload.key, {"uploadId": upload.id}, headers, [body])
         if not reply.root.startswith("CompleteMultipartUpload"):
             raise TransientError(NOT_S3)
+        return reply.fields.get("ETag")
 
     def _new_object(self, key: str) -> dict[str, str]:
-        return {"content-type": ObjectStore.content_type(key), **self._headers}
+        headers = {
+            _OBJECT_HEADERS[name]: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in (self._defaults | self._options.object_settings(key)).items()
+        }
+        return {"content-type": ObjectStore.content_type(key), **headers}
 
     def _send(self, key: str, query: Mapping[str, str], headers: dict[str, str], body: Body) -> str:
         headers = headers | {"content-length": str(body.size), "content-md5": body.md5}

@@ -283,12 +283,14 @@ class Backend:
         can_write &= self.visibility is Visibility.RENAME or kind.commit is Backend.commit
         return self.each(uploads, write_one if can_write else stage_and_commit)
 
-    def replace(self, staged: Staged, version: str | None) -> None:
+    def replace(self, staged: Staged, version: str | None) -> str | None:
         """Put a report or the lease in place of the old one in one step; `ChangedError` on another version.
 
-        A store that renames is only asked to if it declares `rename_replaces`.
+        A store that renames is only asked to if it declares `rename_replaces`. With
+        `conditional_replace` it may return the new version, which saves reading the file before the next.
         """
         self._place(staged, overwrite=True)
+        return None
 
     def find_staged(self, staged: Sequence[Staged]) -> list[bool | StorageError]:
         """Whether each staged copy can still be committed. Only asked about copies with a token.

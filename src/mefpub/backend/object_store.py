@@ -108,8 +108,11 @@ class ObjectStore(Backend):
         """
         raise NotImplementedError
 
-    def put(self, file: Staged, version: str | None) -> None:
-        """Show a file with one attempt. `ChangedError` if a version is given and the object has another."""
+    def put(self, file: Staged, version: str | None) -> str | None:
+        """Show a file with one attempt, and return its new version if the reply has that.
+
+        `ChangedError` if a version is given and the object has another.
+        """
         raise NotImplementedError
 
     def stage_copy(self, upload: Upload) -> Staged:
@@ -158,6 +161,11 @@ class ObjectStore(Backend):
     def content_type(name: str) -> str:
         kinds = {".gz": "application/gzip", ".txt": "text/plain"}
         return kinds.get(posixpath.splitext(name)[1], "application/octet-stream")
+
+    @staticmethod
+    def is_mef(name: str) -> bool:
+        """Whether a name or key is a MEF's, plain or encrypted. A done file's is not."""
+        return posixpath.basename(name).startswith("mef_") and name.endswith((".gz", ".gpg"))
 
     @classmethod
     def accepts(cls, filesystem: "AbstractFileSystem") -> bool:
@@ -274,7 +282,10 @@ class ObjectStore(Backend):
         return finish
 
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
-        answers = self.each(staged, lambda file: self.put(file, self.ABSENT))
+        def create(file: Staged) -> None:
+            self.put(file, self.ABSENT)
+
+        answers = self.each(staged, create)
         self.fs.invalidate_cache()
         for answer in answers:
             if isinstance(answer, TransientError) and not self.abilities.put_once:
@@ -286,9 +297,9 @@ class ObjectStore(Backend):
     def write_directly(self, uploads: Sequence[Upload]) -> list[StorageError | None]:
         return self.commit([Staged(upload.name, None, upload) for upload in uploads])
 
-    def replace(self, staged: Staged, version: str | None) -> None:
+    def replace(self, staged: Staged, version: str | None) -> str | None:
         try:
-            self.put(staged, version)
+            return self.put(staged, version)
         except Exception as error:
             if isinstance(self.classify(error), ChangedError | NotFoundError):
                 raise ChangedError("it was changed or removed since it was read") from None

@@ -16,7 +16,7 @@ from mefpub.errors import StateError
 from mefpub.formats.names import MefName, ReportName
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.migrations import VERSION, migrate, version_of
-from mefpub.ledger.rows import PROOF, UNPROVED, Evidence, Header, Record, State
+from mefpub.ledger.rows import UNPROVED, Evidence, Header, Record, State
 from mefpub.ledger.tally import Tally, read_tally, tallying
 from mefpub.spool.folder import SpoolFile
 
@@ -149,6 +149,14 @@ class Ledger:
         marks = ", ".join("?" * len(states))
         return self._select(f"NOT reported AND state IN ({marks})", states)
 
+    def unreported_by_day(self) -> dict[date | None, int]:
+        """How many lines each day's report lacks."""
+        query = (
+            "SELECT day, count(*) FROM mefs INDEXED BY open_mefs "
+            "WHERE NOT reported AND state = 'delivered' AND done IS NULL GROUP BY day"
+        )
+        return {date.fromisoformat(day) if day else None: count for day, count in self._db.execute(query)}
+
     def awaiting_done(self) -> list[Record]:
         """The delivered MEFs whose done files may not have shown."""
         return list(self._select("NOT reported AND state = 'delivered' AND done IS NOT NULL"))
@@ -180,15 +188,6 @@ class Ledger:
         )
         rows = self._db.execute(query, (json.dumps(names), *UNPROVED))
         return {name: Evidence(evidence) for name, evidence in rows}
-
-    def proved_with(self, digests: Sequence[bytes]) -> dict[bytes, Record]:
-        """Proved deliveries of these contents. This reads every row."""
-        query = (
-            "SELECT * FROM mefs WHERE state = 'delivered' AND evidence IN (?, ?, ?, ?) "
-            "AND hex(digest) IN (SELECT upper(value) FROM json_each(?))"
-        )
-        rows = self._db.execute(query, (*PROOF, json.dumps([digest.hex() for digest in digests])))
-        return {row[8]: _record(row) for row in rows}
 
     def answered_between(self, start: float, end: float) -> list[str]:
         """The MEFs that this ledger's own commits made visible in that time."""

@@ -183,6 +183,8 @@ class Header:
     """The first day that the last complete round of pruning left alone."""
     pruned_to: Sequence[str] = ("", "")
     """The day and the name after which an incomplete round goes on."""
+    lines_wait_until: float = 0.0
+    """Before this time, a delivered MEF may be waiting for the next upload of a large report."""
 
     @property
     def mark(self) -> LedgerMark:

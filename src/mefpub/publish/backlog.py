@@ -9,6 +9,7 @@ from pathlib import Path
 from mefpub.formats.groups import in_batches
 from mefpub.publish.encryption import open_encryptor
 from mefpub.publish.progress import BacklogProgress, Progress
+from mefpub.publish.reports import report_delivered
 from mefpub.publish.select import Selector
 from mefpub.publish.sender import Sender
 from mefpub.publish.session import Session
@@ -73,6 +74,8 @@ def send_files(
         finally:
             limiter.on_sent = None
             sender.close()
+        if session.pace.has_waiting and not session.keeps_lease:
+            report_delivered(session)
         stager.finish()
     counter.finish()
 

@@ -14,7 +14,7 @@ from mefpub.publish.digests import write_anew, write_digests
 from mefpub.publish.done_files import commit_done_files, finish_done_files
 from mefpub.publish.outgoing import make_folders
 from mefpub.publish.ready import Ready, Unsent, ready_files, still_staged, with_done_files
-from mefpub.publish.reports import report_delivered
+from mefpub.publish.reports import report_if_due
 from mefpub.publish.resolve import is_refused, note_failures, resolve_failures
 from mefpub.publish.select import Selector
 from mefpub.publish.session import Session
@@ -106,7 +106,7 @@ def send(session: Session, stager: Stager, batch: Prepared, commit: Callable[[li
 def report(session: Session) -> None:
     write_digests(session)
     # 7. Report. Only now, since a MEF enters a report only once it has really been published.
-    report_delivered(session)
+    report_if_due(session)
     if session.has_forced_commits:
         session.advance([])
 

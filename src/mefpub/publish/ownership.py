@@ -11,6 +11,7 @@ from mefpub.errors import TargetError
 from mefpub.ledger.database import Ledger
 from mefpub.publish.encryption import keys_of
 from mefpub.publish.full_target import remove_staged, require_expired
+from mefpub.publish.report_pace import ReportPace
 from mefpub.publish.unconfirmed import check_unconfirmed
 from mefpub.storage.attempts import give_back
 from mefpub.storage.journal import Journal, last_mark, read_journal
@@ -30,6 +31,7 @@ class Ownership:
         self.target = target
         self.lease = Lease(target)
         self.journal = Journal(self.lease)
+        self.pace = ReportPace(target)
         self.has_lease = False
         self.is_clean = False
         """Nothing of an earlier pass or owner can be left on the target."""
@@ -46,6 +48,7 @@ class Ownership:
         zone = choose_zone(target, record, rezone=rezone)
         is_unchanged = lease.is_ours(found) and last_mark(record, journal.found) == ledger.header.mark
         if self.has_lease and was_clean and is_unchanged and not rezone:
+            lease.note_look(found)
             lease.keep()
             self.is_clean = True
             return
@@ -76,7 +79,7 @@ class Ownership:
     def release(self) -> None:
         if self.has_lease:
             self.has_lease = False
-            give_back(self.lease, unfinished=not self.is_clean)
+            give_back(self.lease, unfinished=not self.is_clean or self.pace.has_waiting)
 
     def _was_us(self, ledger: Ledger, found: FoundLease | None) -> bool:
         """Whoever used this ledger before us has released the local lock, and so has ended."""

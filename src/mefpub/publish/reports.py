@@ -10,6 +10,7 @@ from mefpub.formats.lines import Entry
 from mefpub.formats.names import ReportName
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.done_files import finish_done_files
+from mefpub.publish.report_pace import INTERVAL
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary
 from mefpub.report.daily import ReportUpdate, ReportWriter
@@ -19,10 +20,40 @@ from mefpub.storage.lease import Lease
 _PURGE_GROUP = 2000
 
 
+def report_if_due(session: Session) -> None:
+    """`report_delivered`, unless the lines may wait for the next upload of a large report."""
+    pace, today = session.pace, session.lease.calendar.today
+    finish_done_files(session)
+    is_first = not session.summary.has_reported
+    if not (pace.is_early(today, is_first=is_first) and pace.may_hold(session.ledger.unreported_by_day())):
+        _report(session)
+        return
+    if not pace.has_waiting:
+        until = session.target.clock.time() + 2 * INTERVAL
+        session.ledger.save_header(replace(session.ledger.header, lines_wait_until=until))
+        pace.has_waiting = True
+    journal = session.journal.record
+    if journal and _have_ended(
+        session, [each.name for each in (*journal.committing, *journal.awaiting_done)]
+    ):
+        # No line shows a standby that these commits have ended, and their witness is about to go.
+        session.advance([])
+
+
 def report_delivered(session: Session) -> None:
     """Add each delivered MEF, once it has its done file, to the report of its meta file's day."""
-    ledger, lease = session.ledger, session.lease
     finish_done_files(session)
+    _report(session)
+
+
+def _have_ended(session: Session, commits: list[str]) -> bool:
+    """Whether any of them has."""
+    records = session.ledger.records(commits).values()
+    return any(each.state is State.DELIVERED and not (each.done or each.reported) for each in records)
+
+
+def _report(session: Session) -> None:
+    ledger, lease = session.ledger, session.lease
     by_day: dict[date, list[Record]] = defaultdict(list)
     for record in ledger.unreported(State.DELIVERED):
         if not record.done:
@@ -35,6 +66,7 @@ def report_delivered(session: Session) -> None:
         except DamagedFileError as error:
             session.summary.find("unreadable-file", None, str(error))
             continue
+        session.pace.note(update, is_first=not session.summary.has_reported)
         _note(session.summary, update)
         with ledger.transaction():
             ledger.save_reports([update.name])
@@ -43,6 +75,7 @@ def report_delivered(session: Session) -> None:
             if meta := records[-1].meta:
                 ledger.save_header(replace(ledger.header, last_meta=meta, last_mef=records[-1].name))
         announce(session, records)
+    session.pace.has_waiting = False
 
 
 def apply_plan(lease: Lease, plan: ReconcilePlan, summary: PassSummary) -> list[ReportName] | None:
@@ -84,7 +117,8 @@ def announce(session: Session, reported: Iterable[Record]) -> None:
 
 def _writer(lease: Lease) -> ReportWriter:
     target = lease.target
-    return ReportWriter(target.writable_filesystem, target.layout, target.name, lease.check)
+    versioned_guard = lease.check_unless_seen if lease.compares_versions else None
+    return ReportWriter(target.writable_filesystem, target.layout, target.name, lease.check, versioned_guard)
 
 
 def _note(summary: PassSummary, update: ReportUpdate) -> None:

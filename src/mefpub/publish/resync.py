@@ -29,7 +29,7 @@ from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.fence import fence_all, open_index
 from mefpub.publish.meanwhile import Meanwhile, pausing
 from mefpub.publish.pruning import prune
-from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered
+from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_if_due
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
 from mefpub.report.cache import remove_index
@@ -55,7 +55,7 @@ def if_needed(session: Session) -> Expired:
         expired = _reconcile(session, None)
     else:
         resolve(session, list(session.ledger.unreported(State.COMMITTING)))
-        report_delivered(session)
+        report_if_due(session)
     session.last_mef = session.ledger.header.last_mef
     # Sealing waits for `if_due`, so that it never delays a MEF. It may need the meta files.
     return [] if session.seal_key else expired

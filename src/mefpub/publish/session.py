@@ -42,6 +42,7 @@ class Session:
         self.keeps_lease = ownership is not None
         self._ownership = ownership or Ownership(target, config)
         self.lease, self.journal = self._ownership.lease, self._ownership.journal
+        self.pace = self._ownership.pace
         self.summary = PassSummary(target)
         self.is_adopting = self.needs_resync = self.has_reconciled = self._has_finished = False
         self.last_mef: str | None = None

@@ -78,6 +78,10 @@ class PassSummary:
         self.reported += update.lines
 
     @property
+    def has_reported(self) -> bool:
+        return bool(self._updates)
+
+    @property
     def has_written_closed_report(self) -> bool:
         return any(update.name.closed for update in self._updates)
 

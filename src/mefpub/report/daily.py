@@ -1,7 +1,8 @@
 """Brings one day's report up to date, and closes it."""
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,14 @@ from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.lines import Entry, merge_report
 from mefpub.formats.names import ReportName
+from mefpub.formats.packed import Packed
 from mefpub.report.files import FIX_LIST, parse_report
 from mefpub.storage.layout import Layout
 
 if TYPE_CHECKING:
     from mefpub.storage.writable import WritableFileSystem
+
+_WORTH_COLLECTING = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class ReportUpdate:
     written: bool
     closed: bool
     """This update gave the report its `cmr` name."""
+    size: int = field(default=0, compare=False)
 
 
 def final_name(day: date, existing: Iterable[ReportName], calendar: Calendar) -> ReportName:
@@ -45,6 +50,12 @@ def not_updated(target: str, name: str, cause: object) -> str:
     )
 
 
+def _free_copies(files: Iterable[Packed]) -> None:
+    """The error for an absent name has a traceback, and that keeps what was read beside it in a cycle."""
+    if any(file.size > _WORTH_COLLECTING for file in files):
+        gc.collect()
+
+
 @dataclass(frozen=True)
 class ReportWriter:
     fs: "WritableFileSystem"
@@ -52,6 +63,8 @@ class ReportWriter:
     target: str
     guard: Callable[[], None]
     """Runs just before each write, and raises if the lease is no longer ours."""
+    versioned_guard: Callable[[], None] | None = None
+    """For a store that compares versions: our own last report is not read, and this guards its write."""
 
     def update(
         self,
@@ -66,36 +79,63 @@ class ReportWriter:
 
         With nothing to add, the report is not written. `known` are the day's files as last seen.
         """
-        files = self._read(ReportName.of(day, calendar.zone), known)
+        if update := self._add_to_our_own(calendar, day, entries, known, add_counts):
+            return update
+        files = self._read(calendar, day, known)
         existing = [report for name in files if (report := parse_report(self.layout, name))]
         final = final_name(day, existing, calendar)
-        current = files.pop(str(final), None)
-        versions = [data for data in (current, *files.values()) if data is not None]
+        has_final, others = str(final) in files, [name for name in files if name != str(final)]
+        versions = [files.pop(name) for name in (str(final), *others) if name in files]
         merged = merge_report(versions, entries, add_counts=add_counts)
-        others = list(files)
-        if current is None and versions == [merged] and self.fs.can_rename:
+        written = not (versions and versions[0].holds(merged))
+        versions.clear()
+        if not (has_final or written) and len(others) == 1 and self.fs.can_rename:
             self.guard()
             self.fs.mv(others.pop(), str(final))
-        elif merged != current:
+        elif written or not has_final:
             self.fs.replace(str(final), merged, self.guard)
         if others:
             self.guard()
             self.fs.rm(others)
-        written = versions[:1] != [merged]
         closed = final.closed and not any(name.closed for name in existing)
-        return ReportUpdate(final, len(entries) if written else 0, written, closed)
+        return ReportUpdate(final, len(entries) if written else 0, written, closed, len(merged))
 
-    def _read(self, usual: ReportName, known: Sequence[str]) -> dict[str, bytes]:
-        reports = [usual, *filter(None, map(ReportName.parse, known))]
+    def _add_to_our_own(
+        self, calendar: Calendar, day: date, entries: Sequence[Entry], known: Sequence[str], add_counts: bool
+    ) -> ReportUpdate | None:
+        """Only a write that succeeds shows that the report was still as we left it."""
+        name = ReportName.parse(known[0]) if len(known) == 1 else None
+        if not (self.versioned_guard and name and name == final_name(day, [name], calendar)):
+            return None
+        if (ours := self.fs.as_written(str(name))) is None:
+            return None
+        merged = merge_report([ours], entries, add_counts=add_counts)
+        if ours.holds(merged) or not self.fs.replace_unless_changed(str(name), merged, self.versioned_guard):
+            return None
+        return ReportUpdate(name, len(entries), True, False, len(merged))
+
+    def _read(self, calendar: Calendar, day: date, known: Sequence[str]) -> dict[str, Packed]:
+        parsed = list(filter(None, map(ReportName.parse, known)))
+        reports = [ReportName.of(day, calendar.zone), *parsed]
         names = sorted({*known, *map(str, reports), *(str(name.as_closed()) for name in reports)})
-        files = {}
-        for name, answer in self.fs.cat(names, on_error="return", limit=MAX_LIST_BYTES).items():
-            if isinstance(answer, bytes):
-                files[name] = answer
-            elif not isinstance(answer, FileNotFoundError):
-                raise DamagedFileError(not_updated(self.target, name, answer))
+        # Each may be large, so files to merge come one by one. The one to replace must be read last.
+        final = str(final_name(day, parsed, calendar))
+        singly = [name for name in known if name != final] if len(known) > 1 else []
+        files: dict[str, Packed] = {}
+        for group in (*([name] for name in singly), [name for name in names if name not in singly]):
+            files |= self._read_group(group)
+            _free_copies(files.values())
         for name in known:
             # Unless it was closed, it may have been moved aside, which only a listing shows.
             if name not in files and f"cmr{name[3:]}" not in files:
                 raise TransientError(f"{name} is no longer there")
+        return dict(sorted(files.items()))
+
+    def _read_group(self, names: list[str]) -> dict[str, Packed]:
+        files = {}
+        for name, answer in self.fs.cat(names, on_error="return", limit=MAX_LIST_BYTES).items():
+            if isinstance(answer, bytes):
+                files[name] = Packed(answer)
+            elif not isinstance(answer, FileNotFoundError):
+                raise DamagedFileError(not_updated(self.target, name, answer))
         return files

@@ -24,6 +24,7 @@ from mefpub.publish.due import due_files
 from mefpub.publish.meanwhile import Meanwhile
 from mefpub.publish.ownership import Ownership
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
+from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session, observe
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.service.election import LeaseState
@@ -126,9 +127,21 @@ class PublishTask(Task):
         self.target.close()
 
     def _release(self) -> None:
+        if self._ownership.has_lease and self._ownership.pace.has_waiting:
+            self._report_waiting()
         if self._ownership.has_lease:
             with suppress(MefpubError), self._state.turn(self.target):
                 self._ownership.release()
+
+    def _report_waiting(self) -> None:
+        """If this fails, the lease tells its next owner to reconcile."""
+        with Session(self.target, self._state, self.config, self._ownership) as session:
+            for attempt in session.attempts():
+                with attempt:
+                    resync.if_needed(session)
+                    report_delivered(session)
+        if session.result.error:
+            self._log_failure(f"{session.result.error}; the next pass reports the last MEFs")
 
     def _is_locked_out(self) -> bool:
         """An operator's command has the ledger. It is no other instance, so the role stays as it is."""
@@ -186,6 +199,7 @@ class PublishTask(Task):
             for attempt in session.attempts():
                 with attempt:
                     resync.purge(session, resync.if_needed(session))
+                    session.lease.try_versions()
                     self.election.note(self.target.name, LeaseState.OURS)
                     midnight = self.clock.monotonic() + _until_midnight(session)
                     self._send(session, names, to_cut)
@@ -203,7 +217,7 @@ class PublishTask(Task):
             self._queue.new.add(None)
         self.note_partial_failure(str(result.error) if result.error else file_error)
         period = min(settings.lease / 3, max(settings.reconcile_every, 1.0))
-        self._next_pass = min(self.clock.monotonic() + period, midnight)
+        self._next_pass = min(self.clock.monotonic() + period, midnight, session.pace.next_pass_at)
 
     def _reconcile_if_due(self, session: Session, to_cut: set[Finding]) -> None:
         meanwhile = Meanwhile(
@@ -223,6 +237,8 @@ class PublishTask(Task):
         """Its failure is its own task's, and must not make this one back off."""
         if not self._jobs:
             return
+        # A receipt for a MEF that no report lists would be a finding.
+        report_delivered(session)
         job, future = self._jobs.popleft()
         try:
             job(session)

@@ -63,6 +63,7 @@ class Backlog:
         self.future: list[Finding] = []
         self.unproved: Counter[str] = Counter()
         self._delay, self._compared = delay, 0
+        self._lines_wait = self.now < ledger.header.lines_wait_until
 
     def add(self, files: Sequence[SpoolFile]) -> None:
         self.unproved += count_unproved(self.ledger, files)
@@ -73,10 +74,11 @@ class Backlog:
             elif record.state is State.DELIVERED and not is_unchanged and self._differs(file, record):
                 note = "a different file was delivered under this name"
                 self.stuck.append(replace(record, state=State.CONFLICT, note=note))
-            elif not (
-                record.state is State.IN_DOUBT or (record.state is State.DELIVERED and record.reported)
-            ):
+            elif not (record.state is State.IN_DOUBT or self._is_through(record)):
                 self._add_pending(file)
+
+    def _is_through(self, record: Record) -> bool:
+        return record.state is State.DELIVERED and (record.reported or (self._lines_wait and not record.done))
 
     def _add_pending(self, file: SpoolFile) -> None:
         self.files += 1

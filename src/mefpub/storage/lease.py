@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-from mefpub.backend import Content, PermanentError, TransientError
+from mefpub.backend import Content, PermanentError, Staged, TransientError
 from mefpub.errors import BusyError, ConfigError, MefpubError, TargetError
 from mefpub.formats.calendar import Calendar, FormerZone
 from mefpub.formats.days import keep_same_time, zone_named
@@ -26,7 +26,7 @@ from mefpub.storage.lease_record import (
     as_lease,
     read_lease,
 )
-from mefpub.storage.small_files import replace_file, written_at
+from mefpub.storage.small_files import replace_file, was_changed, written_at
 from mefpub.storage.target import Target
 from mefpub.storage.target_time import ClockReading, probe_clock
 from mefpub.system.clock import machine_zone
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 # Two renewals may fail before the lease runs out.
 _RENEWALS = 3
 _FORMER_ZONES_KEPT = 20
+# On a store that compares versions, a look at the lease serves the writes of the next few seconds.
+_LOOK_SERVES = 5.0
 
 
 def choose_zone(target: Target, record: LeaseRecord | None, *, rezone: bool) -> ZoneInfo:
@@ -64,6 +66,11 @@ class Lease:
         self._writing = threading.RLock()
         self.needs_fence = False
         """A write of ours failed, and its rename may yet arrive and put an old lease back."""
+        self.compares_versions: bool | None = None
+        """What `try_versions` found. If so, a write needs no look just before it."""
+        self._look: Content | None = None
+        """The lease as a pass found it at its start, until the next write."""
+        self._looked_at = -math.inf
 
     def is_ours(self, found: FoundLease | None) -> bool:
         holder = found.record.holder if found and found.record else None
@@ -134,6 +141,37 @@ class Lease:
         with self._writing:
             self._require_ours(self.target)
 
+    def check_unless_seen(self) -> None:
+        """`check`, before a write that the store itself refuses if another owner has written that file."""
+        if not self._was_just_seen():
+            self.check()
+
+    def note_look(self, found: FoundLease | None) -> None:
+        """It was just read, and is ours."""
+        with self._writing:
+            self._look, self._looked_at = self._in_place(found), self.target.clock.monotonic()
+
+    def try_versions(self) -> None:
+        """Find out, once, whether the store refuses to replace an outdated version. Some only claim to."""
+        target = self.target
+        if (
+            self.compares_versions is not None
+            or target.renames
+            or not target.backend.abilities.conditional_replace
+        ):
+            return
+        with self._writing:
+            outdated = self._in_place(self._require_ours(target))
+            self._write(target, lambda: outdated)
+            try:
+                # A store that ignores the version gets the same lease again.
+                self._replace(target, lambda: outdated)
+                self.compares_versions = False
+            except TransientError as error:
+                if not was_changed(error):
+                    raise
+                self.compares_versions = target.writable_filesystem.keeps_copy = True
+
     def check_and_read(self, name: str, limit: int) -> Content | PermanentError | None:
         """`check`, and read another file in the same round trip."""
         target = self.target
@@ -154,7 +192,8 @@ class Lease:
         with self._writing:
             before, self.record = self.record.ledger, replace(self.record, ledger=mark)
             try:
-                self._renew(self.target)
+                if not self._write_as_seen():
+                    self._renew(self.target)
             except MefpubError:
                 # No later write may confirm a step that failed.
                 self.record = replace(self.record, ledger=before)
@@ -223,16 +262,44 @@ class Lease:
     def _renew(self, connection: Target) -> None:
         self._write(connection, lambda: self._in_place(self._require_ours(connection)))
 
+    def _was_just_seen(self) -> bool:
+        age = self.target.clock.monotonic() - self._looked_at
+        return bool(self.compares_versions) and age < min(
+            _LOOK_SERVES, self.target.settings.lease / _RENEWALS
+        )
+
+    def _write_as_seen(self) -> bool:
+        """Renew with one request, if a meta file has shown the target's time since the look."""
+        if not ((look := self._look) and self._was_just_seen()):
+            return False
+        reading = self.target.writable_filesystem.reading
+        if reading is None or reading.taken < self._looked_at:
+            return False
+        self.record = replace(self.record, serial=self.record.serial + 1)
+        try:
+            self._replace(self.target, lambda: look)
+        except TransientError as error:
+            if was_changed(error):
+                return False
+            raise
+        self.reading = reading
+        return True
+
     def _write(self, connection: Target, look: Callable[[], Content | None]) -> None:
         self.record = replace(self.record, serial=self.record.serial + 1)
         started = connection.clock.time()
-        renames = connection.renames
+        staged = self._replace(connection, look)
+        self.reading = ClockReading.of(connection, written_at(connection, staged), started)
+
+    def _replace(self, connection: Target, look: Callable[[], Content | None]) -> Staged:
+        renames, self._look = connection.renames, None
         try:
-            staged = replace_file(connection, "lease", connection.layout.lease, self.record.encode(), look)
+            return replace_file(
+                connection, "lease", connection.layout.lease, self.record.encode(), look
+            ).staged
         except TransientError:
             self.needs_fence |= renames
             raise
-        self.reading = ClockReading.of(connection, written_at(connection, staged), started)
 
     def _in_place(self, found: FoundLease | None) -> Content | None:
         return found.content if found and found.name == self.target.layout.lease else None

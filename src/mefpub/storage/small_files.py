@@ -1,6 +1,7 @@
 """Writes meta files, reports, the lease and the journal so that each is seen whole or not at all."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mefpub.backend import (
     AlreadyExistsError,
@@ -20,6 +21,12 @@ from mefpub.storage.target import Target
 
 class WriteRefusedError(TargetError):
     """The store would not take a small file, and changed nothing. Its disk may be full."""
+
+
+class Replaced(NamedTuple):
+    staged: Staged
+    version: str | None
+    """That of the new file, if the store told it."""
 
 
 def replaces_in_one_step(target: Target) -> bool:
@@ -68,19 +75,20 @@ def create_file(target: Target, name: str, data: bytes) -> Staged | None:
 
 def replace_file(
     target: Target, kind: StagedKind, name: str, data: bytes, look: Callable[[], Content | None]
-) -> Staged:
+) -> Replaced:
     """Put `data` in place of the file that `look` returns, or create it.
 
     `look` runs after staging, and raises to cancel the write. That order is what stops a process
     that is paused here: whoever takes the lease over removes staged files, so its rename fails.
     """
     staged, current = _stage_and_look(target, target.uploads.new(kind, name, data), look)
+    version = None
     try:
         if current is None:
             _commit(target, staged)
         elif replaces_in_one_step(target):
             with target.connection.attempt() as backend:
-                backend.replace(staged, current.version)
+                version = backend.replace(staged, current.version)
         else:
             aside = target.layout.aside(name)
             target.move(name, aside)
@@ -90,7 +98,12 @@ def replace_file(
         if isinstance(error, PermanentError):
             target.uploads.abandon([staged])
         raise write_failure(target, name, error) from error
-    return staged
+    return Replaced(staged, version)
+
+
+def was_changed(error: TransientError) -> bool:
+    """Whether `replace_file` wrote nothing, since the file had another version."""
+    return isinstance(error.__cause__, ChangedError)
 
 
 def _stage_and_look(

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mefpub.backend import AlreadyExistsError, Content, PermanentError, Staged, StorageError, TransientError
+from mefpub.formats.packed import Packed
 from mefpub.storage.filesystem import TargetFileSystem, to_datetime
-from mefpub.storage.small_files import create_file, replace_file, write_failure, written_at
+from mefpub.storage.small_files import create_file, replace_file, was_changed, write_failure, written_at
 from mefpub.storage.target import Target
+from mefpub.storage.target_time import ClockReading
 
 __all__ = ["TransientError", "WritableFileSystem"]
 
@@ -24,6 +26,12 @@ class WritableFileSystem(TargetFileSystem):
         super().__init__(target)
         self._last_read: dict[str, Content] = {}
         self._last_created: Staged | None = None
+        self._creation_began = 0.0
+        self._last_replaced: dict[str, tuple[Packed, str]] = {}
+        self.keeps_copy = False
+        """Whether to keep the file that was replaced last, for `as_written`."""
+        self.reading: ClockReading | None = None
+        """The target's clock, by the last new file whose mtime was asked for."""
 
     @property
     def can_rename(self) -> bool:
@@ -35,17 +43,26 @@ class WritableFileSystem(TargetFileSystem):
 
         `guard` runs once the new file is staged, and raises to cancel the write.
         """
-        current = self._last_read.pop(path, None)
+        self._replace(path, data, self._last_read.pop(path, None), guard)
 
-        def look() -> Content | None:
-            guard()
-            return current
+    def as_written(self, path: str) -> Packed | None:
+        """The file that was replaced last, if the store told its version. It may have changed since."""
+        return self._last_replaced[path][0] if path in self._last_replaced else None
 
-        replace_file(self._target, "file", path, data, look)
+    def replace_unless_changed(self, path: str, data: bytes, guard: Callable[[], None]) -> bool:
+        """`replace` a file that is still `as_written`. Only for a store that is known to compare versions."""
+        try:
+            self._replace(path, data, Content(b"", self._last_replaced[path][1]), guard)
+        except TransientError as error:
+            if was_changed(error):
+                return False
+            raise
+        return True
 
     def pipe_file(self, path: str, value: bytes, mode: str = "create", **options: Any) -> None:
         """Write a new file. A taken name is `FileExistsError`."""
         self._require_create(mode)
+        self._creation_began = self._target.clock.time()
         self._last_created = create_file(self._target, self._strip_protocol(path), value)
         if self._last_created is None:
             raise _taken(path)
@@ -81,7 +98,10 @@ class WritableFileSystem(TargetFileSystem):
         """Right after `pipe_file` this needs no request, if staging has shown the mtime."""
         created, self._last_created = self._last_created, None
         if created and created.name == path:
-            return to_datetime(round(written_at(self._target, created) * 1000) * 10**6)
+            self.reading = ClockReading.of(
+                self._target, written_at(self._target, created), self._creation_began
+            )
+            return to_datetime(round(self.reading.mtime * 1000) * 10**6)
         return super().modified(path)
 
     def mv(self, path1: str, path2: str, **options: Any) -> None:
@@ -103,6 +123,16 @@ class WritableFileSystem(TargetFileSystem):
 
     def rmdir(self, path: str) -> None:
         self._target.remove_folder(self._strip_protocol(path))
+
+    def _replace(self, path: str, data: bytes, current: Content | None, guard: Callable[[], None]) -> None:
+        def look() -> Content | None:
+            guard()
+            return current
+
+        self._last_replaced = {}
+        version = replace_file(self._target, "file", path, data, look).version
+        if version and self.keeps_copy:
+            self._last_replaced = {path: (Packed(data), version)}
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         answers = super()._read(names, limit)

@@ -293,7 +293,10 @@ class CommitChecks:
         def work() -> None:
             for data in versions[1:]:
                 answer = ours.call("replace", ours.stage(REPORT, data), ours.content(REPORT).version)
-                require(answer is None, f"replace() of an existing file gave {answer!r}. {advice}")
+                require(
+                    answer is None or answer == ours.content(REPORT).version,
+                    f"replace() of an existing file gave {answer!r}, not None or its new version. {advice}",
+                )
 
         def look() -> None:
             [seen] = theirs.batch("read", [REPORT], LARGE)
