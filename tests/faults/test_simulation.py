@@ -20,6 +20,7 @@ def test_ten_histories_keep_the_promises(first):
     assert all(outcome.counts["events"] for outcome in outcomes)
     assert any(outcome.counts["receipts"] for outcome in outcomes)
     assert any(outcome.counts["trimmed"] for outcome in outcomes)
+    assert any(outcome.counts["recalled"] for outcome in outcomes)
 
 
 @pytest.mark.parametrize(("sort", "jobs"), [("cron", 2), ("service", 1)])

@@ -21,6 +21,7 @@ class History:
         self.events += [self.run_main] * 5 + [self.wait, self.operate] * 2
         self.events += [self.take_receipts] * 3 if world.setup.receipts else []
         self.events += [self.ask_again, self.operate] if world.setup.resends else []
+        self.events += [self.put_back] * 3 if world.setup.prunes else []
         if self.has_services:
             self.events += [self.run_standby, self.run_standby, self.pause_service, self.end_service]
         if self.unmount in self.events:
@@ -141,8 +142,22 @@ class History:
             if command is not command.node.service:
                 self.watch(command)
 
-    def wait(self):
-        seconds = self.dice.choice([LEASE + 2] * 4 + [GRACE / 2, GRACE + 5, 11 * HOUR, DAY, 3 * DAY])
+    def put_back(self):
+        """Somebody copies old MEFs into a spool, from a backup. Or days pass, and a pass may prune."""
+        world, node = self.world, self.dice.choice(self.world.publishers)
+        old = (name for name in world.engine.mefs if name in world.pruned | world.recalled)
+        gone = [name for name in old if not (node.spool / name).exists()]
+        if gone and self.dice.random() < 0.7:
+            self.count("pruned MEFs put back")
+            for name in gone[self.dice.randrange(len(gone)) :][:4]:
+                world.note(f"{name} is put back on {node.name}")
+                world.engine.write(node.spool, name)
+        else:
+            self.wait([2 * DAY])
+            self.operate()
+
+    def wait(self, choices=(*[LEASE + 2] * 4, GRACE / 2, GRACE + 5, 11 * HOUR, DAY, 3 * DAY)):
+        seconds = self.dice.choice(choices)
         self.world.note(f"{seconds} s pass")
         self.world.time.sleep(LEASE + 2)
         # For the rest of it no machine runs, as after a suspend.

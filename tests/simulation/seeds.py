@@ -71,6 +71,8 @@ def simulate(seed):
         "trimmed": oracle.trimmed,
         "sent whole on advice": oracle.sent_whole,
         "sent again on purpose": oracle.resent,
+        "pruned": world.pruned,
+        "recalled": world.recalled,
     }
     steps = [(who, step) for who, step, _ in world.trace if who != "world"]
     return Outcome(

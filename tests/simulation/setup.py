@@ -125,6 +125,11 @@ class Setup:
         """Two can take the lease of a store that neither renames nor has conditional writes."""
         return self.store in ("unconditional uploads", "unconditional put")
 
+    @property
+    def prunes(self):
+        """Where meta files go soon, so do the ledger's rows."""
+        return self.meta_retention < DAY
+
     def settings(self, spool, tree, state, target, partner, overlaps):
         names = ("drained", "batch_size", "retries", "meta_retention")
         own = {name: getattr(self, name) for name in names} | partner.settings()
@@ -132,6 +137,7 @@ class Setup:
         if self.receipts:
             own |= {"receipts": RECEIPTS, "receipts_remove": True}
             own |= {"keep_until_receipt": self.keep_until_receipt}
+        own |= {"ledger_retention": DAY} if self.prunes else {}
         return {
             "timezone": ZONE,
             "state": state,

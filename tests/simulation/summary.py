@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 _COLUMNS = ("histories", "MEFs", "in doubt", "most from one fault", "inferred", "inferred wrongly")
 _COLUMNS += ("done files", "shown again", "cut off")
 _OUTCOMES = ("receipts", "proved by a receipt", "trimmed", "sent whole on advice", "sent again on purpose")
+_OUTCOMES += ("pruned", "recalled")
 
 
 class Summary:

@@ -13,7 +13,7 @@ from faults.memory import MemoryBackend, MemoryStore
 from faults.steps import Crash, Stepped
 from faults.world import FAST_FOLDER, GZIP, World
 from mefpub.backend import Visibility, hookimpl
-from mefpub.ledger import database as ledger
+from mefpub.ledger import database as ledger, pruning
 from mefpub.publish import batch
 from mefpub.registry.plugins import installed
 from mefpub.service import tasks
@@ -68,6 +68,7 @@ class SimulatedWorld(World):
         self.bystander = Node(self, "c")
         self.nodes = [*self.publishers, self.bystander]
         self.in_doubt, self.kinds_found = set(), set()
+        self.pruned, self.recalled = set(), set()
 
     @property
     def commands(self):
@@ -119,7 +120,7 @@ class SimulatedWorld(World):
 
     def probes(self):
         """What the oracle sees from inside mefpub, and the sizes that the history changes."""
-        save, unlink = ledger.Ledger.save, os.unlink
+        save, remove_rows, unlink = ledger.Ledger.save, pruning._remove, os.unlink
 
         def saving(book, records):
             for record in records:
@@ -127,7 +128,13 @@ class SimulatedWorld(World):
                     self.witness.see_inference(record.name)
                 elif record.evidence == "receipted" and record.state == "delivered":
                     self.witness.see_proof(record.name)
+                elif record.note == "recalled":
+                    self.recalled.add(record.name)
             save(book, records)
+
+        def removing_rows(book, records):
+            self.pruned.update(record.name for record in records)
+            remove_rows(book, records)
 
         def unlinking(path, **options):
             folder, name = os.path.split(path)
@@ -144,6 +151,7 @@ class SimulatedWorld(World):
 
         return [
             (ledger.Ledger, "save", saving),
+            (pruning, "_remove", removing_rows),
             (ledger, "RESERVE_BYTES", 8192),
             (batch, "WINDOW", self.setup.window),
             (os, "unlink", unlinking),
