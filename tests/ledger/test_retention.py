@@ -372,6 +372,31 @@ class TestReceipts:
         receipted, found = self.standing(site)
         assert receipted == 2 and ("loaded-twice", site.loaded) in found
 
+    def test_a_new_ledger_has_the_findings_of_old_receipts(self, site):
+        (nak := site.folder / f"{site.awaited}.nak").touch()
+        site.call(take_receipts, [nak])
+        before = self.standing(site)
+        site.lose_ledger()
+
+        self.take(site, f"{site.loaded},{site.made[site.loaded].events},a")
+
+        assert before == (2, [("count-differs", site.miscounted), ("rejected", site.awaited)])
+        assert (self.standing(site), totals(site.node)) == (before, all_made(site))
+        assert site.loaded not in rows(site.node)
+
+    def test_keep_removes_a_released_mef_that_never_had_a_receipt(self, site):
+        spool = {"path": site.node.spool, "keep": 0}
+        site.node.config = make_config({"spool": spool, "state": site.node.state})
+        site.lose_ledger()
+        put_back(site, [site.awaited, site.miscounted])
+        site.node.publish()
+        self.take(site, f"{site.loaded},{site.made[site.loaded].events},a")
+
+        site.node.decide(release=True)
+        site.node.publish()
+
+        assert os.listdir(site.node.spool) == [site.miscounted]
+
     def test_an_old_receipt_proves_no_file_that_has_come_back(self, site):
         spool = {"path": site.node.spool, "keep": 0}
         site.node.config = make_config({"spool": spool, "state": site.node.state})

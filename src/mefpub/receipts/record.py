@@ -6,11 +6,11 @@ from datetime import date, timedelta
 from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
-from mefpub.formats.receipts import Answer, DayReceipts
+from mefpub.formats.receipts import Answer, DayReceipts, Receipt
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.publish.session import Session
-from mefpub.receipts.pruned import recall_receipts, without_rows
+from mefpub.receipts.pruned import differing, recall_receipts, without_rows
 from mefpub.receipts.store import (
     StoredReceipts,
     by_filing_day,
@@ -46,8 +46,7 @@ class ReceiptRecord:
                 read, errors = self._read(new)
                 findings += (unreadable_finding(self._target, path, str(e)) for path, e in errors.items())
                 with self._ledger.transaction():
-                    for receipts in in_groups(read.receipts()):
-                        self._copy({each.name: each.answers for each in receipts}, filed in counted)
+                    self._copy(read, filed in counted)
                     self.tables.note_stored(path for path in new if path not in errors)
                 self._session.lease.keep()
         recall_receipts(self._target, self._ledger, self.tables.recalled())
@@ -73,13 +72,19 @@ class ReceiptRecord:
             self._merge(day, _MOST_FILES)
             self.tables.note_copied(self._ledger.header.reconciled_at)
 
-    def _copy(self, answers: Mapping[str, Sequence[Answer]], was_counted: bool) -> None:
-        """The receipts of pruned MEFs only pass through, for the totals."""
-        pruned = without_rows(self._ledger, answers)
-        again = {name: answers[name] for name in pruned if was_counted}
-        self.tables.restore(again)
-        self.tables.add({name: each for name, each in answers.items() if name not in again})
-        self.tables.forget(list(pruned))
+    def _copy(self, read: DayReceipts, was_counted: bool) -> None:
+        """The receipts of pruned MEFs only pass through, for the totals, unless they are findings."""
+        passed: dict[str, Receipt] = {}
+        for receipts in in_groups(read.receipts()):
+            answers = {each.name: each.answers for each in receipts}
+            pruned = without_rows(self._ledger, answers)
+            again = {name: answers[name] for name in pruned if was_counted}
+            self.tables.restore(again)
+            self.tables.add({name: each for name, each in answers.items() if name not in again})
+            self.tables.forget(list(pruned))
+            passed.update((each.name, each) for each in receipts if each.name in pruned)
+        if passed:
+            recall_receipts(self._target, self._ledger, differing(self._target, self._ledger, passed))
         self._watch_unknown(list(answers))
 
     def _watch_unknown(self, names: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.ledger.database import Ledger, ledger_errors
 from mefpub.ledger.findings import unproved_advice
 from mefpub.ledger.receipts import ReceiptTables
-from mefpub.ledger.rows import RECALLED, Record, State
+from mefpub.ledger.rows import Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.ledger.trims import needed_for_trimming
 from mefpub.spool.folder import LARGE_SPOOL, SpoolFile, list_spool
@@ -137,16 +137,13 @@ def _has(record: Record | None, file: SpoolFile, latest: float) -> bool:
 
 def _awaiting_consumer(target: Target, ledger: Ledger, records: Sequence[Record]) -> set[str]:
     """One that was rejected or counted differently may have to be sent again, whatever the settings."""
-    tables = ReceiptTables(ledger)
-    receipts = tables.of(record.name for record in records)
+    receipts = ReceiptTables(ledger).of(record.name for record in records)
     waits, since = target.settings.keep_until_receipt, target.settings.receipts_since or date.min
 
     def awaits(record: Record) -> bool:
         if receipt := receipts.get(record.name):
             return not receipt.confirms(record.events)
-        # The target may have a receipt that the ledger has yet to copy again.
-        is_unknown = tables.exist and record.note == RECALLED
-        return (waits or is_unknown) and record.state is State.DELIVERED and (record.day or since) >= since
+        return waits and record.state is State.DELIVERED and (record.day or since) >= since
 
     return {record.name for record in records if awaits(record)}
 
