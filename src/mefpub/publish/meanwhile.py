@@ -15,8 +15,8 @@ from mefpub.publish.session import Session
 from mefpub.report.index import Index
 
 _LOOK_EVERY = 0.02
-# A cache of this size has some thousands of MEFs. Fewer are listed too quickly to be worth a login.
-LONG_LISTING_BYTES = 1024 * 1024
+# A target that has had fewer MEFs is listed too quickly to be worth a login.
+LONG_LISTING_MEFS = 5000
 
 
 class _CancelledError(Exception):
@@ -49,8 +49,8 @@ class Meanwhile:
 
     def list_target(self, index: Index) -> None:
         """A listing takes up its connection to the end, so a long one has another, in a thread."""
-        cache = self._session.state.index(self._session.target)
-        if not (cache.exists() and cache.stat().st_size >= LONG_LISTING_BYTES and self._list_aside(index)):
+        delivered = self._session.ledger.tally(self._session.target.clock.time()).files
+        if delivered < LONG_LISTING_MEFS or not self._list_aside(index):
             index.list_target()
 
     def _list_aside(self, index: Index) -> bool:

@@ -11,7 +11,6 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from typing import TYPE_CHECKING
 
 from mefpub.backend import Staged, TransientError
@@ -98,7 +97,7 @@ def plan_with_ledger(
     index.look_up(ledger.open_names())
     deliveries = rebuild.known_deliveries(target, ledger, calendar)
     index.add_deliveries(each for each in deliveries if each.mef not in left_out)
-    index.sift(partial(_undelivered, ledger))
+    _sift(ledger, index)
     return plan_reconcile(index, calendar, target.name)
 
 
@@ -169,9 +168,17 @@ def _reconcile(session: Session, sealing: "Sealing | None", meanwhile: Meanwhile
             return [] if reports is None else plan_purge(index, plan.calendar, target.settings)
 
 
-def _undelivered(ledger: Ledger, names: list[str]) -> list[str]:
-    states = ledger.states(names)
-    return [name for name in names if states.get(name) != State.DELIVERED]
+def _sift(ledger: Ledger, index: Index) -> None:
+    """Set aside the lines that the ledger knows, since nothing is delivered while it learns the others."""
+
+    def undelivered(names: list[str]) -> list[str]:
+        states = ledger.states(names)
+        return [name for name in names if states.get(name) != State.DELIVERED]
+
+    index.sift(undelivered)
+    for report in index.unlearnt(ledger.header.reconciled_at):
+        if ledger.reported_on(report.day):
+            index.sift_old(report, undelivered)
 
 
 def _still_unreported(ledger: Ledger, records: list[Record]) -> list[Record]:

@@ -112,6 +112,7 @@ class Index:
         self._db = open_cache(file)
         self._contents = Contents(self._db, fs, self.reports, 0)
         self._pause: Callable[[], None] = lambda: None
+        self._without_news: set[int] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -293,11 +294,20 @@ class Index:
 
     def unlearnt(self, reconciled_at: float) -> Iterator[OldReport]:
         """The old reports that a ledger may not know, given the time of its last reconcile."""
-        return self._old_reports(f"{_OLD} AND learnt_at IS NOT ?", reconciled_at)
+        reports = self._old_reports(f"{_OLD} AND learnt_at IS NOT ?", reconciled_at)
+        return (report for report in reports if report.file not in self._without_news)
 
     def mark_learnt(self, reconciled_at: float) -> None:
         with self._db as db:
             db.execute("UPDATE summaries SET learnt_at = ?", (reconciled_at,))
+
+    def sift_old(self, report: OldReport, news_among: Callable[[list[str]], Iterable[str]]) -> None:
+        """Leave it out of `unlearnt` if the function chooses none of its MEFs."""
+        for lines in self._contents.lines_of(report.file):
+            if any(news_among(lines.names)):
+                return
+            self._pause()
+        self._without_news.add(report.file)
 
     def _old_reports(self, query: str, *values: float) -> Iterator[OldReport]:
         """The newest first."""

@@ -223,7 +223,12 @@ class PublishTask(Task):
         meanwhile = Meanwhile(
             session, self._take_meanwhile, partial(self._send_named, session, to_cut=to_cut)
         )
-        resync.purge(session, resync.if_due(session, meanwhile))
+        try:
+            resync.purge(session, resync.if_due(session, meanwhile))
+        except TransientError:
+            # The next attempt sends only the files with which the pass began.
+            self._queue.new.add(meanwhile.sent | meanwhile.left)
+            raise
         for name in meanwhile.left:
             self._queue.defer(name, self.clock.time())
 
