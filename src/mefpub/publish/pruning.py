@@ -21,7 +21,7 @@ def prune(session: Session) -> None:
                 return
     except sqlite3.OperationalError as error:
         # A step's journal can outgrow the ledger's reserve. A later pass does it.
-        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+        if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
             raise
 
 
