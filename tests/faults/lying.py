@@ -58,7 +58,8 @@ class VoidingUploads(MemoryBackend):
         if (is_repeated or file.token in store.uploads) and store.lies(
             "voided upload", 0.6 if is_repeated else 0.05
         ):
-            store.uploads.pop(file.token, None)
+            if store.uploads.pop(file.token, None):
+                store.voided[file.name] = store.time.current.process
             raise TransientError("409 ConditionalRequestConflict", refused=True)
         if store.lies("503 to a completion", 0.2):
             raise TransientError("503 ServiceUnavailable")
@@ -162,6 +163,8 @@ class LyingStore(MemoryStore):
         self.lies, self.count = faults.strikes, faults.count
         self.completing, self.finished = set(), set()
         """The uploads that were sent a completion, and those that are listed although they are finished."""
+        self.voided = {}
+        """The names whose uploads were voided, each with the process that was told."""
         self.repeated = set()
         """The names that the library wrote twice."""
         self.capacity = dice.randint(4, 12) * _MEF_BLOCKS + dice.randrange(_MEF_BLOCKS)

@@ -155,7 +155,7 @@ class Stepped:
 
     def stage_ahead(self, uploads):
         """All at once, which is the furthest that a store can get ahead."""
-        if not self._backend.abilities.ordered:
+        if not (self._backend.abilities.ordered or self._backend.abilities.staged_uploads):
             return None
         try:
             answers = self.stage(uploads)

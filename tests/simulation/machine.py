@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import mefpub
 from faults.steps import Step, as_step, stepping
+from mefpub.publish import side_commit
 from mefpub.registry.plugins import Registry, installed
 from simulation.threads import InlinePool, threading_on, time_on
 
@@ -67,6 +68,7 @@ def simulated_machine(scheduler, folder, seed):
         (os, "fsync", as_step(Step("disk", "sync", writes=True), mtimes.stamp)),
         # Whoever has SQLite's lock cannot run while another waits for it.
         (sqlite3, "connect", lambda *arguments, **options: connect(*arguments, **options | {"timeout": 0})),
+        (side_commit, "_FEWEST_FILES", 1),
         (Registry, "_entry_points", lambda registry: _entry_points()),
     ]
     disabled = logging.root.manager.disable

@@ -126,6 +126,14 @@ class Oracle(Witness):
             return ids == made
         return ids == [event for event in made if event in ids]
 
+    def _see_reports(self, changed):
+        """To a successor, a voided done file looks like one that was taken, if its MEF was taken too."""
+        writer = self._store.time.current.process
+        for path, told in self._store.voided.items():
+            if (mef := announced_by(path)) and mef not in self.files and told is not writer:
+                self.owed.discard(mef_at(mef))
+        super()._see_reports(changed)
+
     def _is_outdated(self, done_file):
         """An earlier delivery's would announce the resend too early."""
         path = announced_by(done_file)
