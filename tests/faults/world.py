@@ -105,7 +105,7 @@ class World:
         self.time, self.drained, self.waits = self.store.time, drained, waits
         self.store.control = control and MemoryStore(control, self.time)
         self.store.denies_looks = settings.pop("denies_looks", False)
-        self.witness = Witness()
+        self.witness, self.dice = Witness(), random.Random(0)
         self.settings = TargetSettings(url=self.store.url, drained=drained, lease=LEASE, staging_grace=GRACE)
         self.change_settings(**settings)
         self.location = locate(self.store.url, folder=folder, drained=drained)
