@@ -83,9 +83,9 @@ class ReceiptRecord:
             self.tables.add({name: each for name, each in answers.items() if name not in again})
             self.tables.forget(list(pruned))
             passed.update((each.name, each) for each in receipts if each.name in pruned)
+            self._watch_unknown(list(answers))
         if passed:
             recall_receipts(self._target, self._ledger, differing(self._target, self._ledger, passed))
-        self._watch_unknown(list(answers))
 
     def _watch_unknown(self, names: Sequence[str]) -> None:
         """A MEF below all of the ledger's may be on a report that was archived."""
