@@ -134,6 +134,7 @@ def survive(world, case, *, may_doubt, meanwhile=lambda world: None, recovered=N
 def survive_all(world, scene, *, choose=list, **options):
     scene(world)
     go_back = world.checkpoint()
+    go_back()
     chosen = choose(cases(world))
     assert chosen
     recovered = set()

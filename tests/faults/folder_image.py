@@ -20,7 +20,9 @@ class FolderImage:
             os.rmdir(path)
         for path in sorted(self.folders - now.folders):
             os.mkdir(path)
-        for path, (data, mtime) in self.files.items() - now.files.items():
+        for path, (data, _) in self.files.items() - now.files.items():
             with open(path, "wb") as file:
                 file.write(data)
+        # No ctime can be put back. With a new one for each, every run from here takes the same steps.
+        for path, (_, mtime) in self.files.items():
             os.utime(path, ns=(mtime, mtime))

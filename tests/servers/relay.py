@@ -26,8 +26,8 @@ class Relay:
         """The longest chain so far of a request, its reply, a request sent after that reply, and so on."""
         self.frozen = False
         """While true, nothing gets through, and nobody is told."""
+        self.round_trip = round_trip
         self._upstream = port
-        self._delay = round_trip / 2
         self._asked = 0
         self._sockets = set()
         self._closed = False
@@ -73,9 +73,8 @@ class Relay:
                 data = source.recv(PIECE)
             except OSError:
                 data = b""
-            line.put(
-                (time.monotonic() + self._delay, self.round_trips + 1 if is_request else self._asked, data)
-            )
+            depth = self.round_trips + 1 if is_request else self._asked
+            line.put((time.monotonic() + self.round_trip / 2, depth, data))
             while self.frozen and not self._closed:
                 time.sleep(0.02)
 

@@ -51,6 +51,7 @@ def test_round_trips(openssh_store, relay, connect):
         most = {what: limit for what, limit in most.items() if not 0 < counts[what] <= limit}
         if not most:
             break
+        relay.round_trip *= 1.5
     assert not most, counts
 
 
@@ -66,7 +67,12 @@ def test_round_trips_of_a_routine_pass(openssh_store, openssh_server, cli, spool
             return relay.round_trips - before
 
         measure(1)
-        assert any(measure(low) <= 22 for low in range(11, 91, 10))
+        for low in range(11, 81, 10):
+            if (count := measure(low)) <= 22:
+                break
+            # On a busy machine, a request may happen to follow a reply that it did not wait for.
+            relay.round_trip *= 2
+        assert count <= 22
 
 
 def test_paramiko_is_imported_only_to_connect(openssh_store):
