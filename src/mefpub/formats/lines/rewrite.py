@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from mefpub.errors import DamagedFileError
 from mefpub.formats.lines.reader import TOO_MANY_STRAYS, read_parts
-from mefpub.formats.lines.strict import CleanBlock, Entry, SortKey
+from mefpub.formats.lines.strict import CleanBlock, Entry, SortKey, read_clean
 from mefpub.formats.names import MefName
 from mefpub.formats.packed import Packed
 from mefpub.formats.text import wide_encoding
@@ -81,9 +81,7 @@ class Rewrite:
         lows, highs, _, names = block
         for key in self.new.keys() & zip(lows, highs, names, strict=True) if self.new else ():
             del self.new[key]
-        lines = map(str.encode, map("{},{},{},{}".format, *block))
-        rest = map(repeat, (self._files, b"", False, False))
-        self._rows.add(zip(lows, highs, names, lines, *rest, strict=False))
+        self._rows.add(_clean_rows(block, self._files))
 
     def _lines(self) -> Iterator[bytes]:
         for _, group in groupby(self._rows.take(), key=itemgetter(2)):
@@ -108,7 +106,7 @@ class _SortedRows:
         if self._last is None or waiting[0] < self._last:
             self._runs.append([])
         pages = (waiting[at : at + _PAGE_ROWS] for at in range(0, len(waiting), _PAGE_ROWS))
-        self._runs[-1] += (Packed(marshal.dumps(page)) for page in pages)
+        self._runs[-1] += map(_pack, pages)
         self._last = waiting[-1]
 
     def take(self) -> Iterator[_Row]:
@@ -116,9 +114,23 @@ class _SortedRows:
         return heapq.merge(sorted(self._waiting), *(chain.from_iterable(_pages(run)) for run in self._runs))
 
 
-def _pages(run: list[Packed]) -> Iterator[list[_Row]]:
+def _clean_rows(block: CleanBlock, file: int) -> Iterator[_Row]:
+    lines = map(str.encode, map("{},{},{},{}".format, *block))
+    rest = map(repeat, (file, b"", False, False))
+    return zip(block.min_gtcs, block.max_gtcs, block.names, lines, *rest, strict=False)
+
+
+def _pack(page: list[_Row]) -> Packed:
+    """Clean lines of one file are kept as their text, which is far smaller than their rows."""
+    text, file = b"\n".join(map(itemgetter(3), page)) + b"\n", page[0][4]
+    is_clean = (block := read_clean(text)) is not None and list(_clean_rows(block, file)) == page
+    return Packed(marshal.dumps((text, file, []) if is_clean else (b"", file, page)))
+
+
+def _pages(run: list[Packed]) -> Iterator[Iterable[_Row]]:
     while run:
-        yield marshal.loads(bytes(run.pop(0)))
+        text, file, page = marshal.loads(bytes(run.pop(0)))
+        yield _clean_rows(block, file) if (block := read_clean(text)) else page
 
 
 def _lines_of_one_mef(rows: list[_Row]) -> list[bytes]:
