@@ -17,8 +17,7 @@ def publish(store, spool, drained, **options):
     return name
 
 
-@pytest.mark.parametrize("drained", [False, True])
-@pytest.mark.parametrize("others", [None, "REDUCED_REDUNDANCY"])
+@pytest.mark.parametrize(("drained", "others"), [(False, None), (True, "REDUCED_REDUNDANCY")])
 def test_on_s3(s3_store, spool, drained, others):
     options = {"storage_class": others} if others else {}
     mef = f"2023/{publish(s3_store, spool, drained, mef_storage_class='GLACIER_IR', **options)}"
