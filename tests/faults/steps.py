@@ -136,7 +136,7 @@ class Stepped:
         return self._one("list uploads", "", lambda: self._backend.staged_uploads(names))
 
     def replace(self, staged, version):
-        self._one("replace", staged.name, lambda: self._backend.replace(staged, version), writes=True)
+        return self._one("replace", staged.name, lambda: self._backend.replace(staged, version), writes=True)
 
     def move(self, source, destination):
         self._one("move", source, lambda: self._backend.move(source, destination), writes=True)

@@ -85,6 +85,8 @@ class Setup:
     """Without ids, an overlap in which no events were equal stays a finding."""
     resends: bool
     """The consumer asks for some MEFs again."""
+    large_reports: bool
+    """Every report counts as large, so lines wait for its next upload."""
     partner: "Partner"
 
     @classmethod
@@ -113,6 +115,7 @@ class Setup:
             resends=drained and not is_single and dice.random() < 0.3,
             partner=Partner.choose(dice, store, drained) if dice.random() < 0.75 else Partner(),
             compares_ids=bool(overlaps) and dice.random() < 0.7,
+            large_reports=dice.random() < 0.5,
         )
 
     def __str__(self):

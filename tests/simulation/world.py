@@ -14,7 +14,7 @@ from faults.steps import Crash, Stepped
 from faults.world import FAST_FOLDER, GZIP, World
 from mefpub.backend import Visibility, hookimpl
 from mefpub.ledger import database as ledger, pruning
-from mefpub.publish import batch
+from mefpub.publish import batch, report_pace
 from mefpub.registry.plugins import installed
 from mefpub.service import tasks
 from simulation.consumer import Consumer
@@ -154,6 +154,8 @@ class SimulatedWorld(World):
             (pruning, "_remove", removing_rows),
             (ledger, "RESERVE_BYTES", 8192),
             (batch, "WINDOW", self.setup.window),
+            (report_pace, "LARGE_BYTES", 0 if self.setup.large_reports else report_pace.LARGE_BYTES),
+            (report_pace, "_BYTES_FOR_A_WAITING_LINE", 1),
             (os, "unlink", unlinking),
             (tasks, "describe_crash", describe_crash),
             (installed(), "_schemes", installed()._schemes | {"simulated": self.plugin.mefpub_backends()[0]}),
