@@ -3,6 +3,7 @@
 import builtins
 import errno
 import fcntl
+import itertools
 import os
 import shutil
 import threading
@@ -14,7 +15,7 @@ from mefpub.errors import ConfigError, TargetError
 from mefpub.storage.open import open_target
 from mefpub.system.clock import Clock
 from mefpub_local import syscalls
-from samples import mef_name, write_mef
+from samples import mef_name, write_config, write_mef
 
 MEF = mef_name(1, 10)
 
@@ -250,3 +251,37 @@ def test_publishing_goes_on_once_the_disk_has_room(cli, local_store, spool, monk
     assert local_store.names("mef_") == []
     assert cli(*command).code == 0
     assert local_store.get(MEF) == source.read_bytes()
+
+
+@pytest.mark.parametrize("drained", [False, True])
+@pytest.mark.parametrize("sync_fails", [False, True])
+def test_the_next_batch_is_staged_during_a_commit(
+    cli, tmp_path, local_store, spool, monkeypatch, fail, drained, sync_fails
+):
+    names = [write_mef(spool, gtc, gtc).name for gtc in range(1, 81)]
+    target = local_store.settings(drained=drained, batch_size=40)
+    write_config(tmp_path / "mefpub.toml", {"spool": {"path": spool}, "targets": {"billing": target}})
+    syncs, second_sync, waits, real_rename = (
+        itertools.count(1),
+        threading.Event(),
+        [],
+        syscalls.rename_noreplace,
+    )
+
+    def is_to_fail(descriptor):
+        if is_second := next(syncs) == 2:
+            second_sync.set()
+        return is_second and sync_fails
+
+    def rename(source, destination):
+        if destination.endswith(names[0]):
+            waits.append(second_sync.wait(20))
+        real_rename(source, destination)
+
+    failed = fail(syscalls, "sync_file_system", errno.EIO, when=is_to_fail)
+    monkeypatch.setattr(syscalls, "rename_noreplace", rename)
+    outcome = cli("publish", "--json")
+
+    assert (outcome.code, outcome.json["reported"], waits, len(failed)) == (0, 80, [True], sync_fails)
+    assert sorted(local_store.names("mef_")) == sorted(names)
+    assert not [name for name in local_store.all_names() if name.startswith(".mefpub-stage")]

@@ -3,9 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 from mefpub.backend import (
@@ -83,6 +85,11 @@ class LocalBackend(Backend):
         if not syscalls.renames_atomically(self.root):
             self.abilities = replace(self.abilities, atomic_rename=False)
 
+    def close(self) -> None:
+        if thread := vars(self).pop("_thread", None):
+            thread.shutdown()
+        super().close()
+
     def space(self) -> Space | None:
         return Space.from_statvfs(os.statvfs(self.root))
 
@@ -129,6 +136,9 @@ class LocalBackend(Backend):
                 self._sync_folders(written)
         return answers
 
+    def stage_ahead(self, uploads: Sequence[Upload]) -> Callable[[], list[Staged | StorageError]] | None:
+        return self._thread.submit(self.stage, uploads).result if len(uploads) >= _GROUP else None
+
     def commit(self, staged: Sequence[Staged]) -> list[StorageError | None]:
         answers = self.each(staged, self._commit)
         self._sync_folders(name for file in staged for name in (file.name, file.token or ""))
@@ -156,6 +166,10 @@ class LocalBackend(Backend):
 
     def remove_folder(self, name: str) -> None:
         os.rmdir(self.path(name))
+
+    @cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, thread_name_prefix="mefpub-local")
 
     def _refresh(self, names: Iterable[str]) -> None:
         """Make sure that "absent" will be true of these names."""
