@@ -1,13 +1,16 @@
 """Faults with two batches in flight on an object store that is not drained."""
 
 import random
+from datetime import date
 
 import pytest
 
 from faults.every_step import SETTINGS, survive_all
 from faults.steps import Fault, at
 from faults.stories import finish, first_delivery, on_mef
+from faults.witness import ZONE
 from faults.world import LEASE, world_of
+from mefpub.formats.names import ReportName
 from mefpub.publish import side_commit
 
 
@@ -73,3 +76,19 @@ def test_a_publisher_that_has_lost_the_lease_starts_no_other_batch():
         assert "taken the lease over" in str(result.error)
         assert [world.witness.has_arrived(mef.name) for mef in mefs] == [True, False, False]
         assert finish(world, world.nodes[0]).findings == ()
+
+
+def test_a_day_is_not_closed_before_the_batch_that_is_on_its_way():
+    def plan(step):
+        closed.update(file.data for name, file in world.store.files.items() if name.startswith("cmr_"))
+        return pass_midnight(step)
+
+    with world_of("put", batch_size=1) as world:
+        world.time.true = ReportName.of(date(2023, 4, 15), ZONE).epoch - 10
+        backlog(world)
+        closed, pass_midnight = set(), at(on_mef("commit"), lambda: world.time.sleep(15), skip=1)
+
+        assert world.nodes[0].publish(plan).error is None
+
+        assert len(closed) == 1
+        world.require_complete()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 from mefpub.errors import DamagedFileError
+from mefpub.formats.calendar import Calendar
 from mefpub.formats.lines import Entry
 from mefpub.formats.names import ReportName
 from mefpub.ledger.rows import Record, State
@@ -62,7 +63,9 @@ def _report(session: Session) -> None:
         known = ledger.report_of(day)
         entries = [record.entry for record in records]
         try:
-            update = _writer(lease).update(lease.calendar, day, entries, [known] if known else [])
+            update = _writer(lease).update(
+                _calendar_for(session, day), day, entries, [known] if known else []
+            )
         except DamagedFileError as error:
             session.summary.find("unreadable-file", None, str(error))
             continue
@@ -76,6 +79,14 @@ def _report(session: Session) -> None:
                 ledger.save_header(replace(ledger.header, last_meta=meta, last_mef=records[-1].name))
         announce(session, records)
     session.pace.has_waiting = False
+
+
+def _calendar_for(session: Session, day: date) -> Calendar:
+    """It does not close a day that has a batch on its way, since that batch's report will."""
+    calendar = session.lease.calendar
+    if calendar.is_over(day) and day in {each.day for each in session.ledger.unreported(State.COMMITTING)}:
+        return replace(calendar, trusted=False)
+    return calendar
 
 
 def apply_plan(lease: Lease, plan: ReconcilePlan, summary: PassSummary) -> list[ReportName] | None:
