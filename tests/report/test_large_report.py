@@ -23,7 +23,9 @@ from mefpub import (
 from mefpub.formats.lines import merge_report, read_lines
 from mefpub.formats.names import ReportName
 from mefpub.formats.packed import Packed
+from mefpub.publish import resync
 from mefpub.publish.report_pace import INTERVAL
+from mefpub.report.index import Index
 from mefpub.storage.writable import WritableFileSystem
 from samples import line, write_mef
 from servers import wait_until
@@ -213,23 +215,53 @@ def test_the_next_pass_writes_the_lines_that_a_crash_left(flowing, monkeypatch, 
     assert (result.error, result.findings, result.published, site.waiting) == (None, (), 0, 0)
 
 
-def test_a_day_is_closed_with_the_lines_that_waited(local_store, spool, start, caplog):  # noqa: F811
-    clock = SteppedClock(datetime(2023, 4, 14, 23, 59, 55, tzinfo=UTC).timestamp())
-    site = Site(local_store, spool)
-    local_store.remove(site.report)
-    site.report, site.clock, site._caplog = "rep_1681430400_14Apr2023", clock, caplog
-    local_store.put(site.report, lines(LINES))
-    site.settings["targets"]["t"]["url"] = f"clocked://{local_store.folder}"
-    settings = {**site.settings, "timezone": "UTC"}
-    clock.follow(start(settings, clock=clock, plugins=[ClockedDisk(clock)]))
-    for _ in range(5):
-        site.deliver()
-    assert site.waiting == 2
+@pytest.fixture
+def before_midnight(local_store, spool, start, caplog):  # noqa: F811
+    def before_midnight(**settings):
+        clock = SteppedClock(datetime(2023, 4, 14, 23, 59, 55, tzinfo=UTC).timestamp())
+        site = Site(local_store, spool, **settings)
+        local_store.remove(site.report)
+        site.report, site.clock, site._caplog = "rep_1681430400_14Apr2023", clock, caplog
+        local_store.put(site.report, lines(LINES))
+        site.settings["targets"]["t"]["url"] = f"clocked://{local_store.folder}"
+        clock.follow(start({**site.settings, "timezone": "UTC"}, clock=clock, plugins=[ClockedDisk(clock)]))
+        for _ in range(5):
+            site.deliver()
+        assert site.waiting == 2
+        return site
 
-    clock.pass_time(7)
+    return before_midnight
+
+
+def test_a_day_is_closed_with_the_lines_that_waited(before_midnight, local_store):
+    site = before_midnight()
+
+    site.clock.pass_time(7)
 
     assert local_store.names("rep_") == []
     assert local_store.get("cmr_1681430400_14Apr2023") == lines(site.count)
+
+
+def test_lines_that_wait_at_midnight_are_not_taken_for_lost(before_midnight, monkeypatch, caplog):
+    site, real_if_due, real_sift = before_midnight(drained=True), resync.if_due, Index.sift
+
+    def after_midnight(session, meanwhile):
+        def send_one_more(index, *arguments):
+            meanwhile._send({name := site.add()})
+            meanwhile.sent.add(name)
+            real_sift(index, *arguments)
+
+        if session.summary.published and session.lease.calendar.today.day == 14:
+            site.clock.advance(7)
+            monkeypatch.setattr(Index, "sift", send_one_more)
+        return real_if_due(session, meanwhile)
+
+    monkeypatch.setattr(resync, "if_due", after_midnight)
+    site.deliver()
+    site.clock.pass_time(1)
+
+    assert site.store.get("cmr_1681430400_14Apr2023") == lines(site.count - 1)
+    assert "report-restored" not in caplog.text
 
 
 @pytest.mark.parametrize("drained", [False, True])

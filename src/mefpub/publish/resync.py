@@ -28,7 +28,7 @@ from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.fence import fence_all, open_index
 from mefpub.publish.meanwhile import Meanwhile, pausing
 from mefpub.publish.pruning import prune
-from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_if_due
+from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered, report_if_due
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
 from mefpub.report.cache import remove_index
@@ -79,6 +79,9 @@ def if_due(session: Session, meanwhile: Meanwhile | None = None) -> Expired:
         is_late = summary.has_written_closed_report or summary.has_resent
         if not (is_due := session.needs_resync or is_late or sealing.is_due()):
             sealing.repeat_findings()
+    if is_due and session.pace.has_waiting:
+        # Else a pause might write these lines, which the reconcile would take for lines that had gone.
+        report_delivered(session)
     expired = _reconcile(session, sealing, meanwhile) if is_due else []
     summary.add_findings(risk_findings(target))
     prune(session)
