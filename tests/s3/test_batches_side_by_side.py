@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from mefpub.publish import side_commit
+from overlaps.rig import Billing, once
 from samples import line, mef_name, write_mef
 from servers.http_front import lose_reply, lose_request
 from servers.object_targets import configure, reported
@@ -114,3 +115,21 @@ def test_a_batch_that_repeats_gtcs_waits_for_the_one_before(publish, s3_front, s
     puts = [request.name for request in s3_front.seen("put")]
     second = next(at for at, name in enumerate(puts) if name.startswith("lst_6_"))
     assert any(name.startswith("rep_") for name in puts[:second])
+
+
+def test_a_prepared_batch_keeps_the_file_that_was_trimmed_for_it(cli, s3_store, spool, tmp_path, monkeypatch):
+    monkeypatch.setattr(side_commit, "_FEWEST_FILES", 1)
+    billing = Billing(cli, tmp_path, spool)
+    billing.store = s3_store
+    billing.configure()
+    low, _, trimmed = (billing.write(*gtcs).name for gtcs in ((1, 10), (11, 20), (16, 30)))
+    billing.publish()
+    before = {name: s3_store.get(name) for name in (low, trimmed)}
+    for name in before:
+        s3_store.remove(name)
+    billing.configure(overlaps="send", batch_size=1)
+
+    billing.run("recover", "--resend", low, "--resend", trimmed, "billing")
+
+    assert {name: s3_store.get(name) for name in before} == before
+    assert billing.events() == once(30)
