@@ -9,15 +9,9 @@ from mefpub.formats.days import zone_named
 from mefpub.formats.findings import command
 from mefpub.formats.limits import MAX_LEASE_BYTES
 from mefpub.formats.placement import Placement
-from mefpub.storage.lease_record import FoundLease, LeaseRecord, read_lease
+from mefpub.storage.lease_record import FoundLease, LeaseRecord
 from mefpub.storage.target import Target
 from mefpub.system.clock import machine_zone
-
-
-def load_layout(target: Target) -> None:
-    """For a command that looks for MEFs and has not read the lease."""
-    found = read_lease(target)
-    follow_layout(target, found.record if found else None)
 
 
 def follow_layout(target: Target, record: LeaseRecord | None) -> None:
