@@ -31,6 +31,7 @@ from mefpub.publish.api import due_files
 from mefpub.publish.backlog import send_files
 from mefpub.publish.decisions import settle_files
 from mefpub.publish.ownership import Ownership
+from mefpub.publish.pruning import prune
 from mefpub.publish.session import Session
 from mefpub.publish.summary import TargetResult
 from mefpub.registry.plugins import installed
@@ -290,6 +291,7 @@ class Node:
                         resync.purge(session, resync.if_needed(session))
                         send_files(session, scanner, self.spool, due_files(self.config, session.summary))
                         resync.purge(session, resync.if_due(session))
+                        prune(session, self.spool)
             return session.result
 
         return self._run(process, plan, one_pass)

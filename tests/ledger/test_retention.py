@@ -18,6 +18,7 @@ from mefpub.ledger import pruning
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Evidence
 from mefpub.ledger.trims import delivered_within, proved_like
+from mefpub.publish.api import publish_for
 from mefpub.receipts.standing import receipt_status
 from resend.rig import site_of, states
 from samples import mef_bytes, mef_name
@@ -475,3 +476,16 @@ def test_no_routine_query_reads_every_row():
         plans = [ledger.connection.execute(f"EXPLAIN QUERY PLAN {each}").fetchall()[0][3] for each in selects]
 
     assert len(plans) == 5 and all("INDEX" in plan for plan in plans), plans
+
+
+def test_a_pass_from_another_spool_leaves_the_rows_of_the_files_in_the_engines_own(tmp_path):
+    with site_of(**SHORT) as site:
+        old, own = site.deliver(2), site.node.config
+        (site.node.spool / old[0]).unlink()
+        site.time.sleep(5 * DAY)
+        other = replace(own, spool=replace(own.spool, path=tmp_path))
+
+        result = site.node.run(lambda t: publish_for(own, other, [t], dry_run=False, progress=None))
+
+        assert result.finished
+        assert rows(site.node) == old[1:]

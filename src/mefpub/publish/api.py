@@ -20,6 +20,7 @@ from mefpub.publish.due import due_files, unfinished_due_files
 from mefpub.publish.engines import engine_progress, for_engines
 from mefpub.publish.prefetch import Prefetch
 from mefpub.publish.progress import Progress
+from mefpub.publish.pruning import prune
 from mefpub.publish.repeats import without_repeats
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
@@ -120,7 +121,7 @@ def publish_for(
         keep = partial(remove_delivered, config, targets, said={})
         removed = keep() if config.spool.keep is not None and state.is_full() else 0
         try:
-            results = _run_passes(config, targets, scanner, progress)
+            results = _run_passes(owner, config, targets, scanner, progress)
         except Exception:
             # The cause may be a full disk, which only this ends.
             keep()
@@ -129,7 +130,7 @@ def publish_for(
 
 
 def _run_passes(
-    config: Config, targets: Sequence[Target], scanner: Scanner, progress: Progress | None
+    owner: Config, config: Config, targets: Sequence[Target], scanner: Scanner, progress: Progress | None
 ) -> list[TargetResult]:
     """One pass on each target, but for those that an earlier run is still at."""
     spool, state = config.require_spool(), StateFolder.of(config)
@@ -146,6 +147,7 @@ def _run_passes(
                     files = without_repeats(config, ledger, summary, due)
                     send_files(session, scanner, spool, files, progress=progress)
                     resync.purge(session, resync.if_due(session))
+                    prune(session, owner.spool.path or spool)
         return session.result
 
     with ExitStack() as stack:

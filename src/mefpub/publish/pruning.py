@@ -2,6 +2,7 @@
 
 import sqlite3
 from datetime import date
+from pathlib import Path
 
 from mefpub.ledger.pruning import STEP_ROWS, prune_step, retained_since
 from mefpub.publish.session import Session
@@ -9,9 +10,10 @@ from mefpub.publish.session import Session
 _ROWS_FOR_A_DELIVERY = 4
 
 
-def prune(session: Session) -> None:
-    target, calendar, spool = session.target, session.lease.calendar, session.spool
-    if not (spool and calendar.trusted):
+def prune(session: Session, spool: Path) -> None:
+    """The files in `spool` keep their rows, so it is the engine's own, and not one that `--spool` names."""
+    target, calendar = session.target, session.lease.calendar
+    if not calendar.trusted:
         return
     since = retained_since(target, calendar)
     before = min(calendar.day_of(since), _first_unsealed(session))

@@ -27,7 +27,6 @@ from mefpub.publish.consumer import last_mef_has_gone, notice_consumer
 from mefpub.publish.done_files import finish_done_files
 from mefpub.publish.fence import fence_all, open_index
 from mefpub.publish.meanwhile import Meanwhile, pausing
-from mefpub.publish.pruning import prune
 from mefpub.publish.reports import announce, apply_plan, purge_meta_files, report_delivered, report_if_due
 from mefpub.publish.resolve import resolve
 from mefpub.publish.session import Session
@@ -84,7 +83,6 @@ def if_due(session: Session, meanwhile: Meanwhile | None = None) -> Expired:
         report_delivered(session)
     expired = _reconcile(session, sealing, meanwhile) if is_due else []
     summary.add_findings(risk_findings(target))
-    prune(session)
     return expired
 
 

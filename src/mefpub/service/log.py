@@ -7,6 +7,8 @@ from pathlib import Path
 
 from mefpub.formats.engine_advice import for_engine
 from mefpub.formats.findings import Finding
+from mefpub.formats.wording import counted
+from mefpub.publish.summary import TargetResult
 from mefpub.registry.plugins import Registry
 from mefpub.system.clock import Clock
 from mefpub.system.engine_scope import current_engine
@@ -19,6 +21,25 @@ def log_event(event: str, message: str, level: int = logging.INFO, /, **fields: 
     if engine := current_engine():
         message, fields = for_engine(message, engine), {"engine": engine, **fields}
     _log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
+
+
+def log_pass(result: TargetResult, seconds: float) -> None:
+    name, files, events = result.target, result.published, result.events
+    if files:
+        what = f"{counted(files, 'MEF')} with {counted(events, 'event')} in {seconds:.2f} s"
+        more = {"bytes": result.bytes, "seconds": round(seconds, 3), "reports": result.reports}
+        log_event("published", f"{name}: published {what}", target=name, files=files, events=events, **more)
+    if result.trimmed:
+        what = f"{counted(result.dropped, 'repeated event')} from {counted(len(result.trimmed), 'MEF')}"
+        log_event(
+            "trimmed", f"{name}: dropped {what}", target=name, mefs=result.trimmed, events=result.dropped
+        )
+    for report in result.closed:
+        log_event("closed", f"{name}: closed {report}", target=name, report=report)
+    for seal in result.sealed:
+        log_event("sealed", f"{name}: wrote {seal}", target=name, seal=seal)
+    if count := len(result.purged):
+        log_event("purged", f"{name}: purged {counted(count, 'meta file')}", target=name, files=count)
 
 
 def describe_crash(error: BaseException) -> str:

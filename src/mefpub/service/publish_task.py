@@ -14,7 +14,6 @@ from mefpub.backend import TransientError
 from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
-from mefpub.formats.wording import counted
 from mefpub.ledger.findings import finding_for
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
@@ -23,13 +22,14 @@ from mefpub.publish.backlog import send_files
 from mefpub.publish.due import due_files
 from mefpub.publish.meanwhile import Meanwhile
 from mefpub.publish.ownership import Ownership
+from mefpub.publish.pruning import prune
 from mefpub.publish.repeats import awaiting_cut, generates, waiting_finding, without_repeats
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session, observe
 from mefpub.publish.summary import PassSummary, TargetResult
 from mefpub.service.election import LeaseState
 from mefpub.service.file_queue import FileQueue
-from mefpub.service.log import FindingLog, log_event
+from mefpub.service.log import FindingLog, log_event, log_pass
 from mefpub.service.tasks import Context, Task
 from mefpub.spool.folder import SpoolFile, due_at, future_finding, list_spool
 from mefpub.spool.mount import require_state, state_is_unmounted
@@ -204,10 +204,11 @@ class PublishTask(Task):
                     midnight = self.clock.monotonic() + _until_midnight(session)
                     self._send(session, names, to_cut)
                     self._reconcile_if_due(session, to_cut)
+                    prune(session, self.config.require_spool())
                     file_error = str(session.summary.result().error) if self._queue.failed else None
                     self._do_job(session)
         result, self._ledger_mtime = session.result, self._read_ledger_mtime()
-        _log_pass(result, self.clock.monotonic() - start)
+        log_pass(result, self.clock.monotonic() - start)
         self._findings.update(each for each in self._for_operator(result) if each not in to_cut)
         self.recuts += not to_cut.isdisjoint(result.findings)
         if result.error and str(result.error) != file_error:
@@ -317,22 +318,3 @@ def _until_midnight(session: Session) -> float:
     """And a second, since the target's time is known only to within its resolution."""
     calendar = session.lease.calendar
     return ReportName.of(calendar.today + timedelta(days=1), calendar.zone).epoch + 1 - calendar.now
-
-
-def _log_pass(result: TargetResult, seconds: float) -> None:
-    name, files, events = result.target, result.published, result.events
-    if files:
-        what = f"{counted(files, 'MEF')} with {counted(events, 'event')} in {seconds:.2f} s"
-        more = {"bytes": result.bytes, "seconds": round(seconds, 3), "reports": result.reports}
-        log_event("published", f"{name}: published {what}", target=name, files=files, events=events, **more)
-    if result.trimmed:
-        what = f"{counted(result.dropped, 'repeated event')} from {counted(len(result.trimmed), 'MEF')}"
-        log_event(
-            "trimmed", f"{name}: dropped {what}", target=name, mefs=result.trimmed, events=result.dropped
-        )
-    for report in result.closed:
-        log_event("closed", f"{name}: closed {report}", target=name, report=report)
-    for seal in result.sealed:
-        log_event("sealed", f"{name}: wrote {seal}", target=name, seal=seal)
-    if count := len(result.purged):
-        log_event("purged", f"{name}: purged {counted(count, 'meta file')}", target=name, files=count)
