@@ -140,7 +140,8 @@ def test_a_standby_says_that_it_is_one(start, settings, tmp_path, has_own_state)
     active = start(settings)
     active.wait_for_role("active")
     standby = start({**settings, "state": tmp_path / "state"} if has_own_state else settings)
-    assert text_of(wait_for_page(standby, "standby")).startswith("This is a standby.")
+    standby.wait_for_role("standby")
+    assert text_of(standby.get("/")[1]).startswith("This is a standby.")
     assert "standby" not in text_of(active.get("/")[1])
 
 

@@ -71,19 +71,22 @@ def _make(site: Site) -> str:
 
 
 def _view(engine: Engine) -> EngineView:
-    config, error, leases = engine.context.config, None, engine.context.election.leases
-    is_standby = engine.role is Role.STANDBY and LeaseState.OURS not in leases.values()
+    config, error = engine.context.config, None
     status = engine.status() if config.spool.path else Status(())
     if status is None:
         status = Status(())
         error = f"the spool or the state directory cannot be read; mount it, and run {command('check')}"
     notes = tuple(_service_notes(engine, status))
-    others = (
-        TargetStatus(target=name, standby=True, error="another publisher has its lease")
+    # Only now, since the election may have ended while the status was read.
+    leases = dict(engine.context.election.leases)
+    is_standby = engine.role is Role.STANDBY and LeaseState.OURS not in leases.values()
+    others = {
+        name: TargetStatus(target=name, standby=True, error="another publisher has its lease")
         for name, lease in leases.items()
         if lease is LeaseState.THEIRS and not is_standby
-    )
-    status = replace(status, targets=(*status.targets, *others))
+    }
+    targets = {each.target: each for each in status.targets} | others
+    status = replace(status, targets=tuple(targets.values()))
     return EngineView(config, status, error, _PATIENCE, is_standby, notes)
 
 
