@@ -20,6 +20,7 @@ pytest_plugins = [
     "servers.ftp",
     "browser",
     "quick_tier",
+    "long_tier",
     "small_disk",
 ]
 

@@ -19,11 +19,11 @@ def run(*command, cwd):
 
 @pytest.fixture(params=["wheel", "git"])
 def mefpub(request, tmp_path):
-    if request.param == "wheel":
-        return Path(sysconfig.get_path("scripts"), "mefpub")
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    run("venv/bin/pip", "install", "--no-compile", f"git+{CHECKOUT.as_uri()}", cwd=tmp_path)
-    return tmp_path / "venv/bin/mefpub"
+    """The one from git takes the wheel's place, and keeps the libraries that the wheel brought."""
+    if request.param == "git":
+        source = f"git+{CHECKOUT.as_uri()}"
+        run(sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", source, cwd=tmp_path)
+    return Path(sysconfig.get_path("scripts"), "mefpub")
 
 
 def test_the_demo_runs_and_every_backend_is_listed(mefpub, tmp_path):

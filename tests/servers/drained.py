@@ -48,9 +48,10 @@ class DrainedTarget:
     def finish(self):
         """Publish, decide as the consumer says, and see that all is delivered. Gives what was in doubt."""
         in_doubt = self.publish()
-        for name in in_doubt:
-            decision = "--delivered" if name in self.consumer.taken else "--resend"
-            assert self.cli("recover", decision, name).code in (0, 3)
+        decisions = [
+            f"--{'delivered' if name in self.consumer.taken else 'resend'}={name}" for name in in_doubt
+        ]
+        assert not decisions or self.cli("recover", *decisions).code in (0, 3)
         assert self.publish() == []
         assert self.cli("recover", "--release").code == 0
         assert (self.publish(), self.kept) == ([], [])

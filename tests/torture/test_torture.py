@@ -12,6 +12,7 @@ from torture.sites import EXACT, SERVERS
 
 _ONE_HISTORY = {"dropbear": TAKES_ALL, "asyncssh": WAITS, "vsftpd": TAKES_ALL, "azurite": TAKES_ALL}
 _ONE_HISTORY |= {"proftpd-ftp": WAITS, "pyftpdlib": TAKES_ALL}
+_TWO_HISTORIES = [server for server in SERVERS if server not in _ONE_HISTORY]
 
 
 def passed(server, folder, *plans):
@@ -22,17 +23,21 @@ def passed(server, folder, *plans):
     return counts
 
 
-@pytest.mark.parametrize("server", [server for server in SERVERS if server not in _ONE_HISTORY])
+@pytest.mark.parametrize("server", _TWO_HISTORIES)
 def test_no_kind_of_fault_loses_or_doubles_an_event(server, tmp_path):
-    service = Plan(f"service/{server}", 4, "run", sizes=(2, 3, 5, 40))
+    counts = passed(server, tmp_path, Plan(f"service/{server}", 4, "run", sizes=(2, 3, 5, 40)))
+
+    kinds = {"kill": 2, "pause": 2} if server == "local" else {"kill": 1, "pause": 1, "drop": 1, "restart": 1}
+    assert counts >= Counter(kinds)
+
+
+@pytest.mark.parametrize("server", _TWO_HISTORIES)
+def test_nor_does_a_kill_or_a_pause_from_cron(server, tmp_path):
     cron = Plan(f"cron/{server}", 2, "publish", kinds=("kill", "pause"), sizes=(3, 5, 40))
     if server != "rclone-s3":
         cron = replace(cron, sizes=(3, 5), partner=WAITS if server in ("proftpd", "seaweedfs") else TAKES_ALL)
 
-    counts = passed(server, tmp_path, service, cron)
-
-    kinds = {"kill": 3, "pause": 3} if server == "local" else {"kill": 2, "pause": 2, "drop": 1, "restart": 1}
-    assert counts >= Counter(kinds)
+    assert passed(server, tmp_path, cron) >= Counter(kill=1, pause=1)
 
 
 @pytest.mark.parametrize("server", _ONE_HISTORY)
