@@ -29,6 +29,9 @@ def come_to_rest(world):
         world.witness.broken.append("twice: the library may repeat a put, and no finding said so")
     # The service applies `keep` less often, and a delivery that a wrong clock dated may not be due yet.
     if world.setup.keep == "0s" and world.setup.sort != "service" and not world.faults.counts["clock jump"]:
+        # A machine may have copied the other's receipts only after its last pass.
+        for node in world.publishers if world.setup.receipts else ():
+            node.publish().wait()
         kept = (path.name for node in world.publishers for path in sorted(node.spool.glob("mef_*")))
         world.witness.broken += [f"stuck: keep leaves {name}" for name in kept if _may_go(world, name)]
     world.require_promises()
