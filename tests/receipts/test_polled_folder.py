@@ -1,6 +1,7 @@
 """The consumer's folder, read by the command and by the service."""
 
 import os
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -145,6 +146,23 @@ def test_the_service_polls_and_the_command_works_beside_it(billing, start, caplo
 
     wait_until(lambda: billing.in_spool() == [], "the second answer")
     assert service.health()["role"] == "active"
+
+
+def test_the_service_names_a_ledger_that_fails_as_a_receipt_is_recorded(billing, start, caplog, monkeypatch):
+    def fail(*arguments):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr("mefpub.ledger.receipts.ReceiptTables.add", fail)
+    billing.publish(1)
+    billing.drop(f"{A}.ack")
+
+    start(billing.settings)
+
+    def failures():
+        return [text for text in caplog.messages if text.startswith("receipts billing") and "I/O" in text]
+
+    wait_until(failures, "the failure")
+    assert "cannot use the ledger: disk I/O error; check the disk" in failures()[0]
 
 
 def test_a_folder_of_old_acks_is_not_listed_at_every_poll(billing, monkeypatch):

@@ -14,6 +14,7 @@ from mefpub.backend import TransientError
 from mefpub.errors import BusyError, MefpubError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.names import ReportName
+from mefpub.ledger.database import ledger_errors
 from mefpub.ledger.findings import finding_for
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
@@ -247,7 +248,8 @@ class PublishTask(Task):
         report_delivered(session)
         job, future = self._jobs.popleft()
         try:
-            job(session)
+            with ledger_errors(self._state.ledger(self.target)):
+                job(session)
         except Exception as error:
             is_unsure = isinstance(error, TransientError)
             future.set_exception(TargetError(f"{self.target.name}: {error}") if is_unsure else error)
