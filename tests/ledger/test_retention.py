@@ -420,6 +420,16 @@ class TestReceipts:
 
         assert (result.new, result.receipted, os.listdir(folder)) == (1, 3, [])
 
+    def test_the_receipt_of_a_mef_that_is_put_back_counts_once_after_another_ledgers_merge(self, site):
+        (ack := site.folder / f"{site.awaited}.ack").touch()
+        for _ in range(2):
+            site.standby.restore({})
+            site.call(take_receipts, [ack], node=site.standby)
+        put_back(site, [site.loaded])
+        clean_pass(site.node)
+
+        assert site.call(take_receipts, [ack]).receipted == 3
+
     def test_a_mef_that_is_put_back_is_not_overdue(self, site):
         before = self.standing(site)
         put_back(site, [site.loaded])

@@ -75,10 +75,11 @@ class ReceiptRecord:
     def _copy(self, read: DayReceipts, was_counted: bool) -> None:
         """The receipts of pruned MEFs only pass through, for the totals, unless they are findings."""
         passed: dict[str, Receipt] = {}
+        recalled = set(self.tables.recalled())
         for receipts in in_groups(read.receipts()):
             answers = {each.name: each.answers for each in receipts}
             pruned = without_rows(self._ledger, answers)
-            again = {name: answers[name] for name in pruned if was_counted}
+            again = {name: answers[name] for name in pruned | (recalled & answers.keys()) if was_counted}
             self.tables.restore(again)
             self.tables.add({name: each for name, each in answers.items() if name not in again})
             self.tables.forget(list(pruned))
