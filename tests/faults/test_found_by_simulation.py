@@ -5,8 +5,8 @@ from functools import partial
 from faults.lying import RepeatingWrites
 from faults.partner_stories import TOGETHER, lose_ledger_and_journal
 from faults.steps import Fault, at
-from faults.stories import finish, first_delivery, interrupted, on_mef, standby_takes_over
-from faults.world import DAY, LEASE, doubts, world_of
+from faults.stories import finish, first_delivery, interrupted, on_mef, standby_takes_over, unmount
+from faults.world import DAY, HOUR, LEASE, doubts, world_of
 from mefpub import resend_files, resume_resend, take_receipts
 from overlaps.rig import Billing, once, xml
 from resend.rig import site_of
@@ -120,3 +120,15 @@ def test_a_conflict_that_outlasts_its_meta_file_gets_no_second_line():
         assert site.node.decide(delivered=[name]).findings == ()
 
         assert (site.node.publish().findings, site.lists()) == ((), before)
+
+
+def test_a_mount_that_vanishes_beside_a_control_place_is_not_taken_for_a_consumer():
+    with world_of("rename", control="put") as world:
+        for _ in range(2):
+            first_delivery(world)
+        world.time.sleep(HOUR)
+
+        assert world.nodes[0].report(at(on_mef("stat"), unmount(world))).error
+
+        world.store.mounted = True
+        assert finish(world).findings == ()

@@ -40,6 +40,8 @@ def notice_consumer(session: Session) -> None:
     if gone >= (_FEWEST_IF_ALL if gone == len(sample) else max(_FEWEST_IF_MOST, len(sample) // 2 + 1)):
         # A vanished mount would look the same.
         session.lease.check()
+        if target.control is not target:
+            target.shows_its_files()
         ledger.save_header(replace(header, has_undeclared_consumer=True))
         target.treat_as_drained(True)
         session.journal.found = read_journal(target, session.lease.record)
