@@ -4,6 +4,7 @@ from functools import partial
 
 from faults.lying import RepeatingWrites
 from faults.partner_stories import TOGETHER, lose_ledger_and_journal
+from faults.paths import mef_at
 from faults.steps import Fault, at
 from faults.stories import finish, first_delivery, interrupted, on_mef, standby_takes_over, unmount
 from faults.world import DAY, HOUR, LEASE, doubts, world_of
@@ -132,3 +133,18 @@ def test_a_mount_that_vanishes_beside_a_control_place_is_not_taken_for_a_consume
 
         world.store.mounted = True
         assert finish(world).findings == ()
+
+
+def test_a_done_file_left_in_a_drop_box_does_not_pass_for_that_of_a_resend():
+    with site_of(control="put", denies_looks=True, **TOGETHER) as site:
+        site.consuming = False
+        [name] = site.deliver()
+        site.store.remove(next(filter(mef_at, site.store.files)))
+        site.look()
+
+        site.resend(name)
+        assert "its done file" in str(site.node.publish().error)
+        site.clear()
+
+        assert site.node.publish().error is None
+        assert (site.arrived[name], site.announced[name]) == (2, 2)

@@ -104,8 +104,8 @@ def _look(session: Session, records: Sequence[Record], errors: Errors) -> set[st
         elif info or data is not None:
             shown.append(record)
         elif content and isinstance(errors.get(record.name), AlreadyExistsError):
-            # A drop box shows it in no other way. Only a direct upload can have left a part.
-            if target.renames and not record.done_token:
+            # A drop box shows it in no other way. But it may be an earlier delivery's, or a part.
+            if record.forced or (target.renames and not record.done_token):
                 wrong.append(record.done or "")
             else:
                 shown.append(record)
