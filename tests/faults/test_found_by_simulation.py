@@ -148,3 +148,18 @@ def test_a_done_file_left_in_a_drop_box_does_not_pass_for_that_of_a_resend():
 
         assert site.node.publish().error is None
         assert (site.arrived[name], site.announced[name]) == (2, 2)
+
+
+def test_a_resend_in_doubt_gets_no_second_line_from_a_ledger_that_inherits_the_doubt():
+    with site_of("put") as site:
+        [name] = site.deliver(then_wait=DAY)
+        site.resend(name, plan=at(on_mef("commit"), Fault.CRASH_BEFORE))
+        assert doubts(site.node.publish()) == [name]
+        assert site.standby.decide(resend=[name]).published == 1
+        site.standby.run(partial(resume_resend, site.standby.config))
+        assert doubts(site.node.publish()) == [name]
+        before = site.lists()
+
+        assert site.standby.decide(delivered=[name]).error is None
+
+        assert site.lists() == before

@@ -42,7 +42,7 @@ def journal_of(ledger: Ledger) -> JournalRecord:
         committing=tuple(map(_entry, ledger.unreported(State.COMMITTING))),
         delivered=tuple(Delivered(meta, day, events) for (meta, day), events in delivered.items()),
         awaiting_done=tuple(map(_entry, ledger.awaiting_done())),
-        sent={record.name: _sent(record) for record in in_doubt if record.path},
+        sent={record.name: _sent(record) for record in in_doubt if record.path or record.resend},
         resending=Resending(header.resending, _resent(ledger, header)) if header.resending else None,
     )
 
@@ -69,8 +69,8 @@ def records_in(journal: JournalRecord, now: float) -> list[Record]:
 
 
 def _sent(record: Record) -> Sent:
-    size, digest = record.sent_as(path := record.staged.name)
-    return Sent(path, size, digest.hex() if digest else None, record.note == CUT_OFF, record.resend)
+    size, digest = record.sent_as(record.path) if record.path else (None, None)
+    return Sent(record.path, size, digest.hex() if digest else None, record.note == CUT_OFF, record.resend)
 
 
 def _in_doubt(name: str, forced: bool, sent: Sent | None) -> Record:

@@ -55,7 +55,7 @@ class Committing:
 class Sent:
     """Where a MEF that is in doubt was committed, and as which bytes."""
 
-    path: str
+    path: str | None
     size: int | None
     sha256: str | None
     cut_off: bool
