@@ -430,6 +430,24 @@ class TestReceipts:
 
         assert site.call(take_receipts, [ack]).receipted == 3
 
+    def test_the_receipt_of_a_mef_that_is_sent_again_counts_once_after_another_ledgers_merge(self, site):
+        (ack := site.folder / f"{site.awaited}.ack").touch()
+        put_back(site, [site.loaded])
+        assert states(site.resend(site.loaded)) == {site.loaded: "sent"}
+        for _ in range(2):
+            site.standby.restore({})
+            site.call(take_receipts, [ack], node=site.standby)
+
+        assert site.call(take_receipts, [ack]).receipted == 3
+
+    def test_a_pruned_mefs_first_receipt_counts_when_another_ledger_took_it_in(self, site):
+        site.lose_ledger()
+        assert site.call(take_receipts, [site.folder / "loads.csv"]).receipted == 2
+        (ack := site.folder / f"{site.awaited}.ack").touch()
+        site.call(take_receipts, [ack], node=site.standby)
+
+        assert site.call(take_receipts, [ack]).receipted == 3
+
     def test_a_mef_that_is_put_back_is_not_overdue(self, site):
         before = self.standing(site)
         put_back(site, [site.loaded])

@@ -7,6 +7,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.receipts import Answer, DayReceipts, Receipt
+from mefpub.ledger.pruned import PrunedDays
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.publish.session import Session
@@ -40,13 +41,13 @@ class ReceiptRecord:
         stored, copied = StoredReceipts(self._target), set(self.tables.stored_paths())
         gone = copied.difference(*stored.paths.values())
         findings: list[Finding] = []
-        counted = set(map(day_of_path, copied))
+        counted, last_time = set(map(day_of_path, copied)), self.tables.totals.last_time or 0
         for filed, paths in stored.paths.items():
             if new := [path for path in paths if path not in copied]:
                 read, errors = self._read(new)
                 findings += (unreadable_finding(self._target, path, str(e)) for path, e in errors.items())
                 with self._ledger.transaction():
-                    self._copy(read, filed in counted)
+                    self._copy(read, last_time if filed in counted else 0)
                     self.tables.note_stored(path for path in new if path not in errors)
                 self._session.lease.keep()
         recall_receipts(self._target, self._ledger, self.tables.recalled())
@@ -72,16 +73,22 @@ class ReceiptRecord:
             self._merge(day, _MOST_FILES)
             self.tables.note_copied(self._ledger.header.reconciled_at)
 
-    def _copy(self, read: DayReceipts, was_counted: bool) -> None:
-        """The receipts of pruned MEFs only pass through, for the totals, unless they are findings."""
+    def _copy(self, read: DayReceipts, counted_until: float) -> None:
+        """The receipts of pruned MEFs only pass through, for the totals, unless they are findings.
+
+        A merged file brings them again, also for MEFs that have rows again, and they must count once.
+        """
         passed: dict[str, Receipt] = {}
-        recalled = set(self.tables.recalled())
         for receipts in in_groups(read.receipts()):
             answers = {each.name: each.answers for each in receipts}
             pruned = without_rows(self._ledger, answers)
-            again = {name: answers[name] for name in pruned | (recalled & answers.keys()) if was_counted}
+            again = {
+                name: counted
+                for name in PrunedDays(self._ledger).among(answers)
+                if (counted := [each for each in answers[name] if each.time <= counted_until])
+            }
             self.tables.restore(again)
-            self.tables.add({name: each for name, each in answers.items() if name not in again})
+            self.tables.add(answers)
             self.tables.forget(list(pruned))
             passed.update((each.name, each) for each in receipts if each.name in pruned)
             self._watch_unknown(list(answers))
