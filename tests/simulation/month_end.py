@@ -54,7 +54,7 @@ def _ask_a_new_ledger(world, node):
     node.restore({})
     command = node.take_receipts().wait()
     receipted = command.result.receipted if command.succeeded else command.error
-    true = len({*world.consumer.told_loads(), *world.witness.accepted})
+    true = len({*world.consumer.told_loads(), *world.witness.accepted, *world.operator.accepted_parts})
     _compare(world, "new ledger", {"receipted": receipted}, {"receipted": true})
 
 

@@ -24,6 +24,8 @@ class Operator:
         self.advice_taken = set()
         self.accepted_conflicts = set()
         """The target's copy has counted as the delivered one, so the spool's is to stay."""
+        self.accepted_parts = set()
+        """MEFs that never came whole. Each rejection that was accepted counts as a receipt."""
         self._has_file, self._has_events = world.witness.has_file, world.witness.has_events
 
     def attend(self, node):
@@ -33,7 +35,7 @@ class Operator:
             return
         self._fix_spool(node, status.findings)
         urgent = (self._doubts, self._conflicts, self._unproved, self._held, self._overlaps, self._gaps)
-        for deal_with in (*urgent, self._loaded_twice, self._resends):
+        for deal_with in (*urgent, self._loaded_twice, self._rejected_parts, self._resends):
             if command := deal_with(node, status):
                 self._fix_spool(node, getattr(command.wait().result, "findings", ()))
                 return
@@ -135,6 +137,16 @@ class Operator:
             self._world.witness.broken.append(f"untrue finding: {false[0]} was not loaded twice")
         if names and (command := node.accept(names).wait()).succeeded:
             self._world.witness.accepted.update(names)
+        return command if names else None
+
+    def _rejected_parts(self, node, status):
+        """The consumer rejected a part of a direct upload, whose events then came under other names."""
+        oracle = self._world.witness
+        unknown = {finding.file for finding in status.findings if finding.kind == "unknown-file"}
+        parts = sorted(unknown & oracle.cut_off - oracle.received)
+        names = [name for name in parts if all(self._has_events(name))]
+        if names and (command := node.accept(names).wait()).succeeded:
+            self.accepted_parts.update(names)
         return command if names else None
 
     def _resends(self, node, status):
