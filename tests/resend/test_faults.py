@@ -182,6 +182,24 @@ def test_cancelling_leaves_the_rest_as_it_was():
         ]
 
 
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_recover_says_that_it_cannot_send_a_mef_in_doubt_that_has_left_the_spool(has_ended):
+    with site_of("put") as site:
+        name = delivered_yesterday(site)[0]
+        site.resend(
+            name, plan=at(lambda step: (step.action, step.name) == ("commit", name), Fault.CRASH_BEFORE)
+        )
+        result = site.resend(name) if has_ended else site.node.publish()
+        assert [each.kind for each in result.findings] == ["in-doubt"]
+        (site.node.spool / name).unlink()
+
+        [finding] = site.node.decide(resend=[name]).findings
+
+        assert (finding.kind, finding.file, site.arrived[name]) == ("no-copy", name, 1)
+        (site.node.spool / name).write_bytes(site.made[name].data)
+        assert (states(site.resend(name)), site.arrived[name]) == ({name: "sent"}, 2)
+
+
 def test_a_pass_does_not_finish_it_with_a_file_that_has_changed_since():
     with site_of() as site:
         names = delivered_yesterday(site)

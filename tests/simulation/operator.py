@@ -37,7 +37,10 @@ class Operator:
         urgent = (self._doubts, self._conflicts, self._unproved, self._held, self._overlaps, self._gaps)
         for deal_with in (*urgent, self._loaded_twice, self._rejected_parts, self._resends):
             if command := deal_with(node, status):
-                self._fix_spool(node, getattr(command.wait().result, "findings", ()))
+                findings = getattr(command.wait().result, "findings", ())
+                self._fix_spool(node, findings)
+                if any("once more, on this machine" in finding.message for finding in findings):
+                    self._resends(node, status)
                 return
 
     def _fix_spool(self, node, findings):

@@ -184,8 +184,20 @@ class _Decision:
             self.released += (record.name for record in confirmed)
         if self._spool and self._to_send:
             send_files(session, self._scanner, self._spool, self._to_send)
+        self._note_lacking_copies(session)
         report_delivered(session)
         self._recorder.record_sent(session, "recover --resend", self._resend)
+
+    def _note_lacking_copies(self, session: Session) -> None:
+        """A report lists a resend's MEFs, so no gap will show that one has yet to go."""
+        message = (
+            "it is not in the spool, so it was not sent; run the `mefpub resend` that began to send it "
+            "once more, on this machine"
+        )
+        lacking = [name for name in self._resend if name not in self._files]
+        for record in session.ledger.records(lacking).values():
+            if record.resend and record.state is State.RESEND:
+                session.summary.find("no-copy", record.name, message)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
         recall_named(self._target, ledger, self._names)
