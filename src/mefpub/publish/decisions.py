@@ -65,6 +65,8 @@ def settle_files(
             return decision.preview()
         decision.prepare()
         with Session(target, StateFolder.of(config), config) as session:
+            # Connect first: while we have the ledger, a service on this machine cannot renew its lease.
+            _ = target.backend
             for attempt in session.attempts():
                 with attempt:
                     resync.if_needed(session)
