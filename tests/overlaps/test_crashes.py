@@ -82,3 +82,26 @@ def test_each_event_arrives_once(kind, way, successor):
             [report] = (file.data for name, file in world.store.snapshot().items() if name.startswith("rep_"))
             lines = (line.split(",") for line in report.decode().split())
             assert {name: int(events) for _, _, events, name in lines} == consumer.loaded, (str(step), fault)
+
+
+def test_a_mef_that_an_operator_has_said_to_send_goes_before_one_that_overlaps_it():
+    def write(low, high):
+        path = node.spool / mef_name(low, high, int(NOON) - 60)
+        path.write_bytes(gzip.compress(xml(range(low, high + 1)), mtime=0))
+        os.utime(path, (NOON - 60, NOON - 60))
+        return path.name
+
+    def at_a_commit(fault):
+        return at(lambda step: step.is_on_mef("commit"), fault)
+
+    with world_of("put", drained=True, overlaps="trim") as world:
+        [node], consumer = world.nodes, Consumer(world)
+        decided = write(5, 10)
+        node.publish(at_a_commit(Fault.CRASH_BEFORE))
+        node.decide(at(lambda step: step.is_on_mef("stage"), Fault.CRASH_BEFORE), resend=[decided])
+        write(1, 8)
+
+        node.publish(at_a_commit(Fault.CRASH_AFTER))
+        follow_advice(node, consumer)
+
+        assert consumer.events == once(10)
