@@ -22,7 +22,11 @@ def come_to_rest(world):
         node.stop_service()
     world.time.sleep(HOUR)
     problems = [] if world.setup.stream else _finish(world, [_last_to_write(world)])
-    world.witness.broken += [f"stuck: {problem}" for problem in problems or _finish(world, world.publishers)]
+    problems = problems or _finish(world, world.publishers)
+    if problems and world.setup.stream:
+        world.operator.is_stuck = True
+        problems = _finish(world, world.publishers)
+    world.witness.broken += [f"stuck: {problem}" for problem in problems]
     world.witness.require_events(world.engine.events)
     world.witness.require_complete(world.time.on_target())
     if world.setup.store == "repeated put" and world.drained and "repeated-put" not in world.kinds_found:

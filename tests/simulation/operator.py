@@ -26,6 +26,8 @@ class Operator:
         """The target's copy has counted as the delivered one, so the spool's is to stay."""
         self.accepted_parts = set()
         """MEFs that never came whole. Each rejection that was accepted counts as a receipt."""
+        self.is_stuck = False
+        """Nothing else has helped, so a MEF is also said to be lacking if some of its events have come."""
         self._has_file, self._has_events = world.witness.has_file, world.witness.has_events
 
     def attend(self, node):
@@ -69,6 +71,8 @@ class Operator:
     def _is_lacking(self, name):
         """Where the engine fails over, the setting must keep the rest of its events from coming twice."""
         oracle = self._world.witness
+        if self.is_stuck and not all(self._has_events(name)):
+            return True
         is_new = not oracle.has_gtcs(name) if self._world.overlaps else not any(self._has_events(name))
         return is_new or name in oracle.awaited_again
 

@@ -23,6 +23,7 @@ from mefpub.publish.done_files import end_done_files
 from mefpub.publish.dry_run import preview_reconcile
 from mefpub.publish.on_record import Recorder, checked_reason
 from mefpub.publish.outgoing import remove_visible
+from mefpub.publish.repeats import generates, held_for_cut, needs_cut, waiting_finding
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
@@ -49,7 +50,8 @@ def settle_files(
     One that is taken as delivered is reported, unless it was held or damaged. A proved delivery is sent
     again only if the target has lost it or the spool's content is another. `release` confirms every
     delivery that is only inferred or reported, so that `spool.keep` applies to it. Each decision goes on
-    record on the target, with the `reason`.
+    record on the target, with the `reason`. A generated MEF in doubt, some of whose GTCs are published, is
+    not sent whole: it is held, for `generate` to make a MEF of the others.
     """
     names = [*resend, *delivered]
     for name in names:
@@ -110,6 +112,7 @@ class _Decision:
         files = list_spool(self._spool, only=self._names) if self._spool else ()
         self._files = {file.name: file for file in files}
         self._to_send = [self._files[name] for name in resend if name in self._files]
+        self._generates = generates(config)
         self._before: dict[str, Record] = {}
         """The rows as the operator saw them. The pass may resolve some before the decision is applied."""
         self._inferred: set[str] = set()
@@ -123,11 +126,11 @@ class _Decision:
     def preview(self) -> TargetResult:
         with preview_reconcile(self._target, self._state) as preview:
             self._note_before(preview.ledger)
-            self._require_open(preview.ledger)
+            to_cut = self._to_cut(preview.ledger, self._require_open(preview.ledger))
             released = [
                 each.name for group in self._confirm_all(preview.ledger, preview.summary) for each in group
             ]
-        planned = tuple(file.name for file in self._to_send)
+        planned = tuple(file.name for file in self._to_send if file.name not in to_cut)
         return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
 
     def prepare(self) -> None:
@@ -170,10 +173,17 @@ class _Decision:
             self._may_be_listed = any(
                 each.name in taken and each.state is State.CONFLICT and not each.day for each in records
             )
+            doubts = [replace(each) for each in records if each.state is State.IN_DOUBT]
             with session.ledger.transaction():
                 for record in records:
                     (self._allow if record.name in self._resend else self._take_as_delivered)(session, record)
+                # Only now, since a MEF that was just taken as delivered may have some of their GTCs.
+                to_cut = self._to_cut(session.ledger, doubts)
+                held = [held_for_cut(each, self._files[each.name]) for each in records if each.name in to_cut]
+                session.ledger.save(held)
                 end_needless_doubts(session.target, session.ledger)
+            self._to_send = [file for file in self._to_send if file.name not in to_cut]
+            session.summary.add_findings(waiting_finding(each, self._target.name) for each in held)
             self._is_recorded = True
         if self._names and session.target.settings.drained:
             session.advance([])
@@ -189,6 +199,11 @@ class _Decision:
         self._note_lacking_copies(session)
         report_delivered(session)
         self._recorder.record_sent(session, "recover --resend", self._resend)
+
+    def _to_cut(self, ledger: Ledger, records: Sequence[Record]) -> set[str]:
+        doubts = {each.name: each for each in records if self._generates and each.state is State.IN_DOUBT}
+        files = (file for file in self._to_send if file.name in doubts)
+        return {file.name for file in files if needs_cut(ledger, doubts[file.name], file)}
 
     def _note_lacking_copies(self, session: Session) -> None:
         """A report lists a resend's MEFs, so no gap will show that one has yet to go."""

@@ -11,7 +11,7 @@ from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import PARTLY_REPLACED, finding_for
+from mefpub.ledger.findings import CUT_OFF, PARTLY_REPLACED, WAS_DIFFERENT, finding_for
 from mefpub.ledger.recall import recall
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.summary import PassSummary
@@ -67,6 +67,19 @@ def _as_repeat(record: Record, file: SpoolFile) -> Record | None:
         note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT + _REPEATS
         return replace(record, state=State.HELD, note=note)
     return None
+
+
+def needs_cut(ledger: Ledger, record: Record, file: SpoolFile) -> bool:
+    """Of a MEF in doubt that the consumer lacks: whether other MEFs have brought only some of its GTCs."""
+    # A further delivery, or one that replaces a bad file, is sent under its own name.
+    if record.forced or record.resend or record.note in (CUT_OFF, WAS_DIFFERENT):
+        return False
+    gtcs = record.mef.gtcs
+    return bool(ledger.coverage(gtcs)) and not ledger.covers(gtcs) and _is_generated(file)
+
+
+def held_for_cut(record: Record, file: SpoolFile) -> Record:
+    return replace(record, state=State.HELD, note=_TO_CUT + _REPEATS, size=file.size, mtime_ns=file.mtime_ns)
 
 
 def taken_gtcs(ledger: Ledger) -> GtcSet:
