@@ -163,3 +163,16 @@ def test_a_resend_in_doubt_gets_no_second_line_from_a_ledger_that_inherits_the_d
         assert site.standby.decide(delivered=[name]).error is None
 
         assert site.lists() == before
+
+
+def test_the_events_of_a_duplicate_that_was_said_to_go_do_not_answer_its_doubt():
+    with world_of("put", drained=True) as world:
+        [node], name = world.nodes, world.make_mef(like=first_delivery(world)).name
+        assert [each.kind for each in node.publish().findings] == ["held"]
+        node.decide(at(on_mef("commit"), Fault.CRASH_BEFORE), resend=[name])
+
+        [finding] = node.publish().findings
+
+        assert (finding.kind, finding.file) == ("in-doubt", name)
+        assert "whether this very delivery arrived" in finding.message
+        assert "or its events" not in finding.message

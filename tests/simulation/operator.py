@@ -65,8 +65,14 @@ class Operator:
                 # Elsewhere it is left for mefpub to remove. Here it may have taken the lease's room.
                 if "discard the part" in finding.message and self._world.setup.store == "full disk":
                     self._discard_parts(finding.file)
-        under_other_names = (finding for finding in doubts if all(self._has_events(finding.file)))
-        return self._decide(node, answers or dict.fromkeys(under_other_names, "delivered"))
+        under_other_names = [finding for finding in doubts if all(self._has_events(finding.file))]
+        for finding in () if answers else under_other_names:
+            if "drop the events that it gets twice" in finding.message:
+                self._world.witness.drop_repeats_of(finding.file)
+                answers[finding] = "resend"
+            else:
+                answers[finding] = "delivered"
+        return self._decide(node, answers)
 
     def _is_lacking(self, name):
         """Where the engine fails over, the setting must keep the rest of its events from coming twice."""

@@ -19,6 +19,11 @@ OVERLAPS = "overlaps\n"
 """Begins the note of a MEF that the setting `overlaps` holds. The last line is its whole message."""
 
 _ASK = "ask the consumer whether it has the file or its events, then run `{delivered}` or `{resend}`"
+# Its GTCs were published before this delivery began, so the consumer's events say nothing about it.
+_ASK_IF_FORCED = (
+    "ask the consumer whether this very delivery arrived, since it may have the events from an earlier one; "
+    "if so, run `{delivered}`; otherwise have it drop the events that it gets twice, and run `{resend}`"
+)
 _ADVICE = {
     State.IN_DOUBT: _ASK,
     State.COMMITTING: "each pass tries to finish it; to end it now, " + _ASK,
@@ -58,6 +63,8 @@ def finding_for(record: Record, target: str) -> Finding:
         advice = _ADVICE_IF_SAME
     elif record.state is State.DAMAGED and record.digest:
         advice = _ADVICE_IF_GZIP
+    elif record.forced:
+        advice = advice.replace(_ASK, _ASK_IF_FORCED)
     commands = {
         word: f"mefpub recover --{word} {record.name} {shlex.quote(target)}"
         for word in ("delivered", "resend")
