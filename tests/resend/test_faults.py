@@ -182,6 +182,11 @@ def test_cancelling_leaves_the_rest_as_it_was():
         ]
 
 
+def findings_of_status(site):
+    status = site.node.run(lambda target: read_status(site.node.config, [target]))
+    return [each.kind for each in status.findings]
+
+
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_recover_says_that_it_cannot_send_a_mef_in_doubt_that_has_left_the_spool(has_ended):
     with site_of("put") as site:
@@ -196,8 +201,10 @@ def test_recover_says_that_it_cannot_send_a_mef_in_doubt_that_has_left_the_spool
         [finding] = site.node.decide(resend=[name]).findings
 
         assert (finding.kind, finding.file, site.arrived[name]) == ("no-copy", name, 1)
+        assert findings_of_status(site) == ["no-copy" if has_ended else "unfinished-resend"]
         (site.node.spool / name).write_bytes(site.made[name].data)
         assert (states(site.resend(name)), site.arrived[name]) == ({name: "sent"}, 2)
+        assert findings_of_status(site) == []
 
 
 def test_a_pass_does_not_finish_it_with_a_file_that_has_changed_since():

@@ -84,6 +84,16 @@ def unproved_advice(count: int, target: str) -> str:
     )
 
 
+def no_copy(record: Record, target: str) -> Finding:
+    """For a MEF that an operator has said to send once more, and that the spool lacks."""
+    advice = (
+        "run the `mefpub resend` that began to send it once more, on this machine"
+        if record.resend
+        else f"put a copy there, or run {command('recover', target, '--apply')} if an audit finds a gap"
+    )
+    return Finding("no-copy", f"it is not in the spool, so it was not sent; {advice}", record.name, target)
+
+
 def resend_findings(target: str, header: Header) -> list[Finding]:
     return [unfinished_resend(target)] if header.resending else []
 
