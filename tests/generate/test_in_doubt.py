@@ -1,10 +1,14 @@
 """A generated MEF in doubt, which the consumer lacks although it has some of its events."""
 
+import shutil
+
 import pytest
 
 from mefpub import make_config, publish_spool, read_status
 from pods import billed, generate, pod, ranges
 from samples import write_config
+
+ALL = list(range(1, 7))
 
 
 @pytest.fixture
@@ -22,27 +26,69 @@ def doubts(tmp_path, local_store):
     return make_config(a), ours.name, theirs.name
 
 
-def test_only_the_gtcs_that_the_target_lacks_are_sent(cli, doubts, local_store):
-    config, ours, theirs = doubts
-    cli("recover", "--resend", theirs)
-    assert "with nothing sent" in cli("recover", "--resend", ours, "--dry-run").out
-    assert cli("recover", "--resend", ours).code == 3
-    assert ranges(local_store) == ["1-3"]
-    for command in ("generate", "publish", "generate"):
+def from_cron(cli):
+    for command in ("publish", "generate", "publish", "generate"):
         cli(command)
-    assert billed(local_store) == list(range(1, 7))
+
+
+def test_only_the_gtcs_that_the_target_lacks_are_sent_however_often_it_is_said(cli, doubts, local_store):
+    config, ours, theirs = doubts
+    cli("recover", "--delivered", theirs)
+    for command in ("publish", "generate", "publish"):
+        assert "with nothing sent" in cli("recover", "--resend", ours, "--dry-run").out
+        assert cli("recover", "--resend", ours).code == 3
+        cli(command)
+    cli("generate")
+
+    refusal = cli("recover", "--resend", ours)
+
+    assert refusal.code == 2 and "`mefpub resend t0 --gtc 1-6`" in refusal.err
+    assert ranges(local_store) == ["4-6"]
     assert read_status(config).findings == ()
 
 
 def test_a_mef_that_the_same_command_takes_as_delivered_counts(cli, doubts, local_store):
     _, ours, theirs = doubts
     cli("recover", "--resend", ours, "--delivered", theirs)
-    for command in ("generate", "publish"):
-        cli(command)
+    from_cron(cli)
     assert ranges(local_store) == ["4-6"]
 
 
-def test_it_is_sent_whole_if_none_of_its_gtcs_is_published(cli, doubts, local_store):
-    _, ours, _ = doubts
-    cli("recover", "--resend", ours)
+def test_it_waits_for_the_word_on_a_mef_that_it_overlaps(cli, doubts, local_store):
+    _, ours, theirs = doubts
+    assert cli("recover", "--resend", ours).code == 3
+    cli("recover", "--delivered", theirs)
+    from_cron(cli)
+    assert ranges(local_store) == ["4-6"]
+
+
+@pytest.mark.parametrize("commands", [[(0, 1)], [(0,), (1,)], [(1,), (0,)]], ids=str)
+def test_two_that_the_consumer_lacks_bring_each_event_once(cli, doubts, local_store, commands):
+    config, *names = doubts
+    for command in commands:
+        cli("recover", *(f"--resend={names[at]}" for at in command))
+    from_cron(cli)
+    assert (billed(local_store), read_status(config).findings) == (ALL, ())
+
+
+def test_one_that_comes_back_to_the_spool_is_cut(cli, doubts, local_store, tmp_path):
+    config, ours, theirs = doubts
+    (config.spool.path / ours).rename(tmp_path / ours)
+    cli("recover", "--resend", ours, "--resend", theirs)
+    (tmp_path / ours).rename(config.spool.path / ours)
+    from_cron(cli)
+    assert (billed(local_store), read_status(config).findings) == (ALL, ())
+
+
+def test_it_is_sent_whole_only_once_generate_has_advised_that(cli, doubts, local_store):
+    config, ours, theirs = doubts
+    for folder in config.stream.path.glob("[!.]*"):
+        shutil.rmtree(folder)
+    cli("recover", "--resend", ours, "--delivered", theirs)
+    assert f"--resend {ours}" in cli("generate").out
+    cli("publish")
+    assert ranges(local_store) == []
+
+    assert cli("recover", "--resend", ours).code == 0
+
     assert ranges(local_store) == ["1-6"]

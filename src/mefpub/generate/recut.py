@@ -25,7 +25,7 @@ from mefpub.ledger.recall import pruned_within
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish.comparison import digest_of
-from mefpub.publish.repeats import as_unproved, awaiting_cut, awaits_cut, taken_gtcs
+from mefpub.publish.repeats import after_cut, as_unproved, awaiting_cut, awaits_cut, taken_gtcs
 from mefpub.registry.plugins import Registry
 from mefpub.spool.folder import SpoolFile, list_spool
 from mefpub.storage.mef_place import MefPlace
@@ -119,6 +119,9 @@ class _Recut:
                 log.info("made %s, which %s lacks of %s", entry.mef, self._target.name, record.name)
             self._result.mefs += built.mefs
             missing += built.missing
+        if (noted := after_cut(record, is_complete=not missing)) != record:
+            # Only now does `recover --resend` send it whole.
+            self._save(noted)
         if missing:
             message = (
                 f"the target lacks its GTCs {', '.join(map(str, missing))} and has others, but no readable "

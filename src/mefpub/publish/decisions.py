@@ -12,7 +12,7 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger, ledger_errors
-from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT
+from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT, no_copy
 from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
 from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
@@ -20,10 +20,11 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.backlog import send_files
 from mefpub.publish.done_files import end_done_files
-from mefpub.publish.dry_run import preview_reconcile
+from mefpub.publish.dry_run import Preview, preview_files, preview_reconcile
 from mefpub.publish.on_record import Recorder, checked_reason
 from mefpub.publish.outgoing import remove_visible
-from mefpub.publish.repeats import generates, held_for_cut, needs_cut, waiting_finding
+from mefpub.publish.overrides import Resends, require_not_replaced, sort_resends
+from mefpub.publish.repeats import generates, waiting_finding, without_generated_repeats
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
@@ -50,8 +51,8 @@ def settle_files(
     One that is taken as delivered is reported, unless it was held or damaged. A proved delivery is sent
     again only if the target has lost it or the spool's content is another. `release` confirms every
     delivery that is only inferred or reported, so that `spool.keep` applies to it. Each decision goes on
-    record on the target, with the `reason`. A generated MEF in doubt, some of whose GTCs are published, is
-    not sent whole: it is held, for `generate` to make a MEF of the others.
+    record on the target, with the `reason`. A MEF in doubt that shares GTCs with others is judged like a new
+    one, and so may be held, trimmed, or cut again by `generate`.
     """
     names = [*resend, *delivered]
     for name in names:
@@ -106,12 +107,13 @@ class _Decision:
         release: bool,
         reason: str | None,
     ) -> None:
+        self._config = config
         self._target, self._scanner, self._state = target, scanner, StateFolder.of(config)
         self._spool = config.require_spool() if release else config.spool.path
         self._resend, self._names, self._release = resend, [*resend, *delivered], release
         files = list_spool(self._spool, only=self._names) if self._spool else ()
         self._files = {file.name: file for file in files}
-        self._to_send = [self._files[name] for name in resend if name in self._files]
+        self._resends = Resends([], [], [])
         self._generates = generates(config)
         self._before: dict[str, Record] = {}
         """The rows as the operator saw them. The pass may resolve some before the decision is applied."""
@@ -126,12 +128,32 @@ class _Decision:
     def preview(self) -> TargetResult:
         with preview_reconcile(self._target, self._state) as preview:
             self._note_before(preview.ledger)
-            to_cut = self._to_cut(preview.ledger, self._require_open(preview.ledger))
+            records = self._require_open(preview.ledger)
             released = [
                 each.name for group in self._confirm_all(preview.ledger, preview.summary) for each in group
             ]
-        planned = tuple(file.name for file in self._to_send if file.name not in to_cut)
-        return TargetResult(target=self._target.name, planned=planned, released=tuple(released))
+            self._preview_resends(preview, records)
+        result = preview.summary.result()
+        held = tuple(each for each in result.findings if each.file in self._resend and each.kind == "held")
+        return TargetResult(
+            target=self._target.name, planned=result.planned, released=tuple(released), findings=held
+        )
+
+    def _preview_resends(self, preview: Preview, records: Sequence[Record]) -> None:
+        ledger, summary = preview.ledger, preview.summary
+        self._allow_all(ledger, summary, records)
+        if not self._resends.judged:
+            summary.planned += (file.name for file in self._resends.first)
+            return
+        taken = [
+            replace(each, state=State.DELIVERED, evidence=Evidence.DECIDED)
+            for each in records
+            if each.name not in self._resend and each.state in (State.IN_DOUBT, State.COMMITTING)
+        ]
+        ledger.save(taken)
+        ledger.cover(each.mef.gtcs for each in taken)
+        for files in (self._resends.first, self._resends.judged):
+            preview_files(self._config, self._scanner, preview, files)
 
     def prepare(self) -> None:
         """Note what the operator saw, and keep the pass from trying a commit again that was asked about."""
@@ -173,17 +195,12 @@ class _Decision:
             self._may_be_listed = any(
                 each.name in taken and each.state is State.CONFLICT and not each.day for each in records
             )
-            doubts = [replace(each) for each in records if each.state is State.IN_DOUBT]
             with session.ledger.transaction():
-                for record in records:
-                    (self._allow if record.name in self._resend else self._take_as_delivered)(session, record)
+                for record in (each for each in records if each.name in taken):
+                    self._take_as_delivered(session, record)
                 # Only now, since a MEF that was just taken as delivered may have some of their GTCs.
-                to_cut = self._to_cut(session.ledger, doubts)
-                held = [held_for_cut(each, self._files[each.name]) for each in records if each.name in to_cut]
-                session.ledger.save(held)
+                self._allow_all(session.ledger, session.summary, records)
                 end_needless_doubts(session.target, session.ledger)
-            self._to_send = [file for file in self._to_send if file.name not in to_cut]
-            session.summary.add_findings(waiting_finding(each, self._target.name) for each in held)
             self._is_recorded = True
         if self._names and session.target.settings.drained:
             session.advance([])
@@ -194,27 +211,28 @@ class _Decision:
             self._recorder.record(session, "recover --release", [record.name for record in confirmed])
             session.ledger.save(confirmed)
             self.released += (record.name for record in confirmed)
-        if self._spool and self._to_send:
-            send_files(session, self._scanner, self._spool, self._to_send)
+        for files in (self._resends.first, self._resends.judged):
+            if self._spool and files:
+                # Another publisher may have had the lease since an earlier attempt.
+                left = without_generated_repeats(self._config, session.ledger, session.summary, files)
+                send_files(session, self._scanner, self._spool, left)
         self._note_lacking_copies(session)
         report_delivered(session)
         self._recorder.record_sent(session, "recover --resend", self._resend)
 
-    def _to_cut(self, ledger: Ledger, records: Sequence[Record]) -> set[str]:
-        doubts = {each.name: each for each in records if self._generates and each.state is State.IN_DOUBT}
-        files = (file for file in self._to_send if file.name in doubts)
-        return {file.name for file in files if needs_cut(ledger, doubts[file.name], file)}
+    def _allow_all(self, ledger: Ledger, summary: PassSummary, records: Sequence[Record]) -> None:
+        before = [each for each in records if each.name in self._resend]
+        if before:
+            for record in before:
+                self._allow(ledger, replace(record))
+            self._resends = sort_resends(ledger, before, self._files, generates=self._generates)
+            summary.add_findings(waiting_finding(each, self._target.name) for each in self._resends.to_cut)
 
     def _note_lacking_copies(self, session: Session) -> None:
-        """A report lists a resend's MEFs, so no gap will show that one has yet to go."""
-        message = (
-            "it is not in the spool, so it was not sent; run the `mefpub resend` that began to send it "
-            "once more, on this machine"
-        )
-        lacking = [name for name in self._resend if name not in self._files]
-        for record in session.ledger.records(lacking).values():
-            if record.resend and record.state is State.RESEND:
-                session.summary.find("no-copy", record.name, message)
+        """Their GTCs count as published, so no gap need show that they have yet to go."""
+        records = session.ledger.records([name for name in self._resend if name not in self._files]).values()
+        lacking = (record for record in records if record.state is State.RESEND)
+        session.summary.add_findings(no_copy(record, self._target.name) for record in lacking)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
         recall_named(self._target, ledger, self._names)
@@ -230,6 +248,8 @@ class _Decision:
             if name not in self._resend:
                 self._require_whole(record)
                 continue
+            if self._generates:
+                require_not_replaced(record, self._files.get(name), target.name)
             # Only a file that may never have arrived leaves a gap, which a repair can fill from elsewhere.
             if name not in self._files and record.state in _COVERED:
                 raise ConfigError(f"{target.name}: {name} is not in the spool; put a copy there first")
@@ -286,25 +306,25 @@ class _Decision:
             # A store that will not let go of the copy is one reason to come here.
             with suppress(TargetError):
                 session.target.uploads.discard(copies)
-        sent = {file.name for file in self._to_send}
+        sent = self._files.keys() & self._resend
         remove_visible(session, [r.staged.name for r in records if r.name in sent and r.note == CUT_OFF])
         for record in records:
             session.summary.forget(record.name)
 
-    def _allow(self, session: Session, record: Record) -> None:
+    def _allow(self, ledger: Ledger, record: Record) -> None:
         if record.state is State.DAMAGED:
             record.digest = self._digest(record.name)
         if record.resend and record.state is State.DELIVERED and self._digest(record.name) != record.digest:
             # Other content is a delivery of its own, with its meta file and its count.
             record.resend = None
-        record.forced = record.state is State.DAMAGED or session.ledger.covers(record.mef.gtcs)
+        record.forced = record.state is State.DAMAGED or ledger.covers(record.mef.gtcs)
         record.state, record.reported = State.RESEND, False
         record.evidence = record.token = record.target_time = record.note = None
         record.done = record.done_token = None
-        session.ledger.save([record])
-        header, denied = session.ledger.header, GtcSet([record.mef.gtcs])
+        ledger.save([record])
+        header, denied = ledger.header, GtcSet([record.mef.gtcs])
         kept = [(part.min_gtc, part.max_gtc) for run in header.inherited_gtcs for part in denied.missing(run)]
-        session.ledger.save_header(replace(header, inherited=kept))
+        ledger.save_header(replace(header, inherited=kept))
 
     def _take_as_delivered(self, session: Session, record: Record) -> None:
         file = self._files.get(record.name)

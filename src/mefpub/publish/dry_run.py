@@ -1,6 +1,6 @@
 """A dry run: the decisions of a pass, made on a copy of the ledger, with nothing written to the target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -108,7 +108,7 @@ def preview_reconcile(
 
 
 def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetResult:
-    spool = config.require_spool()
+    config.require_spool()
 
     def attempt() -> TargetResult:
         keys_of(target)
@@ -116,19 +116,26 @@ def preview_publish(config: Config, scanner: Scanner, target: Target) -> TargetR
             ledger, summary = preview.ledger, preview.summary
             summary.add_findings(risk_findings(target))
             summary.planned += (record.name for record in ledger.unreported(State.COMMITTING))
-            ledger.enqueue(without_repeats(config, ledger, summary, due_files(config, summary)))
-            folder = Path(gettempdir(), f"mefpub-trimming-{unique()}")
-            with closing(Trimming(config, target, ledger, scanner, folder)) as trimming:
-                selector = Selector(ledger, scanner, summary, trimming)
-                for files in batches(ledger.queued(spool), target):
-                    for part in cut_at_overlaps(target, files):
-                        _preview_batch(preview, selector, trimming, part)
+            files = without_repeats(config, ledger, summary, due_files(config, summary))
+            preview_files(config, scanner, preview, files)
             return preview.result()
 
     try:
         return with_attempts(target, attempt)
     except MefpubError as error:
         return TargetResult(target=target.name, error=error)
+
+
+def preview_files(config: Config, scanner: Scanner, preview: Preview, files: Iterable[SpoolFile]) -> None:
+    """What `send_files` would do with these spool files."""
+    ledger, target = preview.ledger, preview.summary.target
+    ledger.enqueue(files)
+    folder = Path(gettempdir(), f"mefpub-trimming-{unique()}")
+    with closing(Trimming(config, target, ledger, scanner, folder)) as trimming:
+        selector = Selector(ledger, scanner, preview.summary, trimming)
+        for batch in batches(ledger.queued(config.require_spool()), target):
+            for part in cut_at_overlaps(target, batch):
+                _preview_batch(preview, selector, trimming, part)
 
 
 def _preview_batch(

@@ -33,11 +33,9 @@ class Earlier:
         self.span = GtcRange(min(mef.gtcs.min_gtc for mef in mefs), max(mef.gtcs.max_gtc for mef in mefs))
         self.delivered = GtcSet(ledger.coverage(self.span))
         self._taken = GtcSet([*self.delivered, *ledger.header.inherited_gtcs])
-        rows = ledger.unreported(State.IN_DOUBT, State.COMMITTING, State.FOUND, State.CONFLICT, State.RESEND)
+        unsure = ledger.unreported(State.IN_DOUBT, State.COMMITTING, State.FOUND, State.CONFLICT)
         names = {mef.text for mef in mefs}
-        near = [r for r in rows if r.name not in names and r.mef.gtcs.overlaps(self.span)]
-        self._unsure = [r for r in near if r.state is not State.RESEND]
-        self._decided = [r for r in near if r.state is State.RESEND and not (r.forced or r.resend)]
+        self._unsure = [r for r in unsure if r.name not in names and r.mef.gtcs.overlaps(self.span)]
         for record in self._unsure:
             self._taken.add(record.mef.gtcs)
 
@@ -46,10 +44,6 @@ class Earlier:
 
     def unsure(self, gtcs: GtcRange) -> Record | None:
         return next((record for record in self._unsure if record.mef.gtcs.overlaps(gtcs)), None)
-
-    def decided(self, gtcs: GtcRange) -> Record | None:
-        """One that an operator has said to send. No overlap holds it, so it must go before any other."""
-        return next((record for record in self._decided if record.mef.gtcs.overlaps(gtcs)), None)
 
 
 def cut_at_overlaps(target: Target, files: Sequence[SpoolFile]) -> Iterator[Sequence[SpoolFile]]:
@@ -83,13 +77,6 @@ def held_by_setting(target: Target, mef: MefName, shared: Sequence[GtcRange]) ->
     return Hold(
         f'its GTCs {listed(shared)} are published, or may be, under other names; set overlaps = "trim" and '
         f"run {command('publish', '--to', target.name)} to send only its new events, or {whole(target, mef)}"
-    )
-
-
-def held_behind(target: Target, mef: MefName, decided: Record) -> Hold:
-    return Hold(
-        f"it overlaps {decided.name}, which `recover --resend` is to send first; see that the spool has that "
-        f"one, and each pass tries again. Or {whole(target, mef)}"
     )
 
 

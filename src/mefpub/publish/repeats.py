@@ -11,7 +11,7 @@ from mefpub.config.settings import Config
 from mefpub.formats.findings import Finding
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
-from mefpub.ledger.findings import CUT_OFF, PARTLY_REPLACED, WAS_DIFFERENT, finding_for
+from mefpub.ledger.findings import PARTLY_REPLACED, finding_for
 from mefpub.ledger.recall import recall
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.summary import PassSummary
@@ -24,6 +24,7 @@ _REPEATS = (
     "some of its GTCs are published, or may be, under other names; `mefpub generate` makes a MEF of the "
     "others, and compares the events once the target has them all"
 )
+_CANNOT_CUT = f"{_TO_CUT}no event files\n"
 _UNPROVED = "unproved\n"
 _SENDABLE = (State.PENDING, State.RESEND, State.HELD)
 
@@ -35,7 +36,17 @@ def generates(config: Config) -> bool:
 def without_repeats(
     config: Config, ledger: Ledger, summary: PassSummary, files: Iterable[SpoolFile]
 ) -> Iterable[SpoolFile]:
-    """Call it under the lease. Those that are left out are held or stay damaged, each with a finding."""
+    """For a pass, under the lease. Those that are left out are held or stay damaged, each with a finding."""
+    # An interrupted `recover --resend` did not know of the MEFs that have come or gone out since.
+    decided = ledger.unreported(State.RESEND)
+    if lapsed := [record.put_back() for record in decided if not (record.forced or record.resend)]:
+        ledger.save(lapsed)
+    return without_generated_repeats(config, ledger, summary, files)
+
+
+def without_generated_repeats(
+    config: Config, ledger: Ledger, summary: PassSummary, files: Iterable[SpoolFile]
+) -> Iterable[SpoolFile]:
     if not generates(config):
         return files
     ordered = sorted(files, key=lambda file: file.mef)
@@ -60,22 +71,13 @@ def without_repeats(
 
 
 def _as_repeat(record: Record, file: SpoolFile) -> Record | None:
-    if record.state is State.DAMAGED and (record.note == PARTLY_REPLACED or _is_generated(file)):
+    if record.state is State.DAMAGED and (record.note == PARTLY_REPLACED or is_generated(file)):
         # A valid copy under its name would send events again too.
         return replace(record, note=PARTLY_REPLACED, digest=None)
-    if record.state in (State.PENDING, State.HELD) and _is_generated(file):
-        note = record.note if (record.note or "").startswith(_UNPROVED) else _TO_CUT + _REPEATS
+    if record.state in (State.PENDING, State.HELD) and is_generated(file):
+        note = record.note if (record.note or "").startswith((_UNPROVED, _CANNOT_CUT)) else _TO_CUT + _REPEATS
         return replace(record, state=State.HELD, note=note)
     return None
-
-
-def needs_cut(ledger: Ledger, record: Record, file: SpoolFile) -> bool:
-    """Of a MEF in doubt that the consumer lacks: whether other MEFs have brought only some of its GTCs."""
-    # A further delivery, or one that replaces a bad file, is sent under its own name.
-    if record.forced or record.resend or record.note in (CUT_OFF, WAS_DIFFERENT):
-        return False
-    gtcs = record.mef.gtcs
-    return bool(ledger.coverage(gtcs)) and not ledger.covers(gtcs) and _is_generated(file)
 
 
 def held_for_cut(record: Record, file: SpoolFile) -> Record:
@@ -92,6 +94,15 @@ def awaits_cut(record: Record) -> bool:
     return record.state is State.HELD and (record.note or "").startswith(_TO_CUT)
 
 
+def can_be_cut(record: Record) -> bool:
+    """`generate` has not found the event files wanting."""
+    return awaits_cut(record) and not (record.note or "").startswith(_CANNOT_CUT)
+
+
+def after_cut(record: Record, *, is_complete: bool) -> Record:
+    return replace(record, note=(_TO_CUT if is_complete else _CANNOT_CUT) + _REPEATS)
+
+
 def awaiting_cut(ledger: Ledger) -> list[Record]:
     return list(filter(awaits_cut, ledger.unreported(State.HELD)))
 
@@ -105,7 +116,7 @@ def waiting_finding(record: Record, target: str) -> Finding:
     return Finding(State.HELD.value, _REPEATS, record.name, target)
 
 
-def _is_generated(file: SpoolFile) -> bool:
+def is_generated(file: SpoolFile) -> bool:
     try:
         with file.path.open("rb") as stream:
             return stream.read(len(_GZIP_HEADER)) == _GZIP_HEADER

@@ -10,7 +10,7 @@ from mefpub.events.scan import ScanFailure
 from mefpub.formats.findings import command
 from mefpub.ledger.database import Ledger
 from mefpub.ledger.rows import Record, State
-from mefpub.publish.overlaps import Earlier, Hold, held_behind, held_by_setting, whole
+from mefpub.publish.overlaps import Earlier, Hold, held_by_setting, whole
 from mefpub.spool.folder import SpoolFile
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.target import Target
@@ -54,8 +54,6 @@ class Trimming:
             return outcomes
         earlier = Earlier(self._ledger, [file.mef for file, _ in files])
         for file, record in files:
-            if record.state is not State.RESEND and (decided := earlier.decided(file.mef.gtcs)):
-                outcomes[file.name] = held_behind(self._target, file.mef, decided)
             if file.name in outcomes or not (shared := earlier.shared(file.mef.gtcs)):
                 continue
             if record.state is not State.RESEND:
