@@ -289,6 +289,7 @@ class Node:
                 for attempt in session.attempts():
                     with attempt:
                         resync.purge(session, resync.if_needed(session))
+                        session.lease.try_versions()
                         send_files(session, scanner, self.spool, due_files(self.config, session.summary))
                         resync.purge(session, resync.if_due(session))
                         prune(session, self.spool)

@@ -155,7 +155,16 @@ class Ledger:
             "SELECT day, count(*) FROM mefs INDEXED BY open_mefs "
             "WHERE NOT reported AND state = 'delivered' AND done IS NULL GROUP BY day"
         )
-        return {date.fromisoformat(day) if day else None: count for day, count in self._db.execute(query)}
+        return {_day(day): count for day, count in self._db.execute(query)}
+
+    def unreported_by_meta(self) -> dict[tuple[str | None, date | None], dict[str, int | None]]:
+        """The event counts of the lines that the reports lack. Far cheaper than `unreported`."""
+        query = (
+            "SELECT meta, day, json_group_object(name, events) FROM mefs INDEXED BY open_mefs "
+            "WHERE NOT reported AND state = 'delivered' AND done IS NULL GROUP BY meta, day"
+        )
+        rows = self._db.execute(query)
+        return {(meta, _day(day)): json.loads(events) for meta, day, events in rows}
 
     def awaiting_done(self) -> list[Record]:
         """The delivered MEFs whose done files may not have shown."""
@@ -217,7 +226,8 @@ class Ledger:
 
     def mark_reported(self, names: Iterable[str]) -> None:
         with self.transaction():
-            self._db.executemany("UPDATE mefs SET reported = 1 WHERE name = ?", ((name,) for name in names))
+            query = "UPDATE mefs SET reported = 1 WHERE name IN (SELECT value FROM json_each(?))"
+            self._db.execute(query, (json.dumps(list(names)),))
 
     def forget(self, state: State) -> None:
         with self.transaction():
@@ -337,10 +347,16 @@ def _connect(file: Path | None) -> sqlite3.Connection:
     return sqlite3.connect(file or "", timeout=60, isolation_level=None)
 
 
+def _day(text: str | None) -> date | None:
+    try:
+        return date.fromisoformat(text) if text else None
+    except (TypeError, ValueError):
+        raise sqlite3.DatabaseError(f"its day {text!r} is unreadable") from None
+
+
 def _record(row: Sequence[Any]) -> Record:
     try:
-        day = date.fromisoformat(row[4]) if row[4] else None
-        record = Record(row[0], State(row[1]), row[2], row[3], day, bool(row[5]), *row[6:13])
+        record = Record(row[0], State(row[1]), row[2], row[3], _day(row[4]), bool(row[5]), *row[6:13])
         record.evidence, record.witness = row[13] and Evidence(row[13]), row[14]
         record.atomic, record.forced = None if row[15] is None else bool(row[15]), bool(row[16])
         record.path, record.sent_size, record.sent_digest, record.done, record.done_token = row[17:22]

@@ -1,9 +1,7 @@
 """What a ledger tells the journal, and what another ledger takes from it."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import date
 
 from mefpub.formats.ranges import GtcRange, GtcSet
 from mefpub.ledger.database import Ledger
@@ -30,10 +28,7 @@ def journal_of(ledger: Ledger) -> JournalRecord:
     header = ledger.header
     inherited = header.inherited_gtcs
     unsure = ledger.unreported(State.FOUND, State.CONFLICT)
-    delivered: dict[tuple[str | None, date | None], dict[str, int | None]] = defaultdict(dict)
-    for record in ledger.unreported(State.DELIVERED):
-        if not record.done:
-            delivered[record.meta, record.day][record.name] = record.events
+    delivered = ledger.unreported_by_meta()
     in_doubt = [record for record in ledger.unreported(State.IN_DOUBT) if not is_unlisted(record, inherited)]
     return JournalRecord(
         ledger=header.mark,

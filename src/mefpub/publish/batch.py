@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # On a drained target no more MEFs than this are ever committing, and so no crash leaves more in doubt.
 WINDOW = 32
+# Finding out whether a store compares versions takes so many round trips, and spares each window one.
+_MANY_WINDOWS = 5
 
 Failed = list[tuple[Record, StorageError]]
 
@@ -58,6 +60,8 @@ def prepare(session: Session, selector: Selector, stager: Stager, files: Sequenc
     valid = selector.check(to_send)
     ready = with_done_files(session, ready_files(session, stager, valid, answers, unsent), unsent)
     stager.start_following()
+    if target.settings.drained and len(ready) > _MANY_WINDOWS * WINDOW:
+        session.lease.try_versions()
     batch = Prepared(start, {candidate.file.name: candidate for candidate in valid}, ready, unsent)
     _open_window(session, batch, present, is_first=True)
     return batch

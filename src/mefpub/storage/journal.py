@@ -15,7 +15,7 @@ from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcRange
 from mefpub.storage.lease import Lease
 from mefpub.storage.lease_record import LeaseRecord, LedgerMark
-from mefpub.storage.small_files import moved_aside, replace_file
+from mefpub.storage.small_files import Replaced, moved_aside, replace_file, was_changed
 from mefpub.storage.target import Target
 
 FORMAT = 1
@@ -155,8 +155,22 @@ class Journal:
                 raise TransientError("another process changed the journal")
             return in_place
 
-        replace_file(target, "file", target.layout.journal, data, look)
-        self.found = FoundJournal(target.layout.journal, Content(data), record)
+        written = self._replace_as_written(data) or replace_file(
+            target, "file", target.layout.journal, data, look
+        )
+        self.found = FoundJournal(target.layout.journal, Content(data, written.version), record)
+
+    def _replace_as_written(self, data: bytes) -> Replaced | None:
+        """With one request. A new owner writes the journal before all else, so the store then refuses it."""
+        target, known = self._lease.target, self.found and self.found.content
+        if not (known and known.version and self._lease.was_just_seen()):
+            return None
+        try:
+            return replace_file(target, "file", target.layout.journal, data, lambda: known)
+        except TransientError as error:
+            if was_changed(error):
+                return None
+            raise
 
 
 def read_journal(target: Target, lease: LeaseRecord | None) -> FoundJournal | None:

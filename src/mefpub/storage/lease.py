@@ -143,8 +143,15 @@ class Lease:
 
     def check_unless_seen(self) -> None:
         """`check`, before a write that the store itself refuses if another owner has written that file."""
-        if not self._was_just_seen():
+        if not self.was_just_seen():
             self.check()
+
+    def was_just_seen(self) -> bool:
+        """And on a store that compares versions."""
+        age = self.target.clock.monotonic() - self._looked_at
+        return bool(self.compares_versions) and age < min(
+            _LOOK_SERVES, self.target.settings.lease / _RENEWALS
+        )
 
     def note_look(self, found: FoundLease | None) -> None:
         """It was just read, and is ours."""
@@ -174,12 +181,13 @@ class Lease:
 
     def check_and_read(self, name: str, limit: int) -> Content | PermanentError | None:
         """`check`, and read another file in the same round trip."""
-        target = self.target
+        target, began = self.target, self.target.clock.monotonic()
         with self._writing:
             lease, answer = target.read([target.layout.lease, name], limit)
             if not self.is_ours(as_lease(target, target.layout.lease, lease)):
                 self._require_ours(target)
                 [answer] = target.read([name], limit)
+            self._looked_at = began
         return answer
 
     def record_drained(self) -> None:
@@ -262,15 +270,9 @@ class Lease:
     def _renew(self, connection: Target) -> None:
         self._write(connection, lambda: self._in_place(self._require_ours(connection)))
 
-    def _was_just_seen(self) -> bool:
-        age = self.target.clock.monotonic() - self._looked_at
-        return bool(self.compares_versions) and age < min(
-            _LOOK_SERVES, self.target.settings.lease / _RENEWALS
-        )
-
     def _write_as_seen(self) -> bool:
         """Renew with one request, if a meta file has shown the target's time since the look."""
-        if not ((look := self._look) and self._was_just_seen()):
+        if not ((look := self._look) and self.was_just_seen()):
             return False
         reading = self.target.writable_filesystem.reading
         if reading is None or reading.taken < self._looked_at:
