@@ -143,7 +143,7 @@ def check_lines(data):
     assert Counter(line for line in read_lines(merged) if isinstance(line, Entry)) == Counter(
         [*entries, _NEW]
     )
-    before, after = normalised(data).split(b"\n"), merged.split(b"\n")
+    before, after = b"".join(normalised(data)).split(b"\n"), merged.split(b"\n")
     assert not Counter(before[number - 1] for number in {line.number for line in bad}) - Counter(after)
     assert merge_report([merged], [_NEW, *entries]) == merged
     assert _filled(merge_report([merged, data], [_NEW])) == _filled(merged)

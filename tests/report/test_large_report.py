@@ -1,5 +1,6 @@
 """What a day's large report costs: its requests, its downloads, and how often it is uploaded."""
 
+import codecs
 import itertools
 import json
 import shutil
@@ -20,7 +21,7 @@ from mefpub import (
     read_status,
     verify_target,
 )
-from mefpub.formats.lines import merge_report, read_lines
+from mefpub.formats.lines import merge_packed, merge_report, read_lines
 from mefpub.formats.names import ReportName
 from mefpub.formats.packed import Packed
 from mefpub.publish import resync
@@ -294,22 +295,76 @@ def test_no_more_lines_wait_than_the_journal_can_bear(local_store, spool, upload
     assert site.waiting == 0
 
 
-def test_a_line_is_added_without_a_second_copy_of_the_report():
-    heading, rest = b"# checked by finance\nmin,max,events,file\n", lines(100_000, 2)
-    report, entries = Packed(heading + rest), list(read_lines(line(1, 1)))
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_lines_are_added_without_a_whole_copy_of_the_report(line_end):
+    heading, whole = b"# checked by finance\nmin,max,events,file\n", lines(200_000)
+    new = line(1, 1) + line(100_000, 100_000) + line(200_000, 200_000)
+    old = lines(99_998, 2) + lines(99_999, 100_001)
+    report = Packed(codecs.BOM_UTF8 + (heading + old).replace(b"\n", line_end))
     tracemalloc.start()
     try:
-        merged = merge_report([report], entries)
+        merged = merge_packed([report], read_lines(new + line(150_000, 150_000)))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
-    assert merged == heading + line(1, 1) + rest
-    assert peak < 1.7 * len(merged)
+    assert bytes(merged) == heading + whole
+    assert peak < len(whole)
+
+
+@pytest.mark.parametrize("size", range(200, 207))
+def test_a_line_or_its_end_may_lie_across_two_pieces(monkeypatch, size):
+    monkeypatch.setattr("mefpub.formats.packed._PIECE_BYTES", size)
+    odd = b"".join(line(gtc, gtc) for gtc in range(1, 200, 2))
+    entries = list(read_lines(lines(200)))
+
+    for line_end in (b"\r\n", b"\r"):
+        saved = odd.replace(b"\n", line_end)
+        assert merge_report([saved], entries) == lines(200)
+        assert merge_report([saved.decode().encode("utf-16")], entries) == lines(200)
+        assert list(read_lines(saved + b"mef_1_2"))[-1].number == 101
+    for at in range(1, 12):
+        assert merge_report([lines(20, at + 1) + lines(at)], entries[:40]) == lines(40)
+        assert merge_report([lines(at, 21) + lines(20)], entries[:40]) == lines(40)
+
+
+@pytest.mark.parametrize("server", ["s3", "gcs", "azure", "local"])
+@pytest.mark.parametrize("has_temporary_folder", [True, False])
+def test_two_large_files_of_a_day_are_merged(request, server, spool, monkeypatch, has_temporary_folder):
+    for module in ("filesystem", "writable"):
+        monkeypatch.setattr(f"mefpub.storage.{module}.LARGEST_WHOLE", 1000)
+    site = Site(request.getfixturevalue(f"{server}_store"), spool, 100)
+    site.store.put(site.report, lines(60, 41))
+    site.store.put(closed := f"cmr{site.report[3:]}", lines(60).replace(b"\n", b"\r\n"))
+    site.add()
+    if not has_temporary_folder:
+        monkeypatch.setattr("tempfile.tempdir", str(spool / "absent"))
+
+    [result] = publish_spool(make_config(site.settings)).targets
+
+    assert (result.error, result.findings, site.store.names("rep_")) == (None, (), [])
+    assert site.store.get(closed) == lines(101)
+
+
+def test_an_edit_just_before_a_large_report_is_replaced_is_kept(s3_front, spool, monkeypatch):
+    monkeypatch.setattr("mefpub.storage.filesystem.LARGEST_WHOLE", 1000)
+    site, edits = Site(s3_front.store, spool, 100), [b"# checked\n" + lines(100)]
+
+    def edit_first(request, forward):
+        if edits:
+            site.store.put(site.report, edits.pop())
+        return forward(request)
+
+    s3_front.on("put", edit_first, name="rep_")
+    site.add()
+
+    [result] = publish_spool(make_config(site.settings)).targets
+
+    assert (result.error, site.store.get(site.report)) == (None, b"# checked\n" + lines(101))
 
 
 def test_reports_in_any_order_are_merged_from_sorted_runs(monkeypatch):
     monkeypatch.setattr("mefpub.formats.lines.rewrite._RUN_ROWS", 500)
     backwards = b"".join(reversed(lines(4000).splitlines(keepends=True)))
 
-    assert merge_report([Packed(backwards), Packed(lines(3000, 2001))], []) == lines(5000)
+    assert merge_report([backwards, lines(3000, 2001)], []) == lines(5000)

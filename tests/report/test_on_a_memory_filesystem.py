@@ -27,7 +27,7 @@ OPEN, CLOSED = "rep_1681455600_14Apr2023", "cmr_1681455600_14Apr2023"
 
 
 class Memory(MemoryFileSystem):
-    """With the two extensions, a clock, relative paths and a store of its own."""
+    """With the three extensions, a clock, relative paths and a store of its own."""
 
     cachable, can_rename = False, True
 
@@ -42,7 +42,7 @@ class Memory(MemoryFileSystem):
 
     def replace(self, path, data, guard):
         guard()
-        self.pipe_file(path, data)
+        self.pipe_file(path, bytes(data))
 
     def pipe_file(self, path, value, mode="overwrite"):
         super().pipe_file(path, value, mode=mode)
@@ -51,6 +51,8 @@ class Memory(MemoryFileSystem):
 
     def cat(self, paths, on_error="raise", **options):
         return {path: self.cat_file(path) if self.exists(path) else FileNotFoundError() for path in paths}
+
+    read_lists = cat
 
     def redate(self, path, time):
         self.store[self._strip_protocol(path)].modified = datetime.fromtimestamp(time, UTC)

@@ -1,11 +1,12 @@
 """Reads a target's reports and meta files, while a publisher may be closing or replacing one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import islice, starmap
 from typing import NamedTuple, Self, TypeVar
 
-from mefpub.audit.period import ALL_DAYS, Period
+from mefpub.audit.period import Period
 from mefpub.errors import DamagedFileError, TargetError
 from mefpub.formats.findings import Finding
 from mefpub.formats.lines import BadLine, Columns, read_columns
@@ -53,10 +54,12 @@ class ListFile:
         return bad_line_findings(bad_line_messages(self.columns.bad_lines), self.name, target)
 
 
-def bad_line_messages(lines: Sequence[BadLine]) -> list[str]:
-    messages = [f"{line}; correct that line" for line in lines[:_BAD_LINES_SHOWN]]
-    if rest := lines[_BAD_LINES_SHOWN:]:
-        messages += [f"{len(rest):,} more lines cannot be read, from line {rest[0].number} on; correct them"]
+def bad_line_messages(lines: Iterable[BadLine]) -> list[str]:
+    rest = iter(lines)
+    messages = [f"{line}; correct that line" for line in islice(rest, _BAD_LINES_SHOWN)]
+    if first := next(rest, None):
+        more = 1 + sum(1 for _ in rest)
+        messages += [f"{more:,} more lines cannot be read, from line {first.number} on; correct them"]
     return messages
 
 
@@ -86,18 +89,6 @@ class Unparsed(NamedTuple):
     day: date
 
 
-def read_reports(
-    target: Target, consume: Callable[[Iterator[ListFile]], Answer], listed: Reports | None = None
-) -> Answer:
-    """Give the reports to `consume` by day, and from the start again if one vanishes under it.
-
-    A caller that has just `listed` them saves the first listing.
-    """
-    return read_unparsed(
-        target, lambda files: consume(parse_report(target, file) for file in files), listed, ALL_DAYS
-    )
-
-
 def parse_report(target: Target, file: Unparsed) -> ListFile:
     report = ListFile.parse(*file)
     if isinstance(file.content, Exception):
@@ -109,11 +100,14 @@ def parse_report(target: Target, file: Unparsed) -> ListFile:
 def read_unparsed(
     target: Target, consume: Callable[[Iterator[Unparsed]], Answer], listed: Reports | None, period: Period
 ) -> Answer:
-    """As `read_reports`, with the bytes of a period's reports."""
+    """Give a period's reports to `consume` by day, and from the start again if one vanishes under it.
+
+    A caller that has just `listed` them saves the first listing.
+    """
 
     def read(days: dict[FileInfo, date]) -> Answer:
         contents = read_listed(target, (file for file, day in days.items() if day in period))
-        return consume(Unparsed(file.name, content, days[file]) for file, content in contents)
+        return consume(starmap(lambda file, content: Unparsed(file.name, content, days[file]), contents))
 
     return with_listing(target, read, listed)
 
@@ -139,3 +133,5 @@ def read_listed(target: Target, files: Iterable[FileInfo]) -> Iterator[tuple[Fil
                 f"{target.name}: {file.name}: is listed, but gone each time that it is read; run again"
             )
         yield file, content
+        # Else it would stay in memory beside the next one.
+        del content

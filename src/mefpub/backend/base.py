@@ -20,6 +20,8 @@ from mefpub.backend.errors import (
 )
 from mefpub.backend.files import Content, FileInfo, Location, Space, Staged, Upload, nanoseconds
 from mefpub.backend.writes import NeverCopying, require_size, write_in_pieces, write_whole
+from mefpub.formats.limits import MAX_LIST_BYTES
+from mefpub.formats.packed import Packed, pieces
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -372,6 +374,28 @@ class Backend:
                 raise TransientError(str(failure), refused=True) from error
             raise failure from error
         raise AlreadyExistsError("the name is taken")
+
+    def _read_packed(self, name: str) -> tuple[Packed, str | None]:
+        """`read` for the core: a large report, compressed as it arrives, and its version."""
+        version = None
+
+        def data() -> Iterator[bytes]:
+            nonlocal version
+            size = 0
+            for content in self._pieces(name):
+                version, size = content.version, size + len(content.data)
+                if size > MAX_LIST_BYTES:
+                    raise TooLargeError(f"larger than the limit of {MAX_LIST_BYTES} bytes")
+                yield from pieces(content.data)
+
+        return Packed(data()), version
+
+    def _pieces(self, name: str) -> Iterator[Content]:
+        """In one piece here, since only `read` tells the version. An object store has them as they come."""
+        [answer] = self.read([name], MAX_LIST_BYTES)
+        if isinstance(answer, StorageError):
+            raise answer
+        yield answer
 
     def _stat(self, name: str) -> FileInfo:
         return self._describe(name, self.info(self.path(name)))

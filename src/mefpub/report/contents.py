@@ -17,7 +17,8 @@ from mefpub.backend import FileInfo, TransientError
 from mefpub.formats.groups import in_groups
 from mefpub.formats.lines import BadLine
 from mefpub.formats.names import META_PREFIX, MefName, ReportName
-from mefpub.report.files import FIX_LIST, read_files
+from mefpub.formats.packed import Packed
+from mefpub.report.files import FIX_LIST, read_lists
 from mefpub.report.history import is_archived_report
 from mefpub.report.summaries import Lines, Span, Summary, decode_span, lines_in
 
@@ -59,7 +60,7 @@ class Contents:
             # Meta files come first, since they decide which lines of an old report are kept.
             for which in ("GLOB", "NOT GLOB"):
                 unread = map(file_info, db.execute(f"{_FILES} seen WHERE name {which} 'lst_*'"))
-                self._take_in(read_files(self._fs, unread), pause)
+                self._take_in(read_lists(self._fs, unread), pause)
             self._drop_old_lines()
             self._load_spans(before=first)
             newly_named = db.execute("SELECT mef FROM named WHERE file >= ?", (first,)) if self._spans else ()
@@ -139,7 +140,7 @@ class Contents:
 
     def _read_again(self, number: int) -> Iterator[Lines] | None:
         row = self._db.execute(f"{_FILES} files WHERE id = ?", (number,)).fetchone()
-        [(file, content)] = read_files(self._fs, [file_info(row)])
+        [(file, content)] = read_lists(self._fs, [file_info(row)])
         if isinstance(content, Exception):
             self._note_unreadable(number, file.name, content)
             return None
@@ -152,7 +153,9 @@ class Contents:
             self.archived.add(name)
         self._insert("problems", [(number, "unreadable-file", f"cannot be read: {error}; {FIX_LIST}")])
 
-    def _take_in(self, read: Iterable[tuple[FileInfo, bytes | Exception]], pause: Callable[[], None]) -> None:
+    def _take_in(
+        self, read: Iterable[tuple[FileInfo, bytes | Packed | Exception]], pause: Callable[[], None]
+    ) -> None:
         waiting: dict[str, list[tuple[object, ...]]] = {"files": [], "named": [], "listed": []}
 
         def flush() -> None:
@@ -177,7 +180,7 @@ class Contents:
             pause()
         flush()
 
-    def _checked(self, number: int, content: bytes) -> Iterator[Lines]:
+    def _checked(self, number: int, content: bytes | Packed) -> Iterator[Lines]:
         """The lines that can be read. The others become problems."""
         bad, messages = 0, []
         for part in lines_in(content):

@@ -1,6 +1,5 @@
 """Brings one day's report up to date, and closes it."""
 
-import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -10,8 +9,7 @@ from mefpub.backend import TransientError
 from mefpub.errors import DamagedFileError
 from mefpub.formats.calendar import Calendar
 from mefpub.formats.findings import command
-from mefpub.formats.limits import MAX_LIST_BYTES
-from mefpub.formats.lines import Entry, merge_report
+from mefpub.formats.lines import Entry, merge_packed
 from mefpub.formats.names import ReportName
 from mefpub.formats.packed import Packed
 from mefpub.report.files import FIX_LIST, parse_report
@@ -19,8 +17,6 @@ from mefpub.storage.layout import Layout
 
 if TYPE_CHECKING:
     from mefpub.storage.writable import WritableFileSystem
-
-_WORTH_COLLECTING = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -48,12 +44,6 @@ def not_updated(target: str, name: str, cause: object) -> str:
         f"{name}: cannot be read, so it was not updated: {cause}; {FIX_LIST}; "
         f"then run {command('report', target)}"
     )
-
-
-def _free_copies(files: Iterable[Packed]) -> None:
-    """The error for an absent name has a traceback, and that keeps what was read beside it in a cycle."""
-    if any(file.size > _WORTH_COLLECTING for file in files):
-        gc.collect()
 
 
 @dataclass(frozen=True)
@@ -86,9 +76,8 @@ class ReportWriter:
         final = final_name(day, existing, calendar)
         has_final, others = str(final) in files, [name for name in files if name != str(final)]
         versions = [files.pop(name) for name in (str(final), *others) if name in files]
-        merged = merge_report(versions, entries, add_counts=add_counts)
-        written = not (versions and versions[0].holds(merged))
-        versions.clear()
+        merged = merge_packed(versions, entries, add_counts=add_counts)
+        written = not (versions and versions[0].digest == merged.digest)
         if not (has_final or written) and len(others) == 1 and self.fs.can_rename:
             self.guard()
             self.fs.mv(others.pop(), str(final))
@@ -109,33 +98,22 @@ class ReportWriter:
             return None
         if (ours := self.fs.as_written(str(name))) is None:
             return None
-        merged = merge_report([ours], entries, add_counts=add_counts)
-        if ours.holds(merged) or not self.fs.replace_unless_changed(str(name), merged, self.versioned_guard):
+        merged = merge_packed([ours], entries, add_counts=add_counts)
+        if merged is ours or not self.fs.replace_unless_changed(str(name), merged, self.versioned_guard):
             return None
         return ReportUpdate(name, len(entries), True, False, len(merged))
 
     def _read(self, calendar: Calendar, day: date, known: Sequence[str]) -> dict[str, Packed]:
-        parsed = list(filter(None, map(ReportName.parse, known)))
-        reports = [ReportName.of(day, calendar.zone), *parsed]
+        reports = [ReportName.of(day, calendar.zone), *filter(None, map(ReportName.parse, known))]
         names = sorted({*known, *map(str, reports), *(str(name.as_closed()) for name in reports)})
-        # Each may be large, so files to merge come one by one. The one to replace must be read last.
-        final = str(final_name(day, parsed, calendar))
-        singly = [name for name in known if name != final] if len(known) > 1 else []
-        files: dict[str, Packed] = {}
-        for group in (*([name] for name in singly), [name for name in names if name not in singly]):
-            files |= self._read_group(group)
-            _free_copies(files.values())
+        files = {}
+        for name, answer in self.fs.read_lists(names).items():
+            if not isinstance(answer, Exception):
+                files[name] = answer if isinstance(answer, Packed) else Packed(answer)
+            elif not isinstance(answer, FileNotFoundError):
+                raise DamagedFileError(not_updated(self.target, name, answer))
         for name in known:
             # Unless it was closed, it may have been moved aside, which only a listing shows.
             if name not in files and f"cmr{name[3:]}" not in files:
                 raise TransientError(f"{name} is no longer there")
-        return dict(sorted(files.items()))
-
-    def _read_group(self, names: list[str]) -> dict[str, Packed]:
-        files = {}
-        for name, answer in self.fs.cat(names, on_error="return", limit=MAX_LIST_BYTES).items():
-            if isinstance(answer, bytes):
-                files[name] = Packed(answer)
-            elif not isinstance(answer, FileNotFoundError):
-                raise DamagedFileError(not_updated(self.target, name, answer))
         return files

@@ -9,6 +9,7 @@ from mefpub.backend import FileInfo
 from mefpub.formats.groups import in_batches
 from mefpub.formats.limits import MAX_LIST_BYTES
 from mefpub.formats.names import MEF_PREFIX, REPORT_PREFIXES, ReportName
+from mefpub.formats.packed import Packed
 from mefpub.storage.layout import Layout
 
 if TYPE_CHECKING:
@@ -64,4 +65,13 @@ def read_files(
     """Each report or meta file with its content, or with its error from `cat`."""
     for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
         answers = fs.cat([file.name for file in group], on_error="return", limit=MAX_LIST_BYTES, expand=False)
+        yield from ((file, answers.pop(file.name)) for file in group)
+
+
+def read_lists(
+    fs: "TargetFileSystem", files: Iterable[FileInfo]
+) -> Iterator[tuple[FileInfo, bytes | Packed | Exception]]:
+    """The same for a caller that only goes through the lines, and so can take a large report packed."""
+    for group in in_batches(files, _GROUP_FILES, _GROUP_BYTES):
+        answers = fs.read_lists([file.name for file in group])
         yield from ((file, answers[file.name]) for file in group)

@@ -11,6 +11,7 @@ from mefpub.formats.lines import BadLine
 from mefpub.formats.lines.reader import Line, read_parts
 from mefpub.formats.lines.strict import CleanBlock
 from mefpub.formats.names import MefName
+from mefpub.formats.packed import Packed
 from mefpub.formats.ranges import GtcRange, GtcSet
 
 
@@ -23,7 +24,7 @@ class Lines(NamedTuple):
     names: list[str]
 
 
-def lines_in(data: bytes) -> Iterator[Lines | BadLine]:
+def lines_in(data: bytes | Packed) -> Iterator[Lines | BadLine]:
     """What a meta file or report says, in bounded memory."""
     for part in read_parts(data):
         yield from lines_of_part(part)

@@ -13,6 +13,7 @@ from fsspec import AbstractFileSystem
 
 from mefpub.backend import Content, FileInfo, PermanentError, TooLargeError
 from mefpub.errors import DamagedFileError, TargetError
+from mefpub.formats.packed import Packed
 from mefpub.storage.download import Download, not_found
 from mefpub.storage.target import Target
 
@@ -20,6 +21,7 @@ __all__ = ["FileInfo", "TargetFileSystem", "to_datetime"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BUFFER = 64 * 1024
+LARGEST_WHOLE = 4 * 1024 * 1024
 
 
 def to_datetime(mtime_ns: int) -> datetime:
@@ -135,11 +137,29 @@ class TargetFileSystem(AbstractFileSystem):  # type: ignore[misc]
             {name: _data(name, each) for name, each in zip(names, answers, strict=True)}, on_error
         )
 
+    def read_lists(self, names: list[str]) -> dict[str, bytes | Packed | Exception]:
+        """An extension: `cat` of reports or meta files, with their errors. Large ones come singly, packed."""
+        answers: dict[str, bytes | Packed | Exception] = dict(
+            zip(names, map(_data, names, self._read(names, LARGEST_WHOLE)), strict=True)
+        )
+        for name in [name for name, answer in answers.items() if isinstance(answer, DamagedFileError)]:
+            # Late, since it loads ctypes.
+            from mefpub.system.memory import release_unused
+
+            # A backend's errors have tracebacks, which keep the callers' reports in a cycle.
+            release_unused()
+            answers[name] = self._read_packed(name)[0]
+        return answers
+
     def get(self, *arguments: Any, **options: Any) -> None:
         AbstractFileSystem.get(_RootedPaths(self._target), *arguments, **options)
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         return self._target.read(names, limit)
+
+    def _read_packed(self, name: str) -> tuple[Packed | Exception, str | None]:
+        answer = self._target.read_packed(name)
+        return answer if isinstance(answer, tuple) else (_error(name, answer), None)
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
         if mode != "rb":
@@ -193,10 +213,12 @@ def _details(file: FileInfo) -> dict[str, Any]:
 
 
 def _data(name: str, answer: Content | PermanentError | None) -> bytes | Exception:
+    return answer.data if isinstance(answer, Content) else _error(name, answer)
+
+
+def _error(name: str, answer: PermanentError | None) -> Exception:
     if answer is None:
         return not_found(name)
-    if isinstance(answer, Content):
-        return answer.data
     return (
         DamagedFileError(str(answer)) if isinstance(answer, TooLargeError) else PermissionError(str(answer))
     )

@@ -1,6 +1,7 @@
 """Writes meta files, reports, the lease and the journal so that each is seen whole or not at all."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from mefpub.backend import (
@@ -74,7 +75,7 @@ def create_file(target: Target, name: str, data: bytes) -> Staged | None:
 
 
 def replace_file(
-    target: Target, kind: StagedKind, name: str, data: bytes, look: Callable[[], Content | None]
+    target: Target, kind: StagedKind, name: str, data: bytes | Path, look: Callable[[], Content | None]
 ) -> Replaced:
     """Put `data` in place of the file that `look` returns, or create it.
 

@@ -22,6 +22,7 @@ from mefpub.backend import (
 )
 from mefpub.config.settings import TargetSettings
 from mefpub.errors import DamagedFileError
+from mefpub.formats.packed import Packed
 from mefpub.registry.plugins import Registry
 from mefpub.storage.connection import Connection, RefusedError
 from mefpub.storage.layout import Layout
@@ -202,6 +203,14 @@ class Target:
             else None
             for each in answers
         ]
+
+    def read_packed(self, name: str) -> tuple[Packed, str | None] | PermanentError | None:
+        """The same for a large report, with its version."""
+        [answer] = self.connection.batch([name], lambda backend, _: [backend._read_packed(name)])
+        self._raise_unless(PermanentError, "read", [name], [answer])
+        if isinstance(answer, tuple | PermanentError) and not isinstance(answer, NotFoundError):
+            return answer
+        return None
 
     def read_one(self, name: str, limit: int) -> Content | None:
         [answer] = self.read([name], limit)

@@ -2,13 +2,14 @@
 
 import errno
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mefpub.backend import AlreadyExistsError, Content, PermanentError, Staged, StorageError, TransientError
-from mefpub.formats.packed import Packed
-from mefpub.storage.filesystem import TargetFileSystem, to_datetime
+from mefpub.formats.packed import Packed, pieces
+from mefpub.storage.filesystem import LARGEST_WHOLE, TargetFileSystem, to_datetime
 from mefpub.storage.small_files import create_file, replace_file, was_changed, write_failure, written_at
 from mefpub.storage.target import Target
 from mefpub.storage.target_time import ClockReading
@@ -38,8 +39,8 @@ class WritableFileSystem(TargetFileSystem):
         """Whether there are real folders, and `mv`."""
         return self._target.renames
 
-    def replace(self, path: str, data: bytes, guard: Callable[[], None]) -> None:
-        """An extension: put `data` in place of the file as the last `cat` of a list found it, or missed it.
+    def replace(self, path: str, data: bytes | Packed, guard: Callable[[], None]) -> None:
+        """An extension: put `data` in place of the file as the last read of a list found it, or missed it.
 
         `guard` runs once the new file is staged, and raises to cancel the write.
         """
@@ -49,7 +50,7 @@ class WritableFileSystem(TargetFileSystem):
         """The file that was replaced last, if the store told its version. It may have changed since."""
         return self._last_replaced[path][0] if path in self._last_replaced else None
 
-    def replace_unless_changed(self, path: str, data: bytes, guard: Callable[[], None]) -> bool:
+    def replace_unless_changed(self, path: str, data: Packed, guard: Callable[[], None]) -> bool:
         """`replace` a file that is still `as_written`. Only for a store that is known to compare versions."""
         try:
             self._replace(path, data, Content(b"", self._last_replaced[path][1]), guard)
@@ -124,15 +125,21 @@ class WritableFileSystem(TargetFileSystem):
     def rmdir(self, path: str) -> None:
         self._target.remove_folder(self._strip_protocol(path))
 
-    def _replace(self, path: str, data: bytes, current: Content | None, guard: Callable[[], None]) -> None:
+    def _replace(
+        self, path: str, data: bytes | Packed, current: Content | None, guard: Callable[[], None]
+    ) -> None:
         def look() -> Content | None:
             guard()
             return current
 
         self._last_replaced = {}
-        version = replace_file(self._target, "file", path, data, look).version
+        with ExitStack() as stack:
+            # An object store's library takes half of the memory that a publisher may have.
+            is_spilled = len(data) > LARGEST_WHOLE and not self.can_rename
+            source = _spilled(data, stack) if is_spilled else bytes(data)
+            version = replace_file(self._target, "file", path, source, look).version
         if version and self.keeps_copy:
-            self._last_replaced = {path: (Packed(data), version)}
+            self._last_replaced = {path: (data if isinstance(data, Packed) else Packed(data), version)}
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         answers = super()._read(names, limit)
@@ -142,6 +149,12 @@ class WritableFileSystem(TargetFileSystem):
             if isinstance(answer, Content)
         }
         return answers
+
+    def _read_packed(self, name: str) -> tuple[Packed | Exception, str | None]:
+        data, version = super()._read_packed(name)
+        if isinstance(data, Packed):
+            self._last_read[name] = Content(b"", version)
+        return data, version
 
     def _verify(self, name: str, verify: Callable[[BinaryIO], bool]) -> None:
         try:
@@ -156,6 +169,20 @@ class WritableFileSystem(TargetFileSystem):
     def _require_create(self, mode: str) -> None:
         if mode != "create":
             raise NotImplementedError("only `replace` overwrites a file")
+
+
+def _spilled(data: bytes | Packed, stack: ExitStack) -> Path | bytes:
+    """In a temporary file that has no name, so that a crash leaves nothing. Failing that, in memory."""
+    from tempfile import TemporaryFile
+
+    with suppress(OSError), ExitStack() as opened:
+        file = opened.enter_context(TemporaryFile())
+        file.writelines(pieces(data))
+        file.flush()
+        if (path := Path(f"/proc/self/fd/{file.fileno()}")).stat().st_size == len(data):
+            stack.enter_context(opened.pop_all())
+            return path
+    return bytes(data)
 
 
 def _taken(name: str) -> FileExistsError:

@@ -4,11 +4,23 @@ from collections.abc import Iterator
 from datetime import date
 
 from mefpub.audit.archived import archived_findings, from_start_on
-from mefpub.audit.files import ListFile, find_metas, read_metas, read_reports
+from mefpub.audit.files import (
+    ListFile,
+    Unparsed,
+    bad_line_findings,
+    bad_line_messages,
+    find_metas,
+    parse_report as parse_list,
+    read_metas,
+    read_unparsed,
+)
+from mefpub.audit.period import ALL_DAYS
 from mefpub.formats.findings import Finding
+from mefpub.formats.lines import BadLine
 from mefpub.formats.names import MEF_PREFIX, MefName, MetaName, ReportName
 from mefpub.formats.ranges import GtcRange
 from mefpub.report.files import parse_report, scan_with_folders
+from mefpub.report.summaries import lines_in
 from mefpub.storage.filesystem import FileInfo
 from mefpub.storage.mef_place import MefPlace
 from mefpub.verify.inventory import Inventory
@@ -30,9 +42,9 @@ class Contents:
         self.list_mefs()
         for file, meta in read_metas(fs, find_metas(fs)):
             self.meta_files += 1
-            self._inventory.add_lines(meta, file.mtime)
+            self._inventory.add_lines(meta.name, meta.columns.names, meta.columns.events, file.mtime)
             yield from meta.findings(target.name) or _wrong_range(meta, target.name)
-        yield from read_reports(target, self._add_reports)
+        yield from read_unparsed(target, self._add_reports, None, ALL_DAYS)
 
     def list_mefs(self) -> None:
         self._inventory.add_mefs(self._mefs())
@@ -45,7 +57,7 @@ class Contents:
             elif layout.current.done_file and file.name.isascii():
                 self._inventory.add_file(file.name)
 
-    def _add_reports(self, reports: Iterator[ListFile]) -> list[Finding]:
+    def _add_reports(self, reports: Iterator[Unparsed]) -> list[Finding]:
         self._inventory.forget_reports()
         self.reports.clear()
         findings, archived = [], []
@@ -54,17 +66,28 @@ class Contents:
             name = parse_report(self._target.layout, report.name)
             assert name
             self.reports[report.name] = name
-            if report.archived:
-                archived.append(report)
+            if isinstance(report.content, bytes):
+                bad_lines = self._add_lines(report.name, report.content, name.day, lowest)
+                findings += bad_line_findings(bad_line_messages(bad_lines), report.name, self._target.name)
+            elif (unread := parse_list(self._target, report)).archived:
+                archived.append(unread)
                 self.archived_days.add(str(name.day))
-                continue
-            self._inventory.add_lines(report)
-            findings += report.findings(self._target.name)
-            if report.columns.names:
-                low = min(report.columns.min_gtcs)
-                lowest[name.day] = min(low, lowest.get(name.day, low))
+            else:
+                findings += unread.findings(self._target.name)
+            # Else it would stay in memory beside the next one.
+            del report
         needed = from_start_on(archived, lowest, self._target.settings.start_gtc)
         return findings + archived_findings(needed, self._target.name)
+
+    def _add_lines(self, file: str, content: bytes, day: date, lowest: dict[date, int]) -> Iterator[BadLine]:
+        """A block at a time, noting the day's `lowest` GTC."""
+        for part in lines_in(content):
+            if isinstance(part, BadLine):
+                yield part
+                continue
+            self._inventory.add_lines(file, part.names, part.events)
+            low = min(part.min_gtcs)
+            lowest[day] = min(low, lowest.get(day, low))
 
 
 def _wrong_range(meta: ListFile, target: str) -> Iterator[Finding]:

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from itertools import groupby, starmap
 from typing import NamedTuple
 
-from mefpub.audit.files import ListFile
 from mefpub.errors import StateError
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
@@ -90,13 +89,19 @@ class Inventory:
     def has_file(self, path: str) -> bool:
         return self._database.execute("SELECT 1 FROM others WHERE path = ?", (path,)).fetchone() is not None
 
-    def add_lines(self, file: ListFile, meta_mtime: int | None = None) -> None:
+    def add_lines(
+        self,
+        file: str,
+        names: Sequence[str],
+        events: Sequence[int | str | None],
+        meta_mtime: int | None = None,
+    ) -> None:
         # Counts are kept as text, since a line may give more than SQLite's integers can.
         self._database.executemany(
             "INSERT INTO lines VALUES (?, ?, ?, ?)",
             (
-                (name, file.name, meta_mtime, None if events is None else str(events))
-                for name, events in zip(file.columns.names, file.columns.events, strict=True)
+                (name, file, meta_mtime, None if count is None else str(count))
+                for name, count in zip(names, events, strict=True)
             ),
         )
 

@@ -4,14 +4,16 @@ import posixpath
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date
 
-from mefpub.audit.files import ListFile, read_reports
+from mefpub.audit.files import Unparsed, read_unparsed
 from mefpub.audit.findings import damaged_finding, resend_text
+from mefpub.audit.period import ALL_DAYS
 from mefpub.formats.findings import Finding, command
 from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MEF_PREFIX, MefName
 from mefpub.formats.ranges import GtcRange
 from mefpub.formats.wording import counted
 from mefpub.report.files import MAKE_READABLE, find_reports
+from mefpub.report.summaries import Lines, lines_in
 from mefpub.seal.digests import hash_files
 from mefpub.seal.document import SealedMef, gtcs_of
 from mefpub.storage.mef_place import MefPlace
@@ -105,12 +107,14 @@ class SealedMefs:
                 files = self._store.filesystem.scan(folder, prefixes=(MEF_PREFIX,))
                 inventory.add_mefs((name_at(f.name), f) for f in files if MefName.parse(name_at(f.name)))
 
-        def add(reports: Iterator[ListFile]) -> None:
+        def add(reports: Iterator[Unparsed]) -> None:
             for report in reports:
-                inventory.add_lines(report)
+                for part in lines_in(report.content) if isinstance(report.content, bytes) else ():
+                    if isinstance(part, Lines):
+                        inventory.add_names(report.name, part.names)
 
         listed = find_reports(target.control.filesystem, target.layout)
-        read_reports(target, add, [pair for pair in listed if pair[0].day not in sealed_days])
+        read_unparsed(target, add, [pair for pair in listed if pair[0].day not in sealed_days], ALL_DAYS)
         busy_since = self._lease.busy_since()
         for name, mtime_ns in inventory.unknown_mefs():
             is_inside = span.min_gtc <= span.max_gtc and gtcs_of(name).overlaps(span)

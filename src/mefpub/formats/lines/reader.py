@@ -1,8 +1,9 @@
 """Reads a meta file or report: each block strictly if it is clean, and else leniently, line by line."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeVar
 
 from mefpub.errors import DamagedFileError
@@ -11,8 +12,9 @@ from mefpub.formats.lines.headings import count_titles, is_note
 from mefpub.formats.lines.lenient import Reading, read_line
 from mefpub.formats.lines.strict import CleanBlock, Entry, blocks, read_clean
 from mefpub.formats.names import MefName
+from mefpub.formats.packed import pieces
 from mefpub.formats.ranges import GtcRange
-from mefpub.formats.text import as_utf8, plain_lines
+from mefpub.formats.text import as_utf8, plain_lines, wide_encoding
 
 # From the first byte of a line that an empty row would not have, to the line's end.
 _FILLED = re.compile(rb"""[^\s,;|"'\x1a][^\n]*""")
@@ -108,32 +110,48 @@ def read_counts(data: bytes) -> Iterator[Iterable[tuple[str, str | None]] | BadL
             yield BadLine(part.number, part.reading.doubt)
 
 
-def normalised(data: bytes) -> bytes:
-    """The file as its lines are read: UTF-8, or its own 8-bit encoding, with LF."""
+def normalised(data: bytes | Iterable[bytes]) -> Iterator[bytes]:
+    """The file as its lines are read: UTF-8, or its own 8-bit encoding, with LF. In pieces of whole lines."""
+    waiting: list[bytes] = []
+    for piece in _in_utf8(pieces(data)):
+        # Near the piece's end, a CR may be the first half of a line end.
+        if end := piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -4) + 1:
+            yield plain_lines(b"".join([*waiting, piece[:end]]))
+            waiting = []
+        waiting.append(piece[end:])
+    yield plain_lines(b"".join(waiting))
+
+
+def _in_utf8(rest: Iterator[bytes]) -> Iterator[bytes]:
+    if not wide_encoding(first := next(rest, b"")):
+        return chain([first], rest)
     # Zeros that a crash left at the start look like UTF-32. Converting must not hide the names after them.
-    if (converted := as_utf8(data)) is not data and converted.count(b"mef_") >= data.count(b"mef_"):
-        data = converted
-    return plain_lines(data)
+    converted = as_utf8(data := b"".join([first, *rest]))
+    return pieces(converted if converted.count(b"mef_") >= data.count(b"mef_") else data)
 
 
-def read_parts(data: bytes) -> Iterator[CleanBlock | Line]:
+def read_parts(data: bytes | Iterable[bytes]) -> Iterator[CleanBlock | Line]:
     return read_parts_with(data, read_clean)
 
 
-def read_parts_with(data: bytes, read_block: Callable[[bytes], Block | None]) -> Iterator[Block | Line]:
+def read_parts_with(
+    data: bytes | Iterable[bytes], read_block: Callable[[bytes], Block | None]
+) -> Iterator[Block | Line]:
     """`read_block` answers for the same blocks as `read_clean`."""
     # Most meta files are one small clean block.
-    if clean := read_block(data):
+    if isinstance(data, bytes) and (clean := read_block(data)):
         yield clean
         return
-    if len(data) > MAX_LIST_BYTES:
-        raise DamagedFileError(f"the file is larger than the limit of {MAX_LIST_BYTES:,} bytes")
-    data = normalised(data)
-    titles = _titles(data)
+    if isinstance(data, Sized):
+        require_within_limit(data)
+    rest = normalised(data)
+    # The first piece is short if a long line follows it.
+    head = b"".join(islice(rest, 2))
+    titles = _titles(head)
     if any(title.strip() for title in titles):
         yield from (Line(number, raw, Reading()) for number, raw in enumerate(titles, 1))
     number, strays = 1, 0
-    for block in blocks(data):
+    for block in chain.from_iterable(map(blocks, chain([head], rest))):
         if clean := read_block(block):
             yield clean
             number += clean.files
@@ -145,6 +163,11 @@ def read_parts_with(data: bytes, read_block: Callable[[bytes], Block | None]) ->
                 return
             yield line
         number += block.count(b"\n")
+
+
+def require_within_limit(data: Sized) -> None:
+    if len(data) > MAX_LIST_BYTES:
+        raise DamagedFileError(f"the file is larger than the limit of {MAX_LIST_BYTES:,} bytes")
 
 
 def _titles(data: bytes) -> list[bytes]:

@@ -1,7 +1,6 @@
 """Merges reports of any layout and order, line by line. The lines wait compressed, in sorted runs."""
 
 import heapq
-import io
 import marshal
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from itertools import chain, groupby, repeat
 from operator import itemgetter
 
 from mefpub.errors import DamagedFileError
+from mefpub.formats.groups import in_groups
 from mefpub.formats.lines.reader import TOO_MANY_STRAYS, read_parts
 from mefpub.formats.lines.strict import CleanBlock, Entry, SortKey, read_clean
 from mefpub.formats.names import MefName
@@ -17,6 +17,7 @@ from mefpub.formats.text import wide_encoding
 
 _RUN_ROWS = 20_000
 _PAGE_ROWS = 400
+_PIECE_LINES = 4000
 _NEW = 0
 
 _Row = tuple[int, int, str, bytes, int, bytes, bool, bool]
@@ -39,7 +40,7 @@ class Rewrite:
         self._strays: list[bytes] = []
         self._rows = _SortedRows()
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes | Iterable[bytes]) -> None:
         self._files += 1
         headings: list[bytes] = []
         strays: list[bytes] = []
@@ -67,26 +68,28 @@ class Rewrite:
         self._headings += headings if any(line.strip() for line in headings) else []
         self._strays += _beyond(kept, strays)
 
-    def finish(self) -> bytes:
+    def finish(self) -> Packed:
         self._rows.add(
             (*key, str(entry).encode(), _NEW, b"", False, False) for key, entry in self.new.items()
         )
-        output = io.BytesIO()
-        output.writelines(line + b"\n" for line in chain(self._headings, self._lines(), self._strays))
-        merged = output.getvalue()
+        groups = in_groups(chain(self._headings, self._lines(), self._strays), _PIECE_LINES)
+        pieces = (b"\n".join(lines) + b"\n" for lines in groups)
+        first = next(pieces, b"")
         # Kept bytes that look like UTF-16 must not change how the whole file is read.
-        return b"\n" * 4 + merged if wide_encoding(merged) else merged
+        return Packed(chain([b"\n" * 4 + first if wide_encoding(first) else first], pieces))
 
     def _add_clean(self, block: CleanBlock) -> None:
         lows, highs, _, names = block
         for key in self.new.keys() & zip(lows, highs, names, strict=True) if self.new else ():
             del self.new[key]
-        self._rows.add(_clean_rows(block, self._files))
+        lines = map(str.encode, map("{},{},{},{}".format, *block))
+        self._rows.add(_clean_rows(block, lines, self._files))
 
     def _lines(self) -> Iterator[bytes]:
         for _, group in groupby(self._rows.take(), key=itemgetter(2)):
             rows = list(group)
-            if len(rows) == 1:
+            # Two files of one day share nearly all their lines.
+            if len(rows) == 1 or (len(rows) == 2 and rows[0][3] == rows[1][3] and rows[0][4] != rows[1][4]):
                 yield rows[0][3]
             else:
                 yield from _lines_of_one_mef(rows)
@@ -114,23 +117,23 @@ class _SortedRows:
         return heapq.merge(sorted(self._waiting), *(chain.from_iterable(_pages(run)) for run in self._runs))
 
 
-def _clean_rows(block: CleanBlock, file: int) -> Iterator[_Row]:
-    lines = map(str.encode, map("{},{},{},{}".format, *block))
+def _clean_rows(block: CleanBlock, lines: Iterable[bytes], file: int) -> Iterator[_Row]:
     rest = map(repeat, (file, b"", False, False))
     return zip(block.min_gtcs, block.max_gtcs, block.names, lines, *rest, strict=False)
 
 
 def _pack(page: list[_Row]) -> Packed:
     """Clean lines of one file are kept as their text, which is far smaller than their rows."""
-    text, file = b"\n".join(map(itemgetter(3), page)) + b"\n", page[0][4]
-    is_clean = (block := read_clean(text)) is not None and list(_clean_rows(block, file)) == page
+    lines, file = list(map(itemgetter(3), page)), page[0][4]
+    text = b"\n".join(lines) + b"\n"
+    is_clean = (block := read_clean(text)) is not None and list(_clean_rows(block, lines, file)) == page
     return Packed(marshal.dumps((text, file, []) if is_clean else (b"", file, page)))
 
 
 def _pages(run: list[Packed]) -> Iterator[Iterable[_Row]]:
     while run:
         text, file, page = marshal.loads(bytes(run.pop(0)))
-        yield _clean_rows(block, file) if (block := read_clean(text)) else page
+        yield _clean_rows(block, text.split(b"\n"), file) if (block := read_clean(text)) else page
 
 
 def _lines_of_one_mef(rows: list[_Row]) -> list[bytes]:
