@@ -68,6 +68,13 @@ class Site:
         wait_until(lambda: self._caplog.text.count(": published ") > passes, "the pass")
         return name
 
+    def backlog(self, after=0):
+        """By `status`, so many seconds from now."""
+        with open_target(self.store.url, clock=FakeClock(self.clock.time() + after)) as target:
+            status = read_status(make_config(self.settings), [target])
+        assert status.delivered == (not status.targets[0].backlog)
+        return status.targets[0].backlog
+
     @property
     def waiting(self):
         report = self.store.get(self.report)
@@ -190,6 +197,20 @@ def flowing(local_store, spool, start, caplog):  # noqa: F811
     return flowing
 
 
+def test_status_excuses_waiting_lines_for_as_long_as_they_may_wait(flowing):
+    site = flowing()
+    assert [site.backlog(after) for after in (0, 90, 121)] == [0, 0, 2]
+
+
+def test_status_does_not_excuse_lines_whose_report_cannot_be_read(flowing):
+    site = flowing()
+    site.store.put(site.report, b"noise 1 2\n" * 10_001)
+
+    site.clock.pass_time(INTERVAL + 1)
+
+    assert site.backlog() == 2
+
+
 def test_a_service_that_stops_reports_the_rest(flowing):
     site = flowing()
     site.service.stop()
@@ -203,8 +224,7 @@ def test_the_next_pass_writes_the_lines_that_a_crash_left(flowing, monkeypatch, 
     monkeypatch.setattr("mefpub.service.publish_task.PublishTask.close", lambda task: task.target.close())
     site.service.stop()
     config = make_config(site.settings)
-    with open_target(site.store.url, clock=FakeClock(time.time() + 3 * INTERVAL)) as later:
-        assert not read_status(config, [later]).delivered
+    assert site.backlog() == 2
     for name in site.store.names("mef_") if drained else ():
         site.store.remove(name)
     if not has_ledger:

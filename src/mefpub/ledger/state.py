@@ -17,6 +17,7 @@ from mefpub.system.locks import local_lock
 _WAIT_FOR_TURN = 300.0
 # With fewer bytes free, SQLite may be unable to record even that a pass failed.
 _LEAST_ROOM = 64 * 1024
+_PUBLISHER_LOCK = "publisher.lock"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class StateFolder:
         """Locked from start to end: by `run` alone, or `shared` between runs of `publish`."""
         self.create()
         busy = f"another publisher is using the state directory {self.path}"
-        return local_lock(self.path / "publisher.lock", busy, shared=shared)
+        return local_lock(self.path / _PUBLISHER_LOCK, busy, shared=shared)
 
     def reserve(self, target: Target) -> ExitStack:
         """Locked by `publish` for its pass, so that later runs skip a target that hangs and do not queue."""
@@ -89,12 +90,11 @@ class StateFolder:
 
     def is_in_pass(self, target: Target) -> bool:
         """Whether a command has its `turn` just now."""
-        try:
-            with suppress(StateError), local_lock(self._file(target, ".lock"), "", shared=True, create=False):
-                pass
-        except BusyError:
-            return True
-        return False
+        return _is_locked(self._file(target, ".lock"))
+
+    def has_service(self) -> bool:
+        """Whether `run` is alive, and is the instance that works here."""
+        return _is_locked(self.path / _PUBLISHER_LOCK)
 
     def turn(self, target: Target) -> AbstractContextManager[None]:
         """Locked for one pass, by any command that writes to the target or to its ledger."""
@@ -107,3 +107,12 @@ class StateFolder:
         hint = re.sub("[^A-Za-z0-9]+", "-", target.url)[-40:].strip("-")
         digest = hashlib.sha256(target.url.encode(errors="surrogateescape")).hexdigest()[:12]
         return self.path / f"{hint}-{digest}{suffix}"
+
+
+def _is_locked(file: Path) -> bool:
+    try:
+        with suppress(StateError), local_lock(file, "", shared=True, create=False):
+            pass
+    except BusyError:
+        return True
+    return False

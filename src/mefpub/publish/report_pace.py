@@ -11,6 +11,8 @@ LARGE_BYTES = 256 * 1024
 INTERVAL = 30.0
 # So many passes in a row may upload it without waiting, so that a MEF which comes alone is reported at once.
 _BURST = 3
+# The lines are due within `_BURST` intervals. One more is for the batch under way, and for the upload.
+LONGEST_WAIT = (_BURST + 1) * INTERVAL
 # Lines wait until they are about a quarter of the report, and no longer than fits in memory.
 _BYTES_FOR_A_WAITING_LINE = 256
 _MOST_WAITING = 25_000

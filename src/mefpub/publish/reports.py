@@ -11,7 +11,7 @@ from mefpub.formats.lines import Entry
 from mefpub.formats.names import ReportName
 from mefpub.ledger.rows import Record, State
 from mefpub.publish.done_files import finish_done_files
-from mefpub.publish.report_pace import INTERVAL
+from mefpub.publish.report_pace import LONGEST_WAIT
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary
 from mefpub.report.daily import ReportUpdate, ReportWriter
@@ -30,7 +30,7 @@ def report_if_due(session: Session) -> None:
         _report(session)
         return
     if not pace.has_waiting:
-        until = session.target.clock.time() + 2 * INTERVAL
+        until = session.target.clock.time() + LONGEST_WAIT
         session.ledger.save_header(replace(session.ledger.header, lines_wait_until=until))
         pace.has_waiting = True
     journal = session.journal.record
@@ -68,6 +68,8 @@ def _report(session: Session) -> None:
             )
         except DamagedFileError as error:
             session.summary.find("unreadable-file", None, str(error))
+            if ledger.header.lines_wait_until:
+                ledger.save_header(replace(ledger.header, lines_wait_until=0.0))
             continue
         session.pace.note(update, is_first=not session.summary.has_reported)
         _note(session.summary, update)

@@ -88,7 +88,7 @@ def spool_status(config: Config, targets: Sequence[Target], only: Iterable[str] 
         for target in targets:
             with ledger_of(target):
                 ledger = stack.enter_context(read_ledger(state, target))
-                backlogs[target] = Backlog(target, ledger, config.spool.delay)
+                backlogs[target] = Backlog(target, ledger, state, config.spool.delay)
         for files in in_groups(list_spool(spool, only=only, unusable=unusable.__setitem__)):
             newest = max(newest, *(written_at(file, now) for file in files))
             for target in list(backlogs):

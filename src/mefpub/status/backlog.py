@@ -53,7 +53,7 @@ def count_unproved(ledger: Ledger, files: Sequence[SpoolFile]) -> Counter[str]:
 class Backlog:
     """What one target lacks of the spool files that were added."""
 
-    def __init__(self, target: Target, ledger: Ledger, delay: float) -> None:
+    def __init__(self, target: Target, ledger: Ledger, state: StateFolder, delay: float) -> None:
         self.target, self.ledger, self.now = target, ledger, target.clock.time()
         self.files = self.bytes = self.overdue = 0
         self.oldest_age = 0.0
@@ -63,7 +63,10 @@ class Backlog:
         self.future: list[Finding] = []
         self.unproved: Counter[str] = Counter()
         self._delay, self._compared = delay, 0
-        self._lines_wait = self.now < ledger.header.lines_wait_until
+        self._lines_wait = self.now < ledger.header.lines_wait_until and (
+            state.is_in_pass(target) or state.has_service()
+        )
+        """Lines of a large report may be waiting, and a process is alive to write them."""
 
     def add(self, files: Sequence[SpoolFile]) -> None:
         self.unproved += count_unproved(self.ledger, files)
