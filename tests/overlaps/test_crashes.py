@@ -12,6 +12,7 @@ from faults.every_step import cases
 from faults.memory import KINDS
 from faults.paths import mef_at
 from faults.steps import Fault, at
+from faults.stories import on_mef
 from faults.world import LEASE, NOON, world_of
 from overlaps.rig import numbers_in, once, xml
 from samples import mef_name
@@ -38,6 +39,13 @@ class Consumer:
                 if self._world.drained or name not in self.loaded:
                     self.events.update(numbers)
                 self.loaded[name] = len(numbers)
+
+
+def write(node, low, high, age=60):
+    path = node.spool / mef_name(low, high, NOON - age)
+    path.write_bytes(gzip.compress(xml(range(low, high + 1)), mtime=0))
+    os.utime(path, (NOON - 60, NOON - 60))
+    return path.name
 
 
 def follow_advice(node, consumer):
@@ -84,24 +92,35 @@ def test_each_event_arrives_once(kind, way, successor):
             assert {name: int(events) for _, _, events, name in lines} == consumer.loaded, (str(step), fault)
 
 
-def test_a_mef_that_an_operator_has_said_to_send_goes_before_one_that_overlaps_it():
-    def write(low, high):
-        path = node.spool / mef_name(low, high, int(NOON) - 60)
-        path.write_bytes(gzip.compress(xml(range(low, high + 1)), mtime=0))
-        os.utime(path, (NOON - 60, NOON - 60))
-        return path.name
-
+def test_a_mef_that_an_operator_has_said_to_send_waits_for_a_later_doubt_that_overlaps_it():
     def at_a_commit(fault):
         return at(lambda step: step.is_on_mef("commit"), fault)
 
     with world_of("put", drained=True, overlaps="trim") as world:
         [node], consumer = world.nodes, Consumer(world)
-        decided = write(5, 10)
+        decided = write(node, 5, 10)
         node.publish(at_a_commit(Fault.CRASH_BEFORE))
         node.decide(at(lambda step: step.is_on_mef("stage"), Fault.CRASH_BEFORE), resend=[decided])
-        write(1, 8)
+        write(node, 1, 8)
 
         node.publish(at_a_commit(Fault.CRASH_AFTER))
         follow_advice(node, consumer)
 
         assert consumer.events == once(10)
+
+
+def test_a_trimmed_and_encrypted_mef_whose_commit_arrives_late_is_reported_with_the_events_that_it_has():
+    with world_of("put", overlaps="trim", encrypt_to=("key",)) as world:
+        [node], consumer = world.nodes, Consumer(world)
+        write(node, 1, 8)
+        node.publish()
+        late = write(node, 5, 10)
+        delay = at(on_mef("commit"), Fault.LATE)
+        # After the look that finds it missing, and before the one that precedes the next try.
+        arrive = at(lambda step: world.in_flight and step.is_on_mef("stat"), world.deliver_late, skip=1)
+
+        assert node.publish(lambda step: arrive(step) or delay(step)).findings == ()
+
+        assert (consumer.events, consumer.loaded[late]) == (once(10), 2)
+        [report] = (file.data for name, file in world.store.snapshot().items() if name.startswith("rep_"))
+        assert f"5,10,2,{late}" in report.decode().split()

@@ -1,23 +1,12 @@
 """`recover --resend` for an engine's MEF in doubt, whose events other MEFs have or may have brought."""
 
-import gzip
-import os
-
 import pytest
 
 from faults.steps import Fault, at
 from faults.stories import on_mef
 from faults.world import NOON, doubts, world_of
-from overlaps.rig import once, xml
-from overlaps.test_crashes import Consumer
-from samples import mef_name
-
-
-def write(node, low, high, age=60):
-    path = node.spool / mef_name(low, high, NOON - age)
-    path.write_bytes(gzip.compress(xml(range(low, high + 1)), mtime=0))
-    os.utime(path, (NOON - 60, NOON - 60))
-    return path.name
+from overlaps.rig import once
+from overlaps.test_crashes import Consumer, write
 
 
 def in_doubt(node, *ranges):

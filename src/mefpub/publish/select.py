@@ -152,6 +152,9 @@ class Selector:
                 log.info("%s: %s is not the file that is to be sent again", self._target.name, file.name)
             elif isinstance(scan, Scan) or (record.forced and scan.digest and scan.digest == record.digest):
                 events = scan.events if isinstance(scan, Scan) else None
+                if record.dropped and scan.digest == record.digest:
+                    # The target may have what a late commit made of it: trimmed, and then encrypted.
+                    events = record.events
                 if events != record.events and not record.resend:
                     record.meta = record.day = None
                 if scan.digest != record.digest:
