@@ -5,6 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from faults.memory import MemoryBackend
+from faults.partner_stories import lose_ledger_and_journal
 from faults.steps import Fault, at
 from faults.stories import finish, interrupted, on_mef, voiding
 from faults.world import GRACE, LEASE, doubts, world_of
@@ -32,6 +33,21 @@ def test_keep_leaves_an_inferred_delivery_until_it_is_confirmed(kind, way):
 
         words = {"release": True} if way == "release" else {"delivered": [mef.name]}
         assert world.nodes[0].decide(**words).error is None
+        assert (finish(world).published, in_spool(world)) == (0, set())
+
+
+def test_a_copy_that_turns_up_after_the_word_that_it_was_delivered_can_be_released():
+    with world_of("put", drained=True, keep="0s") as world:
+        [node], mef = world.nodes, interrupted(world, Fault.CRASH_AFTER)
+        (node.spool / mef.name).unlink()
+        lose_ledger_and_journal(world)
+        world.time.sleep(LEASE + 2)
+        assert node.decide(delivered=[mef.name]).error is None
+        (node.spool / mef.name).write_bytes(mef.data)
+        assert (finish(world).published, in_spool(world)) == (0, {mef.name})
+
+        assert node.decide(release=True).released == (mef.name,)
+
         assert (finish(world).published, in_spool(world)) == (0, set())
 
 

@@ -190,10 +190,14 @@ class Ledger:
         return {name for (name,) in self._db.execute(query)}
 
     def unproved(self, names: Sequence[str]) -> dict[str, Evidence | None]:
-        """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies."""
+        """Those that are delivered, and wait for the consumer's confirmation before `spool.keep` applies.
+
+        An operator's word that was given without the file says nothing of a copy that has turned up since.
+        """
         query = (
             "SELECT name, evidence FROM json_each(?) CROSS JOIN mefs ON name = value "
-            "WHERE state IN ('delivered', 'waived') AND evidence IN (?, ?)"
+            "WHERE state IN ('delivered', 'waived') "
+            "AND (evidence IN (?, ?) OR (evidence = 'decided' AND digest IS NULL))"
         )
         rows = self._db.execute(query, (json.dumps(names), *UNPROVED))
         return {name: Evidence(evidence) for name, evidence in rows}
