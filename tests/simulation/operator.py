@@ -36,6 +36,7 @@ class Operator:
         if status is None:
             return
         self._fix_spool(node, status.findings)
+        self._make_room(status.error or "")
         urgent = (self._doubts, self._conflicts, self._unproved, self._held, self._overlaps, self._gaps)
         for deal_with in (*urgent, self._loaded_twice, self._rejected_parts, self._resends):
             if command := deal_with(node, status):
@@ -51,6 +52,13 @@ class Operator:
                 self._world.engine.write(node.spool, finding.file)
             elif _MOVE_AWAY.search(finding.message) and all(self._has_events(finding.file)):
                 (node.spool / finding.file).unlink(missing_ok=True)
+
+    def _make_room(self, error):
+        """Direct uploads can take the lease's room, and this consumer takes none without its done file."""
+        world = self._world
+        if "cannot write .mefpub-lease: No space" in error and world.waits and world.witness.allows_parts:
+            world.note("the operator makes room")
+            world.store.capacity *= 2
 
     def _doubts(self, node, status):
         doubts = [finding for finding in status.findings if finding.kind in ("in-doubt", "committing")]
