@@ -94,7 +94,7 @@ def _report(target: Target, ledger: Ledger, day: date) -> dict[str, str | None]:
     if not (report := ReportName.parse(ledger.report_of(day) or "")):
         return {}
     # Another publisher may have closed it since.
-    names = list({str(report), str(report.as_closed())})
+    names = sorted({str(report), str(report.as_closed())})
     contents = target.control.filesystem.cat(names, on_error="return", limit=MAX_LIST_BYTES, expand=False)
     parts = (part for data in contents.values() if isinstance(data, bytes) for part in read_counts(data))
     return {name: events for part in parts if not isinstance(part, BadLine) for name, events in part}

@@ -126,7 +126,7 @@ class ReceiptRecord:
 
     def _restore(self, stored: StoredReceipts, days: set[date]) -> None:
         """Mostly another publisher has merged these days' files, and nothing is lacking."""
-        wanted: dict[date, list[str]] = {day: [] for day in days}
+        wanted: dict[date, list[str]] = {day: [] for day in sorted(days)}
         for names in in_groups(self.tables.names()):
             for day, own in by_filing_day(names).items():
                 wanted.get(day, []).extend(own)

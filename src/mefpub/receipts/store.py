@@ -61,7 +61,7 @@ class StoredReceipts:
         raise TargetError(f"{self._target.name}: the receipts of {day} keep changing; run this again")
 
     def of(self, names: Iterable[str]) -> dict[str, Receipt]:
-        days = by_filing_day(names).items()
+        days = sorted(by_filing_day(names).items())
         return {each.name: each for day, own in days for each in self.read(day).receipts(set(own))}
 
     def _list(self) -> dict[date, list[str]]:

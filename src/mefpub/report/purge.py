@@ -50,5 +50,6 @@ def purge_rounds(free: Iterable[FileInfo], siblings: Collection[frozenset[str]])
         for name in set().union(*staying):
             going.pop(name, None)
     shared = going.keys() & set().union(*siblings)
-    rounds = [sorted(going.keys() - shared), *([name] for name in sorted(shared, key=going.__getitem__))]
+    oldest_first = sorted(shared, key=lambda name: (going[name], name))
+    rounds = [sorted(going.keys() - shared), *([name] for name in oldest_first)]
     return [names for names in rounds if names]

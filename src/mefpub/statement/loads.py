@@ -140,7 +140,7 @@ class Loads:
     def _read_for(self, names: Iterable[str]) -> bool:
         """Whether that was anything new."""
         days = set(map(filing_day, set(map(time_of, names)))) - self._read
-        for day in days:
+        for day in sorted(days):
             self._read_day(day)
         return bool(days)
 
