@@ -11,12 +11,12 @@ from dataclasses import replace
 from mefpub.errors import TargetError
 from mefpub.formats.groups import in_groups
 from mefpub.ledger.findings import UNKNOWN_FATE, finding_for
-from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.publish.backlog import send_files
 from mefpub.publish.batch import WINDOW
 from mefpub.publish.on_record import delivery_of, record_decision, record_outcomes
 from mefpub.publish.session import Session
+from mefpub.receipts.pruned import recall_receipts
 from mefpub.resend.copies import Copies, Copy
 from mefpub.resend.expected import expected_of
 from mefpub.resend.plan import STUCK, absent, can_go_again, is_waiting
@@ -77,7 +77,7 @@ class Sender:
         """Another ledger began it, and no journal says how far it came: its next window may have gone."""
         if self._ledger.header.resending == decision.id:
             return
-        recall_named(self._target, self._ledger, window := self.log.unended(decision)[:WINDOW])
+        recall_receipts(self._target, self._ledger, window := self.log.unended(decision)[:WINDOW])
         known = self._ledger.records(window).values()
         records = [each for each in known if each.resend != decision.id and can_go_again(each)]
         if not self._target.settings.drained:
@@ -99,7 +99,8 @@ class Sender:
         self._name_in_header(decision.id, records)
 
     def _send_window(self, decision: Decision, names: Sequence[str]) -> None:
-        recall_named(self._target, self._ledger, names)
+        # Once it is sent again, nothing shows that a pruned MEF's receipts are only on the target.
+        recall_receipts(self._target, self._ledger, names)
         session, known = self._session, self._ledger.records(names)
         to_go = [n for n in names if n in known and can_go_again(known[n]) and not _went(known[n], decision)]
         before = {name: each for name in absent(to_go, self._tally) if (each := decision.mefs[name])}
