@@ -9,6 +9,7 @@ from simulation.oracle import events_of
 _COMMAND = re.compile(r"`mefpub ([^`]*)`")
 _MOVE_AWAY = re.compile("move the spool's away|move it out of the spool")
 _OVERLAPPED = re.compile(r"it overlaps (mef_[\w.]+gz)")
+_DONE_IS_TAKEN = re.compile(r"its done file \S+ the name is taken;.* --delivered (\S+)")
 _WAIT = re.compile("end that first|each pass tries again|once the consumer confirms it")
 
 
@@ -38,7 +39,7 @@ class Operator:
         self._fix_spool(node, status.findings)
         self._make_room(status.error or "")
         urgent = (self._doubts, self._conflicts, self._unproved, self._held, self._overlaps, self._gaps)
-        for deal_with in (*urgent, self._loaded_twice, self._rejected_parts, self._resends):
+        for deal_with in (*urgent, self._done_files, self._loaded_twice, self._rejected_parts, self._resends):
             if command := deal_with(node, status):
                 findings = getattr(command.wait().result, "findings", ())
                 self._fix_spool(node, findings)
@@ -151,6 +152,12 @@ class Operator:
                 world.witness.drop_repeats_of(finding.file)
                 return self._decide(node, {finding: "resend"})
         return None
+
+    def _done_files(self, node, status):
+        """A drop box does not show whether the done file that is in the way is whole."""
+        oracle, found = self._world.witness, _DONE_IS_TAKEN.search(status.error or "")
+        has_it = found and self._has_file(found[1]) and found[1] not in oracle.owed
+        return node.decide(delivered=[found[1]]) if has_it and self._world.store.denies_looks else None
 
     def _loaded_twice(self, node, status):
         names = [finding.file for finding in status.findings if finding.kind == "loaded-twice"]
