@@ -78,6 +78,7 @@ class ReportWriter:
         versions = [files.pop(name) for name in (str(final), *others) if name in files]
         merged = merge_packed(versions, entries, add_counts=add_counts)
         written = not (versions and versions[0].digest == merged.digest)
+        versions.clear()
         if not (has_final or written) and len(others) == 1 and self.fs.can_rename:
             self.guard()
             self.fs.mv(others.pop(), str(final))

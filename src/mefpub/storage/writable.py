@@ -134,12 +134,18 @@ class WritableFileSystem(TargetFileSystem):
 
         self._last_replaced = {}
         with ExitStack() as stack:
-            # An object store's library takes half of the memory that a publisher may have.
-            is_spilled = len(data) > LARGEST_WHOLE and not self.can_rename
-            source = _spilled(data, stack) if is_spilled else bytes(data)
+            source = self._large_source(data, stack) if len(data) > LARGEST_WHOLE else bytes(data)
             version = replace_file(self._target, "file", path, source, look).version
         if version and self.keeps_copy:
             self._last_replaced = {path: (data if isinstance(data, Packed) else Packed(data), version)}
+
+    def _large_source(self, data: bytes | Packed, stack: ExitStack) -> Path | bytes:
+        from mefpub.system.memory import release_unused
+
+        # One large block cannot reuse what a merge has freed.
+        release_unused()
+        # An object store's library takes half of the memory that a publisher may have.
+        return bytes(data) if self.can_rename else _spilled(data, stack)
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         answers = super()._read(names, limit)
