@@ -4,11 +4,12 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import compress, count, islice, pairwise, repeat
+from itertools import chain, compress, count, islice, pairwise, repeat
 from operator import ne, sub
 from typing import NamedTuple, Self
 
 from mefpub.formats.lines import Columns
+from mefpub.formats.packed import Packed
 from mefpub.formats.ranges import GtcRange, GtcSet
 
 _GTCS = re.compile(r"mef_[0-9]+_([0-9]{1,20})_([0-9]{1,20})")
@@ -42,8 +43,8 @@ class Line(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class DayList:
     day: date
-    joined_names: str = ""
-    """A line for each. A string for each would take three times the memory."""
+    packed_names: Packed = field(default_factory=lambda: Packed(b""))
+    """A line for each. A string for each would take over ten times the memory."""
     events: list[int | None] = field(default_factory=list)
     runs: list[GtcRange] = field(default_factory=list)
     """Of lines that follow each other with no gap or overlap. Most days are one run."""
@@ -53,11 +54,15 @@ class DayList:
         return cls(day, _as_lines(columns.names), columns.events, _runs(columns))
 
     @property
+    def joined_names(self) -> str:
+        return bytes(self.packed_names).decode()
+
+    @property
     def names(self) -> list[str]:
         return self.joined_names.split("\n")[:-1]
 
     def __add__(self, other: "DayList") -> "DayList":
-        names = self.joined_names + other.joined_names
+        names = Packed(chain(self.packed_names, other.packed_names))
         return DayList(self.day, names, self.events + other.events, self.runs + other.runs)
 
     def part(self, lines: slice) -> "DayList":
@@ -88,9 +93,9 @@ class DayList:
         return DayList(self.day, _as_lines(kept), list(kept.values()), list(GtcSet(map(gtcs_of, kept))))
 
     def _outside(self, lines: slice) -> set[tuple[str, int | None]]:
-        after = len(self.events) - lines.stop
-        first = self.joined_names.split("\n", lines.start)[: lines.start]
-        last = self.joined_names.rsplit("\n", after + 1)[-after - 1 : -1]
+        names, after = self.joined_names, len(self.events) - lines.stop
+        first = names.split("\n", lines.start)[: lines.start]
+        last = names.rsplit("\n", after + 1)[-after - 1 : -1]
         return set(zip(first + last, self.events[: lines.start] + self.events[lines.stop :], strict=True))
 
 
@@ -127,8 +132,8 @@ def _start_in(text: str, other: str) -> int:
     return at + (at >= 0)
 
 
-def _as_lines(names: Iterable[str]) -> str:
-    return "\n".join([*names, ""])
+def _as_lines(names: Iterable[str]) -> Packed:
+    return Packed("\n".join([*names, ""]).encode())
 
 
 def _runs(columns: Columns) -> list[GtcRange]:
