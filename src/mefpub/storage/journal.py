@@ -7,6 +7,7 @@ process that stalls while it takes the lease can put an old lease back, but neve
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 
 from mefpub.backend import Content, PermanentError, TooLargeError, TransientError
 from mefpub.errors import TargetError
@@ -75,9 +76,6 @@ class Delivered:
     day: date | None
     events: Mapping[str, int | None]
 
-    def __post_init__(self) -> None:
-        _require_mefs(self.events)
-
 
 @dataclass(frozen=True)
 class Resending:
@@ -102,9 +100,6 @@ class JournalRecord:
     sent: Mapping[str, Sent] = field(default_factory=dict)
     """For those `in_doubt` of which it is known."""
     resending: Resending | None = None
-
-    def __post_init__(self) -> None:
-        _require_mefs(self.in_doubt)
 
     def encode(self) -> bytes:
         import msgspec
@@ -217,7 +212,9 @@ def _decode(target: Target, data: bytes) -> JournalRecord | None:
             raise TargetError(
                 f"{target.name}: {target.layout.journal} was written by a newer mefpub; upgrade this one"
             )
-        return msgspec.json.decode(data, type=JournalRecord)
+        record = msgspec.json.decode(data, type=JournalRecord)
+        _require_mefs(chain(record.in_doubt, *(each.events for each in record.delivered)))
+        return record
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
 
