@@ -24,6 +24,7 @@ HEADINGS = (
     "Aim",
     "Our CPU s",
     "Peer CPU s",
+    "Machine's CPU s in our run",
     "Peak MB",
 )
 
@@ -51,6 +52,7 @@ def run_row(row, scale, repeats, folder):
         number(row.must),
         number(row.aim),
         *(number(median(runs, "cpu"), 1) for runs in (mine, theirs)),
+        number(median(mine, "machine_cpu"), 1),
         number(mine[0].megabytes and max(run.megabytes for run in mine), 0),
     )
 

@@ -132,31 +132,45 @@ def copying(bench, count, events, target_of, peer_command):
     return ours, peer
 
 
-def over_sftp(bench, count, events):
+def to_local_disk(bench, **settings):
+    yield copying(
+        bench,
+        bench.sized(5000),
+        SMALL,
+        lambda folder: {"url": folder, **settings},
+        lambda spool, folder: measure([rsync(), "-a", "--fsync", f"{spool}/", folder]),
+    )
+
+
+def over_sftp(bench, count, events, **settings):
     with bench.sftp() as remote:
         yield copying(
             bench,
             count,
             events,
-            remote.target,
+            lambda folder: remote.target(folder) | settings,
             lambda spool, folder: remote.rsync("--fsync", f"{spool}/", f"127.0.0.1:{folder}/"),
         )
 
 
 @row("local", "5,000 small MEFs to local disk", "rsync -a --fsync", 0.55, 0.3)
 def local(bench):
-    yield copying(
-        bench,
-        bench.sized(5000),
-        SMALL,
-        lambda folder: {"url": folder},
-        lambda spool, folder: measure([rsync(), "-a", "--fsync", f"{spool}/", folder]),
-    )
+    yield from to_local_disk(bench)
+
+
+@row("local-drained", "The same, drained", "rsync -a --fsync", None)
+def local_drained(bench):
+    yield from to_local_disk(bench, drained=True)
 
 
 @row("sftp-small", "5,000 small MEFs over SFTP", "rsync -a --fsync over ssh", 0.75, 0.5)
 def sftp_small(bench):
     yield from over_sftp(bench, bench.sized(5000), SMALL)
+
+
+@row("sftp-drained", "The same, drained", "rsync -a --fsync over ssh", None)
+def sftp_drained(bench):
+    yield from over_sftp(bench, bench.sized(5000), SMALL, drained=True)
 
 
 @row("sftp-large", "24 large MEFs over SFTP", "rsync -a --fsync over ssh", 0.7, 0.55)
