@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from mefpub.history.api import History as History, read_history as read_history
     from mefpub.overlaps.api import trimmed_mefs as trimmed_mefs
     from mefpub.publish.api import PublishResult as PublishResult, publish_spool as publish_spool
-    from mefpub.publish.decisions import settle_files as settle_files
     from mefpub.publish.report_commands import (
         purge_target as purge_target,
         reconcile_target as reconcile_target,
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from mefpub.publish.summary import TargetResult as TargetResult
     from mefpub.receipts.api import ReceiptResult as ReceiptResult, take_receipts as take_receipts
     from mefpub.recover.api import Recovery as Recovery, recover_target as recover_target
+    from mefpub.recover.decisions import settle_files as settle_files
     from mefpub.recover.trace import Trace as Trace, trace_gtc as trace_gtc
     from mefpub.registry.catalogue import list_backends as list_backends
     from mefpub.resend.api import (
@@ -87,7 +87,7 @@ _HOMES = {
     "formats.ranges": "GtcRange",
     "events.counter": "count_events",
     "overlaps.api": "trimmed_mefs",
-    "publish.decisions": "settle_files",
+    "recover.decisions": "settle_files",
     "publish.api": "PublishResult publish_spool",
     "publish.report_commands": "purge_target reconcile_target",
     "publish.summary": "TargetResult",

@@ -7,9 +7,10 @@ from faults import partner_stories as stories
 from faults.removal import changed, skipped
 from mefpub.ledger import journal, unfinished
 from mefpub.ledger.rows import Record
-from mefpub.publish import batch, decisions, delivered, done_files, ready, resolve
+from mefpub.publish import batch, delivered, done_files, ready, resolve
 from mefpub.publish.sender import Sender
 from mefpub.publish.session import Session
+from mefpub.recover import decisions
 from mefpub.storage import placements
 from mefpub.storage.layout import Layout
 

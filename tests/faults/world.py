@@ -29,11 +29,11 @@ from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
 from mefpub.publish.api import due_files
 from mefpub.publish.backlog import send_files
-from mefpub.publish.decisions import settle_files
 from mefpub.publish.ownership import Ownership
 from mefpub.publish.pruning import prune
 from mefpub.publish.session import Session
 from mefpub.publish.summary import TargetResult
+from mefpub.recover.decisions import settle_files
 from mefpub.registry.plugins import installed
 from mefpub.spool.scanner import Scanner
 from mefpub.storage import layout as own_names

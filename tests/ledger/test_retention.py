@@ -450,6 +450,17 @@ class TestReceipts:
         assert site.loaded in rows(site.node, "receipts")
         assert self.standing(site)[0] == 2
 
+    def test_a_mef_that_recover_sends_again_has_its_old_receipt(self, site):
+        put_back(site, [site.loaded])
+        clean_pass(site.node)
+        assert site.node.decide(resend=[site.loaded]).published == 1
+        site.time.sleep(DAY)
+
+        self.take(site, f"{site.loaded},{site.made[site.loaded].events},a")
+
+        assert site.loaded in rows(site.node, "receipts")
+        assert self.standing(site)[0] == 2
+
     def test_a_pruned_mefs_first_receipt_counts_when_another_ledger_took_it_in(self, site):
         site.lose_ledger()
         assert site.call(take_receipts, [site.folder / "loads.csv"]).receipted == 2

@@ -207,6 +207,28 @@ def test_recover_says_that_it_cannot_send_a_mef_in_doubt_that_has_left_the_spool
         assert findings_of_status(site) == []
 
 
+@pytest.mark.parametrize("answer", ["copy", "delivered"])
+def test_status_shows_a_duplicate_in_doubt_that_is_to_go_again_and_has_left_the_spool(answer):
+    with site_of("put") as site:
+        [first] = site.deliver()
+        twin = site.make_mef(like=site.made[first])
+        site.node.publish()
+        crash = at(lambda step: (step.action, step.name) == ("commit", twin.name), Fault.CRASH_BEFORE)
+        site.node.decide(resend=[twin.name], plan=crash)
+        assert [each.kind for each in site.node.publish().findings] == ["in-doubt"]
+        (site.node.spool / twin.name).unlink()
+
+        assert [each.kind for each in site.node.decide(resend=[twin.name]).findings] == ["no-copy"]
+
+        assert findings_of_status(site) == ["no-copy"]
+        if answer == "copy":
+            (site.node.spool / twin.name).write_bytes(twin.data)
+            assert site.node.publish().published == 1
+        else:
+            assert site.node.decide(delivered=[twin.name]).error is None
+        assert findings_of_status(site) == []
+
+
 def test_a_pass_does_not_finish_it_with_a_file_that_has_changed_since():
     with site_of() as site:
         names = delivered_yesterday(site)

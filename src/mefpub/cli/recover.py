@@ -13,8 +13,8 @@ from mefpub.config.settings import Config
 from mefpub.errors import ConfigError
 from mefpub.formats.findings import command
 from mefpub.ledger.owner import require_own_state, state_owner
-from mefpub.publish.decisions import settle_files, targets_awaiting
 from mefpub.recover.api import Recovery, recover_target
+from mefpub.recover.decisions import settle_files, targets_awaiting
 from mefpub.recover.done_files import restore_done_files
 from mefpub.recover.plan import RepairStep
 from mefpub.spool.folder import mef_names

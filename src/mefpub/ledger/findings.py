@@ -84,6 +84,11 @@ def unproved_advice(count: int, target: str) -> str:
     )
 
 
+def is_further_try(record: Record) -> bool:
+    """Of a MEF that `recover --resend` is to send: it was tried before, and no gap shows that it waits."""
+    return record.forced and record.day is not None and not record.resend
+
+
 def no_copy(record: Record, target: str) -> Finding:
     """For a MEF that an operator has said to send once more, and that the spool lacks."""
     advice = (

@@ -14,7 +14,7 @@ from mefpub.formats.findings import Finding
 from mefpub.formats.groups import in_groups
 from mefpub.formats.ranges import MAX_GTC, GtcRange, GtcSet
 from mefpub.ledger.database import ledger_errors
-from mefpub.ledger.findings import finding_for, header_findings, no_copy, resend_findings
+from mefpub.ledger.findings import finding_for, header_findings, is_further_try, no_copy, resend_findings
 from mefpub.ledger.receipts import ReceiptTables
 from mefpub.ledger.rows import State
 from mefpub.ledger.state import StateFolder
@@ -175,8 +175,9 @@ def _with_records(status: TargetStatus, config: Config, backlog: Backlog) -> Tar
         seal = seal_status(config, target)
     findings += (finding for part in (receipts, seal) if part for finding in part.findings)
     # A resend that has not ended has a finding of its own, and may have copies outside the spool.
-    for record in () if header.resending else ledger.unreported(State.RESEND):
-        if record.resend and not os.path.lexists(config.require_spool() / record.name):
+    for record in ledger.unreported(State.RESEND):
+        needs_spool = not header.resending if record.resend else is_further_try(record)
+        if needs_spool and not os.path.lexists(config.require_spool() / record.name):
             findings.append(no_copy(record, target.name))
     trimmed, dropped = trim_totals(ledger)
     return replace(

@@ -12,9 +12,8 @@ from mefpub.formats.groups import in_groups
 from mefpub.formats.names import MefName
 from mefpub.formats.ranges import GtcSet
 from mefpub.ledger.database import Ledger, ledger_errors
-from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT, no_copy
+from mefpub.ledger.findings import CUT_OFF, WAS_DIFFERENT, is_further_try, no_copy
 from mefpub.ledger.rebuild import end_needless_doubts, is_duplicate
-from mefpub.ledger.recall import recall_named
 from mefpub.ledger.rows import UNPROVED, Evidence, Record, State
 from mefpub.ledger.state import StateFolder
 from mefpub.publish import resync
@@ -28,6 +27,7 @@ from mefpub.publish.repeats import generates, waiting_finding, without_generated
 from mefpub.publish.reports import report_delivered
 from mefpub.publish.session import Session
 from mefpub.publish.summary import PassSummary, TargetResult
+from mefpub.receipts.pruned import recall_receipts
 from mefpub.spool.folder import SpoolFile, list_spool, mef_names
 from mefpub.spool.scanner import Scanner
 from mefpub.storage.layout import is_encrypted
@@ -235,7 +235,8 @@ class _Decision:
         session.summary.add_findings(no_copy(record, self._target.name) for record in lacking)
 
     def _require_open(self, ledger: Ledger) -> list[Record]:
-        recall_named(self._target, ledger, self._names)
+        # Once it is sent again, nothing shows that a pruned MEF's receipts are only on the target.
+        recall_receipts(self._target, ledger, self._names)
         target, known = self._target, ledger.records(self._names)
         for name in self._names:
             record = known.get(name)
@@ -277,7 +278,9 @@ class _Decision:
             if before and (before.done or before.state in (State.IN_DOUBT, State.COMMITTING)):
                 return True
             if record.state in (State.PENDING, State.RESEND):
-                return is_duplicate(self._target, ledger, record)
+                # Nothing else ends `no-copy` if no copy is left.
+                lacks_copy = is_further_try(record) and record.name not in self._files
+                return lacks_copy or is_duplicate(self._target, ledger, record)
             return record.state is not State.DELIVERED or record.evidence in UNPROVED
         if record.state is not State.DELIVERED:
             return True
