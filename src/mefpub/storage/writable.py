@@ -185,7 +185,9 @@ def _spilled(data: bytes | Packed, stack: ExitStack) -> Path | bytes:
         file = opened.enter_context(TemporaryFile())
         file.writelines(pieces(data))
         file.flush()
-        if (path := Path(f"/proc/self/fd/{file.fileno()}")).stat().st_size == len(data):
+        # By the process id, so that a program which a backend runs can open it too.
+        path = Path("/proc/self/fd").resolve() / str(file.fileno())
+        if path.stat().st_size == len(data):
             stack.enter_context(opened.pop_all())
             return path
     return bytes(data)
