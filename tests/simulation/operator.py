@@ -49,7 +49,7 @@ class Operator:
 
     def _fix_spool(self, node, findings):
         for finding in findings:
-            if finding.kind == "damaged":
+            if finding.kind == "damaged" or "put a copy there" in finding.message:
                 self._world.engine.write(node.spool, finding.file)
             elif _MOVE_AWAY.search(finding.message) and all(self._has_events(finding.file)):
                 (node.spool / finding.file).unlink(missing_ok=True)
