@@ -1,5 +1,7 @@
 """`recover --resend` for an engine's MEF in doubt, whose events other MEFs have or may have brought."""
 
+import json
+
 import pytest
 
 from faults.steps import Fault, at
@@ -78,3 +80,22 @@ def test_a_command_that_crashes_leaves_no_word_to_send_a_later_duplicate(overlap
         node.publish()
 
         assert consumer.events == once(6)
+
+
+def test_the_done_file_of_a_trimmed_one_has_its_checksum_after_a_standby_has_had_the_lease():
+    with world_of("put", drained=True, overlaps="trim", done_file="{name}.done", nodes="ab") as world:
+        (node, standby), _ = world.nodes, Consumer(world)
+        write(node, 1, 8)
+        node.publish()
+        name = write(node, 5, 10)
+        assert doubts(node.publish(at(on_mef("commit"), Fault.LOST_REPLY))) == [name]
+        standby.publish()
+        write(standby, 11, 12)
+        assert standby.publish().published == 1
+
+        assert node.decide(delivered=[name]).error is None
+
+        files = world.store.snapshot()
+        sent = json.loads(files[f".mefpub-trim-{name}.json"].data)["sent"]
+        assert files[f"{name}.done"].data.decode() == f"{sent['sha256']}  {name}\n"
+        assert node.publish().findings == ()

@@ -18,6 +18,7 @@ from mefpub.ledger.rows import Evidence, Record, State
 from mefpub.ledger.trims import learn_trims
 from mefpub.report.index import Delivery, Index
 from mefpub.storage.journal import JournalRecord
+from mefpub.storage.layout import is_encrypted
 from mefpub.storage.target import Target
 
 # A report line does not end these: the spool's copy is still not the one that went out.
@@ -109,7 +110,9 @@ def _take_over(record: Record, own: Record | None) -> bool:
     if own and own.state is State.DELIVERED and not (record.forced or record.resend):
         return False
     if own and record.state is State.IN_DOUBT and (own.state is State.IN_DOUBT or record.resend):
-        record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
+        # What was sent may have been trimmed, and our digest of the spool's file must not pass for its.
+        if is_encrypted(record.staged.name) or record.sent_digest in (None, own.digest):
+            record.digest, record.size, record.mtime_ns = own.digest, own.size, own.mtime_ns
         record.events, record.meta, record.day = own.events, own.meta, own.day
         record.note = own.note if own.note == WAS_DIFFERENT else record.note
     elif own and own.token and own.token == record.token:
