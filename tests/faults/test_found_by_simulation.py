@@ -71,6 +71,17 @@ def test_a_done_file_has_the_journals_checksum_if_the_mef_goes_during_the_rebuil
         assert world.witness.announced
 
 
+def test_a_done_file_follows_such_a_mef_although_the_folders_have_changed():
+    with world_of("put", drained=True, nodes="ab", done_file="{name}.done") as world:
+        world.consuming = False
+        mef = interrupted(world, Fault.LATE)
+        world.deliver_late()
+        world.time.sleep(LEASE + 2)
+        world.change_settings(folders="%Y")
+        assert world.nodes[1].publish(at(on_mef("stat"), world.consume)).error is None
+        assert list(world.witness.announced) == [f"{mef.name}.done"]
+
+
 def test_no_done_file_has_the_checksum_of_a_resend_that_another_publisher_replaced():
     with world_of("put", drained=True, nodes="ab", **TOGETHER) as world:
         (a, b), mef = world.nodes, first_delivery(world)

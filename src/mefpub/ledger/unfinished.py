@@ -28,7 +28,7 @@ def learn_unfinished(
     known = ledger.states([record.name for record in lacking])
     owed = [record for record in lacking if known.get(record.name) not in _KEPT]
     if owed:
-        _keep_checksums(ledger, owed)
+        _keep_checksums(target, ledger, owed)
         with ledger.transaction():
             ledger.save(owed)
             ledger.cover(record.mef.gtcs for record in owed)
@@ -36,13 +36,17 @@ def learn_unfinished(
     index.exclude(record.name for record in lacking if known.get(record.name) != State.DELIVERED)
 
 
-def _keep_checksums(ledger: Ledger, owed: list[Record]) -> None:
+def _keep_checksums(target: Target, ledger: Ledger, owed: list[Record]) -> None:
     """A row in doubt says what was sent, and a consumer may take the MEF before it can be read."""
     rows = ledger.records([record.name for record in owed])
     for record in owed:
         row, path = rows.get(record.name), record.staged.name
-        if row and row.state is State.IN_DOUBT and row.path == path:
-            record.sent_size, record.sent_digest = row.sent_as(path)
+        if not (row and row.state is State.IN_DOUBT and row.path):
+            continue
+        # The path of one that has gone was taken from the settings, which may have changed.
+        if row.path == path or target.stat([path]) == [None]:
+            record.path, record.done = row.path, target.layout.done_path(row.path)
+            record.sent_size, record.sent_digest = row.sent_as(row.path)
 
 
 def exclude_unfinished(target: Target, index: Index, calendar: Calendar) -> None:
