@@ -48,8 +48,9 @@ def arguments():
     parser.add_argument("--faults", type=int, default=2000, help="in all; the faster servers get more")
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
     parser.add_argument("--seed", default=str(random.randrange(10**6)))
+    # With many more, a publisher waits so long for a core that it loses its short lease.
     parser.add_argument(
-        "--jobs", type=int, default=sum(_WEIGHTS.values()), help="servers that run side by side"
+        "--jobs", type=int, default=4 * os.cpu_count(), help="histories that run side by side"
     )
     parser.add_argument("--subcommands", nargs="+", choices=("run", "publish"), default=("run", "publish"))
     parser.add_argument("--partners", nargs="+", choices=_PARTNERS, default=list(_PARTNERS))
@@ -74,19 +75,18 @@ def main():
     with ProcessPoolExecutor(options.jobs, initializer=clean_up_when_ended) as pool:
         lanes = {}
         weight = sum(_WEIGHTS[server] for server in counts)
-        for server in counts:
+        # The slow ones first, so that the run does not end with one of them alone.
+        for server in sorted(counts, key=_WEIGHTS.get):
             faults = math.ceil(options.faults * _WEIGHTS[server] / weight)
-            copies = max(options.jobs * _WEIGHTS[server] // weight, 1)
-            histories = list(plans(server, faults, options))
-            for copy in range(min(copies, len(histories))):
-                home = folder / f"{server}-{copy}"
-                lanes[pool.submit(play, server, home, options.command, histories[copy::copies])] = server
+            for number, plan in enumerate(plans(server, faults, options)):
+                home = folder / f"{server}-{number}"
+                lanes[pool.submit(play, server, home, options.command, [plan])] = server
         for lane in as_completed(lanes):
             more, failures = lane.result()
             counts[lanes[lane]] += more
             print(
                 *failures,
-                f"{lanes[lane]}: done after {time.monotonic() - began:.0f} s",
+                f"{lanes[lane]}: a history has ended after {time.monotonic() - began:.0f} s",
                 sep="\n\n",
                 flush=True,
             )
