@@ -382,7 +382,7 @@ class Backend:
         def data() -> Iterator[bytes]:
             nonlocal version
             size = 0
-            for content in self._pieces(name):
+            for content in self._contents_as_they_arrive(name):
                 version, size = content.version, size + len(content.data)
                 if size > MAX_LIST_BYTES:
                     raise TooLargeError(f"larger than the limit of {MAX_LIST_BYTES} bytes")
@@ -390,7 +390,7 @@ class Backend:
 
         return Packed(data()), version
 
-    def _pieces(self, name: str) -> Iterator[Content]:
+    def _contents_as_they_arrive(self, name: str) -> Iterator[Content]:
         """In one piece here, since only `read` tells the version. An object store has them as they come."""
         [answer] = self.read([name], MAX_LIST_BYTES)
         if isinstance(answer, StorageError):

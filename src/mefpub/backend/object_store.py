@@ -244,7 +244,7 @@ class ObjectStore(Backend):
     def read(self, names: Sequence[str], limit: int) -> list[Content | StorageError]:
         def read_one(name: str) -> Content:
             data = io.BytesIO()
-            for piece in self._pieces(name):
+            for piece in self._contents_as_they_arrive(name):
                 if data.tell() + len(piece.data) > limit:
                     raise TooLargeError(f"larger than the limit of {limit} bytes")
                 data.write(piece.data)
@@ -253,7 +253,7 @@ class ObjectStore(Backend):
         return self.each(names, read_one)
 
     def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(_Download(self._pieces(name)), 2**18)
+        return io.BufferedReader(_Download(self._contents_as_they_arrive(name)), 2**18)
 
     def stage(self, uploads: Sequence[Upload]) -> list[Staged | StorageError]:
         if not self.abilities.staged_uploads:
@@ -312,7 +312,7 @@ class ObjectStore(Backend):
         self.fs.invalidate_cache()
         return answers
 
-    def _pieces(self, name: str) -> Iterator[Content]:
+    def _contents_as_they_arrive(self, name: str) -> Iterator[Content]:
         try:
             yield from self.download(self.prefix + name)
         except ChangedError:

@@ -76,5 +76,4 @@ def _is_only_unsent(ledger: Ledger, record: Record, *, generates: bool) -> bool:
 
 
 def _may_be_archived(ledger: Ledger, file: SpoolFile) -> bool:
-    made = min(file.mef.time, file.mtime_ns / 1e9)
-    return 0 <= made < ledger.header.unlisted_until and not ledger.covers(file.mef.gtcs)
+    return 0 <= file.made_at < ledger.header.unlisted_until and not ledger.covers(file.mef.gtcs)

@@ -261,8 +261,8 @@ class Selector:
             batch.to_send.append(candidate)
 
     def _may_be_unlisted(self, file: SpoolFile) -> bool:
-        gtcs, made = file.mef.gtcs, min(file.mef.time, file.mtime_ns / 1e9)
-        is_suspect = self._inherited.covers(gtcs) or 0 <= made < self._unlisted_until
+        gtcs = file.mef.gtcs
+        is_suspect = self._inherited.covers(gtcs) or 0 <= file.made_at < self._unlisted_until
         return is_suspect and not self._ledger.covers(gtcs)
 
     def _without_duplicates(self, candidates: Sequence[Candidate]) -> list[Candidate]:

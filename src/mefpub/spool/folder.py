@@ -46,6 +46,11 @@ class SpoolFile:
     def path(self) -> Path:
         return self.folder / self.mef.text
 
+    @property
+    def made_at(self) -> float:
+        """The earlier of the time in its name and its mtime."""
+        return min(self.mef.time, self.mtime_ns / 1e9)
+
     def matches(self, status: os.stat_result) -> bool:
         return (status.st_size, status.st_mtime_ns) == (self.size, self.mtime_ns)
 

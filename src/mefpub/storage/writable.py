@@ -145,7 +145,7 @@ class WritableFileSystem(TargetFileSystem):
         # One large block cannot reuse what a merge has freed.
         release_unused()
         # An object store's library takes half of the memory that a publisher may have.
-        return bytes(data) if self.can_rename else _spilled(data, stack)
+        return bytes(data) if self.can_rename else _in_temporary_file(data, stack)
 
     def _read(self, names: list[str], limit: int) -> list[Content | PermanentError | None]:
         answers = super()._read(names, limit)
@@ -177,7 +177,7 @@ class WritableFileSystem(TargetFileSystem):
             raise NotImplementedError("only `replace` overwrites a file")
 
 
-def _spilled(data: bytes | Packed, stack: ExitStack) -> Path | bytes:
+def _in_temporary_file(data: bytes | Packed, stack: ExitStack) -> Path | bytes:
     """In a temporary file that has no name, so that a crash leaves nothing. Failing that, in memory."""
     from tempfile import TemporaryFile
 
